@@ -1,0 +1,49 @@
+/* What can be proved of a function's integers and accesses. Every answer is sound: it holds for
+ * each launch that the facts hold for, with wrapping arithmetic, and for any omitted tile size.
+ * Answers speak of the elements that exist, not of lanes past the end of an axis. They are
+ * computed on demand and remembered, so the function must not change meanwhile. */
+#ifndef TILEC_ANALYSIS_ANALYSIS_H
+#define TILEC_ANALYSIS_ANALYSIS_H
+
+#include "ir/ir.h"
+
+typedef struct Analysis Analysis;
+
+/* NULL facts promise nothing. */
+Analysis *analyse(Context *context, const Function *function, const Facts *facts);
+
+typedef struct {
+    Op *op;
+    int index; /* among its operands */
+} Use;
+typedef LIST(Use) Uses;
+
+/* In program order. */
+const Uses *uses_of(Analysis *analysis, const Value *value);
+/* An operation's place in a walk of the function that enters regions. */
+int order_of(Analysis *analysis, const Op *op);
+
+/* Bounds on every element of an integer value; all of i64 when nothing is known. */
+typedef struct {
+    int64_t low, high;
+} Interval;
+Interval range_of(Analysis *analysis, const Value *value);
+
+/* The bit set of the value's axes along which its elements may differ. */
+uint32_t varying_axes(Analysis *analysis, const Value *value);
+/* Whether an i64 value grows by a constant `slope` (0 too) with each step along `axis`, whatever
+ * its other coordinates. A scalar has slope 0 along every axis. */
+bool slope_along(Analysis *analysis, const Value *value, int axis, int64_t *slope);
+
+/* Whether the index of a load, store, atomic, take or put for `axis` is always inside. */
+bool index_in_bounds(Analysis *analysis, const Op *access, int axis);
+
+Overlap tensor_overlap(Analysis *analysis, const Tensor *a, const Tensor *b);
+/* Whether two accesses have one shape, the same or identical tensors, and equal indexes. */
+bool same_elements(Analysis *analysis, const Op *a, const Op *b);
+/* Whether two accesses of one program can never touch the same element. */
+bool disjoint_accesses(Analysis *analysis, const Op *a, const Op *b);
+/* Whether no two elements of one execution of an access name the same place. */
+bool one_to_one(Analysis *analysis, const Op *access);
+
+#endif

@@ -1,0 +1,35 @@
+/* Arithmetic on sizes. */
+#ifndef TILEC_BASE_INTEGER_H
+#define TILEC_BASE_INTEGER_H
+
+#include <stdint.h>
+
+static inline int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+static inline int64_t divide_up(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+static inline int64_t round_up(int64_t a, int64_t multiple) {
+    return divide_up(a, multiple) * multiple;
+}
+
+/* For sizes >= 0; stops at INT64_MAX. */
+static inline int64_t saturating_product(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+static inline int64_t saturating_sum(int64_t a, int64_t b) {
+    int64_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* The host routines of a unit, through LLVM. */
+#ifndef TILEC_EMIT_LLVM_H
+#define TILEC_EMIT_LLVM_H
+
+#include "loop/loop.h"
+#include "target/target.h"
+
+typedef enum { LLVM_TEXT, LLVM_ASSEMBLY, LLVM_OBJECT } LlvmOutput;
+
+/* In the context's memory, with a NUL after the last byte. */
+typedef struct {
+    const char *data;
+    size_t length;
+} Bytes;
+
+/* Told as each step starts, and with NULL after the last. It must not fail. */
+typedef struct {
+    void (*step)(void *data, const char *name);
+    void *data;
+} LlvmProgress;
+
+/* LLVM_TEXT is the optimised module. The object is position-independent, and names nothing
+ * outside the C library. The same unit gives the same bytes. `progress` may be NULL. */
+Bytes emit_llvm(Context *context, const Unit *unit, const Cpu *cpu, LlvmOutput output,
+                const LlvmProgress *progress);
+
+/* Readies LLVM's targets, once; any thread may call it. */
+void initialise_llvm(void);
+Cpu detect_host_cpu(Context *context);
+const char *llvm_version(void);
+
+#endif

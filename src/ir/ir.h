@@ -1,0 +1,178 @@
+/* The tile IR: SSA with structured regions, for one Instance of one kernel.
+ *
+ * A value is visible after its operation, in that region and those inside it. Outside parallel
+ * loops all values are scalars and no tensor is read or written. A type mentions a span only
+ * inside that span's loop. ops.def defines the operations. */
+#ifndef TILEC_IR_IR_H
+#define TILEC_IR_IR_H
+
+#include "base/list.h"
+#include "signature/facts.h"
+
+enum { MAX_RANK = 12, MAX_TILE_ELEMENTS = 1 << 24, PRECISE_TILE_SIZE = 64 };
+
+typedef enum {
+#define OP(name, text, operands, traits) OP_##name,
+#include "ir/ops.def"
+#undef OP
+} Opcode;
+
+enum { VARIADIC = -1 };
+
+typedef enum {
+    ELEMENTWISE = 1 << 0,
+    COMMUTES = 1 << 1,
+    COMPARES = 1 << 2,
+    PRELUDE = 1 << 3,
+    PRELUDE_FOR_FLOATS = 1 << 4,
+    READS_MEMORY = 1 << 5,
+    WRITES_MEMORY = 1 << 6,
+    HAS_EFFECT = 1 << 7,
+    /* The element types that an elementwise operation takes. */
+    ON_BOOLS = 1 << 8,
+    ON_INTEGERS = 1 << 9,
+    ON_FLOATS = 1 << 10, /* f32 and f64 */
+    ON_HALVES = 1 << 11,
+    ON_NUMBERS = ON_INTEGERS | ON_FLOATS,
+    ON_ANY = ON_BOOLS | ON_NUMBERS | ON_HALVES,
+} Trait;
+
+typedef struct Op Op;
+typedef struct Region Region;
+
+/* The axis of one `tiles` loop. Its length is at least 1 and at most its size. */
+typedef struct {
+    int id;
+    const char *name; /* the loop variable */
+    int64_t size;     /* 0 if omitted: the plan picks one */
+    Op *loop;         /* a parallel or a for */
+    int counter;      /* which of that loop's counters, and so of its region's arguments */
+} Span;
+
+typedef struct {
+    Span *span;     /* NULL if the length is known */
+    int64_t length; /* 0 with a span */
+} Axis;
+
+/* A span may stand on several axes of one shape, as in m[:, None] < m. */
+typedef struct {
+    int rank;
+    Axis axes[MAX_RANK];
+} Shape;
+
+typedef struct {
+    int id; /* below Function.value_count, for side tables */
+    ElementType type;
+    Shape shape;
+    Op *op;           /* NULL for a region's argument */
+    Region *region;   /* for a region's argument only */
+    int index;        /* among the results or the arguments */
+    const char *name; /* the first variable it was assigned to, or NULL */
+} Value;
+typedef LIST(Value *) Values;
+
+/* A scratch tensor is dense and row-major, and overlaps nothing. */
+typedef struct {
+    int id; /* indexes Function.tensors */
+    const char *name;
+    ElementType type;
+    int rank;
+    int parameter; /* indexes Signature.parameters; -1 for a scratch tensor */
+    Op *scratch;   /* the operation that makes a scratch tensor */
+} Tensor;
+
+/* Counts from start towards stop: by step, or with a span by the tile's size, and the region's
+ * argument is then the tile's first index. */
+typedef struct {
+    int64_t step; /* not 0; 1 with a span */
+    Span *span;
+    const char *name;
+} Counter;
+
+typedef enum { BIND_NONE, BIND_THREAD, BIND_GROUP } Binding;
+
+struct Op {
+    int id; /* below Function.op_count */
+    Opcode code;
+    Position position;
+    Values operands, results;
+    Region *regions[2];
+    Region *parent;
+    Op *previous, *next;
+
+    /* Attributes; ops.def names those that each operation has. */
+    Bits bits;
+    const Bits *data;
+    int index;
+    int axes[MAX_RANK];
+    uint32_t reduced;
+    Opcode combiner;
+    Tensor *tensor;
+    Span *span;
+    LIST(Counter) counters;
+    Binding binding;
+    const char *text;
+};
+
+struct Region {
+    Op *owner; /* NULL for a function's body */
+    Values arguments;
+    Op *first, *last; /* the last is a yield */
+};
+
+typedef struct {
+    const Signature *signature; /* NULL for a routine of the prelude */
+    Instance instance;
+    const Source *source;
+    Region *body;
+    LIST(Tensor *) tensors; /* the tensor parameters in order, then scratch tensors */
+    int value_count, op_count, span_count;
+    bool prepared, precise; /* whether prep has run, and for which math */
+} Function;
+
+const char *opcode_text(Opcode code);
+int opcode_operands(Opcode code);
+bool opcode_has(Opcode code, Trait traits); /* any of them */
+
+static inline Value *operand(const Op *op, int index) {
+    return op->operands.items[index];
+}
+
+static inline Value *result_of(const Op *op) {
+    return op->results.items[0];
+}
+
+static inline bool is_scalar(const Value *value) {
+    return value->shape.rank == 0;
+}
+
+static inline bool defined_by(const Value *value, Opcode code) {
+    return value->op && value->op->code == code;
+}
+
+static inline Region *home_region(const Value *value) {
+    return value->op ? value->op->parent : value->region;
+}
+
+static inline bool same_axis(Axis a, Axis b) {
+    return a.span == b.span && a.length == b.length;
+}
+
+/* Where the indexes start among the operands of a load, store, atomic, take or put. The value of
+ * a store, atomic or put has the accessed shape: it is a scalar only if all indexes are. */
+static inline int first_index(const Op *op) {
+    return op->code == OP_LOAD ? 0 : op->code == OP_PUT ? 2 : 1;
+}
+
+bool same_shape(const Shape *a, const Shape *b);
+/* The shape that a load, store, atomic, take or put goes over. */
+const Shape *accessed_shape(const Op *op);
+/* Whether `inner` is `outer` or lies inside it. */
+bool region_within(const Region *inner, const Region *outer);
+/* The operation after `op` in a walk of `root` that enters regions, or NULL at the end:
+ *     for (Op *op = root->first; op; op = walk_next(root, op)) */
+Op *walk_next(const Region *root, const Op *op);
+/* Whether the value is a constant, or a view or reshape of one; if so, gives its bits. */
+bool is_constant(const Value *value, Bits *bits);
+
+#endif

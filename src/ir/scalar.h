@@ -1,0 +1,16 @@
+/* The meaning of each elementwise operation on single values: shared by constant folding and
+ * the interpreter. */
+#ifndef TILEC_IR_SCALAR_H
+#define TILEC_IR_SCALAR_H
+
+#include "ir/ir.h"
+
+bool needs_prelude(Opcode code, ElementType type);
+
+/* `from` is the last operand's type and `to` the result's. Not where needs_prelude. */
+Bits compute_scalar(Opcode code, ElementType from, ElementType to, const Bits *operands);
+
+/* What a reduction over no elements gives. */
+Bits combiner_identity(Opcode combiner, ElementType type);
+
+#endif

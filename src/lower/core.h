@@ -1,0 +1,183 @@
+/* What every mapping's lowering shares: scalar code and control flow, the meaning of each
+ * elementwise operation, and the value of a tile at one point. A mapping says which tiles have
+ * storage and how they are read, and writes the loops that fill them. */
+#ifndef TILEC_LOWER_CORE_H
+#define TILEC_LOWER_CORE_H
+
+#include "loop/write.h"
+#include "plan/plan.h"
+#include "prelude/prelude.h"
+
+/* A value across the lanes of a vector. A scalar node stands for node + lane * step, so indexes
+ * stay scalar and a contiguous access can be told from a gather. A vector node has step 0. */
+typedef struct {
+    Node *node;
+    int64_t step;
+} Lanes;
+
+/* One element of a tile in each lane. Coordinates are i64, or i32 throughout if the lowering is
+ * `narrow`. Lanes outside the mask may lie outside the tile: they touch no tensor, and their
+ * values mean nothing. */
+typedef struct {
+    Lanes at[MAX_RANK];
+    int lanes;
+    Node *mask; /* bool, of `lanes` lanes or one; NULL for all */
+} Point;
+
+typedef struct {
+    Node *base; /* to u8 for bool */
+    Node *extents[MAX_TENSOR_RANK], *strides[MAX_TENSOR_RANK];
+} TensorNodes;
+
+typedef struct Lowering Lowering;
+
+/* A mapping's part. */
+typedef struct {
+    /* Whether a tile has storage. Those that do not are computed wherever they are read, which
+     * suits array, iota, elementwise operations, view, reshape, concatenate, take and load. */
+    bool (*is_stored)(Lowering *lowering, const Value *value);
+    Lanes (*read)(Lowering *lowering, const Value *value, const Point *point);
+    /* Called by lower_region for each operation. Returns false to leave it to the core, which
+     * carries out control flow and all that involves scalars alone, and passes over tiles that
+     * are computed where they are read. */
+    bool (*lower_op)(Lowering *lowering, const Op *op);
+    /* Moves tiles along an edge of control flow, as if all at once: into a loop's arguments, or
+     * an if's results. Scalars in the arrays are the core's. A loop's results live in the
+     * storage of its arguments. `edge` is the loop, or the yield. */
+    void (*move)(Lowering *lowering, const Op *edge, int count, Value *const *to,
+                 Value *const *from);
+} Mapper;
+
+/* The state of one routine. */
+struct Lowering {
+    Context *context;
+    const Plan *plan;
+    Prelude *prelude;
+    Unit *unit;
+    Writer *writer;
+    bool on_gpu;
+    bool narrow; /* coordinates are i32 */
+    const Mapper *mapper;
+    void *mapping; /* the mapper's own state */
+
+    Node **scalars;       /* by Value.id */
+    Node **lengths;       /* by Span.id: the present tile's length, as i64 */
+    TensorNodes *tensors; /* by Tensor.id */
+    Table elements;       /* what lower_element has computed since forget_elements */
+
+    /* In a worker or a kernel: the entry's lowering, and the nodes of it that the launch must
+     * pass, in the order that `receive` was asked for them. */
+    Lowering *host;
+    Nodes captures;
+    Table received;
+    Node *(*receive)(Lowering *lowering, Kind kind, int index);
+
+    /* In the entry. */
+    Node *services;
+    Nodes allocations; /* those live here, oldest first */
+};
+
+static inline Lanes uniform(Node *node) {
+    return (Lanes){node, 0};
+}
+
+/* Routines (lower/routine.c). */
+
+/* Starts a worker or a kernel. A kernel's captures become its parameters; a worker sets `receive`.
+ * Either way they are visible everywhere in the routine. */
+Lowering *begin_program_routine(Lowering *host, Linkage linkage, const Mapper *mapper,
+                                void *mapping);
+/* A node of the entry, for use in this routine. */
+Node *capture(Lowering *lowering, Node *host_node);
+/* These three capture what belongs to the entry. */
+Node *scalar_of(Lowering *lowering, const Value *value);
+const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor);
+Node *axis_length(Lowering *lowering, Axis axis);
+
+/* Programs (lower/programs.c). */
+
+/* A parallel loop as the entry sees it: for each counter, its i64 nodes. */
+typedef struct {
+    const Op *loop;
+    Node **starts, **stops;
+    Node **steps; /* a span's is the launch's tile size */
+    Node **trips; /* at least 0 */
+    Node *count;  /* their product, which saturates */
+} Programs;
+
+/* In the entry. */
+Programs count_programs(Lowering *host, const Op *loop);
+/* In a worker or a kernel: defines the counters and the span lengths of the program that has
+ * these i64 coordinates, one below each counter's trips. */
+void enter_program(Lowering *lowering, const Programs *programs, Node *const *coordinates);
+/* The coordinates of program `index`, with the last counter fastest, divided in index's type. */
+Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index);
+
+/* Services (lower/host.c), in the entry. A failure releases all allocations and returns. */
+
+Node *host_workers(Lowering *host);
+Node *host_allocate(Lowering *host, Node *bytes, bool zeroed);
+void host_release_last(Lowering *host);
+/* Ends the kernel's routine, and launches it with its captures unless `groups` is 0. */
+void host_launch(Lowering *host, Lowering *kernel, Node *groups);
+/* What the entry does for a parallel loop. */
+void lower_cpu_loop(Lowering *host, const LoopPlan *loop);
+void lower_gpu_loop(Lowering *host, const LoopPlan *loop);
+
+/* Control flow (lower/control.c). */
+
+/* All operations of a region but its yield. */
+void lower_region(Lowering *lowering, const Region *region);
+/* The core's handling of one operation. */
+void lower_plain_op(Lowering *lowering, const Op *op);
+/* A scan's region, or any other of scalars, on values that may be vectors. */
+void lower_scalar_region(Lowering *lowering, const Region *region, Node *const *arguments,
+                         Node **results);
+
+/* Arithmetic (lower/arithmetic.c): the language's meaning, on scalars or vectors. */
+
+/* Any elementwise operation; `type` is the result's. */
+Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *const *operands);
+Node *lower_binary(Lowering *lowering, Opcode code, Node *a, Node *b);
+Node *lower_convert(Lowering *lowering, Node *value, ElementType type);
+/* a * b + c, fused where the math and the target allow. */
+Node *lower_multiply_add(Lowering *lowering, Node *a, Node *b, Node *c);
+/* Whether a sorts strictly before b, with NaN last. */
+Node *lower_sorts_before(Lowering *lowering, Node *a, Node *b);
+/* Whether a later candidate displaces the best so far, in an arg_reduce with this combiner. */
+Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node *best);
+
+/* Elements (lower/element.c). */
+
+/* A node of `lanes` lanes. */
+Node *spread(Lowering *lowering, Lanes value, int lanes);
+/* Reads a stored tile, and computes any other; a scalar is the same at every point. */
+Lanes lower_element(Lowering *lowering, const Value *value, const Point *point);
+/* Computes a tile from its operands even if it is stored: this is how storage is filled. */
+Lanes compute_element(Lowering *lowering, const Value *value, const Point *point);
+/* lower_element remembers what it has read: call this after writing storage that it may read
+ * again. lower_region does between operations. */
+void forget_elements(Lowering *lowering);
+
+/* Tensor accesses (lower/access.c), at a point of the accessed shape. */
+
+typedef struct {
+    Node *base;
+    Lanes offset;  /* in elements */
+    Node *mask;    /* the point's, and the bounds that are not proved; NULL for all */
+    int alignment; /* in bytes, of the first lane if the point's coordinates show more than an
+                      element's; else 0 */
+} Address;
+
+Address lower_address(Lowering *lowering, const Op *access, const Point *point);
+/* These take and give bool as bool. A load is a scalar if all lanes name one element. */
+Node *load_at(Lowering *lowering, const Address *address, ElementType type, int lanes);
+void store_at(Lowering *lowering, const Address *address, Node *value);
+/* A store, or an atomic, whose old values it returns. */
+Node *lower_write(Lowering *lowering, const Op *access, const Point *point);
+
+/* The body of a loop planned by plan_program (lower/cpu/), after enter_program. `workspace` points
+ * to the worker's own workspace_bytes, aligned to 64, in any space. Sets the mapper itself. */
+void lower_program(Lowering *lowering, const LoopPlan *loop, Node *workspace);
+
+#endif

@@ -1,0 +1,13 @@
+/* Tile IR and its plan to loop IR. */
+#ifndef TILEC_LOWER_LOWER_H
+#define TILEC_LOWER_LOWER_H
+
+#include "loop/loop.h"
+#include "plan/plan.h"
+
+/* Adds to `unit` an Entry (signature/entry.h) called `name`, and the routines and kernels that it
+ * starts, whose names begin with `name`. */
+Routine *lower_entry(Context *context, const Plan *plan, Unit *unit, const char *name,
+                     Linkage linkage);
+
+#endif

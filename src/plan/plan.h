@@ -1,0 +1,96 @@
+/* The plan: every choice about how a prepared function runs, each with its reason. Lowering
+ * obeys it and chooses nothing. */
+#ifndef TILEC_PLAN_PLAN_H
+#define TILEC_PLAN_PLAN_H
+
+#include "analysis/analysis.h"
+#include "target/options.h"
+#include "target/target.h"
+
+typedef enum { MAPPING_SIMD, MAPPING_ELEMENT_GRID, MAPPING_GROUP, MAPPING_THREAD } Mapping;
+
+typedef struct {
+    int64_t size;    /* the most that a tile holds */
+    int64_t granule; /* if not 0, a launch may use any smaller multiple of it, to divide evenly */
+    int64_t count;   /* how many indexes the loop is expected to cover: for costs alone */
+    const char *reason;
+} SpanPlan;
+
+typedef struct {
+    const char *name;
+    int line;
+    int64_t bytes;
+    const char *reason;
+} Snapshot;
+
+typedef struct {
+    int line;
+    bool rolled;
+    int k_loops;             /* loops over K in the emitted code */
+    int group;               /* accumulators that share one */
+    const char *description; /* its form and why, for a kernel's author */
+} MmaReport;
+
+/* Any other choice, or a candidate that lost. */
+typedef struct {
+    int line;
+    const char *choice, *reason;
+    double cost; /* estimated cycles for the whole loop, or 0 */
+    bool rejected;
+} Decision;
+
+/* One parallel loop. */
+typedef struct {
+    const Op *loop;
+    Mapping mapping;
+    const char *reason;
+    double cost;             /* estimated cycles, at the expected sizes */
+    int64_t workspace_bytes; /* for each worker: the sum of the snapshots */
+    LIST(Snapshot) snapshots;
+    LIST(MmaReport) mmas;
+    LIST(Decision) decisions;
+    struct ProgramPlan *program; /* for simd and thread: plan/program.h */
+    struct GridPlan *grid;       /* for element-grid */
+    struct GroupPlan *group;     /* for group */
+} LoopPlan;
+
+typedef struct {
+    Context *context;
+    const Function *function;
+    const Facts *facts;
+    const Target *target;
+    const PlanOptions *options;
+    Analysis *analysis;
+    SpanPlan *spans; /* by Span.id */
+    LIST(LoopPlan *) loops;
+} Plan;
+
+const Plan *make_plan(Context *context, const Function *function, const Facts *facts,
+                      const Target *target, const PlanOptions *options);
+
+/* `note`, if not NULL, is said of the whole plan: that it was tuned, for instance. */
+const char *explain_text(Context *context, const Plan *plan, const char *note);
+const char *explain_json(Context *context, const Plan *plan, const char *note);
+
+/* The most elements along an axis. */
+static inline int64_t axis_limit(const Plan *plan, Axis axis) {
+    return axis.span ? plan->spans[axis.span->id].size : axis.length;
+}
+
+/* For the planners of each mapping. When one is called, every span has its `count`, and its
+ * `size` if the source, an option or precise math fixes it or it lies outside the loop; the
+ * planner fills the sizes that are still 0, the mapping, and the rest of `loop`. */
+
+/* A GPU's choice among its mappings. */
+void plan_gpu_loop(Plan *plan, LoopPlan *loop);
+/* One worker runs a whole program: with vectors for MAPPING_SIMD, without for MAPPING_THREAD.
+ * The caller sets the mapping and its reason. */
+void plan_program(Plan *plan, LoopPlan *loop);
+
+/* The axis of a tensor that has stride 1, or -1. */
+int unit_axis(const Plan *plan, const Tensor *tensor);
+/* Whether stepping along `axis` of an access's shape moves through memory by a constant number
+ * of elements, which is 0 where the access does not vary. */
+bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step);
+
+#endif

@@ -1,0 +1,37 @@
+/* Each machine as data. */
+#ifndef TILEC_TARGET_TARGET_H
+#define TILEC_TARGET_TARGET_H
+
+#include "base/context.h"
+
+typedef enum { DEVICE_CPU, DEVICE_CUDA, DEVICE_OPENCL, DEVICE_METAL } Device;
+typedef enum { ISA_X86_64, ISA_AARCH64 } Isa;
+
+/* The processor that runs the entry, and on DEVICE_CPU the programs. */
+typedef struct {
+    const char *arch; /* as the option names it */
+    Isa isa;
+    const char *triple, *name, *features; /* LLVM's */
+    int vector_bytes, vector_registers;
+    bool fma;
+    bool f16_conversion;
+    int least_masked_bytes; /* the narrowest element with masked loads and stores; 0 if none */
+    bool scaling;           /* multiplies a vector by powers of two in one instruction */
+    int dot_bytes;          /* of the narrowest integers whose products one instruction sums */
+    int64_t level1_bytes, level2_bytes;
+} Cpu;
+
+typedef struct Gpu Gpu; /* target/gpu.h */
+
+typedef struct {
+    Device device;
+    Cpu cpu;
+    const Gpu *gpu; /* NULL on DEVICE_CPU */
+} Target;
+
+/* One of x86-64-v2, x86-64-v3, x86-64-v4 and aarch64. */
+bool cpu_named(const char *arch, Cpu *cpu);
+/* This machine, given LLVM's name and feature list for it. */
+Cpu host_cpu(Context *context, const char *name, const char *features);
+
+#endif
