@@ -69,6 +69,18 @@ typedef struct {
     int64_t bytes;
 } Slot;
 
+enum { MAX_MAP_RANK = 5 };
+
+/* A tensor as the bulk copy engine sees it, encoded at each launch. Axis 0 is the innermost, and
+ * has stride 1. The nodes are the kernel's parameters or constants; strides count elements. */
+typedef struct {
+    ElementType element;
+    int rank;
+    Node *address, *extents[MAX_MAP_RANK], *strides[MAX_MAP_RANK];
+    int box[MAX_MAP_RANK]; /* the extents of one copy */
+    int swizzle_bytes;     /* 0, 32, 64 or 128 */
+} TensorMap;
+
 typedef struct Routine {
     const char *name;
     Linkage linkage;
@@ -83,6 +95,9 @@ typedef struct Routine {
     int threads;
     int64_t shared_bytes;
     int resident_groups;
+    int cluster_groups; /* if above 1, groups run in clusters of this many, which divides the grid
+                         */
+    LIST(TensorMap) tensor_maps;
 } Routine;
 
 /* Services.launch numbers the kernels in this order. */

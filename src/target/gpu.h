@@ -1,0 +1,46 @@
+/* Each GPU as data. Planners and lowerings ask these fields, never the architecture's name. */
+#ifndef TILEC_TARGET_GPU_H
+#define TILEC_TARGET_GPU_H
+
+#include "target/target.h"
+
+/* The widest load or store of one thread. */
+enum { GPU_VECTOR_BYTES = 16 };
+
+struct Gpu {
+    Device device;
+    char arch[16];  /* as the option names it: sm_90a, opencl, metal */
+    int capability; /* CUDA's, as 10 * major + minor; otherwise 0 */
+
+    int warp_size;       /* 0 if threads exchange values only through shared memory */
+    int max_threads;     /* of a group */
+    int multiprocessors; /* for costs alone: Services.workers has the launch's number */
+    int thread_registers, multiprocessor_registers; /* of 32 bits */
+    int multiprocessor_threads;
+    int64_t shared_bytes; /* the most that one group may have */
+    int64_t multiprocessor_shared_bytes;
+    int64_t private_bytes; /* the most in one thread's arrays; more goes to global workspace */
+    int64_t level2_bytes;
+
+    bool f64;
+    bool fma;
+    bool exact;           /* keeps f32 subnormals, and rounds division and sqrt correctly */
+    bool wide_atomics;    /* on 64-bit types */
+    bool f16_conversion;  /* LOOP_CONVERT between f32 and f16 */
+    bool bf16_conversion; /* and between f32 and bf16 */
+    bool fast_math;       /* the LOOP_FAST_ nodes */
+
+    bool warp_matrix;      /* mma.sync and ldmatrix, on f16, bf16 and i8 */
+    bool async_copy;       /* cp.async */
+    bool warpgroup_matrix; /* wgmma and setmaxnreg */
+    bool tensor_copy;      /* cp.async.bulk.tensor, mbarrier and clusters */
+};
+
+/* The architectures of one device kind. NULL names its default, for code that is only emitted. */
+bool gpu_named(Device device, const char *arch, Gpu *gpu);
+/* The names that gpu_named accepts, for a message. */
+const char *gpu_arch_names(Device device);
+/* The best architecture for a card of this compute capability; false if it is too old. */
+bool gpu_with_capability(int capability, Gpu *gpu);
+
+#endif
