@@ -1,0 +1,14 @@
+# libtilec: the core, of which only the functions of tilec.h are visible.
+set(exports "${PROJECT_BINARY_DIR}/generated/exports.map")
+file(CONFIGURE OUTPUT "${exports}" CONTENT "{ global: tilec_*; local: *; };\n")
+
+set(nothing "${PROJECT_BINARY_DIR}/generated/nothing.c") # CMake wants a source
+file(CONFIGURE OUTPUT "${nothing}" CONTENT "")
+add_library(tilec SHARED "${nothing}")
+target_include_directories(tilec PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                        "$<INSTALL_INTERFACE:include>")
+target_include_directories(tilec SYSTEM PUBLIC "$<BUILD_INTERFACE:${DLPACK_INCLUDE}>")
+target_link_libraries(tilec PRIVATE -Wl,--whole-archive tilec_core -Wl,--no-whole-archive)
+# Its threads outlive every kernel, so it stays loaded.
+target_link_options(tilec PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete")
+set_target_properties(tilec PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

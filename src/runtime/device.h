@@ -1,0 +1,39 @@
+/* A GPU as a launch sees it: memory, loaded code, Services and a clock. It knows no compiler, so
+ * built executables link it too. Any thread may call these at once. Those with a context fail
+ * through it, and allocate nothing from it unless they fail. */
+#ifndef TILEC_RUNTIME_DEVICE_H
+#define TILEC_RUNTIME_DEVICE_H
+
+#include "signature/entry.h"
+
+typedef struct GpuDevice GpuDevice;
+typedef struct GpuCode GpuCode; /* the loaded kernels of one Unit */
+
+typedef struct {
+    /* Fails with what is missing. The device lives until `close`, whatever the context does. */
+    GpuDevice *(*open)(Context *context, int index);
+    void (*close)(GpuDevice *device);
+    /* One line for `tilec targets`, in the context's memory. */
+    const char *(*describe)(Context *context, GpuDevice *device);
+
+    /* Aligned to 256 bytes. Addresses are numbers to which offsets may be added. */
+    void *(*allocate)(Context *context, GpuDevice *device, size_t bytes);
+    void (*release)(GpuDevice *device, void *memory);
+    /* After earlier work on the default stream; returns when done. */
+    void (*copy)(Context *context, GpuDevice *device, void *to, const void *from, size_t bytes,
+                 bool to_device);
+    void (*wait)(Context *context, GpuDevice *device, void *stream);
+
+    /* `image` is what compile_gpu_image made (driver/gpu.h); it is not kept. */
+    GpuCode *(*load)(Context *context, GpuDevice *device, const void *image, size_t length);
+    void (*unload)(GpuDevice *device, GpuCode *code);
+    /* Calls entry(words, services) `repeats` times, with Services that queue on `stream`, and
+     * returns the first status that is not ENTRY_OK; but where the driver was at fault it fails
+     * with the cause. If `microseconds` is not NULL, waits and gives the device's time for all. */
+    int32_t (*run)(Context *context, GpuDevice *device, GpuCode *code, Entry entry,
+                   const int64_t *words, void *stream, int64_t repeats, double *microseconds);
+} GpuRuntime;
+
+extern const GpuRuntime cuda_runtime, opencl_runtime;
+
+#endif
