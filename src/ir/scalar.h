@@ -10,6 +10,16 @@ bool needs_prelude(Opcode code, ElementType type);
 /* `from` is the last operand's type and `to` the result's. Not where needs_prelude. */
 Bits compute_scalar(Opcode code, ElementType from, ElementType to, const Bits *operands);
 
+/* Element i of an operand is cells[i * step]. */
+typedef struct {
+    const Bits *cells;
+    int64_t step;
+} Row;
+
+/* compute_scalar, `count` times and in order, so a result may be a later element's operand. */
+void compute_row(Opcode code, ElementType from, ElementType to, const Row *operands, Bits *results,
+                 int64_t count);
+
 /* What a reduction over no elements gives. */
 Bits combiner_identity(Opcode combiner, ElementType type);
 

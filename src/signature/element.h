@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef enum {
     TYPE_BOOL,
@@ -45,6 +46,59 @@ static inline bool is_float(ElementType type) {
 
 static inline bool is_half(ElementType type) {
     return type == TYPE_F16 || type == TYPE_BF16;
+}
+
+static inline float bits_as_f32(Bits bits) {
+    uint32_t narrow = (uint32_t)bits;
+    float value;
+    memcpy(&value, &narrow, sizeof value);
+    return value;
+}
+
+static inline double bits_as_f64(Bits bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline Bits f32_as_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline Bits f64_as_bits(double value) {
+    Bits bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* The value of `type` that has these low bits. */
+static inline Bits bits_wrap(Bits bits, ElementType type) {
+    switch (type) {
+    case TYPE_BOOL:
+        return bits & 1;
+    case TYPE_I8:
+        return (Bits)(int8_t)bits;
+    case TYPE_I16:
+        return (Bits)(int16_t)bits;
+    case TYPE_I32:
+        return (Bits)(int32_t)bits;
+    case TYPE_U8:
+        return (uint8_t)bits;
+    case TYPE_U16:
+    case TYPE_F16:
+    case TYPE_BF16:
+        return (uint16_t)bits;
+    case TYPE_U32:
+    case TYPE_F32:
+        return (uint32_t)bits;
+    case TYPE_I64:
+    case TYPE_U64:
+    case TYPE_F64:
+        break;
+    }
+    return bits;
 }
 
 int element_bytes(ElementType type);
