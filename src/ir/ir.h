@@ -37,6 +37,21 @@ typedef enum {
     ON_ANY = ON_BOOLS | ON_NUMBERS | ON_HALVES,
 } Trait;
 
+/* The members of Op that mean something for one opcode. */
+typedef enum {
+    ATTRIBUTE_BITS = 1 << 0,
+    ATTRIBUTE_DATA = 1 << 1,
+    ATTRIBUTE_INDEX = 1 << 2,
+    ATTRIBUTE_AXES = 1 << 3,
+    ATTRIBUTE_REDUCED = 1 << 4,
+    ATTRIBUTE_COMBINER = 1 << 5,
+    ATTRIBUTE_TENSOR = 1 << 6,
+    ATTRIBUTE_SPAN = 1 << 7,
+    ATTRIBUTE_COUNTERS = 1 << 8,
+    ATTRIBUTE_BINDING = 1 << 9,
+    ATTRIBUTE_TEXT = 1 << 10,
+} Attribute;
+
 typedef struct Op Op;
 typedef struct Region Region;
 
@@ -133,6 +148,9 @@ typedef struct {
 const char *opcode_text(Opcode code);
 int opcode_operands(Opcode code);
 bool opcode_has(Opcode code, Trait traits); /* any of them */
+bool opcode_uses(Opcode code, Attribute attributes);
+int opcode_regions(Opcode code);
+int opcode_count(void);
 
 static inline Value *operand(const Op *op, int index) {
     return op->operands.items[index];
@@ -165,6 +183,8 @@ static inline int first_index(const Op *op) {
 }
 
 bool same_shape(const Shape *a, const Shape *b);
+/* The product of the known lengths, which saturates. */
+int64_t known_elements(const Shape *shape);
 /* The shape that a load, store, atomic, take or put goes over. */
 const Shape *accessed_shape(const Op *op);
 /* Whether `inner` is `outer` or lies inside it. */

@@ -1,0 +1,166 @@
+#include "ir/build.h"
+
+static Tensor *add_tensor(Context *context, Function *function, const char *name, ElementType type,
+                          int rank) {
+    Tensor *tensor = NEW(context, Tensor);
+    *tensor = (Tensor){function->tensors.count, name, type, rank, .parameter = -1};
+    PUSH(context, function->tensors, tensor);
+    return tensor;
+}
+
+Function *new_function(Context *context, const Signature *signature, Instance instance) {
+    Function *function = NEW(context, Function);
+    function->signature = signature;
+    function->instance = instance;
+    function->source = context->source;
+    function->body = NEW(context, Region);
+    for (int i = 0; signature && i < signature->parameter_count; i++) {
+        const Parameter *parameter = &signature->parameters[i];
+        if (parameter->kind != PARAMETER_TENSOR)
+            continue;
+        ElementType type = parameter->type_variable < 0 ? parameter->type
+                                                        : instance.types[parameter->type_variable];
+        add_tensor(context, function, parameter->name, type, parameter->rank)->parameter = i;
+    }
+    return function;
+}
+
+Tensor *new_scratch_tensor(Builder *builder, const char *name, ElementType type, int rank) {
+    return add_tensor(builder->context, builder->function, name, type, rank);
+}
+
+Region *new_region(Builder *builder, Op *owner) {
+    REQUIRE(builder->context, !owner->regions[1]);
+    Region *region = NEW(builder->context, Region);
+    region->owner = owner;
+    owner->regions[owner->regions[0] != NULL] = region;
+    return region;
+}
+
+Counter add_counter(Builder *builder, Op *loop, const char *name, int64_t step, bool tiled,
+                    int64_t size) {
+    Counter counter = {.step = step, .name = name};
+    if (tiled) {
+        counter.span = NEW(builder->context, Span);
+        *counter.span =
+            (Span){builder->function->span_count++, name, size, loop, loop->counters.count};
+    }
+    PUSH(builder->context, loop->counters, counter);
+    return counter;
+}
+
+static Value *add_value(Builder *builder, Values *list, ElementType type, const Shape *shape) {
+    Value *value = NEW(builder->context, Value);
+    value->id = builder->function->value_count++;
+    value->type = type;
+    value->index = list->count;
+    if (shape)
+        value->shape = *shape;
+    PUSH(builder->context, *list, value);
+    return value;
+}
+
+Value *add_argument(Builder *builder, Region *region, ElementType type, const Shape *shape) {
+    Value *value = add_value(builder, &region->arguments, type, shape);
+    value->region = region;
+    return value;
+}
+
+Value *add_result(Builder *builder, Op *op, ElementType type, const Shape *shape) {
+    Value *value = add_value(builder, &op->results, type, shape);
+    value->op = op;
+    return value;
+}
+
+Op *build_op(Builder *builder, Opcode code, int count, Value *const *operands) {
+    Op *op = NEW(builder->context, Op);
+    op->id = builder->function->op_count++;
+    op->code = code;
+    op->position = builder->position;
+    op->operands.items = duplicate(builder->context, operands, (size_t)count, sizeof(Value *));
+    op->operands.count = op->operands.capacity = count;
+    insert_op(builder, op);
+    return op;
+}
+
+Value *build_value(Builder *builder, Opcode code, ElementType type, const Shape *shape, int count,
+                   Value *const *operands) {
+    return add_result(builder, build_op(builder, code, count, operands), type, shape);
+}
+
+Value *build_constant(Builder *builder, ElementType type, Bits bits) {
+    Value *value = build_value(builder, OP_CONSTANT, type, NULL, 0, NULL);
+    value->op->bits = bits;
+    return value;
+}
+
+Value *build_integer(Builder *builder, int64_t value) {
+    return build_constant(builder, TYPE_I64, (Bits)value);
+}
+
+static Value *build_elementwise(Builder *builder, Opcode code, ElementType type, int count,
+                                Value *const *operands) {
+    const Shape *shape = NULL;
+    for (int i = 0; i < count; i++)
+        if (!is_scalar(operands[i]))
+            shape = &operands[i]->shape;
+    return build_value(builder, code, type, shape, count, operands);
+}
+
+Value *build_unary(Builder *builder, Opcode code, Value *a) {
+    return build_elementwise(builder, code, a->type, 1, &a);
+}
+
+Value *build_binary(Builder *builder, Opcode code, Value *a, Value *b) {
+    ElementType type = opcode_has(code, COMPARES) ? TYPE_BOOL : a->type;
+    return build_elementwise(builder, code, type, 2, (Value *[]){a, b});
+}
+
+Value *build_select(Builder *builder, Value *condition, Value *a, Value *b) {
+    return build_elementwise(builder, OP_SELECT, a->type, 3, (Value *[]){condition, a, b});
+}
+
+Value *build_convert(Builder *builder, Value *value, ElementType type) {
+    return value->type == type ? value : build_elementwise(builder, OP_CONVERT, type, 1, &value);
+}
+
+Value *build_view(Builder *builder, Value *value, const Shape *shape, const int *axes) {
+    bool changes = !same_shape(&value->shape, shape);
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        changes |= axes[axis] != axis && axes[axis] != -1;
+    if (!changes)
+        return value;
+    Value *view = build_value(builder, OP_VIEW, value->type, shape, 1, &value);
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        view->op->axes[axis] = axes[axis];
+    return view;
+}
+
+Value *build_broadcast(Builder *builder, Value *value, const Shape *shape) {
+    int axes[MAX_RANK] = {0};
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        int to = axis + shape->rank - value->shape.rank;
+        axes[axis] = to >= 0 && same_axis(value->shape.axes[axis], shape->axes[to]) ? to : -1;
+    }
+    return build_view(builder, value, shape, axes);
+}
+
+Value *build_iota(Builder *builder, Axis axis) {
+    return build_value(builder, OP_IOTA, TYPE_I64, &(Shape){1, {axis}}, 0, NULL);
+}
+
+void remove_op(Op *op) {
+    *(op->previous ? &op->previous->next : &op->parent->first) = op->next;
+    *(op->next ? &op->next->previous : &op->parent->last) = op->previous;
+    op->previous = op->next = NULL;
+    op->parent = NULL;
+}
+
+void insert_op(Builder *builder, Op *op) {
+    Region *region = builder->region;
+    op->parent = region;
+    op->next = builder->before;
+    op->previous = op->next ? op->next->previous : region->last;
+    *(op->previous ? &op->previous->next : &region->first) = op;
+    *(op->next ? &op->next->previous : &region->last) = op;
+}

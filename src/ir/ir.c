@@ -1,0 +1,118 @@
+#include "ir/ir.h"
+
+#include "base/integer.h"
+
+static const struct {
+    const char *text;
+    int operands;
+    int traits;
+} opcodes[] = {
+#define OP(name, text, operands, traits) {text, operands, traits},
+#include "ir/ops.def"
+#undef OP
+};
+
+const char *opcode_text(Opcode code) {
+    return opcodes[code].text;
+}
+
+int opcode_operands(Opcode code) {
+    return opcodes[code].operands;
+}
+
+bool opcode_has(Opcode code, Trait traits) {
+    return (opcodes[code].traits & (int)traits) != 0;
+}
+
+int opcode_count(void) {
+    return COUNT_OF(opcodes);
+}
+
+bool opcode_uses(Opcode code, Attribute attributes) {
+    static const Attribute used[COUNT_OF(opcodes)] = {
+        [OP_CONSTANT] = ATTRIBUTE_BITS,
+        [OP_ARRAY] = ATTRIBUTE_DATA,
+        [OP_DIMENSION] = ATTRIBUTE_INDEX,
+        [OP_SCALAR] = ATTRIBUTE_INDEX,
+        [OP_EXTENT] = ATTRIBUTE_TENSOR | ATTRIBUTE_INDEX,
+        [OP_LENGTH] = ATTRIBUTE_SPAN,
+        [OP_VIEW] = ATTRIBUTE_AXES,
+        [OP_CONCATENATE] = ATTRIBUTE_INDEX,
+        [OP_REDUCE] = ATTRIBUTE_REDUCED | ATTRIBUTE_COMBINER,
+        [OP_ARG_REDUCE] = ATTRIBUTE_REDUCED | ATTRIBUTE_COMBINER,
+        [OP_SCAN] = ATTRIBUTE_INDEX,
+        [OP_SORT] = ATTRIBUTE_INDEX,
+        [OP_ARG_SORT] = ATTRIBUTE_INDEX,
+        [OP_SCRATCH] = ATTRIBUTE_TENSOR,
+        [OP_LOAD] = ATTRIBUTE_TENSOR,
+        [OP_STORE] = ATTRIBUTE_TENSOR,
+        [OP_ATOMIC] = ATTRIBUTE_TENSOR | ATTRIBUTE_COMBINER,
+        [OP_PARALLEL] = ATTRIBUTE_COUNTERS | ATTRIBUTE_BINDING,
+        [OP_FOR] = ATTRIBUTE_COUNTERS,
+        [OP_PRINT] = ATTRIBUTE_TEXT,
+    };
+    return (used[code] & attributes) != 0;
+}
+
+int opcode_regions(Opcode code) {
+    if (code == OP_IF)
+        return 2;
+    return code == OP_PARALLEL || code == OP_FOR || code == OP_WHILE || code == OP_SCAN;
+}
+
+bool same_shape(const Shape *a, const Shape *b) {
+    if (a->rank != b->rank)
+        return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (!same_axis(a->axes[axis], b->axes[axis]))
+            return false;
+    return true;
+}
+
+int64_t known_elements(const Shape *shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!shape->axes[axis].span)
+            count = saturating_product(count, shape->axes[axis].length);
+    return count;
+}
+
+const Shape *accessed_shape(const Op *op) {
+    if (op->code == OP_LOAD || op->code == OP_TAKE)
+        return &result_of(op)->shape;
+    return &operand(op, first_index(op) - 1)->shape;
+}
+
+bool region_within(const Region *inner, const Region *outer) {
+    while (inner && inner != outer)
+        inner = inner->owner ? inner->owner->parent : NULL;
+    return inner != NULL;
+}
+
+static Op *first_inside(const Op *op, int from_region) {
+    for (int i = from_region; i < 2; i++)
+        if (op->regions[i] && op->regions[i]->first)
+            return op->regions[i]->first;
+    return NULL;
+}
+
+Op *walk_next(const Region *root, const Op *op) {
+    Op *inside = first_inside(op, 0);
+    while (!inside && !op->next) {
+        const Region *region = op->parent;
+        if (region == root)
+            return NULL;
+        op = region->owner;
+        inside = region == op->regions[0] ? first_inside(op, 1) : NULL;
+    }
+    return inside ? inside : op->next;
+}
+
+bool is_constant(const Value *value, Bits *bits) {
+    while (defined_by(value, OP_VIEW) || defined_by(value, OP_RESHAPE))
+        value = operand(value->op, 0);
+    if (!defined_by(value, OP_CONSTANT))
+        return false;
+    *bits = value->op->bits;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* Tile IR to prepared IR. Prep knows the function and its Instance but nothing of a launch, so its
+ * result serves every launch and every target. */
+#ifndef TILEC_PREP_PREP_H
+#define TILEC_PREP_PREP_H
+
+#include "ir/ir.h"
+
+typedef struct {
+    bool precise;      /* keep every rounding and the order of every sum */
+    bool numeric_core; /* widen scalar programs, and move sums of products onto mma */
+    /* If not NULL, called as each pass starts and as it ends. `pass` is a static string, and no
+     * two passes have the same. */
+    void (*progress)(void *data, const char *pass, bool finished);
+    void *progress_data;
+} PrepOptions;
+
+/* Returns a new function, marked prepared and with canonical ids; `function` is not changed, and
+ * must outlive it. Prints are dropped. */
+Function *prepare_function(Context *context, const Function *function, const PrepOptions *options);
+
+/* Strict mode: fails at the first sum of products in prepared IR that is not an mma, and says
+ * why it is not. */
+void check_strict(Context *context, const Function *prepared);
+
+#endif
