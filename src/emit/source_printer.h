@@ -5,6 +5,7 @@
 #ifndef TILEC_EMIT_SOURCE_PRINTER_H
 #define TILEC_EMIT_SOURCE_PRINTER_H
 
+#include "base/table.h"
 #include "base/text.h"
 #include "loop/loop.h"
 #include "target/gpu.h"
@@ -15,22 +16,52 @@ typedef struct {
     Context *context;
     const Gpu *gpu;
     const Dialect *dialect;
+    bool precise;
+    Text text;     /* the kernels */
+    Text globals;  /* what stands before them: tables and helper functions */
+    Text scratch;  /* for expanding one template */
+    Table helpers; /* those in `globals` */
+    int tables;
+
     const Routine *routine;
-    Text text;    /* the kernels */
-    Text globals; /* what stands before them: tables and helper functions */
+    const char ***lanes; /* by Node.id: the text of each lane */
+    int temporaries;
     int depth;
-    const char **names; /* by Node.id */
-    LIST(const char *) helpers;
 } Printer;
+
+/* Lines, names and lanes (emit/source_text.c). */
 
 /* One indented line. */
 void print_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2, 3);
+/* A line that ends in `{`, after which lines are indented further until close_brace. */
+void open_brace(Printer *printer, const char *head);
+void close_brace(Printer *printer);
+
+/* The letters and digits of a name from the user's file, joined by single underscores. */
+const char *inert_name(Context *context, const char *name);
+const char *node_name(Printer *printer, const Node *node, int lane);
+const char *temporary_name(Printer *printer);
+const char *literal_text(Printer *printer, ElementType type, Bits bits);
+
 /* A lane of a node: a name or a literal. A scalar is the same in every lane. */
 const char *lane_text(Printer *printer, const Node *node, int lane);
+/* Makes a name or a literal stand for a lane, and prints nothing. */
+void alias_lane(Printer *printer, const Node *node, int lane, const char *text);
+/* Declares a lane that holds an expression's value. */
+void define_lane(Printer *printer, const Node *node, int lane, const char *expression);
 /* Declares the lanes of a node without values, for a statement that then assigns them. */
 void declare_lanes(Printer *printer, const Node *node);
 /* The kernel parameter that holds the routine's tensor map of this number. */
 const char *tensor_map_text(Printer *printer, int map);
+
+/* Nodes that move bytes (emit/source_memory.c). */
+
+void print_bitcast(Printer *printer, const Node *node);
+void print_table(Printer *printer, const Node *node);
+/* These two take gathers and scatters too. */
+void print_load(Printer *printer, const Node *node);
+void print_store(Printer *printer, const Node *node);
+void print_atomic(Printer *printer, const Node *node, Code combiner);
 
 /* Prints a node of loop/matrix_codes.def, whole (emit/ptx.c). */
 void print_ptx_node(Printer *printer, const Node *node);

@@ -95,8 +95,7 @@ typedef struct Routine {
     int threads;
     int64_t shared_bytes;
     int resident_groups;
-    int cluster_groups; /* if above 1, groups run in clusters of this many, which divides the grid
-                         */
+    int cluster_groups; /* if above 1, groups run in clusters of this many */
     LIST(TensorMap) tensor_maps;
 } Routine;
 
