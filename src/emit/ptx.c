@@ -1,0 +1,224 @@
+/* The nodes of loop/matrix_codes.def, as inline PTX in CUDA source. */
+#include "emit/source_printer.h"
+#include "loop/matrix.h"
+
+#include <inttypes.h>
+
+/* The operands of one asm statement. All outputs are added before any input. */
+typedef struct {
+    Printer *printer;
+    Text outputs, inputs;
+    int count;
+} Statement;
+
+static const char *bind(Statement *statement, const char *constraint, const char *value) {
+    bool written = constraint[0] == '=' || constraint[0] == '+';
+    Text *list = written ? &statement->outputs : &statement->inputs;
+    text_print(list, "%s\"%s\"(%s)", list->length ? ", " : "", constraint, value);
+    return format_string(statement->printer->context, "%%%d", statement->count++);
+}
+
+/* `access` is "", "=" or "+". */
+static const char *bind_lane(Statement *statement, const char *access, const Node *node, int lane) {
+    ElementType type = node->kind.element;
+    const char *letter = type == TYPE_F32 ? "f" : element_bytes(type) == 8 ? "l" : "r";
+    return bind(statement, format_string(statement->printer->context, "%s%s", access, letter),
+                lane_text(statement->printer, node, lane));
+}
+
+/* Every lane of the nodes, as a list in braces. */
+static const char *bind_list(Statement *statement, const char *access, const Node *const *nodes,
+                             int count) {
+    Text list = {.context = statement->printer->context};
+    for (int i = 0; i < count; i++)
+        for (int lane = 0; lane < nodes[i]->kind.lanes; lane++)
+            text_print(&list, "%s%s", list.length ? ", " : "",
+                       bind_lane(statement, access, nodes[i], lane));
+    return format_string(list.context, "{%s}", text_string(&list));
+}
+
+static const char *bind_operands(Statement *statement, const char *access, const Node *node,
+                                 int first, int end) {
+    return bind_list(statement, access, (const Node *const *)node->operands + first, end - first);
+}
+
+static const char *shared_address(Printer *printer, const Node *pointer) {
+    return format_string(printer->context, "(unsigned)__cvta_generic_to_shared(%s)",
+                         lane_text(printer, pointer, 0));
+}
+
+static const char *bind_shared(Statement *statement, const Node *pointer) {
+    return bind(statement, "r", shared_address(statement->printer, pointer));
+}
+
+static const char *bind_map(Statement *statement, const Node *node) {
+    Printer *printer = statement->printer;
+    return bind(statement, "l",
+                format_string(printer->context, "&%s", tensor_map_text(printer, (int)node->count)));
+}
+
+static const char *ptx_type(ElementType type) {
+    return type == TYPE_I8 ? "s8" : type == TYPE_I32 ? "s32" : element_name(type);
+}
+
+/* The contracted length of one matrix instruction. */
+static int depth_of(const Node *node) {
+    return 32 / element_bytes((ElementType)node->bits);
+}
+
+static const char *copy(Statement *statement, const Node *node) {
+    const char *to = bind_shared(statement, node->operands[0]);
+    const char *from = bind(statement, "l", lane_text(statement->printer, node->operands[1], 0));
+    return format_string(statement->printer->context, "cp.async.cg.shared.global [%s], [%s], 16, %s;",
+                         to, from, bind_lane(statement, "", node->operands[2], 0));
+}
+
+static const char *signal_wait(Statement *statement, const Node *node) {
+    const char *signal = bind_shared(statement, node->operands[0]);
+    return format_string(statement->printer->context,
+                         "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 "
+                         "done, [%s], %s; @!done bra again; }",
+                         signal, bind_lane(statement, "", node->operands[1], 0));
+}
+
+static const char *signal_arrive(Statement *statement, const Node *node) {
+    return format_string(statement->printer->context,
+                         "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; "
+                         "@chosen mbarrier.arrive.shared::cta.b64 _, [%s]; }",
+                         bind_shared(statement, node->operands[0]));
+}
+
+static const char *bulk_load(Statement *statement, const Node *node) {
+    const char *to = bind_shared(statement, node->operands[0]);
+    const char *signal = bind_shared(statement, node->operands[1]);
+    const char *map = bind_map(statement, node);
+    return format_string(statement->printer->context,
+                         "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::"
+                         "bytes [%s], [%s, %s], [%s];",
+                         node->operand_count - 2, to, map,
+                         bind_operands(statement, "", node, 2, node->operand_count), signal);
+}
+
+static const char *bulk_store(Statement *statement, const Node *node) {
+    const char *from = bind_shared(statement, node->operands[0]);
+    const char *map = bind_map(statement, node);
+    return format_string(statement->printer->context,
+                         "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%s, %s], [%s]; "
+                         "cp.async.bulk.commit_group;",
+                         node->operand_count - 1, map,
+                         bind_operands(statement, "", node, 1, node->operand_count), from);
+}
+
+static const char *load_matrices(Statement *statement, const Node *node) {
+    const char *results = bind_list(statement, "=", &node, 1);
+    return format_string(statement->printer->context,
+                         "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 %s, [%s];", node->kind.lanes,
+                         node->count ? ".trans" : "", results,
+                         bind_shared(statement, node->operands[0]));
+}
+
+static const char *warp_mma(Statement *statement, const Node *node) {
+    const char *sum = ptx_type(node->kind.element), *factor = ptx_type((ElementType)node->bits);
+    const char *results = bind_list(statement, "=", &node, 1);
+    const char *a = bind_operands(statement, "", node, 0, 1);
+    const char *b = bind_operands(statement, "", node, 1, 2);
+    return format_string(statement->printer->context,
+                         "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %s, %s, %s, %s;",
+                         depth_of(node), sum, factor, factor, sum, results, a, b,
+                         bind_operands(statement, "", node, 2, 3));
+}
+
+static const char *warpgroup_mma(Statement *statement, const Node *node) {
+    ElementType type = (ElementType)node->bits;
+    bool a_in_registers = node->operands[0]->kind.lanes > 1;
+    const char *sums = bind_operands(statement, "+", node, 2, node->operand_count);
+    const char *a = a_in_registers ? bind_operands(statement, "", node, 0, 1)
+                                   : bind_lane(statement, "", node->operands[0], 0);
+    const char *b = bind_lane(statement, "", node->operands[1], 0);
+    Text text = {.context = statement->printer->context};
+    text_print(&text, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s %s, %s, %s, %d",
+               2 * (node->operand_count - 2), depth_of(node),
+               ptx_type(node->operands[2]->kind.element), ptx_type(type), ptx_type(type), sums, a,
+               b, !(node->count & WARPGROUP_OVERWRITE));
+    if (is_float(type)) {
+        text_print(&text, ", 1, 1");
+        if (!a_in_registers)
+            text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_A) != 0);
+        text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_B) != 0);
+    }
+    text_print(&text, ";");
+    return text_string(&text);
+}
+
+/* Binding the variables keeps the compiler from moving their other uses into the run. */
+static const char *warpgroup_edge(Statement *statement, const Node *node) {
+    bind_operands(statement, "+", node, 0, node->operand_count);
+    if (node->code == LOOP_WARPGROUP_BEGIN)
+        return "wgmma.fence.sync.aligned;";
+    return "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;";
+}
+
+/* An instruction whose operands are a signal, if the node has one, and the node's count. */
+static const char *counted(Statement *statement, const Node *node, const char *name) {
+    Context *context = statement->printer->context;
+    if (node->operand_count == 0)
+        return format_string(context, "%s %" PRId64 ";", name, node->count);
+    return format_string(context, "%s [%s], %" PRId64 ";", name,
+                         bind_shared(statement, node->operands[0]), node->count);
+}
+
+static const struct {
+    Code code;
+    const char *text; /* the whole instruction; with `counts`, its start */
+    bool counts;
+    const char *(*write)(Statement *statement, const Node *node);
+} instructions[] = {
+    {LOOP_COPY, .write = copy},
+    {LOOP_COPY_COMMIT, .text = "cp.async.commit_group;"},
+    {LOOP_COPY_WAIT, .text = "cp.async.wait_group", .counts = true},
+    {LOOP_PARTIAL_BARRIER, .text = "bar.sync 1,", .counts = true},
+    {LOOP_TAKE_REGISTERS, .text = "setmaxnreg.inc.sync.aligned.u32", .counts = true},
+    {LOOP_GIVE_REGISTERS, .text = "setmaxnreg.dec.sync.aligned.u32", .counts = true},
+    {LOOP_ASYNC_FENCE, .text = "fence.proxy.async.shared::cta;"},
+    {LOOP_SIGNAL_INIT, .text = "mbarrier.init.shared::cta.b64", .counts = true},
+    {LOOP_SIGNAL_EXPECT, .text = "mbarrier.arrive.expect_tx.shared::cta.b64 _,", .counts = true},
+    {LOOP_SIGNAL_ARRIVE, .write = signal_arrive},
+    {LOOP_SIGNAL_WAIT, .write = signal_wait},
+    {LOOP_BULK_LOAD, .write = bulk_load},
+    {LOOP_BULK_STORE, .write = bulk_store},
+    {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read 0;"},
+    {LOOP_LOAD_MATRICES, .write = load_matrices},
+    {LOOP_WARP_MMA, .write = warp_mma},
+    {LOOP_WARPGROUP_MMA, .write = warpgroup_mma},
+    {LOOP_WARPGROUP_BEGIN, .write = warpgroup_edge},
+    {LOOP_WARPGROUP_END, .write = warpgroup_edge},
+};
+
+static const char *instruction_text(Statement *statement, const Node *node) {
+    for (int i = 0; i < COUNT_OF(instructions); i++) {
+        if (instructions[i].code != node->code)
+            continue;
+        if (instructions[i].write)
+            return instructions[i].write(statement, node);
+        return instructions[i].counts ? counted(statement, node, instructions[i].text)
+                                      : instructions[i].text;
+    }
+    UNREACHABLE(statement->printer->context);
+}
+
+void print_ptx_node(Printer *printer, const Node *node) {
+    if (node->kind.lanes > 0)
+        declare_lanes(printer, node);
+    if (node->code == LOOP_DESCRIPTOR) {
+        print_line(printer, "%s = (%s >> 4 & 0x3fff) | 0x%" PRIx64 "ull;",
+                   lane_text(printer, node, 0), shared_address(printer, node->operands[0]),
+                   node->bits);
+        return;
+    }
+    Statement statement = {.printer = printer,
+                           .outputs = {.context = printer->context},
+                           .inputs = {.context = printer->context}};
+    const char *text = instruction_text(&statement, node);
+    print_line(printer, "asm volatile(\"%s\" : %s : %s%s);", text, text_string(&statement.outputs),
+               text_string(&statement.inputs), node->code == LOOP_WARP_MMA ? "" : " : \"memory\"");
+}

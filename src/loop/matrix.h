@@ -1,0 +1,11 @@
+/* Attributes of the nodes in matrix_codes.def. */
+#ifndef TILEC_LOOP_MATRIX_H
+#define TILEC_LOOP_MATRIX_H
+
+typedef enum {
+    WARPGROUP_TRANSPOSE_A = 1 << 0, /* in shared memory, its contracted axis is not the inner one */
+    WARPGROUP_TRANSPOSE_B = 1 << 1,
+    WARPGROUP_OVERWRITE = 1 << 2, /* the accumulators count as zero */
+} WarpgroupFlags;
+
+#endif

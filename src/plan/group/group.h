@@ -1,0 +1,164 @@
+/* The plan of a parallel loop whose programs are each run by a group of threads.
+ *
+ * Scalars and control flow are repeated in every thread. A tile is computed where it is read, or
+ * is stored: in registers under a layout, in memory, or in both when some reader wants it under
+ * another layout. All work on tiles is done in sweeps, in which each thread visits its own
+ * elements of a shape. */
+#ifndef TILEC_PLAN_GROUP_GROUP_H
+#define TILEC_PLAN_GROUP_GROUP_H
+
+#include "plan/group/layout.h"
+#include "plan/plan.h"
+#include "target/gpu.h"
+
+enum { SIGNAL_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5 };
+
+/* An array in shared memory or, if that is full, in the group's part of a global workspace. */
+typedef struct {
+    const char *name, *reason;
+    int line;
+    ElementType type;
+    Format format;
+    int stages; /* copies of the format, stage_bytes apart */
+    int64_t stage_bytes;
+    int first, last; /* the operations, by order_of, between which it is in use */
+    bool needs_shared, shared;
+    int64_t offset; /* in bytes */
+} Buffer;
+typedef LIST(Buffer *) Buffers;
+
+/* A stored tile. A loop's argument and its result share one. */
+typedef struct {
+    const Value *value;
+    Extents extents;
+    Layout layout;     /* of the sweeps that define it, or what a reduction leaves of that */
+    bool laid_out;     /* while planning: `layout` is settled */
+    bool derived;      /* no reader may choose the layout */
+    bool memory_only;  /* its operation works in memory */
+    bool in_registers; /* the layout covers it */
+    Buffer *buffer;    /* or NULL */
+    Buffer *spare;     /* for a carried tile that is not in registers: its next value */
+} Tile;
+
+/* A stored tile that a sweep reads. */
+typedef struct {
+    Tile *tile;
+    AxisMap axes;  /* the sweep's axis for each of the tile's */
+    bool anywhere; /* at coordinates that only the running program knows */
+} Read;
+
+typedef struct {
+    const Op *op; /* where it runs */
+    Shape shape;
+    Extents extents; /* at least the shape's; lanes beyond the shape are masked */
+    Layout layout;
+    bool laid_out;
+    Tile *defines;     /* the tile that has the same layout, if any */
+    int inner;         /* the axis that is contiguous in the tensors it touches, or NO_AXIS */
+    int element_bytes; /* of the narrowest of those */
+    LIST(Read) reads;
+    Buffers buffers; /* those that it reads */
+} Sweep;
+typedef LIST(Sweep *) Sweeps;
+
+/* An access that is one box of its tensor. Its axes run from the innermost out. */
+typedef struct {
+    int rank;
+    int tensor_axes[MAX_BOX_RANK], tile_axes[MAX_BOX_RANK]; /* the latter may be NO_AXIS */
+    int lengths[MAX_BOX_RANK];
+} Box;
+
+typedef enum {
+    FEED_REGISTERS, /* computed where the instruction wants it */
+    FEED_SWEEP,     /* computed and written to its buffer */
+    FEED_COPY,      /* copied by the group, iterations ahead, into a ring of stages */
+    FEED_BULK,      /* copied by the copy engine, which a warp of its own drives */
+} Feed;
+
+/* One of the two multiplied operands of an mma, with its views taken off. */
+typedef struct {
+    int id;
+    const Value *source;
+    AxisMap axes; /* for each of the source's: the result's axis, or its rank if contracted */
+    int depth;    /* the source's contracted axis, or NO_AXIS if it is broadcast along it */
+    Feed feed;
+    const char *reason; /* why the feed is no faster one, or NULL */
+    const Op *place;    /* the buffer is filled before this operation and free after it */
+    Sweep *sweep;
+    Buffer *buffer;
+    Box box;               /* for FEED_BULK */
+    int64_t signal_offset; /* likewise: a full signal for each stage, then an empty one for each */
+} Factor;
+typedef LIST(Factor *) Factors;
+
+typedef enum { UNIT_SCALAR, UNIT_WARP, UNIT_WARPGROUP } ProductUnit;
+
+typedef struct {
+    const Op *op;
+    ProductUnit unit;
+    const char *reason; /* why the unit is no faster one, or NULL */
+    Product product;
+    Factor factors[2];
+    int64_t depth, step; /* the contracted length, padded with zeros to a multiple of the step */
+    int unroll;          /* steps in one iteration of the loop over the depth, for UNIT_SCALAR */
+} Contraction;
+
+/* A comparison that is likely to hold for whole tiles. It holds everywhere if it does at the
+ * corner that is last along the axes in the bit set `far`, and first along the rest. */
+typedef struct {
+    const Value *value;
+    uint32_t far;
+} Guard;
+
+/* What the group does for one operation. */
+typedef struct {
+    Sweep *sweep;
+    Sweep **moves; /* for a loop or a yield: by operand, where it is a tile that moves */
+    Contraction *contraction;
+    Factors factors; /* those whose place it is */
+    /* A reduction's exchange between warps, a sort's other array, or a bulk store's box. */
+    Buffer *buffer;
+    Box box;
+    bool ordered;  /* an access that another in the program may conflict with */
+    bool in_order; /* a reduction that one thread folds from first to last */
+    int64_t chunk; /* a scan: the elements that one thread takes in a row */
+    /* A for without an early exit. */
+    Factors copies;     /* those of FEED_COPY that its iterations read */
+    bool feeds;         /* it, or an if, holds the place of a FEED_BULK */
+    bool full_body;     /* a body of its own for the leading full tiles */
+    LIST(Guard) guards; /* what that body takes for granted */
+} Step;
+
+/* Programs run in bands: `band` values of the other counters go by for each value of `counter`. */
+typedef struct {
+    int counter;
+    int64_t band; /* 1 keeps the written order */
+    bool uneven;  /* later values of the counter have more work, so they go first */
+} Order;
+
+typedef struct GroupPlan {
+    const Gpu *gpu;
+    int threads;          /* that compute; a power of two */
+    int producer_threads; /* that follow them, and start bulk copies */
+    int moved_registers;  /* if not 0, producers give up registers until the rest have this many */
+    int resident;         /* groups expected on one multiprocessor */
+    bool persistent;      /* only that many are launched, and each runs many programs */
+    int stages;
+    int64_t shared_bytes, workspace_bytes;
+    Order order;
+    Tile **tiles; /* by Value.id; NULL for one that is computed where it is read */
+    Step *steps;  /* by Op.id */
+    /* By Value.id: depends on counters, arguments and unwritten tensors alone, so that any thread
+     * can compute it at any time. */
+    bool *foreseeable;
+    Factors factors; /* by Factor.id */
+    Buffers buffers;
+} GroupPlan;
+
+/* See plan_gpu_loop. */
+void plan_group(Plan *plan, LoopPlan *loop);
+
+/* Whether a for runs all its iterations. */
+bool runs_to_end(const Op *loop);
+
+#endif

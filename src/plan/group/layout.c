@@ -1,0 +1,296 @@
+#include "plan/group/layout.h"
+
+#include "base/integer.h"
+
+int bits_for(int64_t count) {
+    int bits = 0;
+    while (bits < 62 && (INT64_C(1) << bits) < count)
+        bits++;
+    return bits;
+}
+
+int padded_bits(const Extents *extents) {
+    int bits = 0;
+    for (int axis = 0; axis < extents->rank; axis++)
+        bits += bits_for(extents->at[axis]);
+    return bits;
+}
+
+/* Digits beyond the most are ones that no block could hold. */
+void push_digit(Digits *digits, int axis, int bit) {
+    if (digits->count < MAX_DIGITS)
+        digits->at[digits->count++] = (Digit){(int8_t)axis, (int8_t)bit};
+}
+
+int64_t digits_value(const Digits *digits, int axis, int64_t index) {
+    int64_t value = 0;
+    for (int i = 0; i < digits->count; i++)
+        if (digits->at[i].axis == axis)
+            value |= (index >> i & 1) << digits->at[i].bit;
+    return value;
+}
+
+int64_t block_length(const Layout *layout, int axis) {
+    return 1 + (digits_value(&layout->threads, axis, -1) |
+                digits_value(&layout->registers, axis, -1));
+}
+
+bool layout_covers(const Layout *layout, const Extents *extents) {
+    for (int axis = 0; axis < extents->rank; axis++)
+        if (block_length(layout, axis) < extents->at[axis])
+            return false;
+    return true;
+}
+
+bool register_is_live(const Layout *layout, const Extents *extents, int index) {
+    for (int axis = 0; axis < extents->rank; axis++)
+        if (digits_value(&layout->registers, axis, index) >= extents->at[axis])
+            return false;
+    return true;
+}
+
+int register_at(const Layout *layout, int rank, const int64_t *offsets) {
+    int index = 0;
+    for (int i = 0; i < layout->registers.count; i++) {
+        Digit digit = layout->registers.at[i];
+        index |= (int)(offsets[digit.axis] >> digit.bit & 1) << i;
+    }
+    for (int axis = 0; axis < rank; axis++)
+        if (digits_value(&layout->registers, axis, index) != offsets[axis])
+            return -1;
+    return index;
+}
+
+int layout_vector(const Layout *layout, int *axis) {
+    const Digits *registers = &layout->registers;
+    int bits = 0;
+    while (bits < registers->count && (1 << bits) < CHUNK_BYTES &&
+           registers->at[bits].axis == registers->at[0].axis && registers->at[bits].bit == bits)
+        bits++;
+    *axis = bits ? registers->at[0].axis : NO_AXIS;
+    return 1 << bits;
+}
+
+uint32_t threads_along(const Layout *layout, uint32_t axes) {
+    uint32_t bits = 0;
+    for (int i = 0; i < layout->threads.count; i++)
+        if (layout->threads.at[i].axis != NO_AXIS && (axes >> layout->threads.at[i].axis & 1))
+            bits |= 1u << i;
+    return bits;
+}
+
+uint32_t copying_threads(const Layout *layout) {
+    return ((1u << layout->threads.count) - 1) & ~threads_along(layout, UINT32_MAX);
+}
+
+int64_t layout_reach(const Layout *layout, int axis, int64_t extent) {
+    int64_t block = block_length(layout, axis);
+    if (block < extent)
+        return round_up(extent, block);
+    return round_up(extent, INT64_C(1) << bits_for(digits_value(&layout->threads, axis, -1) + 1));
+}
+
+/* `renamed` gives each axis its new number. */
+static Layout rename_axes(const Layout *layout, const int *renamed) {
+    Layout result = {0};
+    for (int i = 0; i < layout->threads.count; i++) {
+        Digit digit = layout->threads.at[i];
+        int axis = digit.axis == NO_AXIS ? NO_AXIS : renamed[digit.axis];
+        push_digit(&result.threads, axis, axis == NO_AXIS ? 0 : digit.bit);
+    }
+    for (int i = 0; i < layout->registers.count; i++) {
+        Digit digit = layout->registers.at[i];
+        if (renamed[digit.axis] != NO_AXIS)
+            push_digit(&result.registers, renamed[digit.axis], digit.bit);
+    }
+    return result;
+}
+
+Layout project_layout(const Layout *layout, const AxisMap *map) {
+    int renamed[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        renamed[axis] = NO_AXIS;
+    for (int axis = 0; axis < map->rank; axis++)
+        if (map->at[axis] != NO_AXIS)
+            renamed[map->at[axis]] = axis;
+    return rename_axes(layout, renamed);
+}
+
+Layout embed_layout(const Layout *layout, const AxisMap *map) {
+    return rename_axes(layout, map->at);
+}
+
+bool same_threads(const Layout *a, const Layout *b) {
+    for (int i = 0; i < a->threads.count; i++)
+        if (a->threads.at[i].axis != b->threads.at[i].axis ||
+            a->threads.at[i].bit != b->threads.at[i].bit)
+            return false;
+    return true;
+}
+
+/* Digits that are dealt out from the lowest up. */
+typedef struct {
+    Digits digits;
+    int next;
+} Deck;
+
+static int left_in(const Deck *deck) {
+    return deck->digits.count - deck->next;
+}
+
+/* At most `count`. */
+static void deal(Deck *deck, Digits *to, int64_t count) {
+    for (; count > 0 && left_in(deck) > 0; count--, deck->next++)
+        push_digit(to, deck->digits.at[deck->next].axis, deck->digits.at[deck->next].bit);
+}
+
+static void add_copies(Layout *layout, int thread_bits) {
+    while (layout->threads.count < thread_bits)
+        push_digit(&layout->threads, NO_AXIS, 0);
+}
+
+static void push_axis(Digits *digits, const Extents *extents, int axis) {
+    for (int bit = 0; bit < bits_for(extents->at[axis]); bit++)
+        push_digit(digits, axis, bit);
+}
+
+Layout blocked_layout(const Extents *extents, int inner, int vector_bits, int thread_bits,
+                      int register_bits) {
+    Deck deck = {0};
+    if (inner != NO_AXIS)
+        push_axis(&deck.digits, extents, inner);
+    vector_bits = (int)smaller(vector_bits, deck.digits.count);
+    for (int axis = extents->rank - 1; axis >= 0; axis--)
+        if (axis != inner)
+            push_axis(&deck.digits, extents, axis);
+    Layout layout = {0};
+    deal(&deck, &layout.registers, vector_bits);
+    deal(&deck, &layout.threads, thread_bits);
+    deal(&deck, &layout.registers, register_bits - vector_bits);
+    add_copies(&layout, thread_bits);
+    return layout;
+}
+
+Layout scalar_product_layout(const Product *product, int vector_bits, int register_bits) {
+    Deck rows = {product->rows, 0}, columns = {product->columns, 0}, batch = {product->batch, 0};
+    deal(&batch, &rows.digits, MAX_DIGITS);
+    while (left_in(&rows) + left_in(&columns) > product->thread_bits + register_bits)
+        (left_in(&rows) >= left_in(&columns) ? &rows : &columns)->digits.count--;
+    int64_t registers = larger(0, left_in(&rows) + left_in(&columns) - product->thread_bits);
+    int64_t row_registers = smaller(left_in(&rows), larger(registers / 2, registers - left_in(&columns)));
+    int64_t column_registers = registers - row_registers;
+    int64_t column_threads = left_in(&columns) - column_registers;
+    int64_t row_threads = left_in(&rows) - row_registers;
+    /* A warp of 8 columns by 4 rows reads each factor in one pass over the banks. */
+    int64_t first_columns = product->by_rows ? column_threads : smaller(3, column_threads);
+    int64_t first_rows = smaller(2, row_threads);
+    Layout layout = {0};
+    deal(&columns, &layout.registers, smaller(vector_bits, column_registers));
+    deal(&columns, &layout.threads, first_columns);
+    deal(&rows, &layout.threads, first_rows);
+    deal(&columns, &layout.threads, column_threads - first_columns);
+    deal(&rows, &layout.threads, row_threads - first_rows);
+    deal(&columns, &layout.registers, MAX_DIGITS);
+    deal(&rows, &layout.registers, MAX_DIGITS);
+    add_copies(&layout, product->thread_bits);
+    return layout;
+}
+
+Layout matrix_product_layout(const Product *product) {
+    Deck rows = {product->rows, 0}, columns = {product->columns, 0}, batch = {product->batch, 0};
+    Layout layout = {0};
+    deal(&columns, &layout.registers, 1);
+    deal(&columns, &layout.threads, 2);
+    deal(&rows, &layout.threads, 3);
+    deal(&rows, &layout.registers, 1);
+    deal(&batch, &layout.threads, product->thread_bits - WARP_BITS);
+    while (layout.threads.count < product->thread_bits && left_in(&rows) + left_in(&columns) > 0) {
+        bool row = left_in(&rows) > 0 && (product->by_rows || left_in(&rows) >= left_in(&columns));
+        deal(row ? &rows : &columns, &layout.threads, 1);
+    }
+    deal(&columns, &layout.registers, MAX_DIGITS);
+    deal(&rows, &layout.registers, MAX_DIGITS);
+    deal(&batch, &layout.registers, MAX_DIGITS);
+    add_copies(&layout, product->thread_bits);
+    return layout;
+}
+
+Digits factor_threads(const Layout *result, int side, int depth, int pack_bits) {
+    Digits threads = result->threads;
+    if (side == 1) {
+        threads.at[2] = result->registers.at[0];
+        threads.at[3] = result->threads.at[0];
+        threads.at[4] = result->threads.at[1];
+    }
+    for (int i = 0; i < 2; i++)
+        threads.at[i] = (Digit){(int8_t)depth, (int8_t)(pack_bits + i)};
+    return threads;
+}
+
+static void number_rows(Format *format) {
+    format->rows = 1;
+    for (int axis = format->extents.rank - 1; axis >= 0; axis--) {
+        if (axis == format->inner)
+            continue;
+        format->row_strides[axis] = format->rows;
+        format->rows = saturating_product(format->rows, format->extents.at[axis]);
+    }
+}
+
+Format padded_format(const Extents *extents, int inner, int element_bytes) {
+    Format format = {*extents, inner, .element_bytes = element_bytes, .width = 1};
+    number_rows(&format);
+    if (inner == NO_AXIS)
+        return format;
+    int64_t chunk = CHUNK_BYTES / element_bytes, length = larger(1, extents->at[inner]);
+    format.width = round_up(length, smaller(chunk, INT64_C(1) << bits_for(length)));
+    format.extents.at[inner] = format.width;
+    if (format.rows > 1 && format.width % (2 * chunk) == 0)
+        format.width += chunk;
+    return format;
+}
+
+Format swizzled_format(const Extents *extents, int inner, int element_bytes) {
+    Format format = {*extents, inner, .element_bytes = element_bytes, .swizzle_bytes = 128};
+    int64_t bytes = round_up(extents->at[inner] * element_bytes, 32);
+    while (bytes % format.swizzle_bytes != 0)
+        format.swizzle_bytes /= 2;
+    format.width = format.swizzle_bytes / element_bytes;
+    format.extents.at[inner] = bytes / element_bytes;
+    /* Each bit of a row's number then comes from one bit of one coordinate. */
+    bool outermost = true;
+    for (int axis = 0; axis < extents->rank; axis++) {
+        if (axis == inner || extents->at[axis] == 1)
+            continue;
+        if (!outermost)
+            format.extents.at[axis] = INT64_C(1) << bits_for(extents->at[axis]);
+        outermost = false;
+    }
+    number_rows(&format);
+    format.rows = round_up(format.rows, 8);
+    return format;
+}
+
+int64_t format_panels(const Format *format) {
+    return format->swizzle_bytes ? format->extents.at[format->inner] / format->width : 1;
+}
+
+int64_t format_bytes(const Format *format) {
+    int64_t row_bytes = format_panels(format) * format->width * format->element_bytes;
+    return saturating_product(format->rows, row_bytes);
+}
+
+int64_t format_twist(const Format *format, int64_t row) {
+    if (!format->swizzle_bytes)
+        return 0;
+    int64_t chunk = row * format->swizzle_bytes / 128 % (format->swizzle_bytes / CHUNK_BYTES);
+    return chunk * CHUNK_BYTES / format->element_bytes;
+}
+
+int64_t format_offset(const Format *format, const int64_t *coordinates) {
+    int64_t row = 0, column = format->inner == NO_AXIS ? 0 : coordinates[format->inner];
+    for (int axis = 0; axis < format->extents.rank; axis++)
+        row += coordinates[axis] * format->row_strides[axis];
+    return (column / format->width * format->rows + row) * format->width +
+           (column % format->width ^ format_twist(format, row));
+}
