@@ -1,0 +1,19 @@
+# The command, build/tilec. It reaches the compiler only through libtilec.
+find_path(ZLIB_INCLUDE zlib.h REQUIRED)
+find_library(ZLIB_LIBRARY z REQUIRED)
+
+tilec_sources(tensorfile_sources tensorfile)
+tilec_sources(base_sources base)
+
+# What the command and the executables that it builds have in common.
+add_library(tilec_common OBJECT ${tensorfile_sources} src/study/timing.c
+  src/cli/command_line.c src/cli/print.c src/cli/run.c src/cli/session.c)
+target_include_directories(tilec_common PUBLIC src include)
+target_include_directories(tilec_common SYSTEM PUBLIC
+  ${DLPACK_INCLUDE} ${JANSSON_INCLUDE} ${ZLIB_INCLUDE})
+target_link_libraries(tilec_common PUBLIC ${JANSSON_LIBRARY} ${ZLIB_LIBRARY} m)
+
+add_executable(tilec_command src/cli/main.c ${base_sources} src/signature/element.c)
+target_link_libraries(tilec_command PRIVATE tilec_common tilec)
+# A copy finds the libraries that lie beside it, which is how a study freezes one.
+set_target_properties(tilec_command PROPERTIES OUTPUT_NAME tilec BUILD_RPATH_USE_ORIGIN ON)

@@ -1,0 +1,160 @@
+/* The `tilec` command: its table of commands, and those that need the compiler. */
+#include "base/suggest.h"
+#include "cli/print.h"
+#include "cli/session.h"
+#include "tensorfile/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Only bounds the reading; the library has its own limits for source and for stored stages. */
+enum { KERNEL_FILE_LIMIT = 1 << 28 };
+
+static void open_kernel(Session *session) {
+    Context *context = session->context;
+    Words *operands = &session->operands;
+    if (!operands->count)
+        fail_usage(session, NULL, "`%s` needs a kernel's file", session->command->name);
+    const char *name, *path = split_path(context, operands->items[0], &name);
+    operands->items++;
+    operands->count--;
+    Text source = read_bytes(context, path, KERNEL_FILE_LIMIT);
+
+    tilec_observer observer = session_observer(session);
+    tilec_module *module;
+    check_status(context,
+                 tilec_load(path, text_string(&source), source.length, &observer, &module));
+    tilec_status status = tilec_select(module, name, session->options.items, session->options.count,
+                                       &session->kernel);
+    tilec_free_module(module);
+    check_status(context, status);
+}
+
+static void perform_checked_run(Session *session) {
+    Context *context = session->context;
+    if (!session->flags[FLAG_VERIFY]) {
+        if (session->flags[FLAG_TOLERANCE])
+            fail_usage(session, NULL, "--tolerance means nothing without --verify");
+        perform_run(session);
+        return;
+    }
+    double tolerance = real_flag(session, FLAG_TOLERANCE, -1, 0, 1e30);
+    open_run(session);
+    double start = now_microseconds() - compile_microseconds(session);
+    check_status(context,
+                 tilec_verify(session->kernel, session->arguments.list, session->arguments.count,
+                              tolerance, &session->library_text));
+    double compile = compile_microseconds(session), rest = now_microseconds() - start - compile;
+    finish_run(session, session->library_text);
+    (void)fprintf(stderr, "compile %s, run and check %s\n", format_duration(context, compile),
+                  format_duration(context, rest));
+}
+
+static void print_library_text(const Session *session) {
+    const char *text = session->library_text;
+    (void)printf("%s%s", text, has_suffix(text, "\n") ? "" : "\n");
+}
+
+static void print_stage(Session *session, const char *stage) {
+    open_arguments(session, true);
+    check_status(session->context,
+                 tilec_emit(session->kernel, session->arguments.list, session->arguments.count,
+                            stage, session->flags[FLAG_JSON], &session->library_text, NULL));
+    print_library_text(session);
+}
+
+static void perform_explain(Session *session) {
+    print_stage(session, "plan");
+}
+
+/* A GPU's source, which has no JSON form, or else the tile IR. */
+static const char *default_stage(const Session *session) {
+    const char *target = "cpu";
+    for (int i = 0; i < session->options.count; i++)
+        if (!strcmp(session->options.items[i].name, "target"))
+            target = session->options.items[i].value;
+    bool on_host = !strcmp(target, "cpu") || !strcmp(target, "interp");
+    return on_host || session->flags[FLAG_JSON] ? "ir" : "source";
+}
+
+static void perform_emit(Session *session) {
+    static const char *const stages[] = {"ast", "ir", "prepared", "loops", "llvm", "asm", "source"};
+    const char *listed = "the stages are ast, ir, prepared, loops, llvm, asm and source";
+    const char *stage = session->flags[FLAG_STAGE];
+    if (!stage)
+        stage = default_stage(session);
+    for (int i = 0; i < COUNT_OF(stages); i++) {
+        if (!strcmp(stage, stages[i])) {
+            print_stage(session, stage);
+            return;
+        }
+    }
+    const char *near = suggest_name(session->context, stage, stages, COUNT_OF(stages));
+    fail_usage(session, near ? near : listed, "there is no stage `%s`", stage);
+}
+
+static void perform_build(Session *session) {
+    if (!session->flags[FLAG_OUTPUT])
+        fail_usage(session, NULL, "`build` needs -o NAME for an executable, or -o NAME.o");
+    open_arguments(session, true);
+    check_status(session->context,
+                 tilec_build(session->kernel, session->arguments.list, session->arguments.count,
+                             session->flags[FLAG_OUTPUT]));
+}
+
+static void perform_targets(Session *session) {
+    if (session->operands.count)
+        fail_usage(session, NULL, "`targets` takes no `%s`", session->operands.items[0]);
+    bool json = session->flags[FLAG_JSON];
+    (void)printf("%s", json ? "{\"targets\": [" : "");
+    const char *name;
+    for (int i = 0; (name = tilec_target_name(i)); i++) {
+        char *description = NULL;
+        bool available = tilec_probe(name, &description) == TILEC_OK;
+        const char *detail = available ? description : tilec_error();
+        if (json) {
+            (void)printf("%s{\"name\": \"%s\", \"available\": %s, \"detail\": ", i ? ", " : "",
+                         name, available ? "true" : "false");
+            print_json_string(detail);
+            (void)putchar('}');
+        } else {
+            (void)printf("%-7s %-4s %.*s\n", name, available ? "yes" : "no",
+                         (int)strcspn(detail, "\n"), detail);
+        }
+        free(description);
+    }
+    (void)printf("%s", json ? "]}\n" : "");
+}
+
+#define KERNEL_OPERANDS "FILE[:KERNEL] [NAME=VALUE ...] [OPTIONS]"
+
+static const Command commands[] = {
+    {"run", KERNEL_OPERANDS, "compiles a kernel, runs it once, and prints its outputs",
+     "examples/matmul.tile M=64 N=64 K=64 --verify", RUN_FLAGS | TAKES(VERIFY) | TAKES(TOLERANCE),
+     true, perform_checked_run},
+    {"explain", KERNEL_OPERANDS, "prints the plan: each choice, its cost and its reason",
+     "examples/matmul.tile M=1 N=4096 K=4096", TAKES(JSON) | TAKES(TRACE), true, perform_explain},
+    {"emit", KERNEL_OPERANDS, "prints one stage of compilation",
+     "examples/add.tile --stage ir --json > add.json", TAKES(STAGE) | TAKES(JSON) | TAKES(TRACE),
+     true, perform_emit},
+    {"build", KERNEL_OPERANDS, "links an executable, or writes an object and its header",
+     "examples/add.tile -o add.o", TAKES(OUTPUT) | TAKES(TRACE), true, perform_build},
+    {"bench", KERNEL_OPERANDS, "times the kernel alone: warm-up, then samples",
+     "examples/matmul.tile M=1024 N=1024 K=1024 --threads 1", BENCH_FLAGS, true, perform_bench},
+    {"targets", "[--json]", "lists what this machine can run, and why not the rest", NULL,
+     TAKES(JSON), false, perform_targets},
+};
+
+int main(int argument_count, char **arguments) {
+    const Program program = {
+        .name = "tilec",
+        .about =
+            "Compiles tile kernels, written in Python's syntax with NumPy's meaning, and runs\n"
+            "them on CPU vectors and GPUs.",
+        .commands = commands,
+        .command_count = COUNT_OF(commands),
+        .option_at = tilec_option_at,
+        .open_kernel = open_kernel,
+    };
+    return run_program(&program, argument_count, arguments);
+}

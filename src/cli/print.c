@@ -1,0 +1,258 @@
+#include "cli/print.h"
+
+#include "base/integer.h"
+#include "base/list.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* NumPy's print options. */
+enum { PRECISION = 8, THRESHOLD = 1000, EDGE_ITEMS = 3, LINE_WIDTH = 75 };
+enum { JSON_ELEMENT_LIMIT = 1 << 16, NUMBER_BYTES = 64, DOUBLE_DIGITS = 17 };
+
+/* Writes the shortest %e form that reads back as `value` in its type, and gives its decimals. */
+static int shortest_form(char text[NUMBER_BYTES], double value, ElementType type) {
+    for (int decimals = 0;; decimals++) {
+        (void)snprintf(text, NUMBER_BYTES, "%.*e", decimals, value);
+        if (decimals == DOUBLE_DIGITS - 1 ||
+            bits_from_double(strtod(text, NULL), type) == bits_from_double(value, type))
+            return decimals;
+    }
+}
+
+static int exponent_of(const char *text) {
+    return (int)strtol(strchr(text, 'e') + 1, NULL, 10);
+}
+
+static const char *special_name(double value) {
+    if (isnan(value))
+        return "nan";
+    return value < 0 ? "-inf" : "inf";
+}
+
+void print_json_real(double value) {
+    if (!isfinite(value)) {
+        (void)printf("\"%s\"", special_name(value));
+        return;
+    }
+    char text[NUMBER_BYTES];
+    for (int digits = DOUBLE_DIGITS - 2; digits <= DOUBLE_DIGITS; digits++) {
+        (void)snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    (void)printf("%s%s", text, strpbrk(text, ".e") ? "" : ".0");
+}
+
+void print_json_string(const char *text) {
+    (void)putchar('"');
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\' || *text == '\n')
+            (void)printf("\\%c", *text == '\n' ? 'n' : *text);
+        else if ((unsigned char)*text < ' ')
+            (void)printf("\\u%04x", *text);
+        else
+            (void)putchar(*text);
+    }
+    (void)putchar('"');
+}
+
+void print_json_tensor(const Tensor *tensor) {
+    (void)printf("{\"dtype\": \"%s\", \"shape\": [", element_name(tensor->type));
+    for (int axis = 0; axis < tensor->rank; axis++)
+        (void)printf("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    int64_t count = tensor_count(tensor);
+    if (count <= JSON_ELEMENT_LIMIT)
+        (void)printf("], \"data\": [");
+    for (int64_t i = 0; count <= JSON_ELEMENT_LIMIT && i < count; i++) {
+        Bits bits = tensor_get(tensor, i);
+        (void)printf("%s", i ? ", " : "");
+        if (is_float(tensor->type))
+            print_json_real(bits_to_double(bits, tensor->type));
+        else if (tensor->type == TYPE_BOOL)
+            (void)printf("%s", bits ? "true" : "false");
+        else
+            (void)printf(is_signed(tensor->type) ? "%" PRId64 : "%" PRIu64, bits);
+    }
+    (void)printf("]}");
+}
+
+typedef struct {
+    Context *context;
+    const Tensor *tensor;
+    bool summary;       /* long axes show only their edges */
+    LIST(Bits) values;  /* those shown, in order */
+    const char **cells; /* their text */
+    int width;          /* of every cell */
+    int printed;
+} Layout;
+
+static bool skips_middle(const Layout *layout, int axis, int64_t index) {
+    return layout->summary && index == EDGE_ITEMS && layout->tensor->shape[axis] > 2 * EDGE_ITEMS;
+}
+
+static void gather_shown(Layout *layout, int axis, int64_t place) {
+    const Tensor *tensor = layout->tensor;
+    if (axis == tensor->rank) {
+        PUSH(layout->context, layout->values, tensor_get(tensor, place));
+        return;
+    }
+    for (int64_t i = 0; i < tensor->shape[axis]; i++) {
+        if (skips_middle(layout, axis, i))
+            i = tensor->shape[axis] - EDGE_ITEMS;
+        gather_shown(layout, axis + 1, place * tensor->shape[axis] + i);
+    }
+}
+
+/* The form that the floats of one tensor share. */
+typedef struct {
+    ElementType type; /* bf16 shows as f32, as in the files written */
+    bool scientific;
+    int decimals, exponent_digits;
+} FloatForm;
+
+static bool needs_exponents(const Layout *layout, ElementType type) {
+    double least = INFINITY, most = 0;
+    for (int i = 0; i < layout->values.count; i++) {
+        double size = fabs(bits_to_double(layout->values.items[i], layout->tensor->type));
+        if (isfinite(size) && size != 0) {
+            least = fmin(least, size);
+            most = fmax(most, size);
+        }
+    }
+    double large = type == TYPE_F16 ? 1e3 : type == TYPE_F32 ? 1e6 : 1e8;
+    double small = bits_to_double(bits_from_double(1e-4, type), type);
+    return most >= large || least < small ||
+           bits_to_double(bits_from_double(most / least, type), type) > 1e3;
+}
+
+/* The fewest digits, up to the precision, that tell the value; returns how many follow the point.
+ */
+static int write_digits(char text[NUMBER_BYTES], double value, const FloatForm *form) {
+    int decimals = shortest_form(text, value, form->type);
+    if (!form->scientific)
+        decimals = (int)larger(decimals - exponent_of(text), 0);
+    if (decimals <= PRECISION)
+        value = strtod(text, NULL);
+    decimals = (int)smaller(decimals, PRECISION);
+    (void)snprintf(text, NUMBER_BYTES, form->scientific ? "%#.*e" : "%#.*f", decimals, value);
+    char *point = strchr(text, '.');
+    while (decimals > 0 && point[decimals] == '0')
+        decimals--;
+    if (!form->scientific)
+        point[decimals + 1] = '\0';
+    return decimals;
+}
+
+static const char *float_cell(Context *context, double value, const FloatForm *form) {
+    if (!isfinite(value))
+        return special_name(value);
+    char text[NUMBER_BYTES];
+    int decimals = write_digits(text, value, form);
+    if (!form->scientific)
+        return format_string(context, "%s%*s", text, form->decimals - decimals, "");
+    if (decimals < form->decimals)
+        (void)snprintf(text, sizeof text, "%#.*e", form->decimals, value);
+    return format_string(context, "%.*se%+0*d", (int)strcspn(text, ".") + 1 + form->decimals, text,
+                         form->exponent_digits + 1, exponent_of(text));
+}
+
+static FloatForm choose_form(const Layout *layout) {
+    ElementType type = layout->tensor->type;
+    FloatForm form = {.type = type == TYPE_BF16 ? TYPE_F32 : type, .exponent_digits = 2};
+    form.scientific = needs_exponents(layout, form.type);
+    for (int i = 0; i < layout->values.count; i++) {
+        double value = bits_to_double(layout->values.items[i], type);
+        if (!isfinite(value))
+            continue;
+        char text[NUMBER_BYTES];
+        form.decimals = (int)larger(form.decimals, write_digits(text, value, &form));
+        if (form.scientific && abs(exponent_of(text)) >= 100)
+            form.exponent_digits = 3;
+    }
+    return form;
+}
+
+static void write_cells(Layout *layout) {
+    Context *context = layout->context;
+    ElementType type = layout->tensor->type;
+    FloatForm form = is_float(type) ? choose_form(layout) : (FloatForm){0};
+    layout->cells = NEW_ARRAY(context, const char *, layout->values.count);
+    for (int i = 0; i < layout->values.count; i++) {
+        Bits bits = layout->values.items[i];
+        if (is_float(type))
+            layout->cells[i] = float_cell(context, bits_to_double(bits, type), &form);
+        else if (type == TYPE_BOOL)
+            layout->cells[i] = bits ? " True" : "False";
+        else
+            layout->cells[i] =
+                format_string(context, is_signed(type) ? "%" PRId64 : "%" PRIu64, bits);
+        layout->width = (int)larger(layout->width, (int64_t)strlen(layout->cells[i]));
+    }
+}
+
+/* Adds a word to the innermost row, breaking the line before it if it would not fit. */
+static void extend_row(const Layout *layout, Text *line, const char *word, int width) {
+    int rank = layout->tensor->rank;
+    if (line->length && rank + (int)line->length + 1 + width > LINE_WIDTH - rank) {
+        while (line->data[line->length - 1] == ' ')
+            line->length--;
+        (void)printf("%.*s\n%*s", (int)line->length, line->data, rank, "");
+        line->length = 0;
+    }
+    text_print(line, "%s%*s", line->length ? " " : "", width, word);
+}
+
+static void print_row(Layout *layout, int axis) {
+    Text line = {.context = layout->context};
+    for (int64_t i = 0; i < layout->tensor->shape[axis]; i++) {
+        if (skips_middle(layout, axis, i)) {
+            extend_row(layout, &line, "...", 3);
+            i = layout->tensor->shape[axis] - EDGE_ITEMS;
+        }
+        extend_row(layout, &line, layout->cells[layout->printed++], layout->width);
+    }
+    (void)printf("[%s]", text_string(&line));
+}
+
+static void print_gap(const Layout *layout, int axis) {
+    for (int inner = axis + 1; inner < layout->tensor->rank; inner++)
+        (void)putchar('\n');
+    (void)printf("%*s", axis + 1, "");
+}
+
+static void print_block(Layout *layout, int axis) {
+    if (axis == layout->tensor->rank - 1) {
+        print_row(layout, axis);
+        return;
+    }
+    (void)putchar('[');
+    for (int64_t i = 0; i < layout->tensor->shape[axis]; i++) {
+        if (i)
+            print_gap(layout, axis);
+        if (skips_middle(layout, axis, i)) {
+            (void)printf("...");
+            print_gap(layout, axis);
+            i = layout->tensor->shape[axis] - EDGE_ITEMS;
+        }
+        print_block(layout, axis + 1);
+    }
+    (void)putchar(']');
+}
+
+void print_tensor(Context *context, const Tensor *tensor) {
+    int64_t count = tensor_count(tensor);
+    if (!count) {
+        (void)printf("[]\n");
+        return;
+    }
+    Layout layout = {.context = context, .tensor = tensor, .summary = count > THRESHOLD};
+    gather_shown(&layout, 0, 0);
+    write_cells(&layout);
+    print_block(&layout, 0);
+    (void)putchar('\n');
+}

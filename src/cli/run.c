@@ -1,0 +1,199 @@
+/* `run` and `bench`, which built executables have too. */
+#include "cli/print.h"
+#include "cli/session.h"
+#include "tensorfile/files.h"
+#include "tensorfile/tensorfile.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <sys/stat.h>
+
+typedef struct {
+    Words names;
+    LIST(Tensor) tensors;
+} Outputs;
+
+static Outputs outputs_of(const Session *session) {
+    const tilec_signature *signature = session->arguments.signature;
+    Outputs outputs = {0};
+    for (int i = 0; i < signature->parameter_count; i++) {
+        if (signature->parameters[i].output) {
+            PUSH(session->context, outputs.names, signature->parameters[i].name);
+            PUSH(session->context, outputs.tensors, *tensor_of(&session->arguments, i));
+        }
+    }
+    return outputs;
+}
+
+static void write_one_output(Context *context, FILE *stream, const void *tensor) {
+    write_npy(context, stream, tensor);
+}
+
+static void write_all_outputs(Context *context, FILE *stream, const void *data) {
+    const Outputs *outputs = data;
+    write_safetensors(context, stream, outputs->tensors.items, outputs->names.items,
+                      outputs->names.count);
+}
+
+typedef LIST(OutputFile) OutputFiles;
+
+static OutputFiles files_to_write(const Session *session, const Outputs *outputs) {
+    Context *context = session->context;
+    const char *place = session->flags[FLAG_OUT];
+    OutputFiles files = {0};
+    if (!place)
+        return files;
+    if (has_suffix(place, ".npy") || has_suffix(place, ".npz"))
+        fail_usage(session, "a folder gets one .npy file for each output",
+                   "--out takes a folder or FILE.safetensors, not %s", place);
+    if (has_suffix(place, ".safetensors")) {
+        PUSH(context, files, ((OutputFile){place, write_all_outputs, outputs}));
+        return files;
+    }
+    for (int i = 0; i < outputs->names.count; i++) {
+        const char *path = format_string(context, "%s/%s.npy", place, outputs->names.items[i]);
+        PUSH(context, files, ((OutputFile){path, write_one_output, &outputs->tensors.items[i]}));
+    }
+    return files;
+}
+
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+void open_run(Session *session) {
+    open_arguments(session, false);
+    const Arguments *arguments = &session->arguments;
+    Outputs outputs = outputs_of(session);
+    OutputFiles files = files_to_write(session, &outputs);
+    for (int i = 0; i < files.count; i++)
+        for (int j = 0; j < arguments->signature->parameter_count; j++)
+            if (arguments->operands[j].path &&
+                same_file(files.items[i].path, arguments->operands[j].path))
+                fail_usage(session, "input files are never modified; choose another place",
+                           "--out would replace %s, which %s is read from", files.items[i].path,
+                           arguments->signature->parameters[j].name);
+}
+
+static void write_outputs(const Session *session, const Outputs *outputs) {
+    OutputFiles files = files_to_write(session, outputs);
+    write_files(session->context, files.items, files.count);
+}
+
+static void print_json_outputs(const Outputs *outputs, const char *verdict) {
+    (void)printf("{\"outputs\": {");
+    for (int i = 0; i < outputs->names.count; i++) {
+        (void)printf("%s", i ? ", " : "");
+        print_json_string(outputs->names.items[i]);
+        (void)printf(": ");
+        print_json_tensor(&outputs->tensors.items[i]);
+    }
+    (void)printf("}");
+    if (verdict) {
+        (void)printf(", \"verified\": true, \"verification\": ");
+        print_json_string(verdict);
+    }
+    (void)printf("}\n");
+}
+
+void finish_run(Session *session, const char *verdict) {
+    Outputs outputs = outputs_of(session);
+    write_outputs(session, &outputs);
+    if (session->flags[FLAG_JSON]) {
+        print_json_outputs(&outputs, verdict);
+    } else {
+        for (int i = 0; i < outputs.names.count; i++) {
+            (void)printf("%s: %s\n", outputs.names.items[i],
+                         tensor_describe(session->context, &outputs.tensors.items[i]));
+            print_tensor(session->context, &outputs.tensors.items[i]);
+        }
+        if (verdict && *verdict)
+            (void)printf("%s%s", verdict, has_suffix(verdict, "\n") ? "" : "\n");
+    }
+    (void)fflush(stdout);
+}
+
+/* A built executable compiles nothing. */
+static const char *compile_summary(const Session *session) {
+    if (!session->stage_count)
+        return "";
+    return format_string(session->context, "compile %s, ",
+                         format_duration(session->context, compile_microseconds(session)));
+}
+
+void perform_run(Session *session) {
+    Context *context = session->context;
+    open_run(session);
+    open_trial(context, session->kernel, &session->arguments, false, &session->trial);
+    double microseconds = run_trial(context, &session->trial);
+    finish_run(session, NULL);
+    (void)fprintf(stderr, "%srun %s\n", compile_summary(session),
+                  format_duration(context, microseconds));
+}
+
+typedef struct {
+    Protocol protocol;
+    const double *samples;
+    int64_t repeats;
+    double median;
+} Measurement;
+
+static void print_json_measurement(const Session *session, const Measurement *measurement) {
+    (void)printf("{\"median_us\": ");
+    print_json_real(measurement->median);
+    (void)printf(", \"samples_us\": [");
+    for (int64_t i = 0; i < measurement->protocol.samples; i++) {
+        (void)printf("%s", i ? ", " : "");
+        print_json_real(measurement->samples[i]);
+    }
+    (void)printf("], \"compile_us\": {");
+    for (int i = 0; i < session->stage_count; i++) {
+        (void)printf("%s", i ? ", " : "");
+        print_json_string(session->stages[i].name);
+        (void)printf(": %.1f", session->stages[i].microseconds);
+    }
+    (void)printf("}, \"timed\": \"%s\", \"repeats\": %" PRId64
+                 ", \"guards_intact\": true, \"inputs_unchanged\": true}\n",
+                 timed_name(measurement->protocol.timed), measurement->repeats);
+}
+
+static void print_measurement(const Session *session, const Measurement *measurement) {
+    Context *context = session->context;
+    double least = INFINITY, most = 0;
+    for (int64_t i = 0; i < measurement->protocol.samples; i++) {
+        least = fmin(least, measurement->samples[i]);
+        most = fmax(most, measurement->samples[i]);
+    }
+    (void)printf("%s: %smedian %s (%s to %s; %s time, %" PRId64 " samples of %" PRId64 " %s)\n",
+                 session->arguments.signature->name, compile_summary(session),
+                 format_duration(context, measurement->median), format_duration(context, least),
+                 format_duration(context, most), timed_name(measurement->protocol.timed),
+                 measurement->protocol.samples, measurement->repeats,
+                 measurement->repeats == 1 ? "launch" : "launches");
+}
+
+void perform_bench(Session *session) {
+    Context *context = session->context;
+    Measurement measurement = {
+        .protocol.samples = (int64_t)count_flag(session, FLAG_SAMPLES, 15, 1, SAMPLE_LIMIT),
+        .protocol.warm_up_ms = real_flag(session, FLAG_WARM_UP, 50, 0, MILLISECOND_LIMIT),
+        .protocol.sample_ms = real_flag(session, FLAG_SAMPLE_TIME, 20, 0, MILLISECOND_LIMIT),
+    };
+    Protocol *protocol = &measurement.protocol;
+    const char *timed = session->flags[FLAG_TIMED];
+    if (timed && !timed_named(timed, &protocol->timed))
+        fail_usage(session, NULL, "--timed takes entry, dispatch or device, not `%s`", timed);
+    open_run(session);
+    if (!timed)
+        protocol->timed = runs_on_gpu(session->kernel) ? TIMED_DEVICE : TIMED_ENTRY;
+
+    open_trial(context, session->kernel, &session->arguments, true, &session->trial);
+    measurement.samples = sample_trial(context, &session->trial, protocol, &measurement.repeats);
+    measurement.median = median_of(context, measurement.samples, protocol->samples);
+    (void)run_trial(context, &session->trial);
+    Outputs outputs = outputs_of(session);
+    write_outputs(session, &outputs);
+    (session->flags[FLAG_JSON] ? print_json_measurement : print_measurement)(session, &measurement);
+}

@@ -1,0 +1,345 @@
+#include "tensorfile/arguments.h"
+
+#include "base/suggest.h"
+#include "tensorfile/files.h"
+#include "tensorfile/tensorfile.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+typedef struct {
+    Context *context;
+    const tilec_signature *signature;
+    Arguments *arguments;
+    const char **type_names; /* by type variable, once it is bound */
+} Binder;
+
+void check_status(Context *context, tilec_status status) {
+    static const Fault faults[] = {
+        [TILEC_KERNEL_ERROR] = FAULT_KERNEL, [TILEC_ARGUMENT_ERROR] = FAULT_ARGUMENT,
+        [TILEC_USAGE_ERROR] = FAULT_USAGE,   [TILEC_TARGET_ERROR] = FAULT_TARGET,
+        [TILEC_MEMORY_ERROR] = FAULT_MEMORY, [TILEC_INTERNAL_ERROR] = FAULT_INTERNAL,
+    };
+    if (status == TILEC_OK)
+        return;
+    context->fault = faults[status];
+    (void)snprintf(context->message, sizeof context->message, "%s", tilec_error());
+    fail_again(context);
+}
+
+bool is_tensor_parameter(const Arguments *arguments, int parameter) {
+    return arguments->signature->parameters[parameter].kind == TILEC_TENSOR_PARAMETER;
+}
+
+bool is_owner(const Arguments *arguments, int parameter) {
+    return is_tensor_parameter(arguments, parameter) &&
+           arguments->operands[parameter].owner == parameter;
+}
+
+Tensor *tensor_of(const Arguments *arguments, int parameter) {
+    return &arguments->operands[arguments->operands[parameter].owner].tensor;
+}
+
+DLTensor view_of(Tensor *tensor) {
+    DLTensor view = {
+        .data = tensor->data, .device = {kDLCPU, 0}, .ndim = tensor->rank, .shape = tensor->shape};
+    (void)tilec_type_named(element_name(tensor->type), &view.dtype);
+    return view;
+}
+
+static int index_of(const char *const *names, int count, const char *name) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(names[i], name))
+            return i;
+    return -1;
+}
+
+static int parameter_named(const tilec_signature *signature, const char *name) {
+    for (int i = 0; i < signature->parameter_count; i++)
+        if (!strcmp(signature->parameters[i].name, name))
+            return i;
+    return -1;
+}
+
+static int type_variable_named(const tilec_signature *signature, const char *name) {
+    return index_of(signature->type_variables, signature->type_variable_count, name);
+}
+
+static _Noreturn void refuse_name(const Binder *binder, const char *name) {
+    Context *context = binder->context;
+    const tilec_signature *signature = binder->signature;
+    Words names = {0};
+    Text usage = {.context = context};
+    text_print(&usage, "it is %s(", signature->name);
+    for (int i = 0; i < signature->parameter_count; i++) {
+        PUSH(context, names, signature->parameters[i].name);
+        text_print(&usage, "%s%s", i ? ", " : "", signature->parameters[i].declaration);
+    }
+    text_print(&usage, ")");
+    for (int i = 0; i < signature->dimension_count; i++)
+        PUSH(context, names, signature->dimensions[i]);
+    for (int i = 0; i < signature->type_variable_count; i++)
+        PUSH(context, names, signature->type_variables[i]);
+    const char *near = suggest_name(context, name, names.items, names.count);
+    fail(context, FAULT_USAGE, NOWHERE, near ? near : text_string(&usage),
+         "%s has no parameter, dimension or type variable `%s`", signature->name, name);
+}
+
+static bool read_integer(const char *word, tilec_argument *argument) {
+    int base = strpbrk(word, "xX") ? 16 : 10;
+    char *end;
+    errno = 0;
+    argument->kind = TILEC_INTEGER;
+    argument->as.integer = strtoll(word, &end, base);
+    if (errno == ERANGE && !strchr(word, '-')) {
+        errno = 0;
+        argument->kind = TILEC_UNSIGNED;
+        argument->as.unsigned_integer = strtoull(word, &end, base);
+    }
+    return end != word && !*end && !errno;
+}
+
+static tilec_argument read_number(Context *context, const char *name, const char *word) {
+    tilec_argument argument = {0};
+    if (!strcasecmp(word, "true") || !strcasecmp(word, "false"))
+        return (tilec_argument){.kind = TILEC_BOOL, .as.boolean = !strcasecmp(word, "true")};
+    if (read_integer(word, &argument))
+        return argument;
+    char *end;
+    double real = strtod(word, &end);
+    if (end == word || *end)
+        fail(context, FAULT_USAGE, NOWHERE, NULL, "%s takes a number, True or False, not `%s`",
+             name, word);
+    return (tilec_argument){.kind = TILEC_REAL, .as.real = real};
+}
+
+static tilec_argument read_type(Context *context, const char *name, const char *word) {
+    tilec_argument argument = {.kind = TILEC_TYPE};
+    if (tilec_type_named(word, &argument.as.type))
+        return argument;
+    Text types = {.context = context};
+    text_print(&types, "the types are");
+    for (int type = 0; type < ELEMENT_TYPE_COUNT; type++)
+        text_print(&types, " %s", element_name((ElementType)type));
+    fail(context, FAULT_USAGE, NOWHERE, text_string(&types), "%s takes an element type, not `%s`",
+         name, word);
+}
+
+static void read_tensor(const Binder *binder, int parameter, const char *word) {
+    Context *context = binder->context;
+    Operand *operand = &binder->arguments->operands[parameter];
+    const char *name = binder->signature->parameters[parameter].name, *key;
+    int other = parameter_named(binder->signature, word);
+    if (word[strspn(word, " \t\r\n")] == '[' && access(word, F_OK)) {
+        operand->origin = FROM_LITERAL;
+    } else if (other >= 0 && is_tensor_parameter(binder->arguments, other)) {
+        operand->origin = FROM_PARAMETER;
+        operand->owner = other;
+    } else if (!strcmp(word, "random")) {
+        operand->origin = FROM_RANDOM;
+    } else {
+        operand->origin = FROM_FILE;
+        operand->path = split_path(context, word, &key);
+        if (!strpbrk(operand->path, "./") && access(operand->path, F_OK))
+            fail(context, FAULT_ARGUMENT, NOWHERE,
+                 "a tensor is a file, a list such as [1, 2], another tensor's name, or `random`",
+                 "%s is a tensor, and there is no file `%s`", name, operand->path);
+        operand->tensor = tensor_read(context, operand->path, key, name);
+    }
+}
+
+static void read_word(const Binder *binder, const char *name, const char *word) {
+    Context *context = binder->context;
+    const tilec_signature *signature = binder->signature;
+    Arguments *arguments = binder->arguments;
+    int parameter = parameter_named(signature, name);
+    if (parameter >= 0) {
+        arguments->operands[parameter].word = word;
+        if (is_tensor_parameter(arguments, parameter))
+            read_tensor(binder, parameter, word);
+        else
+            arguments->list[parameter] = read_number(context, name, word);
+        return;
+    }
+    int variable = type_variable_named(signature, name);
+    if (variable < 0 && index_of(signature->dimensions, signature->dimension_count, name) < 0)
+        refuse_name(binder, name);
+    tilec_argument argument = (variable < 0 ? read_number : read_type)(context, name, word);
+    argument.name = name;
+    arguments->list[arguments->count++] = argument;
+    if (variable >= 0)
+        binder->type_names[variable] = word;
+}
+
+static void read_words(const Binder *binder, const Words *words) {
+    Context *context = binder->context;
+    Words names = {0};
+    for (int i = 0; i < words->count; i++) {
+        const char *word = words->items[i], *equals = strchr(word, '=');
+        if (!equals || equals == word || !equals[1])
+            fail(context, FAULT_USAGE, NOWHERE,
+                 "write no spaces round the `=`, and quote a value that holds spaces",
+                 "expected NAME=VALUE, not `%s`", word);
+        const char *name = copy_string(context, word, (size_t)(equals - word));
+        if (index_of(names.items, names.count, name) >= 0)
+            fail(context, FAULT_USAGE, NOWHERE, NULL, "%s is given twice", name);
+        PUSH(context, names, name);
+        read_word(binder, name, equals + 1);
+    }
+}
+
+static void find_owners(const Binder *binder) {
+    const tilec_signature *signature = binder->signature;
+    Operand *operands = binder->arguments->operands;
+    for (int i = 0; i < signature->parameter_count; i++) {
+        int owner = i;
+        for (int steps = 0; operands[owner].origin == FROM_PARAMETER; steps++) {
+            if (steps == signature->parameter_count)
+                fail(binder->context, FAULT_USAGE, NOWHERE, NULL,
+                     "%s=%s names no data: it leads round in a circle",
+                     signature->parameters[i].name, operands[i].word);
+            owner = operands[owner].owner;
+        }
+        operands[i].owner = owner;
+        operands[owner].written |= signature->parameters[i].output;
+    }
+}
+
+/* Inputs that were left out are random, but only if no tensor at all was given. */
+static void default_inputs(const Binder *binder) {
+    const tilec_signature *signature = binder->signature;
+    Operand *operands = binder->arguments->operands;
+    bool any_given = false;
+    for (int i = 0; i < signature->parameter_count; i++)
+        any_given |= operands[i].origin != FROM_NOWHERE && operands[i].origin != FROM_PARAMETER;
+    for (int i = 0; i < signature->parameter_count; i++) {
+        const tilec_parameter *parameter = &signature->parameters[i];
+        if (!is_tensor_parameter(binder->arguments, i) || parameter->output || operands[i].word)
+            continue;
+        if (any_given)
+            fail(binder->context, FAULT_ARGUMENT, NOWHERE,
+                 format_string(binder->context, "give it as %s=FILE, %s=[...] or %s=random",
+                               parameter->name, parameter->name, parameter->name),
+                 "the input %s is missing", parameter->declaration);
+        operands[i].origin = FROM_RANDOM;
+    }
+}
+
+/* A type variable that was not named takes the type of its first file. */
+static void bind_types(const Binder *binder) {
+    const tilec_signature *signature = binder->signature;
+    for (int i = 0; i < signature->parameter_count; i++) {
+        const Operand *owner = &binder->arguments->operands[binder->arguments->operands[i].owner];
+        const char *variable = signature->parameters[i].type_variable;
+        if (!variable || owner->origin != FROM_FILE)
+            continue;
+        const char **name = &binder->type_names[type_variable_named(signature, variable)];
+        if (!*name)
+            *name = element_name(owner->tensor.type);
+    }
+}
+
+static ElementType type_of(const Binder *binder, const tilec_parameter *parameter) {
+    const char *name =
+        parameter->type_variable
+            ? binder->type_names[type_variable_named(binder->signature, parameter->type_variable)]
+            : tilec_type_name(parameter->type);
+    ElementType type;
+    return name && element_named(name, &type) ? type : TYPE_F32;
+}
+
+static void settle_given(const Binder *binder, int index) {
+    Context *context = binder->context;
+    const tilec_parameter *parameter = &binder->signature->parameters[index];
+    Operand *operand = &binder->arguments->operands[index];
+    ElementType type = type_of(binder, parameter);
+    if (operand->origin == FROM_LITERAL) {
+        operand->tensor = tensor_from_literal(context, parameter->name, operand->word, type);
+    } else if (operand->origin == FROM_FILE && operand->tensor.type != type) {
+        const char *note =
+            format_string(context, "%s: converted %s from %s to %s", parameter->name, operand->word,
+                          element_name(operand->tensor.type), element_name(type));
+        Tensor converted = tensor_convert(context, parameter->name, &operand->tensor, type);
+        tensor_release(&operand->tensor);
+        operand->tensor = converted;
+        PUSH(context, binder->arguments->notes, note);
+    }
+}
+
+static void list_tensors(Arguments *arguments) {
+    for (int i = 0; i < arguments->signature->parameter_count; i++) {
+        if (!tensor_of(arguments, i)->data)
+            continue;
+        arguments->operands[i].view = view_of(tensor_of(arguments, i));
+        arguments->list[i].kind = TILEC_TENSOR;
+        arguments->list[i].as.tensor = &arguments->operands[i].view;
+    }
+}
+
+/* Without data, a tensor is still made if it is shared, since that shows only in its address. */
+static bool must_make(const Arguments *arguments, int parameter, const ArgumentRequest *request) {
+    if (!is_owner(arguments, parameter) || arguments->operands[parameter].tensor.data)
+        return false;
+    bool shared = false;
+    for (int i = 0; i < arguments->signature->parameter_count; i++)
+        shared |= i != parameter && arguments->operands[i].owner == parameter;
+    return shared || !request->without_data;
+}
+
+static void make_missing(const Binder *binder, const tilec_kernel *kernel,
+                         const ArgumentRequest *request) {
+    Context *context = binder->context;
+    Arguments *arguments = binder->arguments;
+    tilec_shape *shapes = NULL;
+    for (int i = 0; i < binder->signature->parameter_count; i++) {
+        if (!must_make(arguments, i, request))
+            continue;
+        if (!shapes) {
+            shapes = NEW_ARRAY(context, tilec_shape, binder->signature->parameter_count);
+            check_status(context, tilec_resolve(kernel, arguments->list, arguments->count, shapes));
+        }
+        const tilec_parameter *parameter = &binder->signature->parameters[i];
+        Tensor *tensor = tensor_of(arguments, i);
+        tensor->type = type_of(binder, parameter);
+        tensor->rank = shapes[i].rank;
+        memcpy(tensor->shape, shapes[i].extents, sizeof tensor->shape);
+        tensor_allocate(context, tensor);
+        if (arguments->operands[i].origin == FROM_RANDOM && !request->without_data)
+            tensor_fill_random(tensor, request->seed, parameter->name);
+    }
+}
+
+void bind_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
+                    Arguments *arguments) {
+    const tilec_signature *signature = tilec_describe(kernel);
+    int count = signature->parameter_count;
+    arguments->operands = NEW_ARRAY(context, Operand, count);
+    arguments->signature = signature;
+    arguments->list = NEW_ARRAY(context, tilec_argument, count + request->words.count);
+    arguments->count = count;
+    for (int i = 0; i < count; i++)
+        arguments->operands[i].owner = i;
+    Binder binder = {context, signature, arguments,
+                     NEW_ARRAY(context, const char *, signature->type_variable_count)};
+
+    read_words(&binder, &request->words);
+    find_owners(&binder);
+    if (!request->without_data)
+        default_inputs(&binder);
+    bind_types(&binder);
+    for (int i = 0; i < count; i++)
+        if (is_owner(arguments, i))
+            settle_given(&binder, i);
+    list_tensors(arguments);
+    make_missing(&binder, kernel, request);
+    list_tensors(arguments);
+}
+
+void release_arguments(Arguments *arguments) {
+    for (int i = 0; arguments->signature && i < arguments->signature->parameter_count; i++)
+        tensor_release(&arguments->operands[i].tensor);
+    arguments->signature = NULL;
+}

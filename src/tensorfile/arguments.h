@@ -1,0 +1,54 @@
+/* A kernel's arguments, made from NAME=VALUE words: numbers, types, and tensors that are read,
+ * written out, random or shared. All tensors lie in host memory. */
+#ifndef TILEC_TENSORFILE_ARGUMENTS_H
+#define TILEC_TENSORFILE_ARGUMENTS_H
+
+#include "base/list.h"
+#include "tensorfile/tensor.h"
+
+#include <tilec.h>
+
+typedef LIST(const char *) Words;
+
+typedef enum { FROM_NOWHERE, FROM_FILE, FROM_LITERAL, FROM_RANDOM, FROM_PARAMETER } Origin;
+
+typedef struct {
+    const char *word; /* the VALUE, or NULL */
+    Origin origin;
+    const char *path; /* of a file */
+    int owner;        /* the parameter whose memory it uses: itself, unless FROM_PARAMETER */
+    bool written;     /* of an owner: some output uses its memory */
+    Tensor tensor;    /* of an owner */
+    DLTensor view;
+} Operand;
+
+typedef struct {
+    const tilec_signature *signature;
+    Operand *operands;    /* by parameter; only those of tensors are filled */
+    tilec_argument *list; /* one for each parameter in order, then dimensions and types by name */
+    int count;
+    Words notes; /* on conversions, for the user */
+} Arguments;
+
+typedef struct {
+    Words words;
+    uint64_t seed;
+    bool without_data; /* tensors left out stay out, as tilec_emit and tilec_build allow */
+} ArgumentRequest;
+
+/* Whether or not this fails, the caller releases `arguments`, which starts zeroed. */
+void bind_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
+                    Arguments *arguments);
+void release_arguments(Arguments *arguments);
+
+bool is_tensor_parameter(const Arguments *arguments, int parameter);
+/* A tensor parameter that has its own memory. */
+bool is_owner(const Arguments *arguments, int parameter);
+Tensor *tensor_of(const Arguments *arguments, int parameter);
+/* It points into the tensor. */
+DLTensor view_of(Tensor *tensor);
+
+/* Passes a failure of the library on to the context. */
+void check_status(Context *context, tilec_status status);
+
+#endif

@@ -1,0 +1,135 @@
+/* safetensors: the length of a JSON header, that header, then the bytes of every tensor. */
+#include "tensorfile/formats.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+
+enum { LENGTH_BYTES = 8, WIDEST_ELEMENT = 8 };
+
+static const char *const dtypes[ELEMENT_TYPE_COUNT] = {
+    [TYPE_BOOL] = "BOOL", [TYPE_I8] = "I8",   [TYPE_I16] = "I16",   [TYPE_I32] = "I32",
+    [TYPE_I64] = "I64",   [TYPE_U8] = "U8",   [TYPE_U16] = "U16",   [TYPE_U32] = "U32",
+    [TYPE_U64] = "U64",   [TYPE_F16] = "F16", [TYPE_BF16] = "BF16", [TYPE_F32] = "F32",
+    [TYPE_F64] = "F64",
+};
+
+typedef struct {
+    Input data;
+    Choice choice;
+    json_t *header;
+    Tensor tensor;
+} Reading;
+
+static ElementType type_named(const Input *input, const char *dtype) {
+    for (int type = 0; type < ELEMENT_TYPE_COUNT; type++)
+        if (!strcmp(dtype, dtypes[type]))
+            return (ElementType)type;
+    input_fail(input, "its dtype `%.40s` is not one of tilec's element types", dtype);
+}
+
+static void read_shape(const Input *input, const json_t *shape, Tensor *tensor) {
+    if (!json_is_array(shape))
+        input_fail(input, "its shape is not a list");
+    if (json_array_size(shape) > TENSOR_RANK_LIMIT)
+        input_fail(input, "it has more than %d axes", TENSOR_RANK_LIMIT);
+    tensor->rank = (int)json_array_size(shape);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        const json_t *length = json_array_get(shape, (size_t)axis);
+        if (!json_is_integer(length) || json_integer_value(length) < 0)
+            input_fail(input, "its shape has a length that is not a count");
+        tensor->shape[axis] = json_integer_value(length);
+    }
+}
+
+static void read_chosen(Context *context, void *data) {
+    Reading *reading = data;
+    Input *input = &reading->data;
+    Keys keys = {0};
+    const char *key;
+    json_t *entry;
+    json_object_foreach(reading->header, key, entry) {
+        if (strcmp(key, "__metadata__") != 0)
+            PUSH(context, keys, key);
+    }
+    int chosen = choose_key(input, &keys, reading->choice);
+    REQUIRE(context, chosen < keys.count);
+    key = keys.items[chosen];
+    input->name = format_string(context, "%s:%s", input->name, key);
+
+    const char *dtype;
+    json_t *shape;
+    json_int_t begin, end;
+    json_error_t error;
+    if (json_unpack_ex(json_object_get(reading->header, key), &error, 0, "{s:s, s:o, s:[II!]}",
+                       "dtype", &dtype, "shape", &shape, "data_offsets", &begin, &end))
+        input_fail(input, "its header entry is damaged: %s", error.text);
+    Tensor *tensor = &reading->tensor;
+    tensor->type = type_named(input, dtype);
+    read_shape(input, shape, tensor);
+    if (begin < 0 || end < begin || end - begin != tensor_bytes(tensor))
+        input_fail(input, "its data_offsets [%lld, %lld] do not fit %s", begin, end,
+                   tensor_describe(context, tensor));
+    input_tensor(input, (uint64_t)begin, tensor);
+}
+
+Tensor read_safetensors(const Input *input, Choice choice) {
+    unsigned char field[LENGTH_BYTES];
+    input_copy(input, 0, sizeof field, field, "the header");
+    uint64_t length = little_endian(field, LENGTH_BYTES);
+    if (length > INDEX_LIMIT)
+        input_fail(input, "its header of %" PRIu64 " bytes is over the limit of %d", length,
+                   INDEX_LIMIT);
+    const char *text = input_load(input, LENGTH_BYTES, length, "the header");
+    uint64_t start = LENGTH_BYTES + length;
+    Reading reading = {.choice = choice};
+    reading.data = input_part(input, start, (uint64_t)input->size - start, "the data");
+
+    json_error_t error;
+    reading.header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (!reading.header)
+        input_fail(input, "its safetensors header is damaged at byte %d: %s", error.position,
+                   error.text);
+    bool done = context_try(input->context, read_chosen, &reading);
+    json_decref(reading.header);
+    if (!done)
+        fail_again(input->context);
+    return reading.tensor;
+}
+
+/* Names are a kernel's identifiers, so they need no escapes. */
+static void print_entry(Text *header, const char *name, const Tensor *tensor, int64_t offset) {
+    text_print(header, "%s\"%s\":{\"dtype\":\"%s\",\"shape\":[", header->length > 1 ? "," : "",
+               name, dtypes[tensor->type]);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        text_print(header, "%s%" PRId64, axis ? "," : "", tensor->shape[axis]);
+    text_print(header, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", offset,
+               offset + tensor_bytes(tensor));
+}
+
+void write_safetensors(Context *context, FILE *stream, const Tensor *tensors,
+                       const char *const *names, int count) {
+    /* The format allows no gaps, so the widest elements go first to keep all aligned. */
+    int *order = NEW_ARRAY(context, int, count), placed = 0;
+    for (int width = WIDEST_ELEMENT; width > 0; width /= 2)
+        for (int i = 0; i < count; i++)
+            if (element_bytes(tensors[i].type) == width)
+                order[placed++] = i;
+
+    Text header = {.context = context};
+    text_print(&header, "{");
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) {
+        print_entry(&header, names[order[i]], &tensors[order[i]], offset);
+        offset += tensor_bytes(&tensors[order[i]]);
+    }
+    text_print(&header, "}");
+    while (header.length % WIDEST_ELEMENT)
+        text_print(&header, " ");
+
+    uint64_t length = header.length;
+    (void)fwrite(&length, sizeof length, 1, stream);
+    (void)fputs(text_string(&header), stream);
+    for (int i = 0; i < count; i++)
+        (void)fwrite(tensors[order[i]].data, 1, (size_t)tensor_bytes(&tensors[order[i]]), stream);
+}
