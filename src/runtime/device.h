@@ -9,12 +9,23 @@
 typedef struct GpuDevice GpuDevice;
 typedef struct GpuCode GpuCode; /* the loaded kernels of one Unit */
 
+/* What the driver says of a device, where that shapes the code. */
+typedef struct {
+    int capability;     /* CUDA's, as 10 * major + minor */
+    int driver_version; /* CUDA's, as 1000 * major + 10 * minor */
+    int multiprocessors, max_threads;
+    int64_t shared_bytes;
+    bool f64, wide_atomics;
+    bool exact; /* keeps f32 subnormals, and rounds division and sqrt correctly */
+} GpuProperties;
+
 typedef struct {
     /* Fails with what is missing. The device lives until `close`, whatever the context does. */
     GpuDevice *(*open)(Context *context, int index);
     void (*close)(GpuDevice *device);
     /* One line for `tilec targets`, in the context's memory. */
     const char *(*describe)(Context *context, GpuDevice *device);
+    const GpuProperties *(*properties)(GpuDevice *device);
 
     /* Aligned to 256 bytes. Addresses are numbers to which offsets may be added. */
     void *(*allocate)(Context *context, GpuDevice *device, size_t bytes);

@@ -1,0 +1,45 @@
+/* A unit's kernels as one block of bytes, which the cache and built objects keep: an ImageHeader,
+ * a KernelRecord for each kernel, then the code, which is a cubin or OpenCL source with its NUL. */
+#ifndef TILEC_RUNTIME_IMAGE_H
+#define TILEC_RUNTIME_IMAGE_H
+
+#include "base/context.h"
+
+enum { IMAGE_VERSION = 1, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 8, MAP_RECORD_RANK = 5 };
+
+/* A launch's word of this number, or the constant if the number is negative. */
+typedef struct {
+    int64_t word, constant;
+} WordSource;
+
+/* A TensorMap of the loop IR. */
+typedef struct {
+    int32_t element_bytes, rank, swizzle_bytes;
+    uint32_t box[MAP_RECORD_RANK];
+    WordSource address, extents[MAP_RECORD_RANK], strides[MAP_RECORD_RANK];
+} MapRecord;
+
+typedef struct {
+    char name[48];
+    int32_t threads, shared_bytes, parameter_count, map_count;
+    uint8_t parameter_bytes[MAX_KERNEL_PARAMETERS]; /* 0 for a pointer */
+    MapRecord maps[MAX_KERNEL_MAPS];
+} KernelRecord;
+
+typedef struct {
+    uint32_t version, kernel_count;
+    uint64_t code_bytes;
+} ImageHeader;
+
+typedef struct {
+    int kernel_count;
+    const unsigned char *records; /* at any alignment */
+    const char *code;
+    size_t code_bytes;
+} Image;
+
+/* Fails unless the bytes are a whole image of this version. The result points into them. */
+Image open_image(Context *context, const void *bytes, size_t length);
+KernelRecord image_kernel(const Image *image, int kernel);
+
+#endif

@@ -1,0 +1,118 @@
+#include "runtime/nvrtc.h"
+
+#include "base/text.h"
+#include "runtime/vendor.h"
+
+#include <stdlib.h>
+
+enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12, FIRST_WITH_MINIMAL = 12040 };
+enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
+
+/* clang-format off */
+#define NVRTC_FUNCTIONS(F)                                                                         \
+    F(version,    nvrtcVersion,           int, (int *, int *))                                     \
+    F(error_text, nvrtcGetErrorString,    const char *, (int))                                     \
+    F(create,     nvrtcCreateProgram,     int, (void **, const char *, const char *, int,          \
+                                                const char *const *, const char *const *))         \
+    F(destroy,    nvrtcDestroyProgram,    int, (void **))                                          \
+    F(compile,    nvrtcCompileProgram,    int, (void *, int, const char *const *))                 \
+    F(log_size,   nvrtcGetProgramLogSize, int, (void *, size_t *))                                 \
+    F(log,        nvrtcGetProgramLog,     int, (void *, char *))                                   \
+    F(cubin_size, nvrtcGetCUBINSize,      int, (void *, size_t *))                                 \
+    F(cubin,      nvrtcGetCUBIN,          int, (void *, char *))                                   \
+    F(ptx_size,   nvrtcGetPTXSize,        int, (void *, size_t *))                                 \
+    F(ptx,        nvrtcGetPTX,            int, (void *, char *))
+/* clang-format on */
+
+typedef struct {
+    NVRTC_FUNCTIONS(VENDOR_MEMBER)
+} Nvrtc;
+
+/* Returns the version, or 0. */
+static int find_nvrtc(Context *context, int driver_version, Nvrtc *nvrtc) {
+    static const char *const symbols[] = {NVRTC_FUNCTIONS(VENDOR_SYMBOL)};
+    const char *home = getenv("CUDA_HOME");
+    const char *folders[] = {"",
+                             format_string(context, "%s/lib64/", home ? home : "/usr/local/cuda")};
+    for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {
+        if (driver_version && major > driver_version / 1000)
+            continue;
+        for (int i = 0; i < COUNT_OF(folders); i++) {
+            const char *file = format_string(context, "%slibnvrtc.so.%d", folders[i], major);
+            int found_major, minor;
+            if (!load_vendor_library(file, symbols, COUNT_OF(symbols), nvrtc) &&
+                nvrtc->version(&found_major, &minor) == 0)
+                return 1000 * found_major + 10 * minor;
+        }
+    }
+    return 0;
+}
+
+int nvrtc_version(Context *context, int driver_version) {
+    Nvrtc nvrtc;
+    return find_nvrtc(context, driver_version, &nvrtc);
+}
+
+typedef struct {
+    Nvrtc nvrtc;
+    int version;
+    void *program;
+    const char *source, *arch;
+    NvrtcOutput output;
+    char *result;
+    size_t length;
+} Job;
+
+static void check(Context *context, const Job *job, int status) {
+    if (status == 0)
+        return;
+    size_t length = 0;
+    if (job->program && job->nvrtc.log_size(job->program, &length) != 0)
+        length = 0;
+    char *log = allocate(context, length + 1, 1);
+    if (length)
+        job->nvrtc.log(job->program, log);
+    Fault fault = status == NVRTC_OUT_OF_MEMORY ? FAULT_MEMORY
+                  : status == NVRTC_COMPILATION ? FAULT_INTERNAL
+                                                : FAULT_TARGET;
+    fail(context, fault, NOWHERE,
+         status == NVRTC_INVALID_OPTION ? "this architecture may need a newer NVRTC" : NULL,
+         "NVRTC %d.%d failed for %s: %s\n%.1500s", job->version / 1000, job->version % 1000 / 10,
+         job->arch, job->nvrtc.error_text(status), log);
+}
+
+static void run_job(Context *context, void *data) {
+    Job *job = data;
+    const Nvrtc *nvrtc = &job->nvrtc;
+    /* --minimal leaves out declarations that the source never uses, and so saves time. */
+    const char *options[] = {format_string(context, "--gpu-architecture=%s", job->arch),
+                             "--fmad=false", "--disable-warnings", "--minimal"};
+    int option_count = COUNT_OF(options) - (job->version < FIRST_WITH_MINIMAL);
+    check(context, job, nvrtc->create(&job->program, job->source, "kernels.cu", 0, NULL, NULL));
+    check(context, job, nvrtc->compile(job->program, option_count, options));
+    bool ptx = job->output == NVRTC_PTX;
+    check(context, job, (ptx ? nvrtc->ptx_size : nvrtc->cubin_size)(job->program, &job->length));
+    job->result = allocate(context, job->length + 1, 1);
+    check(context, job, (ptx ? nvrtc->ptx : nvrtc->cubin)(job->program, job->result));
+    if (ptx)
+        job->length--;
+}
+
+const char *nvrtc_compile(Context *context, int driver_version, const char *source,
+                          const char *arch, NvrtcOutput output, size_t *length) {
+    Job job = {.source = source, .arch = arch, .output = output};
+    job.version = find_nvrtc(context, driver_version, &job.nvrtc);
+    if (!job.version)
+        fail(context, FAULT_TARGET, NOWHERE,
+             "install the CUDA toolkit, and name it in CUDA_HOME or its libraries in "
+             "LD_LIBRARY_PATH; `emit --stage source` works without it",
+             "compiling for CUDA needs NVRTC, and libnvrtc.so.%d%s was not found", OLDEST_MAJOR,
+             driver_version && driver_version / 1000 < NEWEST_MAJOR ? "" : " or .13");
+    bool compiled = context_try(context, run_job, &job);
+    if (job.program)
+        job.nvrtc.destroy(&job.program);
+    if (!compiled)
+        fail_again(context);
+    *length = job.length;
+    return job.result;
+}
