@@ -35,13 +35,14 @@ uint32_t varying_axes(Analysis *analysis, const Value *value);
  * its other coordinates. A scalar has slope 0 along every axis. */
 bool slope_along(Analysis *analysis, const Value *value, int axis, int64_t *slope);
 
-/* Whether the index of a load, store, atomic, take or put for `axis` is always inside. */
+/* Whether the index of a load, store, atomic, take or put for `axis` is always inside. The proof
+ * may rest on the loops and ifs round the access, so it fails for a copy moved out of them. */
 bool index_in_bounds(Analysis *analysis, const Op *access, int axis);
 
 Overlap tensor_overlap(Analysis *analysis, const Tensor *a, const Tensor *b);
 /* Whether two accesses have one shape, the same or identical tensors, and equal indexes. */
 bool same_elements(Analysis *analysis, const Op *a, const Op *b);
-/* Whether two accesses of one program can never touch the same element. */
+/* Whether two accesses of one program can never touch the same element, in any iterations. */
 bool disjoint_accesses(Analysis *analysis, const Op *a, const Op *b);
 /* Whether no two elements of one execution of an access name the same place. */
 bool one_to_one(Analysis *analysis, const Op *access);

@@ -1,0 +1,159 @@
+/* Where loads and stores reach: inside their tensors, and apart from each other. */
+#include "analysis/state.h"
+
+#include <stdlib.h>
+
+static const Value *index_of(const Op *access, int axis) {
+    return operand(access, first_index(access) + axis);
+}
+
+static int index_count(const Op *access) {
+    return access->operands.count - first_index(access);
+}
+
+static bool proved_inside(Analysis *analysis, const Op *access, Form index, Form extent) {
+    const Given *givens = analysis->ops[access->id].givens;
+    return prove_at_least(&analysis->algebra, givens, index, 0) &&
+           prove_at_least(&analysis->algebra, givens, form_subtract(extent, index), 1);
+}
+
+/* A form that lies inside an extent cannot have wrapped, so it need not be known to be exact. */
+bool index_in_bounds(Analysis *analysis, const Op *access, int axis) {
+    Form extent = access->code == OP_TAKE || access->code == OP_PUT
+                      ? axis_form(analysis, operand(access, 0)->shape.axes[axis])
+                      : extent_form(analysis, access->tensor, axis);
+    const Value *index = index_of(access, axis);
+    Form form = form_of(analysis, index);
+    if (proved_inside(analysis, access, form, extent))
+        return true;
+    Form exact = exact_form(analysis, index);
+    return !same_form(exact, form) && proved_inside(analysis, access, exact, extent);
+}
+
+Overlap tensor_overlap(Analysis *analysis, const Tensor *a, const Tensor *b) {
+    if (a == b)
+        return OVERLAP_IDENTICAL;
+    if (a->parameter < 0 || b->parameter < 0)
+        return OVERLAP_NONE;
+    const Signature *signature = analysis->function->signature;
+    if (!signature->parameters[a->parameter].output && !signature->parameters[b->parameter].output)
+        return OVERLAP_NONE;
+    if (!analysis->facts || !analysis->facts->overlaps)
+        return OVERLAP_OTHER;
+    return analysis->facts->overlaps[a->parameter * signature->parameter_count + b->parameter];
+}
+
+bool same_elements(Analysis *analysis, const Op *a, const Op *b) {
+    if (!a->tensor || !b->tensor || !same_shape(accessed_shape(a), accessed_shape(b)) ||
+        tensor_overlap(analysis, a->tensor, b->tensor) != OVERLAP_IDENTICAL)
+        return false;
+    for (int axis = 0; axis < index_count(a); axis++)
+        if (!same_form(form_of(analysis, index_of(a, axis)), form_of(analysis, index_of(b, axis))))
+            return false;
+    return true;
+}
+
+/* Whether a power of two divides every term but not the constant, as in 2 * i - 2 * j + 1. */
+static bool never_zero_by_parity(Form form) {
+    uint64_t factors = 0;
+    for (int i = 0; i < form.count; i++)
+        factors |= (uint64_t)form.terms[i].factor;
+    return !is_void(form) && ((uint64_t)form.constant & ((factors & -factors) - 1)) != 0;
+}
+
+static bool never_equal(Analysis *analysis, const Value *a, const Value *b) {
+    Algebra *algebra = &analysis->algebra;
+    Form gap = form_subtract(form_of(analysis, a), form_twin(algebra, form_of(analysis, b)));
+    if (never_zero_by_parity(gap))
+        return true;
+    gap = form_subtract(exact_form(analysis, a), form_twin(algebra, exact_form(analysis, b)));
+    return prove_at_least(algebra, NULL, gap, 1) || prove_at_most(algebra, NULL, gap, -1);
+}
+
+/* The elements of an output do not overlap each other, so different indexes suffice. */
+bool disjoint_accesses(Analysis *analysis, const Op *a, const Op *b) {
+    Overlap overlap = tensor_overlap(analysis, a->tensor, b->tensor);
+    if (overlap != OVERLAP_IDENTICAL)
+        return overlap == OVERLAP_NONE;
+    for (int axis = 0; axis < index_count(a); axis++)
+        if (never_equal(analysis, index_of(a, axis), index_of(b, axis)))
+            return true;
+    return false;
+}
+
+/* one_to_one works back from a place to its element: the indexes are known, and each rule finds
+ * more atoms whose values follow from what is known, until all coordinates do. */
+typedef struct {
+    Analysis *analysis;
+    LIST(Form) forms;
+    LIST(const Atom *) atoms;
+    uint32_t axes;
+} Known;
+
+static bool is_known(const Known *known, const Atom *atom) {
+    for (int i = 0; i < known->atoms.count; i++)
+        if (known->atoms.items[i] == atom)
+            return true;
+    return !(atom->axes & ~known->axes);
+}
+
+/* A quotient and a remainder give back their dividend. */
+static void learn_atom(Known *known, const Atom *atom) {
+    Context *context = known->analysis->context;
+    if (is_coordinate(atom))
+        known->axes |= atom->axes;
+    for (int i = 0; i < known->atoms.count; i++) {
+        const Atom *other = known->atoms.items[i];
+        bool pair = (atom->kind == ATOM_QUOTIENT && other->kind == ATOM_REMAINDER) ||
+                    (atom->kind == ATOM_REMAINDER && other->kind == ATOM_QUOTIENT);
+        if (pair && atom->left == other->left && atom->right == other->right &&
+            !form_axes(*atom->right) && form_bounds(*atom->right).low > 0)
+            PUSH(context, known->forms, *atom->left);
+    }
+    PUSH(context, known->atoms, atom);
+}
+
+static int compare_factors(const void *a, const void *b) {
+    int64_t x = llabs(((const Term *)a)->factor), y = llabs(((const Term *)b)->factor);
+    return (x > y) - (x < y);
+}
+
+/* Unknown atoms follow from a form if they are its digits: each factor exceeds the reach of the
+ * smaller terms, and the whole is too short to wrap onto itself. */
+static bool learn_from(Known *known, Form form) {
+    Term digits[MAX_TERMS];
+    int count = 0;
+    for (int i = 0; i < form.count; i++)
+        if (!is_known(known, form.terms[i].atom))
+            digits[count++] = form.terms[i];
+    qsort(digits, (size_t)count, sizeof(Term), compare_factors);
+    Wide reach = 0;
+    for (int i = 0; i < count; i++) {
+        Bounds bounds = digits[i].atom->bounds;
+        if (llabs(digits[i].factor) <= reach)
+            return false;
+        reach -= product_at_least(bounds.low - bounds.high, llabs(digits[i].factor));
+    }
+    if (reach > UINT64_MAX)
+        return false;
+    for (int i = 0; i < count; i++)
+        learn_atom(known, digits[i].atom);
+    return count > 0;
+}
+
+bool one_to_one(Analysis *analysis, const Op *access) {
+    Known known = {.analysis = analysis};
+    for (int axis = 0; axis < index_count(access); axis++)
+        PUSH(analysis->context, known.forms, form_of(analysis, index_of(access, axis)));
+    for (bool progress = true; progress;) {
+        progress = false;
+        for (int i = 0; i < known.forms.count; i++)
+            progress |= learn_from(&known, known.forms.items[i]);
+    }
+    const Shape *shape = accessed_shape(access);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!(known.axes >> axis & 1) &&
+            form_bounds(axis_form(analysis, shape->axes[axis])).high > 1)
+            return false;
+    return true;
+}

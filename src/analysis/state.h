@@ -1,0 +1,57 @@
+/* What the files of the analysis share. One walk in program order fills it all in, but for the
+ * forms and ranges that are sought on demand; so nothing recurses along a chain of values. */
+#ifndef TILEC_ANALYSIS_STATE_H
+#define TILEC_ANALYSIS_STATE_H
+
+#include "analysis/analysis.h"
+#include "analysis/prove.h"
+
+/* An integer or bool value. A u64 counts as the i64 with its bits. */
+typedef struct {
+    Form form;         /* congruent to it modulo 2^64, and equal if the type is narrower */
+    const Form *exact; /* equal to it; NULL until asked for */
+    Bounds bounds;
+    bool searched; /* whether the bounds have been tightened by a search */
+} Integer;
+
+typedef struct {
+    Uses uses;
+    uint32_t varying;
+    Integer *integer;
+} ValueState;
+
+typedef struct {
+    int order;
+    const Given *givens; /* what holds whenever it runs */
+} OpState;
+
+struct Analysis {
+    Context *context;
+    const Function *function;
+    const Facts *facts;
+    Algebra algebra;
+    ValueState *values; /* by Value.id */
+    OpState *ops;       /* by Op.id */
+    Form *lengths;      /* by Span.id */
+};
+
+/* These are in integers.c. `local` says that the value is defined in a loop within a program. */
+
+/* After its operands, and the regions of its operation. */
+void describe_integer(Analysis *analysis, const Value *value, bool local);
+/* Describes a loop's counter and its span's length, and adds what holds in the body. */
+const Given *describe_counter(Analysis *analysis, const Op *loop, int index, bool local,
+                              const Given *givens);
+/* Adds what follows if the scalar `condition` is `truth`. */
+const Given *assume_condition(Analysis *analysis, const Given *givens, const Value *condition,
+                              bool truth);
+
+Form exact_form(Analysis *analysis, const Value *value);
+Form axis_form(const Analysis *analysis, Axis axis);
+Form extent_form(Analysis *analysis, const Tensor *tensor, int axis);
+
+static inline Form form_of(const Analysis *analysis, const Value *value) {
+    return analysis->values[value->id].integer->form;
+}
+
+#endif
