@@ -1,0 +1,29 @@
+# The Python package. In the build tree it lies in python/, for PYTHONPATH.
+if(TILEC_SANITIZE)
+  return() # Python could not load a sanitized module
+endif()
+
+if(SKBUILD)
+  set(python_needed REQUIRED)
+elseif(NOT Python_EXECUTABLE AND EXISTS "${PROJECT_SOURCE_DIR}/.venv/bin/python")
+  set(Python_EXECUTABLE "${PROJECT_SOURCE_DIR}/.venv/bin/python")
+endif()
+find_package(Python 3.10 ${python_needed} COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(STATUS "Without Python's headers, the Python package is left out")
+  return()
+endif()
+
+set(package_folder "${PROJECT_BINARY_DIR}/python/tilec")
+file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)
+Python_add_library(tilec_python MODULE WITH_SOABI ${extension_sources})
+target_link_libraries(tilec_python PRIVATE tilec ${CMAKE_DL_LIBS})
+set_target_properties(tilec_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package_folder}")
+
+file(MAKE_DIRECTORY "${package_folder}")
+file(GLOB package_files CONFIGURE_DEPENDS python/tilec/*.py python/tilec/*.pyi python/tilec/py.typed)
+foreach(path IN LISTS package_files)
+  get_filename_component(name "${path}" NAME)
+  file(CREATE_LINK "${path}" "${package_folder}/${name}" SYMBOLIC)
+endforeach()

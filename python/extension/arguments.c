@@ -1,0 +1,171 @@
+#include "arguments.h"
+
+static const char *argument_name(const Arguments *arguments, int place) {
+    const char *name = arguments->list[place].name;
+    return name ? name : arguments->program->signature->parameters[place].name;
+}
+
+/* Turns the pending exception into a tilec.Error that names the argument. */
+static bool blame(const Arguments *arguments, int place, const char *attempt) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyObject *type = NULL, *reason = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &reason, &traceback);
+    PyErr_NormalizeException(&type, &reason, &traceback);
+    PyErr_Format(arguments->program->state->error, "%s cannot %s %s: %S",
+                 arguments->program->signature->name, attempt, argument_name(arguments, place),
+                 reason);
+    Py_XDECREF(type);
+    Py_XDECREF(reason);
+    Py_XDECREF(traceback);
+    return false;
+}
+
+static bool set_argument(Arguments *arguments, int place, PyObject *object) {
+    Slot *slot = &arguments->slots[place];
+    PyObject *libraries = arguments->program->state->libraries, *type = (PyObject *)Py_TYPE(object);
+    Py_XSETREF(slot->object, Py_NewRef(object));
+    Py_XSETREF(slot->library, Py_XNewRef(PyDict_GetItem(libraries, type)));
+    if (!slot->library)
+        slot->library = PyObject_GetItem(libraries, type);
+    return (slot->library && read_object(slot, &arguments->list[place])) ||
+           blame(arguments, place, "take");
+}
+
+static int add_place(Arguments *arguments, const char *name) {
+    Slot *slot = &arguments->slots[arguments->count];
+    slot->object = slot->library = slot->capsule = slot->buffer.obj = NULL;
+    arguments->list[arguments->count] = (tilec_argument){.name = name, .kind = TILEC_ABSENT};
+    return arguments->count++;
+}
+
+static bool set_keyword(Arguments *arguments, PyObject *keyword, PyObject *object) {
+    const Program *program = arguments->program;
+    PyObject *index = PyDict_GetItem(program->places, keyword);
+    if (!index) {
+        const char *name = PyUnicode_AsUTF8(keyword);
+        return name && set_argument(arguments, add_place(arguments, name), object);
+    }
+    int place = (int)PyLong_AsLong(index);
+    if (!arguments->slots[place].object)
+        return set_argument(arguments, place, object);
+    PyErr_Format(program->state->error, "%s was given %U twice", program->signature->name, keyword);
+    return false;
+}
+
+static bool reserve(Arguments *arguments, size_t capacity) {
+    bool fits = capacity <= INLINE_ARGUMENTS;
+    arguments->list = fits ? arguments->inline_list : PyMem_New(tilec_argument, capacity);
+    arguments->slots = fits ? arguments->inline_slots : PyMem_New(Slot, capacity);
+    if (arguments->list && arguments->slots)
+        return true;
+    PyErr_NoMemory();
+    return false;
+}
+
+bool gather_arguments(Arguments *arguments, const Program *program, CallArguments given) {
+    const tilec_signature *signature = program->signature;
+    Py_ssize_t keyword_count = given.keywords ? PyTuple_GET_SIZE(given.keywords) : 0;
+    arguments->program = program;
+    arguments->count = 0;
+    if (!reserve(arguments, (size_t)(signature->parameter_count + keyword_count)))
+        return false;
+    for (int place = 0; place < signature->parameter_count; place++)
+        add_place(arguments, NULL);
+    if (given.positional > signature->parameter_count) {
+        PyErr_Format(program->state->error, "%s takes %d arguments, but was given %zd",
+                     signature->name, signature->parameter_count, given.positional);
+        return false;
+    }
+    for (int place = 0; place < given.positional; place++)
+        if (!set_argument(arguments, place, given.values[place]))
+            return false;
+    for (Py_ssize_t k = 0; k < keyword_count; k++)
+        if (!set_keyword(arguments, PyTuple_GET_ITEM(given.keywords, k),
+                         given.values[given.positional + k]))
+            return false;
+    return true;
+}
+
+void release_arguments(Arguments *arguments) {
+    for (int place = 0; place < arguments->count; place++) {
+        Slot *slot = &arguments->slots[place];
+        if (slot->buffer.obj)
+            PyBuffer_Release(&slot->buffer);
+        Py_XDECREF(slot->capsule);
+        Py_XDECREF(slot->library);
+        Py_XDECREF(slot->object);
+    }
+    if (arguments->list != arguments->inline_list) {
+        PyMem_Free(arguments->list);
+        PyMem_Free(arguments->slots);
+    }
+}
+
+const Slot *first_tensor(const Arguments *arguments) {
+    for (int place = 0; place < arguments->count; place++)
+        if (is_tensor(&arguments->list[place]))
+            return &arguments->slots[place];
+    return NULL;
+}
+
+static bool is_missing_output(const Arguments *arguments, int place) {
+    const tilec_signature *signature = arguments->program->signature;
+    return place < signature->parameter_count && signature->parameters[place].output &&
+           arguments->list[place].kind == TILEC_ABSENT;
+}
+
+static PyObject *extent_tuple(const tilec_shape *shape) {
+    PyObject *extents = PyTuple_New(shape->rank);
+    for (int axis = 0; extents && axis < shape->rank; axis++) {
+        PyObject *extent = PyLong_FromLongLong(shape->extents[axis]);
+        PyTuple_SET_ITEM(extents, axis, extent);
+        if (!extent)
+            Py_CLEAR(extents);
+    }
+    return extents;
+}
+
+static PyObject *make_zeros(const Program *program, const Slot *like, const tilec_shape *shape) {
+    /* With no tensor to go by, the library of None stands in. */
+    PyObject *model = like ? like->object : Py_None;
+    PyObject *library = PyObject_GetItem(program->state->libraries, (PyObject *)Py_TYPE(model));
+    if (!library)
+        return NULL;
+    PyObject *zeros = PyObject_CallFunction(PyTuple_GET_ITEM(library, LIBRARY_ZEROS), "ONs", model,
+                                            extent_tuple(shape), tilec_type_name(shape->type));
+    Py_DECREF(library);
+    return zeros;
+}
+
+static bool fill_outputs(Arguments *arguments, tilec_shape *shapes) {
+    const Program *program = arguments->program;
+    if (tilec_resolve(program->kernel, arguments->list, arguments->count, shapes) != TILEC_OK) {
+        raise_last_error(program);
+        return false;
+    }
+    const Slot *like = first_tensor(arguments);
+    bool made = true;
+    for (int place = 0; made && place < arguments->count; place++) {
+        if (!is_missing_output(arguments, place))
+            continue;
+        PyObject *zeros = make_zeros(program, like, &shapes[place]);
+        made = zeros ? set_argument(arguments, place, zeros) : blame(arguments, place, "make");
+        Py_XDECREF(zeros);
+    }
+    return made;
+}
+
+bool make_outputs(Arguments *arguments) {
+    bool missing = false;
+    for (int place = 0; place < arguments->count; place++)
+        missing |= is_missing_output(arguments, place);
+    if (!missing)
+        return true;
+    tilec_shape *shapes = PyMem_New(tilec_shape, (size_t)arguments->count);
+    if (!shapes)
+        PyErr_NoMemory();
+    bool made = shapes && fill_outputs(arguments, shapes);
+    PyMem_Free(shapes);
+    return made;
+}

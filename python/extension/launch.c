@@ -1,0 +1,87 @@
+/* One launch: arguments in, the caller's stream or threads, outputs back. */
+#include "staging.h"
+#include "team.h"
+
+/* CUDA's name for its default stream. To tilec, NULL would mean a stream of its own. */
+#define LEGACY_STREAM ((void *)1)
+
+static bool find_stream(const Slot *slot, void **stream) {
+    DLDevice device = slot->tensor.device;
+    const ExchangeApi *api = exchange_api(slot);
+    PyObject *current = library_field(slot, LIBRARY_STREAM);
+    if (api) {
+        if (api->current_stream(device.device_type, device.device_id, stream) != 0)
+            return false;
+    } else if (current) {
+        PyObject *address = PyObject_CallFunction(current, "i", device.device_id);
+        *stream = address ? PyLong_AsVoidPtr(address) : NULL;
+        Py_XDECREF(address);
+    }
+    if (!*stream)
+        *stream = LEGACY_STREAM;
+    return !PyErr_Occurred();
+}
+
+/* The library of the first tensor decides. */
+static bool choose_executor(const Arguments *arguments, tilec_executor *executor) {
+    const Slot *slot = first_tensor(arguments);
+    if (!slot)
+        return true;
+    if (slot->tensor.device.device_type == kDLCUDA)
+        return find_stream(slot, &executor->stream);
+    PyObject *team = library_field(slot, LIBRARY_TEAM);
+    if (team && !arguments->program->own_threads)
+        use_team(team, executor);
+    return true;
+}
+
+static bool run(Arguments *arguments) {
+    tilec_executor executor = {0};
+    Stage *stages = NULL;
+    if (needs_staging(arguments)) {
+        stages = PyMem_New(Stage, (size_t)arguments->count);
+        if (!stages) {
+            PyErr_NoMemory();
+            return false;
+        }
+    } else if (!choose_executor(arguments, &executor)) {
+        return false;
+    }
+    const Program *program = arguments->program;
+    PyThreadState *thread = PyEval_SaveThread();
+    tilec_status status =
+        stages ? launch_staged(arguments, stages)
+               : tilec_launch(program->kernel, arguments->list, arguments->count, &executor);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(stages);
+    if (status != TILEC_OK)
+        raise_last_error(program);
+    return status == TILEC_OK;
+}
+
+static PyObject *outputs_of(const Arguments *arguments) {
+    const tilec_signature *signature = arguments->program->signature;
+    PyObject *last = Py_None;
+    int count = 0;
+    for (int place = 0; place < signature->parameter_count; place++)
+        if (signature->parameters[place].output) {
+            last = arguments->slots[place].object;
+            count++;
+        }
+    if (count < 2)
+        return Py_NewRef(last);
+    PyObject *outputs = PyTuple_New(count);
+    for (int place = 0, k = 0; outputs && k < count; place++)
+        if (signature->parameters[place].output)
+            PyTuple_SET_ITEM(outputs, k++, Py_NewRef(arguments->slots[place].object));
+    return outputs;
+}
+
+PyObject *launch(Program *program, CallArguments given) {
+    Arguments arguments;
+    bool ran =
+        gather_arguments(&arguments, program, given) && make_outputs(&arguments) && run(&arguments);
+    PyObject *outputs = ran ? outputs_of(&arguments) : NULL;
+    release_arguments(&arguments);
+    return outputs;
+}

@@ -1,0 +1,130 @@
+/* The base of tilec.Kernel: a Program, and the guards under which its text is still current.
+ *
+ * A guard is (holder, key, expected). It holds while `expected` is the very object that a dict has
+ * under the key, that a cell holds, or that any other holder has as that attribute; and while a
+ * list equals it. Without `expected`, it holds while there is no such object. */
+#include "extension.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject ob_base;
+    vectorcallfunc call;
+    PyObject *program, *guards; /* NULL until first needed */
+} Launcher;
+
+static bool guard_holds(PyObject *guard) {
+    PyObject *holder = PyTuple_GET_ITEM(guard, 0), *key = PyTuple_GET_ITEM(guard, 1);
+    PyObject *expected = PyTuple_GET_SIZE(guard) > 2 ? PyTuple_GET_ITEM(guard, 2) : NULL;
+    if (PyDict_CheckExact(holder))
+        return PyDict_GetItem(holder, key) == expected;
+    if (PyCell_Check(holder))
+        return PyCell_GET(holder) == expected;
+    bool holds = false;
+    if (PyList_CheckExact(holder)) {
+        holds = expected && PyObject_RichCompareBool(holder, expected, Py_EQ) == 1;
+    } else {
+        PyObject *value = PyObject_GetAttr(holder, key);
+        holds = value == expected;
+        Py_XDECREF(value);
+    }
+    PyErr_Clear();
+    return holds;
+}
+
+static bool is_current(const Launcher *self) {
+    /* A property may run any code, and so rebind the launcher. */
+    PyObject *guards = Py_XNewRef(self->guards);
+    bool current = guards != NULL;
+    for (Py_ssize_t k = 0; current && k < PyTuple_GET_SIZE(guards); k++)
+        current = guard_holds(PyTuple_GET_ITEM(guards, k));
+    Py_XDECREF(guards);
+    return current;
+}
+
+static const ModuleState *state_of(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    while (type->tp_base != &PyBaseObject_Type)
+        type = type->tp_base;
+    return PyType_GetModuleState(type);
+}
+
+/* Asks the subclass's _translate for a new program and guards, if the old no longer hold. */
+static PyObject *current_program(PyObject *object, PyObject *Py_UNUSED(none)) {
+    Launcher *self = (Launcher *)object;
+    if (is_current(self))
+        return Py_NewRef(self->program);
+    PyObject *pair = PyObject_CallMethod(object, "_translate", NULL);
+    PyObject *program = NULL, *guards = NULL;
+    if (!pair || !PyArg_ParseTuple(pair, "O!O!", state_of(object)->program_type, &program,
+                                   &PyTuple_Type, &guards)) {
+        Py_XDECREF(pair);
+        return NULL;
+    }
+    /* Both change before anything is freed, since freeing may let another thread run. */
+    PyObject *old_program = self->program, *old_guards = self->guards;
+    self->program = Py_NewRef(program);
+    self->guards = Py_NewRef(guards);
+    Py_INCREF(program);
+    Py_XDECREF(old_program);
+    Py_XDECREF(old_guards);
+    Py_DECREF(pair);
+    return program;
+}
+
+static PyObject *call(PyObject *self, PyObject *const *values, size_t count, PyObject *keywords) {
+    PyObject *program = current_program(self, NULL);
+    if (!program)
+        return NULL;
+    PyObject *outputs =
+        launch((Program *)program, (CallArguments){values, PyVectorcall_NARGS(count), keywords});
+    Py_DECREF(program);
+    return outputs;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *values, PyObject *keywords) {
+    Launcher *self = (Launcher *)PyType_GenericNew(type, values, keywords);
+    if (self)
+        self->call = call;
+    return (PyObject *)self;
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(((Launcher *)self)->guards);
+    return 0;
+}
+
+static int clear(PyObject *self) {
+    Py_CLEAR(((Launcher *)self)->guards);
+    Py_CLEAR(((Launcher *)self)->program);
+    return 0;
+}
+
+static void destroy(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    type->tp_free(self);
+    Py_DECREF(type);
+}
+
+static PyMethodDef methods[] = {{"_program", current_program, METH_NOARGS, NULL}, {0}};
+
+static PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Launcher, call), READONLY, NULL}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, create},        {Py_tp_dealloc, destroy},
+    {Py_tp_traverse, traverse}, {Py_tp_clear, clear},
+    {Py_tp_methods, methods},   {Py_tp_call, PyVectorcall_Call},
+    {Py_tp_members, members},   {0},
+};
+
+PyType_Spec launcher_spec = {
+    .name = "tilec._core.Launcher",
+    .basicsize = sizeof(Launcher),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
+             Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = slots,
+};

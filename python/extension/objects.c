@@ -1,0 +1,185 @@
+/* Reads one Python object as a number, an element type or a tensor. */
+#include "arguments.h"
+
+#include <string.h>
+
+static bool refuse(const char *reason) {
+    PyErr_SetString(PyExc_ValueError, reason);
+    return false;
+}
+
+static bool read_integer(PyObject *object, tilec_argument *argument) {
+    int overflow = 0;
+    argument->kind = TILEC_INTEGER;
+    argument->as.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (!overflow)
+        return true;
+    argument->kind = TILEC_UNSIGNED;
+    argument->as.unsigned_integer = PyLong_AsUnsignedLongLong(object);
+    return !PyErr_Occurred() || refuse("the integer does not fit 64 bits");
+}
+
+static bool read_type(PyObject *name, DLDataType *type) {
+    const char *text = PyUnicode_AsUTF8(name);
+    if (text && !tilec_type_named(text, type))
+        PyErr_Format(PyExc_ValueError, "%R is not an element type of the tile language", name);
+    return !PyErr_Occurred();
+}
+
+static bool is_plain(PyObject *object) {
+    return object == Py_None || PyLong_Check(object) || PyFloat_CheckExact(object) ||
+           PyUnicode_Check(object);
+}
+
+static bool read_plain(PyObject *object, tilec_argument *argument) {
+    if (PyBool_Check(object)) {
+        argument->kind = TILEC_BOOL;
+        argument->as.boolean = object == Py_True;
+    } else if (PyLong_Check(object)) {
+        return read_integer(object, argument);
+    } else if (PyFloat_CheckExact(object)) {
+        argument->kind = TILEC_REAL;
+        argument->as.real = PyFloat_AS_DOUBLE(object);
+    } else if (PyUnicode_Check(object)) {
+        argument->kind = TILEC_TYPE;
+        return read_type(object, &argument->as.type);
+    }
+    return true;
+}
+
+static bool check_rank(int rank) {
+    if (rank > TILEC_MAX_RANK)
+        PyErr_Format(PyExc_ValueError, "it has %d axes; the limit is %d", rank, TILEC_MAX_RANK);
+    return rank <= TILEC_MAX_RANK;
+}
+
+static bool keep_tensor(Slot *slot, const DLTensor *tensor, bool read_only,
+                        tilec_argument *argument) {
+    if (!check_rank(tensor->ndim))
+        return false;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        slot->shape[axis] = tensor->shape[axis];
+        slot->strides[axis] = tensor->strides ? tensor->strides[axis] : 0;
+        empty |= tensor->shape[axis] == 0;
+    }
+    if (!tensor->data && !empty)
+        return refuse("it has no memory of its own");
+    slot->tensor = *tensor;
+    slot->tensor.shape = slot->shape;
+    slot->tensor.strides = tensor->strides ? slot->strides : NULL;
+    if (tensor->device.device_type == kDLCUDAHost) /* pinned, and still the host's */
+        slot->tensor.device = (DLDevice){kDLCPU, 0};
+    argument->kind = read_only ? TILEC_READ_ONLY_TENSOR : TILEC_TENSOR;
+    argument->as.tensor = &slot->tensor;
+    return true;
+}
+
+static bool buffer_type(const Py_buffer *buffer, DLDataType *type) {
+    const char *format = buffer->format ? buffer->format : "B";
+    if (*format == (PY_LITTLE_ENDIAN ? '>' : '<'))
+        return refuse("its bytes are not in this machine's order");
+    if (*format == '@' || *format == '=' || *format == '<' || *format == '>')
+        format++;
+    *type = (DLDataType){.bits = (uint8_t)(8 * buffer->itemsize), .lanes = 1};
+    int letter = format[0] && !format[1] ? format[0] : '-';
+    if (strchr("efd", letter))
+        type->code = kDLFloat;
+    else if (strchr("bhilqn", letter))
+        type->code = kDLInt;
+    else if (strchr("BHILQN", letter))
+        type->code = kDLUInt;
+    else if (letter == '?')
+        type->code = TILEC_DL_BOOL;
+    else
+        return refuse("the tile language lacks its element type");
+    return true;
+}
+
+static bool read_buffer(Slot *slot, tilec_argument *argument) {
+    const Py_buffer *buffer = &slot->buffer;
+    int64_t shape[TILEC_MAX_RANK], strides[TILEC_MAX_RANK];
+    DLTensor tensor = {.data = buffer->buf,
+                       .device = {kDLCPU, 0},
+                       .ndim = buffer->ndim,
+                       .shape = shape,
+                       .strides = buffer->strides ? strides : NULL};
+    if (!check_rank(buffer->ndim) || !buffer_type(buffer, &tensor.dtype))
+        return false;
+    for (int axis = 0; axis < tensor.ndim; axis++) {
+        Py_ssize_t bytes = buffer->strides ? buffer->strides[axis] : 0;
+        shape[axis] = buffer->shape[axis];
+        strides[axis] = bytes / buffer->itemsize;
+        if (bytes % buffer->itemsize != 0 && shape[axis] > 1)
+            return refuse("its strides are not whole numbers of elements");
+    }
+    return keep_tensor(slot, &tensor, buffer->readonly, argument);
+}
+
+/* The capsule keeps its name, and so frees the tensor itself when the slot lets go of it. */
+static bool read_capsule(Slot *slot, PyObject *capsule, tilec_argument *argument) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
+        return keep_tensor(slot, &managed->dl_tensor, false, argument);
+    }
+    const VersionedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!managed || managed->major != EXCHANGE_MAJOR_VERSION)
+        return refuse("its library gave no DLPack tensor of version 0 or 1");
+    /* A write to a copy would be lost. */
+    bool read_only = managed->flags & (EXCHANGE_READ_ONLY | EXCHANGE_COPIED);
+    return keep_tensor(slot, &managed->tensor, read_only, argument);
+}
+
+/* Library.export gives a plain value, a capsule, or a buffer with the type that it really holds. */
+static bool read_export(Slot *slot, tilec_argument *argument) {
+    PyObject *exported = PyObject_CallOneArg(library_field(slot, LIBRARY_EXPORT), slot->object);
+    slot->capsule = exported;
+    if (!exported)
+        return false;
+    if (is_plain(exported))
+        return read_plain(exported, argument);
+    if (!PyTuple_Check(exported))
+        return read_capsule(slot, exported, argument);
+    PyObject *view = NULL, *type = NULL;
+    return PyArg_ParseTuple(exported, "OU", &view, &type) &&
+           PyObject_GetBuffer(view, &slot->buffer, PyBUF_RECORDS_RO) == 0 &&
+           read_buffer(slot, argument) && read_type(type, &slot->tensor.dtype);
+}
+
+static bool check_nothing_pending(const Slot *slot) {
+    PyObject *test = library_field(slot, LIBRARY_PENDING);
+    if (!test)
+        return true;
+    PyObject *pending = PyObject_CallOneArg(test, slot->object);
+    if (!pending)
+        return false;
+    bool settled = pending == Py_False;
+    Py_DECREF(pending);
+    return settled || refuse("its memory lacks a pending negation; call resolve_neg() on it");
+}
+
+const ExchangeApi *exchange_api(const Slot *slot) {
+    PyObject *capsule = library_field(slot, LIBRARY_EXCHANGE);
+    const ExchangeApi *api = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    if (capsule && !api)
+        PyErr_Clear();
+    return api && api->major == EXCHANGE_MAJOR_VERSION ? api : NULL;
+}
+
+bool read_object(Slot *slot, tilec_argument *argument) {
+    if (is_plain(slot->object))
+        return read_plain(slot->object, argument);
+    if (!check_nothing_pending(slot))
+        return false;
+    const ExchangeApi *api = exchange_api(slot);
+    if (api && api->view) {
+        DLTensor tensor;
+        return api->view(slot->object, &tensor) == 0 && keep_tensor(slot, &tensor, false, argument);
+    }
+    if (library_field(slot, LIBRARY_BUFFER) == Py_True) {
+        if (PyObject_GetBuffer(slot->object, &slot->buffer, PyBUF_RECORDS_RO) == 0)
+            return read_buffer(slot, argument);
+        PyErr_Clear();
+    }
+    return read_export(slot, argument);
+}

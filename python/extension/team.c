@@ -1,0 +1,78 @@
+#include "team.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+/* GCC's entry points, which LLVM's and Intel's runtimes have too. */
+typedef struct {
+    void (*parallel)(void (*member)(void *), void *data, unsigned threads, unsigned flags);
+    int (*size)(void);
+    bool abandoned;
+} Team;
+
+typedef struct {
+    void (*task)(void *data, int64_t w);
+    void *data;
+    int64_t count;
+    _Atomic int64_t next;
+} Tasks;
+
+static void take_tasks(void *data) {
+    Tasks *tasks = data;
+    for (int64_t w = atomic_fetch_add(&tasks->next, 1); w < tasks->count;
+         w = atomic_fetch_add(&tasks->next, 1))
+        tasks->task(tasks->data, w);
+}
+
+/* Always the whole team: OpenMP ends the threads that a smaller one leaves out. */
+static void run_on_team(void *pool, void (*task)(void *, int64_t), void *data, int64_t count) {
+    const Team *team = pool;
+    Tasks tasks = {task, data, count, 0};
+    if (count > 1)
+        team->parallel(take_tasks, &tasks, 0, 0);
+    else
+        take_tasks(&tasks);
+}
+
+static void free_team(PyObject *capsule) {
+    PyMem_Free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+PyObject *find_team(PyObject *Py_UNUSED(module), PyObject *path) {
+    const char *name = PyBytes_AsString(path);
+    if (!name)
+        return NULL;
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        Py_RETURN_NONE;
+    Team found = {dlsym(library, "GOMP_parallel"), dlsym(library, "omp_get_max_threads"), false};
+    dlclose(library);
+    if (!found.parallel || !found.size)
+        Py_RETURN_NONE;
+    Team *team = PyMem_Malloc(sizeof *team);
+    if (!team)
+        return PyErr_NoMemory();
+    *team = found;
+    PyObject *capsule = PyCapsule_New(team, NULL, free_team);
+    if (!capsule)
+        PyMem_Free(team);
+    return capsule;
+}
+
+PyObject *abandon_team(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    Team *team = PyCapsule_GetPointer(capsule, NULL);
+    if (!team)
+        return NULL;
+    team->abandoned = true;
+    Py_RETURN_NONE;
+}
+
+void use_team(PyObject *capsule, tilec_executor *executor) {
+    Team *team = PyCapsule_GetPointer(capsule, NULL);
+    int size = team->size();
+    if (team->abandoned && size > 1)
+        return;
+    executor->parallel_for = run_on_team;
+    executor->pool = team;
+    executor->workers = size;
+}

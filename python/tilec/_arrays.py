@@ -1,0 +1,119 @@
+"""How to read, and how to make, the arrays of each library. None is imported before it is met."""
+
+import functools
+import numbers
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tilec import _core
+from tilec._symbols import ELEMENT_TYPES, element_name
+
+Shape = tuple[int, ...]
+
+
+def _export(value: Any) -> object:
+    """A Python number, the name of a type, a DLPack capsule, or a buffer and its true type."""
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if name := element_name(value):
+        return name
+    if isinstance(value, type) or not hasattr(value, "__dlpack__"):
+        raise TypeError(f"a {type(value).__name__} is not an array, a number or an element type")
+    try:
+        return value.__dlpack__(max_version=(1, 0))
+    except TypeError:  # a library from before DLPack 1.0
+        return value.__dlpack__()
+
+
+def _export_numpy(value: Any) -> object:
+    if value.ndim == 0:
+        return _export(value.item()) if value.dtype != bool else bool(value)
+    if value.dtype.name == "bfloat16":
+        return value.view("uint16"), "bf16"
+    raise TypeError(f"the tile language lacks its element type, {value.dtype}")
+
+
+def _numpy_zeros(_: object, shape: Shape, element: str) -> object:
+    import numpy
+
+    return numpy.zeros(shape, ELEMENT_TYPES[element].dtype)
+
+
+def _zeros(model: Any, shape: Shape, element: str) -> object:
+    """In the model's own library if that follows the array API standard, and else in NumPy."""
+    if hasattr(model, "__array_namespace__"):
+        library = model.__array_namespace__()
+        dtype = getattr(library, ELEMENT_TYPES[element].long_name)
+        return library.zeros(shape, dtype=dtype, device=model.device)
+    if hasattr(model, "__dlpack_device__") and model.__dlpack_device__()[0] != 1:
+        raise TypeError(f"there is no standard way to make a {type(model).__name__}; pass one")
+    return _numpy_zeros(model, shape, element)
+
+
+class Library(NamedTuple):
+    """What the extension needs for one type of argument. It reads the fields by position."""
+
+    exchange: object = None  # DLPack's C exchange API, the first choice
+    buffer: bool = False  # whether to try the buffer protocol next
+    export: Callable[[Any], object] = _export  # the last resort
+    pending: Callable[[Any], bool] | None = None  # whether a view's memory lacks a negation
+    stream: Callable[[int], int] | None = None  # a device's current stream, without `exchange`
+    team: object = None  # its OpenMP threads
+    zeros: Callable[[Any, Shape, str], object] = _zeros
+
+
+@functools.cache
+def _torch_library(torch: Any) -> Library:
+    team = _core.find_team(os.fsencode(torch._C.__file__))
+    if team:
+        os.register_at_fork(after_in_child=functools.partial(_core.abandon_team, team))
+    dtypes = {name: getattr(torch, t.long_name, None) for name, t in ELEMENT_TYPES.items()}
+
+    def zeros(model: Any, shape: Shape, element: str) -> object:
+        return torch.zeros(shape, dtype=dtypes[element], device=model.device)
+
+    return Library(
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        export=torch.utils.dlpack.to_dlpack,
+        pending=torch.Tensor.is_neg,
+        stream=getattr(torch._C, "_cuda_getCurrentRawStream", None),
+        team=team,
+        zeros=zeros,
+    )
+
+
+def _cupy_library(cupy: Any) -> Library:
+    def zeros(model: Any, shape: Shape, element: str) -> object:
+        with model.device:
+            return cupy.zeros(shape, ELEMENT_TYPES[element].dtype)
+
+    return Library(
+        export=lambda array: array.__dlpack__(stream=-1),
+        stream=lambda device: cupy.cuda.get_current_stream(device).ptr,
+        zeros=zeros,
+    )
+
+
+def _library_of(kind: type) -> Library:
+    numpy, torch, cupy = (sys.modules.get(name) for name in ("numpy", "torch", "cupy"))
+    if numpy and issubclass(kind, numpy.ndarray | numpy.generic):
+        is_array = issubclass(kind, numpy.ndarray)
+        return Library(buffer=is_array, export=_export_numpy, zeros=_numpy_zeros)
+    if torch and issubclass(kind, torch.Tensor):
+        return _torch_library(torch)
+    if cupy and issubclass(kind, cupy.ndarray):
+        return _cupy_library(cupy)
+    exchange = getattr(kind, "__dlpack_c_exchange_api__", None)
+    return Library(exchange, buffer=not hasattr(kind, "__dlpack__"))
+
+
+class _Libraries(dict[type, Library]):
+    def __missing__(self, kind: type) -> Library:
+        return self.setdefault(kind, _library_of(kind))
+
+
+LIBRARIES = _Libraries()

@@ -1,0 +1,253 @@
+"""Gathers a decorated function with the helpers and constants that it names, as one text.
+
+Only names are looked at here; the compiler parses and checks the text. Each lookup leaves a guard
+(see extension/launcher.c) that fails once the lookup would give something else.
+"""
+
+import ast
+import builtins
+import contextlib
+import copy
+import math
+import numbers
+import sys
+from collections.abc import Iterator, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from tilec._core import Error
+from tilec._definitions import Definition, find_definition
+from tilec._listing import Excerpt, Line, Listing
+from tilec._symbols import (
+    BUILTINS,
+    ELEMENT_TYPES,
+    SHARED_WITH_PYTHON,
+    Builtin,
+    Symbol,
+    element_name,
+)
+
+Guard = tuple[object, ...]
+_MISSING, _LANGUAGE = object(), object()
+_RESERVED = {
+    *BUILTINS,
+    *ELEMENT_TYPES,
+    *SHARED_WITH_PYTHON,
+    "inf",
+    "nan",
+    "pi",
+    "kernel",
+    "symbols",
+}
+
+
+def _literal(value: Any) -> str | None:
+    """A number, an element type, or a tuple or list of those, as the language writes it."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, bool) or (numpy and isinstance(value, numpy.bool_)):
+        return str(bool(value))
+    if isinstance(value, numbers.Integral):
+        return str(int(value))
+    if isinstance(value, numbers.Real):
+        return str(float(value))
+    if not isinstance(value, tuple | list):
+        return element_name(value)
+    items = [_literal(item) for item in value]
+    if None in items:
+        return None
+    joined = "".join(f"{item}, " for item in items)
+    return f"({joined})" if isinstance(value, tuple) else f"[{joined}]"
+
+
+def _is_helper(value: object) -> bool:
+    """Functions of the array libraries are left to the compiler, which names their stand-ins."""
+    if not isinstance(value, FunctionType):
+        return False
+    return (value.__module__ or "").partition(".")[0] not in ("numpy", "torch", "tilec")
+
+
+def _definition(function: FunctionType) -> Definition:
+    code = function.__code__
+    if found := find_definition(code):
+        return found
+    raise Error(
+        f"{code.co_filename}:{code.co_firstlineno}: error: cannot find the text of {code.co_name}\n"
+        "hint: write it with def in a file or a notebook, and reload a file that has changed "
+        "since it was imported; tilec.loads takes kernels in a string"
+    )
+
+
+def _parameters(node: ast.FunctionDef) -> list[ast.arg]:
+    return node.args.posonlyargs + node.args.args + node.args.kwonlyargs
+
+
+def _annotations(node: ast.FunctionDef) -> list[ast.expr]:
+    return [parameter.annotation for parameter in _parameters(node) if parameter.annotation]
+
+
+def _names(*nodes: ast.AST) -> set[str]:
+    return {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
+
+
+def _references(node: ast.AST) -> Iterator[list[ast.Name | ast.Attribute]]:
+    """Each `a.b.c` under the node, as the nodes of `a`, `a.b` and `a.b.c`."""
+    chain: list[Any] = [node]
+    while isinstance(chain[0], ast.Attribute):
+        chain.insert(0, chain[0].value)
+    if isinstance(chain[0], ast.Name):
+        yield chain
+    else:
+        for child in ast.iter_child_nodes(chain[0]):
+            yield from _references(child)
+
+
+class Function:
+    """A decorated function, with what can be known of it only while it is being defined."""
+
+    def __init__(self, function: FunctionType, enclosing: Mapping[str, object]) -> None:
+        self.function = function
+        self.name = function.__code__.co_name
+        node = _definition(function).node
+        declared = _names(*_annotations(node))
+        # A closure lacks the variables that only annotations name.
+        self.enclosing = {name: enclosing[name] for name in declared if name in enclosing}
+        # These stay dimensions and type variables, whatever a script later assigns to M or T.
+        scope = {**vars(builtins), **function.__globals__, **self.enclosing}
+        self.variables = {
+            name
+            for name in declared - _RESERVED
+            if isinstance(scope.get(name, Symbol(name)), Symbol)
+        }
+        with contextlib.suppress(Error):
+            self.translate()  # reads the helpers' files while they are fresh
+
+    def translate(self) -> tuple[Listing, tuple[Guard, ...]]:
+        capture = _Capture(self)
+        listing = Listing(self.function.__code__.co_filename, capture.pieces)
+        return listing, tuple(capture.guards.values())
+
+
+class _Capture:
+    def __init__(self, kernel: Function) -> None:
+        self.kernel = kernel
+        self.guards: dict[tuple[int, str], Guard] = {}
+        self.pieces: list[list[Line]] = []
+        # What each name at the top level of the text stands for: a helper or a literal.
+        self.meanings: dict[str, object] = dict.fromkeys(_RESERVED | kernel.variables)
+        self.meanings[kernel.name] = None
+        self._add_function(kernel.function, kernel.name, is_kernel=True)
+
+    def _watch(self, holder: object, key: str, value: Any) -> Any:
+        self.guards[id(holder), key] = (holder, key) if value is _MISSING else (holder, key, value)
+        self._watch_lists(value)
+        return value
+
+    def _watch_lists(self, value: object) -> None:
+        if isinstance(value, list) and _literal(value):
+            self.guards[id(value), ""] = value, "", copy.deepcopy(value)
+        elif isinstance(value, tuple):
+            for item in value:
+                self._watch_lists(item)
+
+    def _attribute(self, holder: object, name: str) -> Any:
+        if isinstance(holder, ModuleType) and name in vars(holder):
+            return self._watch(vars(holder), name, vars(holder)[name])
+        return self._watch(holder, name, getattr(holder, name, _MISSING))
+
+    def _look_up(self, function: FunctionType, name: str, in_annotation: bool) -> object:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        if name in cells:
+            return self._watch(cells[name], "", _contents(cells[name]))
+        if in_annotation and name in self.kernel.enclosing:
+            return self.kernel.enclosing[name]
+        return self._watch(function.__globals__, name, function.__globals__.get(name, _MISSING))
+
+    def _add_function(self, function: FunctionType, name: str, is_kernel: bool = False) -> None:
+        code = self._attribute(function, "__code__")
+        definition = _definition(function)
+        node, excerpt = definition.node, Excerpt(definition, name)
+        marker = [Line(definition.file, node.lineno - 1, "@kernel")] if is_kernel else []
+        self.pieces.append(marker + excerpt.lines)
+        self._fill_defaults(function, node, excerpt)
+
+        own = {*code.co_varnames, *code.co_cellvars, *(self.kernel.variables if is_kernel else ())}
+        in_use = own | _names(node)
+        annotations = _annotations(node) if is_kernel else []
+        for part in [*annotations, *node.body]:
+            for chain in _references(part):
+                root = chain[0]
+                if isinstance(root, ast.Name) and root.id not in own:
+                    value = self._look_up(function, root.id, part in annotations)
+                    self._resolve(excerpt, chain, value, in_use)
+
+    def _fill_defaults(
+        self, function: FunctionType, node: ast.FunctionDef, excerpt: Excerpt
+    ) -> None:
+        """Python has evaluated them already, perhaps from variables that are gone."""
+        values = self._attribute(function, "__defaults__") or ()
+        defaults = list(zip(reversed(node.args.defaults), reversed(values)))
+        keywords = function.__kwdefaults__ or {}
+        for parameter, default in zip(node.args.kwonlyargs, node.args.kw_defaults):
+            if default and parameter.arg in keywords:
+                defaults.append(
+                    (default, self._watch(keywords, parameter.arg, keywords[parameter.arg]))
+                )
+        for default, value in defaults:
+            if text := _literal(value):
+                excerpt.replace(default, text)
+            elif _is_helper(value):
+                excerpt.replace(default, self._define(value.__code__.co_name, value, _names(node)))
+
+    def _resolve(
+        self, excerpt: Excerpt, chain: list[ast.Name | ast.Attribute], value: Any, in_use: set[str]
+    ) -> None:
+        """Follows `config.BLOCK` or `tl.exp` to something that the language has, and names that."""
+        for node in chain:
+            if isinstance(node, ast.Attribute):
+                value = self._attribute(value, node.attr)
+            if value is _MISSING or isinstance(value, Symbol):
+                return
+            written = ast.unparse(node)
+            if isinstance(value, Builtin) or element_name(value):
+                name = element_name(value) or value.name
+                if name != written and name in in_use:  # as in `zeros = tl.zeros(...)`
+                    name = f"{self._define('tl', _LANGUAGE, in_use - {'tl'})}.{name}"
+            elif written in ("inf", "nan", "pi") and _literal(value) == _literal(
+                getattr(math, written)
+            ):
+                return
+            elif meaning := value if _is_helper(value) else _literal(value):
+                name = self._define(written.replace(".", "_"), meaning, in_use - {written})
+            else:
+                continue
+            if name != written:
+                excerpt.replace(node, name)
+            return
+        if not callable(value) and not isinstance(value, ModuleType):
+            message = (
+                f"{written} is a {type(value).__name__}, which a kernel cannot take from Python"
+            )
+            hint = "constants are numbers and element types; pass an array as a parameter"
+            raise Error(f"{excerpt.report(chain[0], message)}\nhint: {hint}")
+
+    def _define(self, wanted: str, meaning: Any, in_use: set[str]) -> str:
+        """Adds a helper or a literal to the text, under the wanted name if that is free."""
+        name = wanted
+        while name in in_use or self.meanings.get(name, meaning) != meaning:
+            name += "_"
+        if name not in self.meanings:
+            self.meanings[name] = meaning
+            if meaning is _LANGUAGE:
+                self.pieces.append([Line("<import>", 1, f"import tilec.lang as {name}")])
+            elif isinstance(meaning, str):
+                self.pieces.append([Line("<constant>", 1, f"{name} = {meaning}")])
+            else:
+                self._add_function(meaning, name)
+        return name
+
+
+def _contents(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
