@@ -15,6 +15,9 @@ typedef struct {
     Routine *routine;
     Block *block;
     bool hoist;
+    /* If set, the caller vouches that inside this block no load or gather whose address a loop does
+     * not change can see that loop's stores, or fault ahead of it. They then move out too. */
+    Block *steady;
     Table known;
 } Writer;
 
@@ -66,6 +69,7 @@ Node *put_array(Writer *writer, ElementType type, int64_t count, const char *nam
 /* The mask may be NULL. */
 Node *put_load(Writer *writer, Node *pointer, int lanes, Node *mask);
 void put_store(Writer *writer, Node *pointer, Node *value, Node *mask);
+Node *put_gather(Writer *writer, Node *pointer, Node *offsets, Node *mask);
 
 /* A variable of the value's kind, which starts with it. */
 Node *put_variable(Writer *writer, Node *value);
@@ -82,9 +86,14 @@ void begin_else(Writer *writer);
 void end_block(Writer *writer);
 void put_break_if(Writer *writer, Node *condition);
 
+/* The block in which a node has its value; NULL for everywhere. */
+static inline Block *scope_of(const Node *node) {
+    return node->code == LOOP_FOR ? node->bodies[0] : node->block;
+}
+
 /* Whether a node may be used at the writer's place. */
 static inline bool is_visible(const Node *node) {
-    return !node->block || node->block->open;
+    return !scope_of(node) || scope_of(node)->open;
 }
 
 #endif

@@ -22,6 +22,10 @@ typedef struct {
     Lanes at[MAX_RANK];
     int lanes;
     Node *mask; /* bool, of `lanes` lanes or one; NULL for all */
+    /* The point is a whole step along one axis: that coordinate has step 1 and starts at a multiple
+     * of `lanes`, the others are uniform and inside, and the mask only cuts off the axis's end.
+     * A take, a concatenate or a reshape clears this for its operand. */
+    bool regular;
 } Point;
 
 typedef struct {
@@ -163,10 +167,8 @@ void forget_elements(Lowering *lowering);
 
 typedef struct {
     Node *base;
-    Lanes offset;  /* in elements */
-    Node *mask;    /* the point's, and the bounds that are not proved; NULL for all */
-    int alignment; /* in bytes, of the first lane if the point's coordinates show more than an
-                      element's; else 0 */
+    Lanes offset; /* in elements */
+    Node *mask;   /* the point's, and the bounds that are not proved; NULL for all */
 } Address;
 
 Address lower_address(Lowering *lowering, const Op *access, const Point *point);

@@ -1,0 +1,358 @@
+/* Three passes: forwards for the work behind each tile, backwards for who reads it and so whether
+ * it is stored, and forwards again for who may take over whose storage. */
+#include "plan/storage.h"
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "ir/scalar.h"
+
+enum {
+    MOST_REPEATED_WORK = 2, /* worth redoing for every use of an element */
+    MOST_SHARED_WORK = 7,   /* worth redoing in a second root */
+    MOST_ROOTS = 16,        /* these two keep compile time linear, and recursion shallow */
+    DEEPEST_CHAIN = 96,
+    MOST_WRITES_CHECKED = 64,
+};
+
+typedef struct {
+    const Plan *plan;
+    const char *const *demands;
+    TileStorage *tiles;
+    int *depths;             /* by Value.id: of the lazy chain behind it */
+    LIST(const Op *) ops;    /* in order */
+    LIST(const Op *) writes; /* in order */
+} Planner;
+
+int operation_work(const Op *op) {
+    ElementType type = result_of(op)->type;
+    if (needs_prelude(op->code, type))
+        return op->code == OP_EXP || op->code == OP_EXP2 || op->code == OP_RSQRT ? 12 : 30;
+    if (op->code == OP_FLOOR_DIVIDE || op->code == OP_MODULO || op->code == OP_CEIL_DIVIDE)
+        return 16;
+    if (op->code == OP_DIVIDE || op->code == OP_SQRT)
+        return 8;
+    if ((op->code == OP_MINIMUM || op->code == OP_MAXIMUM) && is_float(type))
+        return 3;
+    if (op->code == OP_CONVERT && is_float(operand(op, 0)->type) && !is_float(type))
+        return 5;
+    return op->code == OP_CONVERT && type == TYPE_BF16 ? 5 : op->code != OP_BITCAST;
+}
+
+const Value *behind_views(const Value *value, int *axes) {
+    int rank = value->shape.rank;
+    for (int a = 0; axes && a < rank; a++)
+        axes[a] = a;
+    for (; defined_by(value, OP_VIEW); value = operand(value->op, 0)) {
+        for (int a = 0; axes && a < rank; a++) {
+            int source = operand(value->op, 0)->shape.rank - 1;
+            while (source >= 0 && (axes[a] < 0 || value->op->axes[source] != axes[a]))
+                source--;
+            axes[a] = source;
+        }
+    }
+    return value;
+}
+
+static bool can_be_lazy(const Op *op) {
+    Opcode code = op->code;
+    return (opcode_has(code, ELEMENTWISE) || code == OP_ARRAY || code == OP_IOTA ||
+            code == OP_VIEW || code == OP_RESHAPE || code == OP_CONCATENATE || code == OP_TAKE ||
+            code == OP_LOAD) &&
+           !is_scalar(result_of(op));
+}
+
+/* Such a tile is arithmetic on its coordinates, which storing would only hide. */
+static bool is_affine(const Planner *planner, const Value *value) {
+    int64_t slope;
+    for (int a = 0; a < value->shape.rank; a++)
+        if (value->type != TYPE_I64 || !slope_along(planner->plan->analysis, value, a, &slope))
+            return false;
+    return true;
+}
+
+static void measure_work(Planner *planner, const Op *op) {
+    const Value *value = result_of(op);
+    int64_t work = opcode_has(op->code, ELEMENTWISE) ? operation_work(op) : op->code != OP_VIEW;
+    int depth = 0;
+    for (int i = 0; i < op->operands.count; i++) {
+        const Value *from = operand(op, i);
+        if (is_scalar(from))
+            continue;
+        int behind = planner->tiles[from->id].work;
+        bool shared = uses_of(planner->plan->analysis, from)->count > 1;
+        work += behind > MOST_SHARED_WORK && (shared || op->code == OP_VIEW) ? 1 : behind;
+        depth = (int)larger(depth, planner->depths[from->id] + 1);
+    }
+    planner->tiles[value->id].work = is_affine(planner, value) ? 0 : (int)smaller(work, 1 << 20);
+    if (depth > DEEPEST_CHAIN && op->code != OP_VIEW) {
+        planner->tiles[value->id].reason = "it ends a long chain of operations";
+        depth = 0;
+    }
+    planner->depths[value->id] = depth;
+}
+
+/* The outermost loop that runs `root` again without defining `value` again, or NULL. */
+static const Op *repeating_loop(const Value *value, const Op *root) {
+    const Op *loop = NULL;
+    for (const Region *at = root->parent; at != home_region(value); at = at->owner->parent)
+        if (is_sequential_loop(at->owner))
+            loop = at->owner;
+    return loop;
+}
+
+static void add_read(Planner *planner, const Value *value, Read read) {
+    if (is_scalar(value))
+        return;
+    TileStorage *tile = &planner->tiles[value->id];
+    read.repeated = read.repeated || repeating_loop(value, read.root);
+    /* Reads by one root arrive close together; a missed twin only counts twice. */
+    for (int i = tile->reads.count - 1; i >= 0 && i >= tile->reads.count - MOST_ROOTS; i--) {
+        Read *twin = &tile->reads.items[i];
+        if (twin->root == read.root && twin->operand == read.operand) {
+            twin->same_point = twin->same_point && read.same_point;
+            twin->repeated = twin->repeated || read.repeated;
+            return;
+        }
+    }
+    PUSH(planner->plan->context, tile->reads, read);
+}
+
+static bool keeps_point(const Op *op) {
+    return op->code != OP_VIEW && op->code != OP_RESHAPE && op->code != OP_CONCATENATE;
+}
+
+static bool broadcasts(const Op *view) {
+    uint32_t taken = 0;
+    for (int a = 0; a < operand(view, 0)->shape.rank; a++)
+        taken |= view->axes[a] < 0 ? 0 : 1U << view->axes[a];
+    const Shape *shape = &result_of(view)->shape;
+    for (int a = 0; a < shape->rank; a++)
+        if (!(taken >> a & 1) && shape->axes[a].length != 1)
+            return true;
+    return false;
+}
+
+/* Extends a read of an operation's result to its operand. */
+static Read read_through(Read read, const Op *op, int index) {
+    bool gathered = op->code == OP_TAKE && index == 0;
+    bool multiplied = op->code == OP_MMA && index < 2;
+    read.same_point = read.same_point && keeps_point(op) && !gathered && !multiplied;
+    read.repeated = read.repeated || multiplied || (op->code == OP_VIEW && broadcasts(op));
+    return read;
+}
+
+static bool spoils(const Planner *planner, const Op *write, const Op *load, const Read *read) {
+    Analysis *analysis = planner->plan->analysis;
+    if (tensor_overlap(analysis, write->tensor, load->tensor) == OVERLAP_NONE ||
+        disjoint_accesses(analysis, load, write))
+        return false;
+    bool in_place = write == read->root && write->code == OP_STORE && read->same_point &&
+                    !read->repeated && same_elements(analysis, load, write) &&
+                    one_to_one(analysis, write);
+    return !in_place;
+}
+
+static int first_write_after(const Planner *planner, int order) {
+    int low = 0, high = planner->writes.count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (order_of(planner->plan->analysis, planner->writes.items[middle]) > order)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+/* A write that may change what a load gave before its last reader is done, or NULL. */
+static const Op *overwriter(const Planner *planner, const Op *load) {
+    Analysis *analysis = planner->plan->analysis;
+    const TileStorage *tile = &planner->tiles[result_of(load)->id];
+    int first = first_write_after(planner, order_of(analysis, load));
+    for (int r = 0; r < tile->reads.count; r++) {
+        const Read *read = &tile->reads.items[r];
+        const Op *loop = repeating_loop(result_of(load), read->root);
+        int end = first_write_after(planner,
+                                    order_of(analysis, loop ? loop->regions[0]->last : read->root));
+        for (int w = first; w < end; w++)
+            if (w - first >= MOST_WRITES_CHECKED ||
+                spoils(planner, planner->writes.items[w], load, read))
+                return planner->writes.items[w];
+    }
+    return NULL;
+}
+
+static const char *reason_to_store(const Planner *planner, const Op *op) {
+    const Value *value = result_of(op);
+    const TileStorage *tile = &planner->tiles[value->id];
+    if (planner->demands && planner->demands[value->id])
+        return planner->demands[value->id];
+    if (tile->reason)
+        return tile->reason;
+    const Op *write = op->code == OP_LOAD ? overwriter(planner, op) : NULL;
+    if (write)
+        return format_string(planner->plan->context,
+                             "the write on line %d may change %s before it is read",
+                             write->position.line, op->tensor->name);
+    if (op->code == OP_VIEW || tile->work <= MOST_REPEATED_WORK)
+        return NULL;
+    for (int r = 0; r < tile->reads.count; r++)
+        if (tile->reads.items[r].repeated)
+            return "it takes work, and each element is read many times";
+    int roots = 0;
+    for (int r = 0; r < tile->reads.count; r++)
+        roots += !r || tile->reads.items[r].root != tile->reads.items[r - 1].root ||
+                 tile->reads.items[r].root->code == OP_YIELD;
+    if (roots > MOST_ROOTS || (roots > 1 && tile->work > MOST_SHARED_WORK))
+        return "it takes work, and is read more than once";
+    return NULL;
+}
+
+static void store(Planner *planner, const Value *value, const char *reason) {
+    TileStorage *tile = &planner->tiles[value->id];
+    if (is_scalar(value))
+        return;
+    tile->holding = TILE_STORED;
+    tile->reason =
+        planner->demands && planner->demands[value->id] ? planner->demands[value->id] : reason;
+    tile->home = value;
+}
+
+static void store_results(Planner *planner, const Op *op) {
+    const char *carried = "a loop carries it";
+    const char *reason = is_sequential_loop(op) ? carried
+                         : op->code == OP_IF    ? "two branches give it"
+                         : op->code == OP_MMA   ? "a contraction accumulates into it"
+                         : op->code == OP_PUT   ? "a part of it is assigned"
+                                                : "it is computed all at once";
+    for (int i = 0; i < op->results.count; i++) {
+        const Value *result = op->results.items[i];
+        if (op->code != OP_ATOMIC || planner->tiles[result->id].reads.count)
+            store(planner, result, reason);
+    }
+    for (int i = 0; is_sequential_loop(op) && i < op->regions[0]->arguments.count; i++)
+        store(planner, op->regions[0]->arguments.items[i], carried);
+}
+
+static void decide(Planner *planner, const Op *op) {
+    if (can_be_lazy(op)) {
+        TileStorage *tile = &planner->tiles[result_of(op)->id];
+        const char *reason = reason_to_store(planner, op);
+        if (!reason) {
+            tile->holding = op->code == OP_LOAD ? TILE_FORWARDED : TILE_LAZY;
+            for (int r = 0; r < tile->reads.count; r++)
+                for (int i = 0; i < op->operands.count; i++)
+                    add_read(planner, operand(op, i), read_through(tile->reads.items[r], op, i));
+            return;
+        }
+        store(planner, result_of(op), reason);
+    } else {
+        store_results(planner, op);
+    }
+    for (int i = 0; op->code != OP_PRINT && i < op->operands.count; i++)
+        add_read(planner, operand(op, i), read_through((Read){op, i, true, false}, op, i));
+}
+
+/* Whether `op` may write `value` over `old`, reading it only through that operand (or any, if -1).
+ */
+static bool may_take_over(const Planner *planner, const Value *value, const Value *old,
+                          const Op *op, int index) {
+    const TileStorage *tile = &planner->tiles[old->id];
+    Analysis *analysis = planner->plan->analysis;
+    if (is_scalar(old) || tile->holding != TILE_STORED || home_region(old) != op->parent ||
+        old->type != value->type || !same_shape(&old->shape, &value->shape))
+        return false;
+    if (planner->demands && (planner->demands[old->id] || planner->demands[value->id]))
+        return false;
+    bool read_here = false;
+    for (int r = 0; r < tile->reads.count; r++) {
+        const Read *read = &tile->reads.items[r];
+        if (read->root == op ? !read->same_point || (index >= 0 && read->operand != index)
+                             : order_of(analysis, read->root) > order_of(analysis, op))
+            return false;
+        read_here = read_here || read->root == op;
+    }
+    return read_here;
+}
+
+static void try_take_over(Planner *planner, const Value *value, const Value *old, const Op *op,
+                          int index) {
+    TileStorage *tile = &planner->tiles[value->id];
+    if (tile->home == value && may_take_over(planner, value, old, op, index))
+        tile->home = planner->tiles[old->id].home;
+}
+
+/* A tile on its way to the next iteration goes straight into the carried tile's storage. */
+static void share_with_carried(Planner *planner, const Op *op, int index) {
+    const Op *loop = op->parent->owner;
+    if (!is_sequential_loop(loop))
+        return;
+    for (int i = 0; i < loop->results.count; i++)
+        if (operand(op->parent->last, 1 + i) == result_of(op) || op->code == OP_MMA)
+            try_take_over(planner, result_of(op),
+                          op->parent->arguments.items[first_carried_argument(loop) + i], op, index);
+}
+
+static void share(Planner *planner, const Op *op) {
+    if (is_sequential_loop(op)) {
+        for (int i = 0; i < op->results.count; i++) {
+            int index = first_carried_operand(op) + i;
+            const Value *argument = op->regions[0]->arguments.items[first_carried_argument(op) + i];
+            try_take_over(planner, argument, operand(op, index), op, index);
+            planner->tiles[op->results.items[i]->id].home = planner->tiles[argument->id].home;
+        }
+    } else if (op->code == OP_PUT) {
+        try_take_over(planner, result_of(op), operand(op, 0), op, 0);
+    } else if (op->code == OP_MMA) {
+        try_take_over(planner, result_of(op), operand(op, 2), op, 2);
+        share_with_carried(planner, op, 2);
+    } else if (opcode_has(op->code, ELEMENTWISE)) {
+        share_with_carried(planner, op, -1);
+    }
+}
+
+static void find_spoilt_moves(Planner *planner, const Value *value) {
+    TileStorage *tiles = planner->tiles;
+    const TileStorage *tile = &tiles[value->id];
+    for (int r = 0; tile->holding == TILE_STORED && r < tile->reads.count; r++) {
+        const Read *read = &tile->reads.items[r];
+        const Op *loop = read->root->parent->owner;
+        if (read->root->code != OP_YIELD || !is_sequential_loop(loop))
+            continue;
+        Value *const *carried = loop->regions[0]->arguments.items + first_carried_argument(loop);
+        int move = read->operand - 1;
+        for (int i = 0; i <= move; i++) {
+            bool changes = tiles[operand(read->root, 1 + i)->id].home != tile->home;
+            if (tiles[carried[i]->id].home == tile->home && changes &&
+                (i < move || !read->same_point))
+                tiles[carried[move]->id].aside = true;
+        }
+    }
+}
+
+TileStorage *plan_storage(const Plan *plan, const Op *loop, const char *const *demands) {
+    Context *context = plan->context;
+    Planner planner = {.plan = plan, .demands = demands};
+    planner.tiles = NEW_ARRAY(context, TileStorage, plan->function->value_count);
+    planner.depths = NEW_ARRAY(context, int, plan->function->value_count);
+    const Region *body = loop->regions[0];
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        PUSH(context, planner.ops, op);
+        if (opcode_has(op->code, WRITES_MEMORY))
+            PUSH(context, planner.writes, op);
+        if (can_be_lazy(op))
+            measure_work(&planner, op);
+    }
+    for (int i = planner.ops.count - 1; i >= 0; i--)
+        decide(&planner, planner.ops.items[i]);
+    for (int i = 0; i < planner.ops.count; i++)
+        share(&planner, planner.ops.items[i]);
+    for (int i = 0; i < planner.ops.count; i++) {
+        const Op *op = planner.ops.items[i];
+        for (int k = 0; k < op->results.count; k++)
+            find_spoilt_moves(&planner, op->results.items[k]);
+        for (int k = 0; is_sequential_loop(op) && k < op->regions[0]->arguments.count; k++)
+            find_spoilt_moves(&planner, op->regions[0]->arguments.items[k]);
+    }
+    return planner.tiles;
+}
