@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import threadpoolctl
 import torch
 
 import tilec
@@ -150,7 +149,7 @@ def run_row(row: Row, settings: Settings) -> Result:
     """On PyTorch's tensors tilec uses PyTorch's threads, so one setting serves both."""
     torch.manual_seed(0)
     torch.set_num_threads(row.threads)
-    with threadpoolctl.threadpool_limits(row.threads, "blas"), torch.no_grad():
+    with torch.no_grad():
         contest = row.make(settings, *row.shape)
         if isinstance(contest, Result):
             return contest

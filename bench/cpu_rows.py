@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 import torch
 from torch.nn import functional
 
-from contest import Contest, Result, Row, Settings
+from contest import Contest, Entrant, Result, Row, Settings
 
 
 def describe_machine() -> str:
@@ -78,6 +79,7 @@ def attention_blocks(settings: Settings, *shape: int) -> Contest:
 
 def matmul(settings: Settings, m: int, n: int, k: int) -> Contest:
     a, b, c = torch.randn(m, k), torch.randn(k, n), torch.empty(m, n)
+    threadpoolctl.threadpool_limits(torch.get_num_threads(), "blas")
     peers = {
         "torch.mm": partial(torch.mm, a, b, out=c),
         "numpy.matmul": partial(np.matmul, a.numpy(), b.numpy(), c.numpy()),
@@ -124,7 +126,7 @@ def rms_norm(settings: Settings, m: int, n: int) -> Contest:
         scale = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(n)
         return torch.mul(x, scale.add_(1e-5).rsqrt_(), out=y).mul_(gain)
 
-    peers = {
+    peers: dict[str, Entrant] = {
         "torch rms_norm": partial(functional.rms_norm, x, (n,), gain, 1e-5),
         "torch norm, multiply, multiply": in_place,
     }
