@@ -61,13 +61,15 @@ struct Lowering {
     Writer *writer;
     bool on_gpu;
     bool narrow; /* coordinates are i32 */
+    bool ragged; /* inside the body for tiles that are not full */
     const Mapper *mapper;
     void *mapping; /* the mapper's own state */
 
     Node **scalars;       /* by Value.id */
     Node **lengths;       /* by Span.id: the present tile's length, as i64 */
     TensorNodes *tensors; /* by Tensor.id */
-    Table elements;       /* what lower_element has computed since forget_elements */
+    Table elements;       /* what lower_element has computed, in each epoch */
+    int epoch;
 
     /* In a worker or a kernel: the entry's lowering, and the nodes of it that the launch must
      * pass, in the order that `receive` was asked for them. */
@@ -78,6 +80,7 @@ struct Lowering {
 
     /* In the entry. */
     Node *services;
+    Node **dimensions;
     Nodes allocations; /* those live here, oldest first */
 };
 
@@ -85,8 +88,14 @@ static inline Lanes uniform(Node *node) {
     return (Lanes){node, 0};
 }
 
+static inline ElementType memory_type(ElementType type) {
+    return type == TYPE_BOOL ? TYPE_U8 : type;
+}
+
 /* Routines (lower/routine.c). */
 
+Lowering *new_lowering(const Plan *plan, Unit *unit, const char *name, Linkage linkage,
+                       Kind result);
 /* Starts a worker or a kernel. A kernel's captures become its parameters; a worker sets `receive`.
  * Either way they are visible everywhere in the routine. */
 Lowering *begin_program_routine(Lowering *host, Linkage linkage, const Mapper *mapper,
@@ -98,7 +107,22 @@ Node *scalar_of(Lowering *lowering, const Value *value);
 const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor);
 Node *axis_length(Lowering *lowering, Axis axis);
 
+/* Scalars and pointers pass between routines as i64 words. store_words leaves the words before
+ * `first` to its caller. */
+Node *load_word(Writer *writer, Node *words, int index, Kind kind);
+Node *store_words(Writer *writer, const Nodes *values, int first);
+
 /* Programs (lower/programs.c). */
+
+#define SATURATED ((int64_t)1 << 62)
+/* For i64 scalars >= 0; stops at about SATURATED. */
+Node *put_saturating_product(Writer *writer, Node *a, Node *b);
+
+/* How many iterations a counter has, and in `step` how far apart they are. */
+Node *count_trips(Lowering *lowering, Counter counter, Node *start, Node *stop, Node **step);
+/* The counter's value in iteration `trip`; also defines its span's length. */
+Node *enter_iteration(Lowering *lowering, Counter counter, Node *start, Node *stop, Node *step,
+                      Node *trip);
 
 /* A parallel loop as the entry sees it: for each counter, its i64 nodes. */
 typedef struct {
@@ -111,6 +135,8 @@ typedef struct {
 
 /* In the entry. */
 Programs count_programs(Lowering *host, const Op *loop);
+/* Shrinks the tiles of a counter whose span has a granule, if so the workers get equal shares. */
+void spread_programs(Lowering *host, Programs *programs, int counter, Node *workers);
 /* In a worker or a kernel: defines the counters and the span lengths of the program that has
  * these i64 coordinates, one below each counter's trips. */
 void enter_program(Lowering *lowering, const Programs *programs, Node *const *coordinates);
@@ -124,6 +150,10 @@ Node *host_allocate(Lowering *host, Node *bytes, bool zeroed);
 void host_release_last(Lowering *host);
 /* Ends the kernel's routine, and launches it with its captures unless `groups` is 0. */
 void host_launch(Lowering *host, Lowering *kernel, Node *groups);
+/* Runs a Task for `count` >= 1 workers. */
+void host_parallel_for(Lowering *host, Routine *task, Node *data, Node *count);
+/* A dimension, an extent or a scalar parameter, in any routine. */
+Node *lower_argument(Lowering *lowering, const Op *op);
 /* What the entry does for a parallel loop. */
 void lower_cpu_loop(Lowering *host, const LoopPlan *loop);
 void lower_gpu_loop(Lowering *host, const LoopPlan *loop);
@@ -134,6 +164,14 @@ void lower_gpu_loop(Lowering *host, const LoopPlan *loop);
 void lower_region(Lowering *lowering, const Region *region);
 /* The core's handling of one operation. */
 void lower_plain_op(Lowering *lowering, const Op *op);
+/* Calls `body` for a loop whose spans are defined: twice, under a test, if the plan gives full
+ * tiles a body of their own. */
+void lower_bodies(Lowering *lowering, const Op *loop, void (*body)(Lowering *lowering, void *data),
+                  void *data);
+
+/* Scalar code in lanes (lower/inline.c). */
+
+Node *lower_routine(Lowering *lowering, const Function *routine, Node *const *arguments);
 /* A scan's region, or any other of scalars, on values that may be vectors. */
 void lower_scalar_region(Lowering *lowering, const Region *region, Node *const *arguments,
                          Node **results);
@@ -146,15 +184,35 @@ Node *lower_binary(Lowering *lowering, Opcode code, Node *a, Node *b);
 Node *lower_convert(Lowering *lowering, Node *value, ElementType type);
 /* a * b + c, fused where the math and the target allow. */
 Node *lower_multiply_add(Lowering *lowering, Node *a, Node *b, Node *c);
+/* An add or a subtract with one of the operands in the bit set `products` fused into it, or NULL.
+ */
+Node *lower_fused(Lowering *lowering, Opcode code, Node *const *operands, uint32_t products);
 /* Whether a sorts strictly before b, with NaN last. */
 Node *lower_sorts_before(Lowering *lowering, Node *a, Node *b);
 /* Whether a later candidate displaces the best so far, in an arg_reduce with this combiner. */
 Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node *best);
 
-/* Elements (lower/element.c). */
+/* Lanes (lower/lanes.c). */
 
 /* A node of `lanes` lanes. */
 Node *spread(Lowering *lowering, Lanes value, int lanes);
+/* The same, but what is equal in all lanes stays a scalar. */
+Node *settle(Lowering *lowering, Lanes value, int lanes);
+/* Adds, subtracts or multiplies integers. */
+Lanes combine_lanes(Lowering *lowering, Code code, Lanes a, Lanes b, int lanes);
+Lanes scale_lanes(Lowering *lowering, Lanes a, int64_t factor, int lanes);
+Lanes shift_lanes(Lowering *lowering, Lanes a, int64_t amount);
+/* Between integer types that both hold every lane that matters. */
+Lanes convert_lanes(Lowering *lowering, Lanes a, ElementType type);
+/* Whether 0 <= index < limit. */
+Node *lanes_below(Lowering *lowering, Lanes index, Node *limit, int lanes);
+
+static inline bool varies_by_lane(Lanes value) {
+    return value.step || value.node->kind.lanes > 1;
+}
+
+/* Elements (lower/element.c). */
+
 /* Reads a stored tile, and computes any other; a scalar is the same at every point. */
 Lanes lower_element(Lowering *lowering, const Value *value, const Point *point);
 /* Computes a tile from its operands even if it is stored: this is how storage is filled. */
@@ -162,6 +220,11 @@ Lanes compute_element(Lowering *lowering, const Value *value, const Point *point
 /* lower_element remembers what it has read: call this after writing storage that it may read
  * again. lower_region does between operations. */
 void forget_elements(Lowering *lowering);
+/* The point of its tile that a take or a put names. `inside` becomes the test of the bounds that
+ * are not proved, or NULL; the result's mask includes it. */
+Point indexed_point(Lowering *lowering, const Op *op, const Point *point, Node **inside);
+/* Whether it is an i64 whose every element would fit i32. */
+bool fits_i32(Lowering *lowering, const Value *value);
 
 /* Tensor accesses (lower/access.c), at a point of the accessed shape. */
 
@@ -171,6 +234,9 @@ typedef struct {
     Node *mask;   /* the point's, and the bounds that are not proved; NULL for all */
 } Address;
 
+/* Whether the index for one axis is inside; NULL if that is proved. */
+Node *index_inside(Lowering *lowering, const Op *access, int axis, Lanes index, Node *length,
+                   int lanes);
 Address lower_address(Lowering *lowering, const Op *access, const Point *point);
 /* These take and give bool as bool. A load is a scalar if all lanes name one element. */
 Node *load_at(Lowering *lowering, const Address *address, ElementType type, int lanes);

@@ -10,9 +10,12 @@
 typedef enum { MAPPING_SIMD, MAPPING_ELEMENT_GRID, MAPPING_GROUP, MAPPING_THREAD } Mapping;
 
 typedef struct {
-    int64_t size;    /* the most that a tile holds */
-    int64_t granule; /* if not 0, a launch may use any smaller multiple of it, to divide evenly */
-    int64_t count;   /* how many indexes the loop is expected to cover: for costs alone */
+    int64_t size;     /* the most that a tile holds */
+    int64_t granule;  /* if not 0, a launch may use any smaller multiple of it, to divide evenly */
+    int64_t count;    /* how many indexes the loop is expected to cover: for costs alone */
+    int64_t most;     /* and at most, if its dimensions stay in their size classes */
+    bool always_full; /* every tile has `size` elements */
+    bool full_body;   /* full tiles get a body of their own, in which the length is a constant */
     const char *reason;
 } SpanPlan;
 
@@ -77,6 +80,9 @@ static inline int64_t axis_limit(const Plan *plan, Axis axis) {
     return axis.span ? plan->spans[axis.span->id].size : axis.length;
 }
 
+/* The most elements of a tile; 0 while one of its spans has no size. */
+int64_t tile_elements(const Plan *plan, const Shape *shape);
+
 /* For the planners of each mapping. When one is called, every span has its `count`, and its
  * `size` if the source, an option or precise math fixes it or it lies outside the loop; the
  * planner fills the sizes that are still 0, the mapping, and the rest of `loop`. */
@@ -84,8 +90,17 @@ static inline int64_t axis_limit(const Plan *plan, Axis axis) {
 /* A GPU's choice among its mappings. */
 void plan_gpu_loop(Plan *plan, LoopPlan *loop);
 /* One worker runs a whole program: with vectors for MAPPING_SIMD, without for MAPPING_THREAD.
- * The caller sets the mapping and its reason. */
+ * For the latter, the caller sets the mapping and its reason. */
 void plan_program(Plan *plan, LoopPlan *loop);
+
+/* A parallel loop's place in Plan.loops. */
+int loop_number(const Plan *plan, const Op *loop);
+/* What an integer is expected to be, for costs alone; a counter is taken halfway. */
+int64_t expected_value(const Plan *plan, const Value *value);
+/* How many iterations one counter of a loop is expected to have, once its span has a size. */
+double expected_trips(const Plan *plan, const Op *loop, int counter);
+/* Records a choice, or with `rejected` a candidate that lost. */
+void note_decision(const Plan *plan, LoopPlan *loop, Decision decision);
 
 /* The axis of a tensor that has stride 1, or -1. */
 int unit_axis(const Plan *plan, const Tensor *tensor);

@@ -17,7 +17,7 @@ typedef struct {
     bool f16_conversion;
     int least_masked_bytes; /* the narrowest element with masked loads and stores; 0 if none */
     bool scaling;           /* multiplies a vector by powers of two in one instruction */
-    int dot_bytes;          /* of the narrowest integers whose products one instruction sums */
+    bool pair_dot;          /* sums the products of pairs of i16 in one instruction */
     int64_t level1_bytes, level2_bytes;
 } Cpu;
 
@@ -31,6 +31,8 @@ typedef struct {
 
 /* One of x86-64-v2, x86-64-v3, x86-64-v4 and aarch64. */
 bool cpu_named(const char *arch, Cpu *cpu);
+/* Whether a feature list in the form of LLVM turns one on. */
+bool cpu_has_feature(const char *features, const char *feature);
 /* This machine, given LLVM's name and feature list for it. */
 Cpu host_cpu(Context *context, const char *name, const char *features);
 

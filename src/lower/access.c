@@ -1,0 +1,177 @@
+/* Reading and writing memory at a point, with the cheapest instruction that its address allows. */
+#include "lower/core.h"
+
+enum { WIDEST_SHUFFLED_STEP = 4 };
+
+Node *index_inside(Lowering *lowering, const Op *access, int axis, Lanes index, Node *length,
+                   int lanes) {
+    const Plan *plan = lowering->plan;
+    if (index_in_bounds(plan->analysis, access, axis))
+        return NULL;
+    bool short_axis = !access->tensor || (plan->facts->small && access->tensor->parameter >= 0);
+    if (short_axis && fits_i32(lowering, operand(access, first_index(access) + axis)))
+        index = convert_lanes(lowering, index, TYPE_I32);
+    return lanes_below(lowering, index, length, lanes);
+}
+
+/* Whether each element of the access lies at a constant step from the last one's. */
+static bool steps_evenly(const TensorNodes *tensor, const Lanes *indexes, int rank) {
+    for (int a = 0; a < rank; a++)
+        if (indexes[a].node->kind.lanes > 1 ||
+            (indexes[a].step && tensor->strides[a]->code != LOOP_CONSTANT))
+            return false;
+    return true;
+}
+
+Address lower_address(Lowering *lowering, const Op *access, const Point *point) {
+    Writer *writer = lowering->writer;
+    const Tensor *tensor = access->tensor;
+    const TensorNodes *nodes = tensor_nodes(lowering, tensor);
+    Lanes indexes[MAX_TENSOR_RANK];
+    Node *inside = NULL;
+    bool varies = false;
+    for (int a = 0; a < tensor->rank; a++) {
+        indexes[a] = lower_element(lowering, operand(access, first_index(access) + a), point);
+        inside = put_both(
+            writer, inside,
+            index_inside(lowering, access, a, indexes[a], nodes->extents[a], point->lanes));
+        varies = varies || varies_by_lane(indexes[a]);
+    }
+    /* Lanes past the end of a regular point name the same element as the others. */
+    bool needs_mask = varies || !point->regular || access->code != OP_LOAD;
+    Address address = {.base = nodes->base,
+                       .mask = put_both(writer, needs_mask ? point->mask : NULL, inside)};
+
+    bool small = lowering->plan->facts->small && tensor->parameter >= 0;
+    bool gathers = !steps_evenly(nodes, indexes, tensor->rank);
+    ElementType type = small && (lowering->on_gpu || gathers) ? TYPE_I32 : TYPE_I64;
+    address.offset = uniform(put_integer(writer, type, 0));
+    for (int a = 0; a < tensor->rank; a++) {
+        Lanes stride = uniform(put_convert(writer, nodes->strides[a], type));
+        Lanes term = combine_lanes(lowering, LOOP_MULTIPLY,
+                                   convert_lanes(lowering, indexes[a], type), stride, point->lanes);
+        address.offset = combine_lanes(lowering, LOOP_ADD, address.offset, term, point->lanes);
+    }
+    return address;
+}
+
+static Node *reversed(Writer *writer, Node *vector) {
+    if (!vector || vector->kind.lanes == 1)
+        return vector;
+    int lanes = vector->kind.lanes, picks[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        picks[lane] = lanes - 1 - lane;
+    return put_shuffle(writer, vector, vector, lanes, picks);
+}
+
+/* Puts lane i at lane i * step, with zeros between. */
+static Node *spaced(Writer *writer, Node *vector, int step) {
+    int lanes = vector->kind.lanes, picks[MAX_LANES];
+    for (int lane = 0; lane < lanes * step; lane++)
+        picks[lane] = lane % step ? lanes : lane / step;
+    return put_shuffle(writer, vector, put_constant(writer, vector->kind, 0), lanes * step, picks);
+}
+
+/* Whether a masked access to all that lies between the lanes beats a gather or a scatter. */
+static bool is_shuffled(const Lowering *lowering, const Address *address, int lanes) {
+    int least = lowering->plan->target->cpu.least_masked_bytes;
+    int64_t step = address->offset.step;
+    return !lowering->on_gpu && least && element_bytes(address->base->kind.element) >= least &&
+           step > 1 && step <= WIDEST_SHUFFLED_STEP && step * lanes <= MAX_LANES;
+}
+
+static Node *spaced_mask(Writer *writer, const Address *address, int lanes) {
+    Node *mask = address->mask ? address->mask : put_bool(writer, true);
+    return spaced(writer, put_splat(writer, mask, lanes), (int)address->offset.step);
+}
+
+static Node *pointer_to_lane(Writer *writer, const Address *address, int lane) {
+    Node *offset = put_with(writer, LOOP_ADD, address->offset.node, lane * address->offset.step);
+    return put_offset(writer, address->base, offset);
+}
+
+static Node *any_lane(Writer *writer, Node *mask) {
+    return mask ? put_unary(writer, LOOP_ANY, mask) : NULL;
+}
+
+static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
+    Writer *writer = lowering->writer;
+    Node *mask = address->mask;
+    int64_t step = address->offset.step;
+    if (lanes == 1 || !varies_by_lane(address->offset)) {
+        Node *value =
+            put_load(writer, pointer_to_lane(writer, address, 0), 1, any_lane(writer, mask));
+        if (!mask || mask->kind.lanes == 1)
+            return value;
+        return put_select(writer, mask, value, put_constant(writer, value->kind, 0));
+    }
+    if (step == 1)
+        return put_load(writer, pointer_to_lane(writer, address, 0), lanes, mask);
+    if (step == -1)
+        return reversed(writer, put_load(writer, pointer_to_lane(writer, address, lanes - 1), lanes,
+                                         reversed(writer, mask)));
+    if (!is_shuffled(lowering, address, lanes))
+        return put_gather(writer, address->base, spread(lowering, address->offset, lanes), mask);
+    Node *wide = put_load(writer, pointer_to_lane(writer, address, 0), lanes * (int)step,
+                          spaced_mask(writer, address, lanes));
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        picks[lane] = lane * (int)step;
+    return put_shuffle(writer, wide, wide, lanes, picks);
+}
+
+Node *load_at(Lowering *lowering, const Address *address, ElementType type, int lanes) {
+    Node *value = load_lanes(lowering, address, lanes);
+    return type == TYPE_BOOL ? put_with(lowering->writer, LOOP_NOT_EQUAL, value, 0) : value;
+}
+
+void store_at(Lowering *lowering, const Address *address, Node *value) {
+    Writer *writer = lowering->writer;
+    int lanes = value->kind.lanes;
+    int64_t step = address->offset.step;
+    value = put_convert(writer, value, memory_type(value->kind.element));
+    if (lanes == 1 || step == 1)
+        put_store(writer, pointer_to_lane(writer, address, 0), value, address->mask);
+    else if (step == -1)
+        put_store(writer, pointer_to_lane(writer, address, lanes - 1), reversed(writer, value),
+                  reversed(writer, address->mask));
+    else if (is_shuffled(lowering, address, lanes))
+        put_store(writer, pointer_to_lane(writer, address, 0), spaced(writer, value, (int)step),
+                  spaced_mask(writer, address, lanes));
+    else
+        PUT(writer, LOOP_SCATTER, NO_KIND, address->base, spread(lowering, address->offset, lanes),
+            value, address->mask);
+}
+
+static Node *update_lane(Writer *writer, Code code, const Address *address, Node *values,
+                         int lane) {
+    Node *value = put_extract(writer, values, lane);
+    Address one = *address;
+    one.offset.node = put_extract(writer, address->offset.node, lane);
+    Node *pointer = pointer_to_lane(writer, &one, lane);
+    if (!address->mask)
+        return PUT(writer, code, value->kind, pointer, value);
+    Node *old = put_variable(writer, put_constant(writer, value->kind, 0));
+    begin_if(writer, put_extract(writer, address->mask, lane));
+    put_set(writer, old, PUT(writer, code, value->kind, pointer, value));
+    end_block(writer);
+    return put_get(writer, old);
+}
+
+Node *lower_write(Lowering *lowering, const Op *access, const Point *point) {
+    Node *value =
+        spread(lowering, lower_element(lowering, operand(access, 0), point), point->lanes);
+    Address address = lower_address(lowering, access, point);
+    if (access->code == OP_STORE) {
+        store_at(lowering, &address, value);
+        return NULL;
+    }
+    Code code = access->combiner == OP_ADD       ? LOOP_ATOMIC_ADD
+                : access->combiner == OP_MINIMUM ? LOOP_ATOMIC_MINIMUM
+                                                 : LOOP_ATOMIC_MAXIMUM;
+    Node *olds[MAX_LANES + 1] = {0};
+    for (int lane = 0; lane < point->lanes; lane++)
+        olds[lane] = update_lane(lowering->writer, code, &address, value, lane);
+    return point->lanes == 1 ? olds[0]
+                             : put_operands(lowering->writer, LOOP_VECTOR, value->kind, olds);
+}

@@ -1,0 +1,293 @@
+/* The value of a tile at one point, for every tile that can be computed where it is read. */
+#include "lower/core.h"
+
+static ElementType coordinate_type(const Lowering *lowering) {
+    return lowering->narrow ? TYPE_I32 : TYPE_I64;
+}
+
+static Lanes origin(Lowering *lowering) {
+    return uniform(put_integer(lowering->writer, coordinate_type(lowering), 0));
+}
+
+bool fits_i32(Lowering *lowering, const Value *value) {
+    if (value->type != TYPE_I64)
+        return false;
+    Interval range = range_of(lowering->plan->analysis, value);
+    return range.low >= INT32_MIN && range.high <= INT32_MAX;
+}
+
+/* The type in which an operation on i64 can be done, given the ranges of its operands. */
+static ElementType working_type(Lowering *lowering, const Op *op) {
+    Opcode code = op->code;
+    bool divides = code == OP_FLOOR_DIVIDE || code == OP_MODULO || code == OP_CEIL_DIVIDE;
+    bool converts = code == OP_CONVERT && is_float(result_of(op)->type);
+    if (!divides && !converts && !opcode_has(code, COMPARES) && code != OP_MINIMUM &&
+        code != OP_MAXIMUM)
+        return TYPE_I64;
+    bool narrow = true, natural = divides;
+    for (int i = 0; i < op->operands.count; i++) {
+        narrow = narrow && fits_i32(lowering, operand(op, i));
+        natural = natural && range_of(lowering->plan->analysis, operand(op, i)).low >= 0;
+    }
+    /* The least i32 over -1 would wrap. */
+    return natural ? (narrow ? TYPE_U32 : TYPE_U64) : narrow && !divides ? TYPE_I32 : TYPE_I64;
+}
+
+/* Fusing a product that is used elsewhere too would give it two values. */
+static uint32_t fusable_operands(Lowering *lowering, const Op *op) {
+    uint32_t fusable = 0;
+    for (int i = 0; i < op->operands.count; i++)
+        if (defined_by(operand(op, i), OP_MULTIPLY) &&
+            uses_of(lowering->plan->analysis, operand(op, i))->count == 1)
+            fusable |= 1U << i;
+    return fusable;
+}
+
+static Lanes compute_elementwise(Lowering *lowering, const Op *op, const Point *point) {
+    Writer *writer = lowering->writer;
+    ElementType type = result_of(op)->type;
+    Lanes in[3] = {0};
+    for (int i = 0; i < op->operands.count; i++)
+        in[i] = lower_element(lowering, operand(op, i), point);
+    if (type == TYPE_I64 && op->code == OP_NEGATE)
+        return scale_lanes(lowering, in[0], -1, point->lanes);
+    if (type == TYPE_I64 && (op->code == OP_ADD || op->code == OP_SUBTRACT))
+        return combine_lanes(lowering, op->code == OP_ADD ? LOOP_ADD : LOOP_SUBTRACT, in[0], in[1],
+                             point->lanes);
+    if (type == TYPE_I64 && op->code == OP_MULTIPLY)
+        return combine_lanes(lowering, LOOP_MULTIPLY, in[0], in[1], point->lanes);
+
+    ElementType working = operand(op, 0)->type == TYPE_I64 ? working_type(lowering, op) : TYPE_I64;
+    Node *operands[3] = {0};
+    for (int i = 0; i < op->operands.count; i++) {
+        if (working == TYPE_I32 || working == TYPE_U32)
+            in[i] = convert_lanes(lowering, in[i], TYPE_I32);
+        operands[i] = settle(lowering, in[i], point->lanes);
+        if (working != TYPE_I64)
+            operands[i] = put_convert(writer, operands[i], working);
+    }
+    Node *node = lower_fused(lowering, op->code, operands, fusable_operands(lowering, op));
+    if (!node)
+        node = lower_arithmetic(lowering, op->code, type == TYPE_I64 ? working : type, operands);
+    return uniform(type == TYPE_I64 ? put_convert(writer, node, type) : node);
+}
+
+static Point point_behind_view(Lowering *lowering, const Op *op, const Point *point) {
+    Point behind = *point;
+    for (int a = 0; a < operand(op, 0)->shape.rank; a++)
+        behind.at[a] = op->axes[a] < 0 ? origin(lowering) : point->at[op->axes[a]];
+    return behind;
+}
+
+/* The row-major place of a point among the known axes from `first` to before `end`. */
+static Lanes flatten(Lowering *lowering, const Shape *shape, const Point *point, int first,
+                     int end) {
+    Lanes flat = origin(lowering);
+    for (int a = first; a < end; a++) {
+        flat = scale_lanes(lowering, flat, shape->axes[a].length, point->lanes);
+        flat = combine_lanes(lowering, LOOP_ADD, flat, point->at[a], point->lanes);
+    }
+    return flat;
+}
+
+/* The inverse. With `whole_steps` the lanes start at a multiple of their number. */
+static void unflatten(Lowering *lowering, const Shape *shape, Lanes flat, bool whole_steps,
+                      Point *point, int first, int end) {
+    Writer *writer = lowering->writer;
+    ElementType type = coordinate_type(lowering), natural = lowering->narrow ? TYPE_U32 : TYPE_U64;
+    for (int a = end - 1; a > first; a--) {
+        int64_t length = shape->axes[a].length;
+        if (length == 1) {
+            point->at[a] = origin(lowering);
+            continue;
+        }
+        if (flat.step != 1 || !whole_steps || length % point->lanes)
+            flat = uniform(settle(lowering, flat, point->lanes));
+        Node *place = put_convert(writer, flat.node, natural);
+        point->at[a].node =
+            put_convert(writer, put_with(writer, LOOP_REMAINDER, place, length), type);
+        point->at[a].step = flat.step;
+        flat = uniform(put_convert(writer, put_with(writer, LOOP_DIVIDE, place, length), type));
+    }
+    if (first < end)
+        point->at[first] = flat;
+}
+
+static bool is_known_axis(const Shape *shape, int axis) {
+    return axis < shape->rank && !shape->axes[axis].span;
+}
+
+/* Matches the shortest runs of axes that hold as many elements, so that an axis which the reshape
+ * leaves alone keeps its coordinate. */
+static Point point_behind_reshape(Lowering *lowering, const Op *op, const Point *point) {
+    const Shape *from = &operand(op, 0)->shape, *to = &result_of(op)->shape;
+    Point behind = {.lanes = point->lanes, .mask = point->mask};
+    for (int a = 0, b = 0; a < from->rank;) {
+        if (from->axes[a].length == 1) {
+            behind.at[a++] = origin(lowering);
+        } else if (to->axes[b].length == 1) {
+            b++;
+        } else if (from->axes[a].span) {
+            behind.at[a++] = point->at[b++];
+        } else {
+            int first_from = a, first_to = b;
+            int64_t have = from->axes[a++].length, want = to->axes[b++].length;
+            while (have != want) {
+                REQUIRE(lowering->context,
+                        have < want ? is_known_axis(from, a) : is_known_axis(to, b));
+                if (have < want)
+                    have *= from->axes[a++].length;
+                else
+                    want *= to->axes[b++].length;
+            }
+            bool whole_steps =
+                point->regular && (b - first_to == 1 || to->axes[b - 1].length % point->lanes == 0);
+            unflatten(lowering, from, flatten(lowering, to, point, first_to, b), whole_steps,
+                      &behind, first_from, a);
+        }
+    }
+    return behind;
+}
+
+static bool is_off(const Node *mask) {
+    int64_t known;
+    return mask && known_integer(mask, &known) && !known;
+}
+
+static Lanes zero_of(Lowering *lowering, ElementType type) {
+    return uniform(put_constant(lowering->writer, scalar_kind(type), 0));
+}
+
+static Lanes compute_concatenate(Lowering *lowering, const Op *op, const Point *point) {
+    Writer *writer = lowering->writer;
+    Lanes result = {0};
+    int64_t start = 0;
+    for (int i = 0; i < op->operands.count; i++) {
+        int64_t length = operand(op, i)->shape.axes[op->index].length;
+        Point part = *point;
+        part.at[op->index] = shift_lanes(lowering, point->at[op->index], -start);
+        start += length;
+        Node *inside =
+            lanes_below(lowering, part.at[op->index], put_i64(writer, length), part.lanes);
+        if (!length || is_off(inside))
+            continue;
+        part.regular = point->regular && inside->code == LOOP_CONSTANT;
+        part.mask = put_both(writer, point->mask, inside);
+        Lanes value = lower_element(lowering, operand(op, i), &part);
+        result = !result.node
+                     ? value
+                     : uniform(put_select(writer, inside, settle(lowering, value, part.lanes),
+                                          settle(lowering, result, part.lanes)));
+    }
+    return result.node ? result : zero_of(lowering, result_of(op)->type);
+}
+
+Point indexed_point(Lowering *lowering, const Op *op, const Point *point, Node **inside) {
+    Writer *writer = lowering->writer;
+    const Shape *shape = &operand(op, 0)->shape;
+    Point there = {.lanes = point->lanes};
+    *inside = NULL;
+    for (int a = 0; a < shape->rank; a++) {
+        Lanes index = lower_element(lowering, operand(op, first_index(op) + a), point);
+        *inside = put_both(writer, *inside,
+                           index_inside(lowering, op, a, index,
+                                        axis_length(lowering, shape->axes[a]), point->lanes));
+        there.at[a] = convert_lanes(lowering, index, coordinate_type(lowering));
+    }
+    there.mask = put_both(writer, point->mask, *inside);
+    return there;
+}
+
+static Lanes compute_take(Lowering *lowering, const Op *op, const Point *point) {
+    Node *inside;
+    Point there = indexed_point(lowering, op, point, &inside);
+    Lanes zero = zero_of(lowering, result_of(op)->type);
+    if (is_off(inside))
+        return zero;
+    Lanes value = lower_element(lowering, operand(op, 0), &there);
+    if (!inside)
+        return value;
+    return uniform(
+        put_select(lowering->writer, inside, settle(lowering, value, point->lanes), zero.node));
+}
+
+static Lanes compute_array(Lowering *lowering, const Op *op, const Point *point) {
+    const Value *value = result_of(op);
+    int64_t count = 1, place;
+    for (int a = 0; a < value->shape.rank; a++)
+        count *= value->shape.axes[a].length;
+    Address address = {.offset = flatten(lowering, &value->shape, point, 0, value->shape.rank),
+                       .mask = point->mask};
+    if (!address.offset.step && known_integer(address.offset.node, &place))
+        return uniform(put_constant(lowering->writer, scalar_kind(value->type),
+                                    place >= 0 && place < count ? op->data[place] : 0));
+    address.base = put_node(lowering->writer,
+                            (Node){.code = LOOP_TABLE,
+                                   .kind = pointer_kind(memory_type(value->type), SPACE_CONSTANT),
+                                   .count = count,
+                                   .data = op->data});
+    return uniform(load_at(lowering, &address, value->type, point->lanes));
+}
+
+static bool is_empty(const Shape *shape) {
+    for (int a = 0; a < shape->rank; a++)
+        if (!shape->axes[a].span && !shape->axes[a].length)
+            return true;
+    return false;
+}
+
+Lanes compute_element(Lowering *lowering, const Value *value, const Point *point) {
+    const Op *op = value->op;
+    Opcode code = op->code;
+    if (opcode_has(code, ELEMENTWISE))
+        return compute_elementwise(lowering, op, point);
+    if (code == OP_CONSTANT)
+        return uniform(put_constant(lowering->writer, scalar_kind(value->type), op->bits));
+    if (code == OP_DIMENSION || code == OP_SCALAR || code == OP_EXTENT)
+        return uniform(lower_argument(lowering, op));
+    if (code == OP_LENGTH)
+        return uniform(axis_length(lowering, (Axis){op->span, 0}));
+    if (code == OP_IOTA)
+        return convert_lanes(lowering, point->at[0], TYPE_I64);
+    if (code == OP_VIEW || code == OP_RESHAPE) {
+        Point behind =
+            (code == OP_VIEW ? point_behind_view : point_behind_reshape)(lowering, op, point);
+        return lower_element(lowering, operand(op, 0), &behind);
+    }
+    if (code == OP_CONCATENATE)
+        return compute_concatenate(lowering, op, point);
+    if (code == OP_TAKE)
+        return compute_take(lowering, op, point);
+    if (code == OP_ARRAY)
+        return compute_array(lowering, op, point);
+    REQUIRE(lowering->context, code == OP_LOAD);
+    Address address = lower_address(lowering, op, point);
+    return uniform(load_at(lowering, &address, value->type, point->lanes));
+}
+
+Lanes lower_element(Lowering *lowering, const Value *value, const Point *point) {
+    if (is_scalar(value))
+        return uniform(scalar_of(lowering, value));
+    if (is_empty(&value->shape))
+        return zero_of(lowering, value->type);
+    int64_t key[5 + 2 * MAX_RANK] = {lowering->epoch, value->id, point->lanes, point->regular,
+                                     point->mask ? point->mask->id : -1};
+    size_t length = 5;
+    for (int a = 0; a < value->shape.rank; a++) {
+        key[length++] = point->at[a].node->id;
+        key[length++] = point->at[a].step;
+    }
+    Lanes *known = table_get(&lowering->elements, key, length * sizeof *key);
+    if (known && is_visible(known->node))
+        return *known;
+    const Mapper *mapper = lowering->mapper;
+    Lanes element = mapper->is_stored(lowering, value) ? mapper->read(lowering, value, point)
+                                                       : compute_element(lowering, value, point);
+    table_put(lowering->context, &lowering->elements, key, length * sizeof *key,
+              duplicate(lowering->context, &element, 1, sizeof element));
+    return element;
+}
+
+void forget_elements(Lowering *lowering) {
+    lowering->epoch++;
+}

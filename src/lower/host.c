@@ -1,0 +1,205 @@
+/* The entry: its arguments, its scalar code and its use of the services. */
+#include "lower/lower.h"
+
+#include "lower/core.h"
+#include "signature/entry.h"
+
+#define SERVICE(member) ((int)(offsetof(Services, member) / sizeof(int64_t)))
+
+static Kind address_kind(void) {
+    return pointer_kind(TYPE_U8, SPACE_GLOBAL);
+}
+
+static Node *is_null(Writer *writer, Node *pointer) {
+    return put_binary(writer, LOOP_EQUAL, pointer, put_constant(writer, pointer->kind, 0));
+}
+
+static Node *library_function(Writer *writer, const char *name) {
+    return put_node(writer, (Node){.code = LOOP_SYMBOL, .kind = address_kind(), .name = name});
+}
+
+static Node *service(Lowering *host, int member) {
+    return load_word(host->writer, host->services, member, address_kind());
+}
+
+static void release(Lowering *host, Node *memory) {
+    Writer *writer = host->writer;
+    begin_if(writer, is_null(writer, host->services));
+    PUT(writer, LOOP_CALL, NO_KIND, library_function(writer, "free"), memory);
+    begin_else(writer);
+    PUT(writer, LOOP_CALL, NO_KIND, service(host, SERVICE(release)), host->services, memory);
+    end_block(writer);
+}
+
+static void return_if(Lowering *host, Node *condition, int32_t status) {
+    int64_t known;
+    if (known_integer(condition, &known) && !known)
+        return;
+    begin_if(host->writer, condition);
+    for (int i = host->allocations.count - 1; i >= 0; i--)
+        release(host, host->allocations.items[i]);
+    PUT(host->writer, LOOP_RETURN, NO_KIND, put_integer(host->writer, TYPE_I32, status));
+    end_block(host->writer);
+}
+
+Node *host_workers(Lowering *host) {
+    Writer *writer = host->writer;
+    Node *workers = put_variable(writer, put_i64(writer, 1));
+    begin_if(writer, put_not(writer, is_null(writer, host->services)));
+    put_set(writer, workers,
+            load_word(writer, host->services, SERVICE(workers), scalar_kind(TYPE_I64)));
+    end_block(writer);
+    return put_get(writer, workers);
+}
+
+Node *host_allocate(Lowering *host, Node *bytes, bool zeroed) {
+    Writer *writer = host->writer;
+    Node *alignment = put_i64(writer, 64);
+    bytes = put_divide_up(writer, put_with(writer, LOOP_MAXIMUM, bytes, 1), alignment);
+    bytes = put_binary(writer, LOOP_MULTIPLY, bytes, alignment);
+    Node *variable = declare_variable(writer, address_kind());
+    begin_if(writer, is_null(writer, host->services));
+    Node *own = PUT(writer, LOOP_CALL, address_kind(), library_function(writer, "aligned_alloc"),
+                    alignment, bytes);
+    put_set(writer, variable, own);
+    if (zeroed) {
+        begin_if(writer, put_not(writer, is_null(writer, own)));
+        PUT(writer, LOOP_CALL, address_kind(), library_function(writer, "memset"), own,
+            put_integer(writer, TYPE_I32, 0), bytes);
+        end_block(writer);
+    }
+    begin_else(writer);
+    put_set(writer, variable,
+            PUT(writer, LOOP_CALL, address_kind(), service(host, SERVICE(allocate)), host->services,
+                bytes, put_i64(writer, zeroed)));
+    end_block(writer);
+    Node *memory = put_get(writer, variable);
+    return_if(host, is_null(writer, memory), ENTRY_NO_MEMORY);
+    PUSH(host->context, host->allocations, memory);
+    return memory;
+}
+
+void host_release_last(Lowering *host) {
+    release(host, host->allocations.items[--host->allocations.count]);
+}
+
+void host_launch(Lowering *host, Lowering *kernel, Node *groups) {
+    Writer *writer = host->writer;
+    end_routine(kernel->writer);
+    int number = 0;
+    while (host->unit->kernels.items[number] != kernel->writer->routine)
+        number++;
+    return_if(host, is_null(writer, host->services), ENTRY_LAUNCH_FAILED);
+    begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, 0), groups));
+    Node *words = store_words(writer, &kernel->captures, 0);
+    Node *status = PUT(writer, LOOP_CALL, scalar_kind(TYPE_I64), service(host, SERVICE(launch)),
+                       host->services, put_i64(writer, number), groups, words);
+    return_if(host, put_with(writer, LOOP_NOT_EQUAL, status, 0), ENTRY_LAUNCH_FAILED);
+    end_block(writer);
+}
+
+void host_parallel_for(Lowering *host, Routine *task, Node *data, Node *count) {
+    Writer *writer = host->writer;
+    Node *code =
+        put_node(writer, (Node){.code = LOOP_ROUTINE, .kind = address_kind(), .routine = task});
+    begin_if(writer, put_with(writer, LOOP_EQUAL, count, 1));
+    PUT(writer, LOOP_CALL, NO_KIND, code, data, put_i64(writer, 0));
+    begin_else(writer);
+    PUT(writer, LOOP_CALL, NO_KIND, service(host, SERVICE(parallel_for)), host->services, code,
+        data, count);
+    end_block(writer);
+}
+
+static void lower_scratch(Lowering *host, const Op *op) {
+    Writer *writer = host->writer;
+    const Tensor *tensor = op->tensor;
+    TensorNodes *nodes = &host->tensors[tensor->id];
+    Node *count = put_i64(writer, 1), *bad = put_bool(writer, false);
+    for (int a = tensor->rank - 1; a >= 0; a--) {
+        nodes->extents[a] = scalar_of(host, operand(op, a));
+        nodes->strides[a] = count;
+        bad = put_binary(writer, LOOP_OR, bad, put_with(writer, LOOP_LESS, nodes->extents[a], 0));
+        count = put_saturating_product(writer, count, nodes->extents[a]);
+    }
+    Node *bytes =
+        put_saturating_product(writer, count, put_i64(writer, element_bytes(tensor->type)));
+    Node *huge = put_binary(writer, LOOP_LESS_EQUAL, put_i64(writer, SATURATED), bytes);
+    return_if(host, put_binary(writer, LOOP_OR, bad, huge), ENTRY_BAD_SCRATCH);
+    nodes->base = put_retype(writer, host_allocate(host, bytes, true), memory_type(tensor->type));
+}
+
+static Node *load_argument(Lowering *host, int word, Kind kind) {
+    return load_word(host->writer, host->writer->routine->parameters.items[0], word, kind);
+}
+
+static Node *dimension(Lowering *host, int index) {
+    int64_t pinned = host->plan->function->instance.pinned[index];
+    return pinned == UNKNOWN_SIZE ? host->dimensions[index] : put_i64(host->writer, pinned);
+}
+
+static void load_tensor(Lowering *host, const Tensor *tensor) {
+    const Signature *signature = host->plan->function->signature;
+    TensorNodes *nodes = &host->tensors[tensor->id];
+    int word = first_word(signature, tensor->parameter);
+    Kind integer = scalar_kind(TYPE_I64);
+    nodes->base = load_argument(host, word, pointer_kind(memory_type(tensor->type), SPACE_GLOBAL));
+    for (int a = 0; a < tensor->rank; a++) {
+        const Extent *extent = signature->parameters[tensor->parameter].extents[a];
+        nodes->extents[a] = extent->kind == EXTENT_LITERAL ? put_i64(host->writer, extent->value)
+                            : extent->kind == EXTENT_DIMENSION
+                                ? dimension(host, (int)extent->value)
+                                : load_argument(host, word + 1 + a, integer);
+        nodes->strides[a] = a == unit_axis(host->plan, tensor)
+                                ? put_i64(host->writer, 1)
+                                : load_argument(host, word + 1 + tensor->rank + a, integer);
+    }
+}
+
+Node *lower_argument(Lowering *lowering, const Op *op) {
+    if (op->code == OP_EXTENT)
+        return tensor_nodes(lowering, op->tensor)->extents[op->index];
+    Lowering *host = lowering->host ? lowering->host : lowering;
+    Node *node = op->code == OP_DIMENSION
+                     ? dimension(host, op->index)
+                     : load_argument(host, first_word(host->plan->function->signature, op->index),
+                                     scalar_kind(result_of(op)->type));
+    return host == lowering ? node : capture(lowering, node);
+}
+
+static bool lower_host_op(Lowering *host, const Op *op) {
+    const Plan *plan = host->plan;
+    if (op->code == OP_ASSERT) {
+        return_if(host, put_not(host->writer, scalar_of(host, operand(op, 0))), op->position.line);
+    } else if (op->code == OP_SCRATCH) {
+        lower_scratch(host, op);
+    } else if (op->code == OP_PARALLEL) {
+        const LoopPlan *loop = plan->loops.items[loop_number(plan, op)];
+        (plan->target->device == DEVICE_CPU ? lower_cpu_loop : lower_gpu_loop)(host, loop);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+Routine *lower_entry(Context *context, const Plan *plan, Unit *unit, const char *name,
+                     Linkage linkage) {
+    static const Mapper mapper = {.lower_op = lower_host_op};
+    const Function *function = plan->function;
+    Lowering *host = new_lowering(plan, unit, name, linkage, scalar_kind(TYPE_I32));
+    Writer *writer = host->writer;
+    host->mapper = &mapper;
+    host->prelude = new_prelude(context);
+    put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "words");
+    host->services = put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "services");
+
+    host->dimensions = NEW_ARRAY(context, Node *, function->signature->dimension_count);
+    for (int i = 0; i < function->signature->dimension_count; i++)
+        host->dimensions[i] = load_argument(host, i, scalar_kind(TYPE_I64));
+    for (int i = 0; i < function->tensors.count; i++)
+        if (function->tensors.items[i]->parameter >= 0)
+            load_tensor(host, function->tensors.items[i]);
+    lower_region(host, function->body);
+    PUT(writer, LOOP_RETURN, NO_KIND, put_integer(writer, TYPE_I32, ENTRY_OK));
+    end_routine(writer);
+    return writer->routine;
+}

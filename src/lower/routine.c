@@ -1,0 +1,121 @@
+/* Workers and kernels, and how they get at the entry's values. */
+#include "lower/core.h"
+
+#include "base/text.h"
+
+static Node *receive_parameter(Lowering *lowering, Kind kind, int index) {
+    (void)index;
+    return put_parameter(lowering->writer, kind, NULL);
+}
+
+Lowering *new_lowering(const Plan *plan, Unit *unit, const char *name, Linkage linkage,
+                       Kind result) {
+    Context *context = plan->context;
+    const Function *function = plan->function;
+    Lowering *lowering = NEW(context, Lowering);
+    *lowering = (Lowering){
+        .context = context,
+        .plan = plan,
+        .unit = unit,
+        .writer = begin_routine(context, unit, name, linkage, result),
+        .on_gpu = linkage == ROUTINE_KERNEL,
+        .scalars = NEW_ARRAY(context, Node *, function->value_count),
+        .lengths = NEW_ARRAY(context, Node *, function->span_count),
+        .tensors = NEW_ARRAY(context, TensorNodes, function->tensors.count),
+    };
+    return lowering;
+}
+
+Lowering *begin_program_routine(Lowering *host, Linkage linkage, const Mapper *mapper,
+                                void *mapping) {
+    Unit *unit = host->unit;
+    bool kernel = linkage == ROUTINE_KERNEL;
+    const char *name = format_string(host->context, "%s_%s%d", host->writer->routine->name,
+                                     kernel ? "kernel" : "worker",
+                                     kernel ? unit->kernels.count : unit->hosts.count);
+    Lowering *lowering = new_lowering(host->plan, unit, name, linkage, NO_KIND);
+    lowering->prelude = host->prelude;
+    lowering->mapper = mapper;
+    lowering->mapping = mapping;
+    lowering->host = host;
+    lowering->receive = receive_parameter;
+    return lowering;
+}
+
+Node *capture(Lowering *lowering, Node *host_node) {
+    Writer *writer = lowering->writer;
+    if (host_node->code == LOOP_CONSTANT)
+        return put_constant(writer, host_node->kind, host_node->bits);
+    Node *node = table_get(&lowering->received, &host_node->id, sizeof host_node->id);
+    if (node)
+        return node;
+    Block *here = writer->block, *steady = writer->steady;
+    writer->block = writer->routine->body;
+    writer->steady = NULL;
+    node = lowering->receive(lowering, host_node->kind, lowering->captures.count);
+    writer->block = here;
+    writer->steady = steady;
+    PUSH(lowering->context, lowering->captures, host_node);
+    table_put(lowering->context, &lowering->received, &host_node->id, sizeof host_node->id, node);
+    return node;
+}
+
+Node *scalar_of(Lowering *lowering, const Value *value) {
+    Node *node = lowering->scalars[value->id];
+    if (node)
+        return node;
+    REQUIRE(lowering->context, lowering->host && lowering->host->scalars[value->id]);
+    return capture(lowering, lowering->host->scalars[value->id]);
+}
+
+const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor) {
+    TensorNodes *nodes = &lowering->tensors[tensor->id];
+    if (!nodes->base) {
+        const TensorNodes *outside = &lowering->host->tensors[tensor->id];
+        nodes->base = capture(lowering, outside->base);
+        for (int a = 0; a < tensor->rank; a++) {
+            nodes->extents[a] = capture(lowering, outside->extents[a]);
+            nodes->strides[a] = capture(lowering, outside->strides[a]);
+        }
+    }
+    return nodes;
+}
+
+Node *axis_length(Lowering *lowering, Axis axis) {
+    if (!axis.span)
+        return put_i64(lowering->writer, axis.length);
+    Node *length = lowering->lengths[axis.span->id];
+    return length ? length : capture(lowering, lowering->host->lengths[axis.span->id]);
+}
+
+static Node *word_of(Writer *writer, Node *value) {
+    ElementType type = value->kind.element;
+    if (value->kind.space)
+        return put_bitcast(writer, value, scalar_kind(TYPE_I64));
+    if (is_float(type))
+        value = put_retype(writer, value, integer_type(element_bytes(type), false));
+    return put_convert(writer, value, TYPE_I64);
+}
+
+static Node *from_word(Writer *writer, Node *word, Kind kind) {
+    if (kind.space)
+        return put_bitcast(writer, word, kind);
+    if (kind.element == TYPE_BOOL)
+        return put_with(writer, LOOP_NOT_EQUAL, word, 0);
+    Node *raw = put_convert(writer, word, integer_type(element_bytes(kind.element), false));
+    return is_float(kind.element) ? put_bitcast(writer, raw, kind)
+                                  : put_convert(writer, word, kind.element);
+}
+
+Node *load_word(Writer *writer, Node *words, int index, Kind kind) {
+    Node *word = put_load(writer, put_offset(writer, words, put_i64(writer, index)), 1, NULL);
+    return from_word(writer, word, kind);
+}
+
+Node *store_words(Writer *writer, const Nodes *values, int first) {
+    Node *words = put_array(writer, TYPE_I64, first + values->count + 1, "words");
+    for (int i = 0; i < values->count; i++)
+        put_store(writer, put_offset(writer, words, put_i64(writer, first + i)),
+                  word_of(writer, values->items[i]), NULL);
+    return words;
+}

@@ -1,0 +1,108 @@
+#include "target/target.h"
+
+#include "base/text.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum { KIB = 1024 };
+
+#define X86_TRIPLE "x86_64-unknown-linux-gnu"
+
+static const Cpu cpus[] = {
+    {.arch = "x86-64-v2",
+     .isa = ISA_X86_64,
+     .triple = X86_TRIPLE,
+     .name = "x86-64-v2",
+     .features = "",
+     .vector_bytes = 16,
+     .vector_registers = 16,
+     .pair_dot = true,
+     .level1_bytes = 32 * KIB,
+     .level2_bytes = 256 * KIB},
+    {.arch = "x86-64-v3",
+     .isa = ISA_X86_64,
+     .triple = X86_TRIPLE,
+     .name = "x86-64-v3",
+     .features = "",
+     .vector_bytes = 32,
+     .vector_registers = 16,
+     .fma = true,
+     .f16_conversion = true,
+     .least_masked_bytes = 4,
+     .pair_dot = true,
+     .level1_bytes = 32 * KIB,
+     .level2_bytes = 512 * KIB},
+    {.arch = "x86-64-v4",
+     .isa = ISA_X86_64,
+     .triple = X86_TRIPLE,
+     .name = "x86-64-v4",
+     .features = "",
+     .vector_bytes = 64,
+     .vector_registers = 32,
+     .fma = true,
+     .f16_conversion = true,
+     .least_masked_bytes = 1,
+     .scaling = true,
+     .pair_dot = true,
+     .level1_bytes = 32 * KIB,
+     .level2_bytes = 1024 * KIB},
+    {.arch = "aarch64",
+     .isa = ISA_AARCH64,
+     .triple = "aarch64-unknown-linux-gnu",
+     .name = "generic",
+     .features = "+neon",
+     .vector_bytes = 16,
+     .vector_registers = 32,
+     .fma = true,
+     .f16_conversion = true,
+     .level1_bytes = 64 * KIB,
+     .level2_bytes = 1024 * KIB},
+};
+
+bool cpu_named(const char *arch, Cpu *cpu) {
+    for (int i = 0; i < COUNT_OF(cpus); i++) {
+        if (!strcmp(cpus[i].arch, arch)) {
+            *cpu = cpus[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+bool cpu_has_feature(const char *features, const char *feature) {
+    size_t length = strlen(feature);
+    for (const char *at = features; (at = strchr(at, '+')); at++)
+        if (!strncmp(at + 1, feature, length) && (at[1 + length] == ',' || !at[1 + length]))
+            return true;
+    return false;
+}
+
+static const char *host_arch(const char *features) {
+#if defined(__aarch64__)
+    (void)features;
+    return "aarch64";
+#else
+    if (cpu_has_feature(features, "avx512bw") && cpu_has_feature(features, "avx512vl") &&
+        cpu_has_feature(features, "avx512dq"))
+        return "x86-64-v4";
+    bool v3 = cpu_has_feature(features, "avx2") && cpu_has_feature(features, "fma") &&
+              cpu_has_feature(features, "f16c");
+    return v3 ? "x86-64-v3" : "x86-64-v2";
+#endif
+}
+
+static int64_t cache_bytes(int name, int64_t usual) {
+    long bytes = sysconf(name);
+    return bytes >= 16 * KIB ? bytes : usual;
+}
+
+Cpu host_cpu(Context *context, const char *name, const char *features) {
+    Cpu cpu = {0};
+    cpu_named(host_arch(features), &cpu);
+    cpu.name = copy_string(context, name, strlen(name));
+    cpu.features = copy_string(context, features, strlen(features));
+    cpu.level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, cpu.level1_bytes);
+    cpu.level2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, cpu.level2_bytes);
+    return cpu;
+}
