@@ -9,6 +9,7 @@ target_include_directories(tilec PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
                                         "$<INSTALL_INTERFACE:include>")
 target_include_directories(tilec SYSTEM PUBLIC "$<BUILD_INTERFACE:${DLPACK_INCLUDE}>")
 target_link_libraries(tilec PRIVATE -Wl,--whole-archive tilec_core -Wl,--no-whole-archive)
-# Its threads outlive every kernel, so it stays loaded.
-target_link_options(tilec PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete")
+# Its threads outlive every kernel, so it stays loaded. Its build ID is part of each cache key.
+target_link_options(tilec PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,nodelete"
+                    "LINKER:--build-id")
 set_target_properties(tilec PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

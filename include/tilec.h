@@ -41,7 +41,8 @@ bool tilec_type_named(const char *name, DLDataType *type);
 typedef struct tilec_module tilec_module;
 typedef struct tilec_kernel tilec_kernel;
 
-/* Either function may be NULL. They are called on the thread that does the work. */
+/* Either function may be NULL. They are called on the thread that does the work; `stage` must not
+ * call tilec, fork, or wait for a thread that does. */
 typedef struct {
     /* A stage of compilation starts (`microseconds` is negative) or ends. Stages do not nest. */
     void (*stage)(void *data, const char *name, double microseconds);
@@ -164,7 +165,8 @@ typedef struct {
 } tilec_executor;
 #endif
 
-/* Every tensor must be given. On a GPU the work is only queued. */
+/* Every tensor must be given. On a GPU the work is only queued, unless the tensors are the host's
+ * and the `target` option names the GPU: then they are copied there, and the outputs back. */
 tilec_status tilec_launch(tilec_kernel *kernel, const tilec_argument *arguments, int count,
                           const tilec_executor *executor);
 
@@ -174,7 +176,8 @@ typedef struct tilec_call tilec_call;
 tilec_status tilec_prepare(tilec_kernel *kernel, const tilec_argument *arguments, int count,
                            tilec_call **call);
 /* Runs the generated code alone, `repeats` times, and waits for it. `microseconds`, if not NULL,
- * gets the time of them all, by the device's own clock on a GPU. */
+ * gets the time of them all, by the device's own clock on a GPU. Host tensors go to a GPU in
+ * tilec_prepare; the outputs come back after each tilec_run, outside its time. */
 tilec_status tilec_run(const tilec_call *call, const tilec_executor *executor, int64_t repeats,
                        double *microseconds);
 void tilec_free_call(tilec_call *call);
@@ -216,8 +219,8 @@ tilec_status tilec_build(tilec_kernel *kernel, const tilec_argument *arguments, 
  * default of each output's type. */
 
 /* Runs the kernel once, on guarded copies, and fails unless its outputs agree with the oracle's,
- * its inputs and the guards are intact, and no programs race. The outputs are written in either
- * case, if it ran. `report`, if not NULL, gets a line for each output. */
+ * its inputs and the guards are intact, and no programs race. Outputs that disagree are written
+ * all the same. On success `report`, if not NULL, gets a line for each output. */
 tilec_status tilec_verify(tilec_kernel *kernel, const tilec_argument *arguments, int count,
                           double tolerance, char **report);
 /* Launches the interpreter, computing in f64 and rounding at conversions and stores. */

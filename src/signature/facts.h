@@ -22,11 +22,14 @@ typedef enum {
     OVERLAP_NONE,      /* disjoint, or neither is an output */
 } Overlap;
 
+#define ALIGNED_STRIDE_LIMIT ((uint64_t)1 << 40)
+
 typedef struct {
     /* Bit a: axis a has stride 1. At most one bit is set; an axis of length 0 or 1 may be taken
      * for it when no longer axis has stride 1, and the last axis is preferred. */
     uint8_t unit_strides;
-    /* GPU only: the address and every other stride, in bytes, are multiples of 16. */
+    /* GPU only: the address and every other stride, in bytes, are multiples of 16, and those
+     * strides are from 0 to below ALIGNED_STRIDE_LIMIT. */
     bool aligned;
 } TensorFacts;
 

@@ -1,0 +1,110 @@
+#include "runtime/features.h"
+
+#include "base/context.h"
+
+#include <string.h>
+
+static bool lists(const char *features, const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = strchr(features, '+'); at; at = strchr(at + 1, '+'))
+        if (!strncmp(at + 1, name, length) && (at[1 + length] == ',' || !at[1 + length]))
+            return true;
+    return false;
+}
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+enum { EAX, EBX, ECX, EDX };
+/* The registers that the operating system must save, as bits of XCR0. */
+enum { ANY_STATE = 0, YMM_STATE = 0x6, ZMM_STATE = 0xE6, APX_STATE = 1 << 19 };
+enum { NO_LEVEL = 99, OSXSAVE_BIT = 27 };
+
+/* Those that LLVM may use in our code without being asked to. */
+static const struct Feature {
+    const char *name;
+    int level; /* the first x86-64-vN that has it */
+    unsigned leaf, subleaf, word, bit, state;
+} known_features[] = {
+    {"sse3", 2, 1, 0, ECX, 0, ANY_STATE},
+    {"ssse3", 2, 1, 0, ECX, 9, ANY_STATE},
+    {"sse4.1", 2, 1, 0, ECX, 19, ANY_STATE},
+    {"sse4.2", 2, 1, 0, ECX, 20, ANY_STATE},
+    {"popcnt", 2, 1, 0, ECX, 23, ANY_STATE},
+    {"avx", 3, 1, 0, ECX, 28, YMM_STATE},
+    {"avx2", 3, 7, 0, EBX, 5, YMM_STATE},
+    {"fma", 3, 1, 0, ECX, 12, YMM_STATE},
+    {"f16c", 3, 1, 0, ECX, 29, YMM_STATE},
+    {"bmi", 3, 7, 0, EBX, 3, ANY_STATE},
+    {"bmi2", 3, 7, 0, EBX, 8, ANY_STATE},
+    {"lzcnt", 3, 0x80000001, 0, ECX, 5, ANY_STATE},
+    {"movbe", 3, 1, 0, ECX, 22, ANY_STATE},
+    {"avx512f", 4, 7, 0, EBX, 16, ZMM_STATE},
+    {"avx512dq", 4, 7, 0, EBX, 17, ZMM_STATE},
+    {"avx512cd", 4, 7, 0, EBX, 28, ZMM_STATE},
+    {"avx512bw", 4, 7, 0, EBX, 30, ZMM_STATE},
+    {"avx512vl", 4, 7, 0, EBX, 31, ZMM_STATE},
+    {"avx512ifma", NO_LEVEL, 7, 0, EBX, 21, ZMM_STATE},
+    {"avx512vbmi", NO_LEVEL, 7, 0, ECX, 1, ZMM_STATE},
+    {"avx512vbmi2", NO_LEVEL, 7, 0, ECX, 6, ZMM_STATE},
+    {"avx512vnni", NO_LEVEL, 7, 0, ECX, 11, ZMM_STATE},
+    {"avx512bitalg", NO_LEVEL, 7, 0, ECX, 12, ZMM_STATE},
+    {"avx512vpopcntdq", NO_LEVEL, 7, 0, ECX, 14, ZMM_STATE},
+    {"avx512fp16", NO_LEVEL, 7, 0, EDX, 23, ZMM_STATE},
+    {"avx512bf16", NO_LEVEL, 7, 1, EAX, 5, ZMM_STATE},
+    {"avxvnni", NO_LEVEL, 7, 1, EAX, 4, YMM_STATE},
+    {"avxifma", NO_LEVEL, 7, 1, EAX, 23, YMM_STATE},
+    {"avxvnniint8", NO_LEVEL, 7, 1, EDX, 4, YMM_STATE},
+    {"avxneconvert", NO_LEVEL, 7, 1, EDX, 5, YMM_STATE},
+    {"egpr", NO_LEVEL, 7, 1, EDX, 21, APX_STATE},
+    {"gfni", NO_LEVEL, 7, 0, ECX, 8, ANY_STATE},
+    {"sse4a", NO_LEVEL, 0x80000001, 0, ECX, 6, ANY_STATE},
+    {"xop", NO_LEVEL, 0x80000001, 0, ECX, 11, YMM_STATE},
+    {"fma4", NO_LEVEL, 0x80000001, 0, ECX, 16, YMM_STATE},
+};
+
+static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned word, unsigned bit) {
+    unsigned words[4];
+    return __get_cpuid_count(leaf, subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]) &&
+           words[word] >> bit & 1;
+}
+
+static unsigned saved_state(void) {
+    unsigned low = 0, high = 0;
+    if (cpuid_bit(1, 0, ECX, OSXSAVE_BIT))
+        __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return low;
+}
+
+const char *missing_feature(const char *name, const char *features) {
+    const char prefix[] = "x86-64-v";
+    int level = strncmp(name, prefix, sizeof prefix - 1) ? 0 : name[sizeof prefix - 1] - '0';
+    unsigned state = saved_state();
+    for (int i = 0; i < COUNT_OF(known_features); i++) {
+        const struct Feature *feature = &known_features[i];
+        if ((feature->level <= level || lists(features, feature->name)) &&
+            ((state & feature->state) != feature->state ||
+             !cpuid_bit(feature->leaf, feature->subleaf, feature->word, feature->bit)))
+            return feature->name;
+    }
+    return NULL;
+}
+
+#else
+#include <sys/auxv.h>
+
+/* Bits of AT_HWCAP on AArch64. */
+static const struct {
+    const char *name;
+    int bit;
+} known_features[] = {{"neon", 1}, {"lse", 8}, {"fullfp16", 10}, {"dotprod", 20}, {"sve", 22}};
+
+const char *missing_feature(const char *name, const char *features) {
+    (void)name;
+    for (int i = 0; i < COUNT_OF(known_features); i++)
+        if (lists(features, known_features[i].name) &&
+            !(getauxval(AT_HWCAP) >> known_features[i].bit & 1))
+            return known_features[i].name;
+    return NULL;
+}
+#endif

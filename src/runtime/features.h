@@ -1,0 +1,9 @@
+/* Whether this processor has the instructions that some code was compiled for. */
+#ifndef TILEC_RUNTIME_FEATURES_H
+#define TILEC_RUNTIME_FEATURES_H
+
+/* Takes LLVM's name for a processor and its list of features ("+avx2,-sse4a"), of this machine's
+ * instruction set. Returns the first that is lacking here, or NULL. */
+const char *missing_feature(const char *name, const char *features);
+
+#endif

@@ -1,0 +1,184 @@
+#include "runtime/launch.h"
+
+#include "runtime/clock.h"
+#include "runtime/host.h"
+#include "runtime/mirror.h"
+#include "runtime/status.h"
+#include "signature/dlpack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void bind_request(Context *context, const Request *request, Purpose purpose, Arguments *arguments) {
+    const tilec_kernel *kernel = request->kernel;
+    if (!kernel || request->count < 0 || (request->count && !request->list))
+        fail(context, FAULT_USAGE, NOWHERE, NULL, "the kernel or its list of arguments is NULL");
+    context->source = kernel->source;
+    bind_arguments(context, kernel->signature, kernel->fixed, request->list, request->count,
+                   purpose, arguments);
+}
+
+DLDevice choose_device(Context *context, const tilec_kernel *kernel, const Arguments *arguments) {
+    DLDeviceType tensors = arguments->device.device_type;
+    if (!kernel->has_target || kernel->target == tensors)
+        return arguments->device;
+    if (tensors != kDLCPU)
+        fail(context, FAULT_ARGUMENT, NOWHERE, "move the tensors, or leave out the target option",
+             "the tensors are on %s, but the kernel runs on %s", device_name(tensors),
+             device_name(kernel->target));
+    return tilec_device(kernel);
+}
+
+void check_entry_status(Context *context, int32_t status) {
+    if (status > 0)
+        FAIL_AT(context, ((Position){status, 0}), "this assert failed");
+    if (status == ENTRY_NO_MEMORY)
+        fail(context, FAULT_MEMORY, NOWHERE, NULL,
+             "out of memory for the kernel's scratch tensors and workspace");
+    if (status == ENTRY_BAD_SCRATCH)
+        fail(context, FAULT_ARGUMENT, NOWHERE, NULL,
+             "the size of a scratch tensor is negative, or overflows");
+    if (status != ENTRY_OK)
+        fail(context, FAULT_TARGET, NOWHERE, NULL, "the launch failed");
+}
+
+void run_executable(Context *context, const tilec_kernel *kernel, const Executable *executable,
+                    const int64_t *words, const tilec_executor *executor, int64_t repeats,
+                    double *microseconds) {
+    const Place *place = &executable->place;
+    int32_t status = ENTRY_OK;
+    if (place->runtime) {
+        status =
+            place->runtime->run(context, place->device, executable->gpu_code, executable->entry,
+                                words, executor ? executor->stream : NULL, repeats, microseconds);
+    } else {
+        HostServices host = host_services(executor, kernel->threads);
+        double start = microseconds ? clock_microseconds() : 0;
+        for (int64_t i = 0; i < repeats && status == ENTRY_OK; i++)
+            status = executable->entry ? executable->entry(words, &host.services)
+                                       : executable->interpret(context, executable, words);
+        if (microseconds)
+            *microseconds = clock_microseconds() - start;
+    }
+    if (status != ENTRY_OK)
+        check_entry_status(context, status);
+}
+
+const tilec_signature *tilec_describe(const tilec_kernel *kernel) {
+    return &kernel->description;
+}
+
+void tilec_free_kernel(tilec_kernel *kernel) {
+    if (kernel)
+        kernel->destroy(kernel);
+}
+
+typedef struct {
+    Request request;
+    tilec_shape *shapes;
+} Resolving;
+
+static void resolve(Context *context, void *data) {
+    Resolving *resolving = data;
+    Arguments arguments;
+    bind_request(context, &resolving->request, BIND_TO_RESOLVE, &arguments);
+    for (int i = 0; i < arguments.signature->parameter_count; i++) {
+        const Slice *slice = &arguments.slices[i];
+        tilec_shape *shape = &resolving->shapes[i];
+        *shape = (tilec_shape){.type = dlpack_type(slice->type), .rank = slice->rank};
+        for (int axis = 0; axis < slice->rank; axis++)
+            shape->extents[axis] = arguments.words[slice->word + 1 + axis];
+    }
+}
+
+tilec_status tilec_resolve(const tilec_kernel *kernel, const tilec_argument *arguments, int count,
+                           tilec_shape *shapes) {
+    return guarded(resolve, &(Resolving){{(tilec_kernel *)kernel, arguments, count}, shapes});
+}
+
+/* Large, and set only as far as it is used. */
+struct tilec_call {
+    Request request; /* its list is not kept beyond `prepare` */
+    const Executable *executable;
+    bool mirrored; /* the tensors are the host's, and the programs run on copies of them */
+    Arguments arguments;
+    Mirror mirror;
+};
+
+static void start_call(tilec_call *call, Request request) {
+    call->request = request;
+    call->mirror.count = 0;
+}
+
+static void prepare(Context *context, void *data) {
+    tilec_call *call = data;
+    tilec_kernel *kernel = call->request.kernel;
+    bind_request(context, &call->request, BIND_TO_LAUNCH, &call->arguments);
+    Place place = open_place(context, choose_device(context, kernel, &call->arguments));
+    call->mirrored = !same_device(place.id, call->arguments.device);
+    if (call->mirrored)
+        make_mirror(context, &call->mirror, &call->arguments, place, MIRROR_ALL);
+    call->executable = kernel->find_code(
+        context, kernel, call->mirrored ? &call->mirror.copy : &call->arguments, place);
+}
+
+typedef struct {
+    tilec_call *call;
+    const tilec_executor *executor;
+    int64_t repeats;
+    double *microseconds;
+} Running;
+
+static void run(Context *context, void *data) {
+    const Running *running = data;
+    const tilec_call *call = running->call;
+    context->source = call->request.kernel->source;
+    /* Copies are ordered with the default stream only. */
+    run_executable(context, call->request.kernel, call->executable,
+                   call->mirrored ? call->mirror.copy.words : call->arguments.words,
+                   call->mirrored ? NULL : running->executor, running->repeats,
+                   running->microseconds);
+    if (call->mirrored)
+        fetch_outputs(context, &call->mirror);
+}
+
+static void launch(Context *context, void *data) {
+    prepare(context, ((Running *)data)->call);
+    run(context, data);
+}
+
+tilec_status tilec_launch(tilec_kernel *kernel, const tilec_argument *arguments, int count,
+                          const tilec_executor *executor) {
+    tilec_call call;
+    start_call(&call, (Request){kernel, arguments, count});
+    tilec_status status = guarded(launch, &(Running){&call, executor, 1, NULL});
+    free_mirror(&call.mirror);
+    return status;
+}
+
+tilec_status tilec_prepare(tilec_kernel *kernel, const tilec_argument *arguments, int count,
+                           tilec_call **call) {
+    *call = malloc(sizeof **call);
+    if (!*call)
+        return report_no_memory();
+    start_call(*call, (Request){kernel, arguments, count});
+    tilec_status status = guarded(prepare, *call);
+    if (status != TILEC_OK) {
+        tilec_free_call(*call);
+        *call = NULL;
+    }
+    return status;
+}
+
+tilec_status tilec_run(const tilec_call *call, const tilec_executor *executor, int64_t repeats,
+                       double *microseconds) {
+    double unwanted;
+    return guarded(run, &(Running){(tilec_call *)call, executor, repeats,
+                                   microseconds ? microseconds : &unwanted});
+}
+
+void tilec_free_call(tilec_call *call) {
+    if (call)
+        free_mirror(&call->mirror);
+    free(call);
+}

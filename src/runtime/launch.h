@@ -1,0 +1,51 @@
+/* The half of tilec.h that binds arguments and runs code, wherever the code comes from: the
+ * compiler, or a built object. Each of those puts a tilec_kernel first in a struct of its own. */
+#ifndef TILEC_RUNTIME_LAUNCH_H
+#define TILEC_RUNTIME_LAUNCH_H
+
+#include "runtime/place.h"
+#include "signature/arguments.h"
+
+typedef struct Executable {
+    Place place;
+    Entry entry;
+    GpuCode *gpu_code;
+    /* Stands in for the entry if that is NULL. */
+    int32_t (*interpret)(Context *context, const struct Executable *self, const int64_t *words);
+} Executable;
+
+struct tilec_kernel {
+    const Source *source;
+    const Signature *signature;
+    const Instance *fixed; /* NULL if the arguments decide it all */
+    tilec_signature description;
+    bool has_target; /* else the tensors' device decides */
+    DLDeviceType target;
+    int64_t threads;
+    /* Code that is right for the arguments, which lie at `place`. It lives as long as the kernel.
+     */
+    const Executable *(*find_code)(Context *context, tilec_kernel *kernel,
+                                   const Arguments *arguments, Place place);
+    void (*destroy)(tilec_kernel *kernel);
+    Context memory;
+};
+
+/* The arguments of a call to tilec.h, on their way through `guarded`. */
+typedef struct {
+    tilec_kernel *kernel;
+    const tilec_argument *list;
+    int count;
+} Request;
+
+/* Also makes the kernel's source the context's. */
+void bind_request(Context *context, const Request *request, Purpose purpose, Arguments *arguments);
+/* Where the programs run. Tensors must lie there, or on the host. */
+DLDevice choose_device(Context *context, const tilec_kernel *kernel, const Arguments *arguments);
+/* Fails unless the status is ENTRY_OK. */
+void check_entry_status(Context *context, int32_t status);
+/* With `microseconds`, it also waits for a GPU. */
+void run_executable(Context *context, const tilec_kernel *kernel, const Executable *executable,
+                    const int64_t *words, const tilec_executor *executor, int64_t repeats,
+                    double *microseconds);
+
+#endif

@@ -1,0 +1,61 @@
+#include "runtime/status.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local char last_error[sizeof((Context *)NULL)->message];
+
+const char *tilec_error(void) {
+    return last_error;
+}
+
+const char *tilec_version(void) {
+    return TILEC_VERSION;
+}
+
+static tilec_status report(Fault fault, const char *message) {
+    static const tilec_status statuses[] = {
+        [FAULT_NONE] = TILEC_OK,
+        [FAULT_KERNEL] = TILEC_KERNEL_ERROR,
+        [FAULT_ARGUMENT] = TILEC_ARGUMENT_ERROR,
+        [FAULT_USAGE] = TILEC_USAGE_ERROR,
+        [FAULT_TARGET] = TILEC_TARGET_ERROR,
+        [FAULT_MEMORY] = TILEC_MEMORY_ERROR,
+        [FAULT_INTERNAL] = TILEC_INTERNAL_ERROR,
+    };
+    (void)snprintf(last_error, sizeof last_error, "%s", message);
+    return statuses[fault];
+}
+
+tilec_status report_no_memory(void) {
+    return report(FAULT_MEMORY, "out of memory");
+}
+
+tilec_status guarded_in(Context *context, void (*work)(Context *context, void *data), void *data) {
+    return context_try(context, work, data) ? TILEC_OK : report(context->fault, context->message);
+}
+
+tilec_status guarded(void (*work)(Context *context, void *data), void *data) {
+    /* Every launch comes through here, so the long message is not cleared. */
+    Context context;
+    memset(&context, 0, offsetof(Context, message) + 1);
+    tilec_status status = guarded_in(&context, work, data);
+    context_free(&context);
+    return status;
+}
+
+void fail_like(Context *context, const Context *inner) {
+    context->fault = inner->fault;
+    memcpy(context->message, inner->message, sizeof context->message);
+    fail_again(context);
+}
+
+char *hand_over(Context *context, const char *bytes, size_t length) {
+    char *copy = malloc(length + 1);
+    if (!copy)
+        fail(context, FAULT_MEMORY, NOWHERE, NULL, "out of memory: %zu bytes needed", length + 1);
+    memcpy(copy, bytes, length);
+    copy[length] = '\0';
+    return copy;
+}
