@@ -69,21 +69,24 @@ static Bytes whole(const char *text) {
 }
 
 static Bytes show_syntax(Compilation *compilation, bool json) {
+    Context *context = compilation->context;
+    const Module *syntax = compilation->kernel->module->syntax;
     begin_stage(&compilation->watch, "print", NULL);
-    return whole((json ? module_to_json : module_to_text)(compilation->context,
-                                                          compilation->kernel->module->syntax));
+    return whole(json ? module_to_json(context, syntax) : module_to_text(context, syntax));
 }
 
 static Bytes show_function(Compilation *compilation, const Function *function, bool json) {
+    Context *context = compilation->context;
     begin_stage(&compilation->watch, "print", NULL);
-    return whole((json ? function_to_json : function_to_text)(compilation->context, function));
+    return whole(json ? function_to_json(context, function) : function_to_text(context, function));
 }
 
 static Bytes show_plan(Compilation *compilation, bool json) {
+    Context *context = compilation->context;
     const Plan *plan = plan_for(compilation, &compilation->facts, &compilation->options);
+    const char *note = compilation->tuning_note;
     begin_stage(&compilation->watch, "print", NULL);
-    return whole(
-        (json ? explain_json : explain_text)(compilation->context, plan, compilation->tuning_note));
+    return whole(json ? explain_json(context, plan, note) : explain_text(context, plan, note));
 }
 
 static Bytes show_unit(Compilation *compilation, Stage stage, bool json) {
