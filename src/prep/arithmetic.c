@@ -1,0 +1,192 @@
+/* The rules of simplify for elementwise operations. In precise math each keeps every bit. */
+#include "ir/scalar.h"
+#include "prep/passes.h"
+
+#include <math.h>
+
+enum { MAX_FLOAT_POWER = 4, MAX_INTEGER_POWER = 64 };
+
+static Value *build_float(Builder *builder, ElementType type, double value) {
+    return build_constant(builder, type, bits_from_double(value, type));
+}
+
+static bool is_normal_in(double value, ElementType type) {
+    return type == TYPE_F32 ? isnormal((float)value) : isnormal(value);
+}
+
+/* The C library is within the bounds of default math, but need not match the prelude's bits. */
+static Value *fold_math(Builder *builder, const Op *op, const Bits *bits) {
+    static const struct {
+        Opcode code;
+        double (*compute)(double);
+    } functions[] = {{OP_EXP, exp},   {OP_EXP2, exp2},   {OP_EXPM1, expm1}, {OP_LOG, log},
+                     {OP_LOG2, log2}, {OP_LOG1P, log1p}, {OP_SIN, sin},     {OP_COS, cos},
+                     {OP_TANH, tanh}, {OP_ERF, erf}};
+    ElementType type = result_of(op)->type;
+    if (builder->function->precise || !is_float(type))
+        return NULL;
+    double x = bits_to_double(bits[0], type);
+    if (op->code == OP_POWER)
+        return build_float(builder, type, pow(x, bits_to_double(bits[1], type)));
+    if (op->code == OP_RSQRT)
+        return build_float(builder, type, 1 / sqrt(x));
+    for (int i = 0; i < COUNT_OF(functions); i++)
+        if (functions[i].code == op->code)
+            return build_float(builder, type, functions[i].compute(x));
+    return NULL;
+}
+
+static Value *fold_constants(Builder *builder, const Op *op) {
+    Bits bits[3] = {0};
+    for (int i = 0; i < op->operands.count; i++)
+        if (!is_constant(operand(op, i), &bits[i]))
+            return NULL;
+    ElementType from = operand(op, op->operands.count - 1)->type, to = result_of(op)->type;
+    if (needs_prelude(op->code, from))
+        return fold_math(builder, op, bits);
+    return build_constant(builder, to, compute_scalar(op->code, from, to, bits));
+}
+
+/* Whether every value of one type is also a value of the other, of the same kind. */
+static bool widens(ElementType from, ElementType to) {
+    if (from == TYPE_BOOL)
+        return true;
+    return is_float(from) == is_float(to) && element_bytes(from) < element_bytes(to) &&
+           !(is_signed(from) && is_unsigned(to));
+}
+
+static Value *simplify_cast(Builder *builder, const Op *op) {
+    Value *value = operand(op, 0);
+    ElementType type = result_of(op)->type;
+    if (value->type == type)
+        return value;
+    if (!defined_by(value, op->code))
+        return NULL;
+    Value *source = operand(value->op, 0);
+    if (op->code == OP_BITCAST)
+        return source->type == type ? source : NULL;
+    return widens(source->type, value->type) ? build_convert(builder, source, type) : NULL;
+}
+
+static Value *simplify_select(const Op *op) {
+    Bits condition;
+    if (is_constant(operand(op, 0), &condition))
+        return operand(op, condition ? 1 : 2);
+    if (result_of(op)->type == TYPE_BOOL && is_number(operand(op, 1), 1) &&
+        is_number(operand(op, 2), 0))
+        return operand(op, 0);
+    return operand(op, 1) == operand(op, 2) ? operand(op, 1) : NULL;
+}
+
+static Value *build_power(Builder *builder, Value *base, uint64_t exponent) {
+    if (exponent <= 1)
+        return exponent ? base
+                        : build_constant(builder, base->type, bits_from_integer(1, base->type));
+    Value *half = build_power(builder, base, exponent / 2);
+    Value *square = build_binary(builder, OP_MULTIPLY, half, half);
+    return exponent % 2 ? build_binary(builder, OP_MULTIPLY, square, base) : square;
+}
+
+/* Unlike sqrt, x ** 0.5 is +0 at -0 and +inf at -inf. */
+static Value *build_half_power(Builder *builder, Value *x) {
+    Value *unsigned_zero = build_binary(builder, OP_ADD, x, build_float(builder, x->type, 0));
+    Value *root = build_unary(builder, OP_SQRT, unsigned_zero);
+    Value *lowest = build_binary(builder, OP_EQUAL, x, build_float(builder, x->type, -INFINITY));
+    return build_select(builder, lowest, build_float(builder, x->type, INFINITY), root);
+}
+
+static Value *simplify_float_power(Builder *builder, Value *base, double exponent) {
+    if (exponent == 0.5)
+        return build_half_power(builder, base);
+    if (exponent == -1)
+        return build_binary(builder, OP_DIVIDE, build_float(builder, base->type, 1), base);
+    bool small = exponent >= 0 && exponent <= MAX_FLOAT_POWER && exponent == floor(exponent);
+    return small ? build_power(builder, base, (uint64_t)exponent) : NULL;
+}
+
+/* x * c1 * c2 and the like, as one operation. */
+static Value *merge_constants(Builder *builder, Opcode code, Value *a, Bits bits) {
+    Bits inner;
+    if (!defined_by(a, code) || !is_constant(operand(a->op, 1), &inner))
+        return NULL;
+    Bits merged = compute_scalar(code, a->type, a->type, (Bits[]){inner, bits});
+    if (is_float(a->type) && !is_normal_in(bits_to_double(merged, a->type), a->type))
+        return NULL;
+    return build_binary(builder, code, operand(a->op, 0), build_constant(builder, a->type, merged));
+}
+
+static Value *float_with_constant(Builder *builder, Opcode code, Value *a, Bits bits) {
+    double c = bits_to_double(bits, a->type);
+    bool precise = builder->function->precise;
+    int exponent;
+    if ((code == OP_MULTIPLY || code == OP_DIVIDE) && c == 1)
+        return a;
+    if (c == 0 && code == (signbit(c) ? OP_ADD : OP_SUBTRACT))
+        return a;
+    if ((code == OP_MAXIMUM && c == -INFINITY) || (code == OP_MINIMUM && c == INFINITY))
+        return a;
+    if (code == OP_DIVIDE && fabs(frexp(c, &exponent)) == 0.5 && is_normal_in(1 / c, a->type))
+        return build_binary(builder, OP_MULTIPLY, a, build_float(builder, a->type, 1 / c));
+    if (code == OP_POWER && !precise)
+        return simplify_float_power(builder, a, c);
+    return code == OP_MULTIPLY && !precise ? merge_constants(builder, code, a, bits) : NULL;
+}
+
+static Value *integer_with_constant(Builder *builder, Opcode code, Value *a, Value *b, Bits bits) {
+    Bits ones = bits_from_integer(-1, a->type);
+    if (bits == 0 && (code == OP_ADD || code == OP_SUBTRACT || code == OP_OR || code == OP_XOR ||
+                      code == OP_SHIFT_LEFT || code == OP_SHIFT_RIGHT))
+        return a;
+    if (bits == 1 && (code == OP_MULTIPLY || code == OP_FLOOR_DIVIDE || code == OP_CEIL_DIVIDE))
+        return a;
+    if (bits == ones && (code == OP_AND || code == OP_OR))
+        return code == OP_AND ? a : b;
+    if ((bits == 0 && (code == OP_MULTIPLY || code == OP_AND)) || (bits == 1 && code == OP_MODULO))
+        return build_constant(builder, a->type, 0);
+    if (code == OP_POWER && bits <= MAX_INTEGER_POWER)
+        return build_power(builder, a, bits);
+    if (code == OP_SUBTRACT)
+        return build_binary(builder, OP_ADD, a, build_unary(builder, OP_NEGATE, b));
+    return code == OP_ADD || code == OP_MULTIPLY ? merge_constants(builder, code, a, bits) : NULL;
+}
+
+static Value *with_itself(Builder *builder, Opcode code, Value *a) {
+    if (code == OP_MINIMUM || code == OP_MAXIMUM || code == OP_AND || code == OP_OR)
+        return a;
+    if (is_float(a->type))
+        return NULL;
+    if (opcode_has(code, COMPARES))
+        return build_constant(builder, TYPE_BOOL, code == OP_EQUAL || code == OP_LESS_EQUAL);
+    return code == OP_SUBTRACT || code == OP_XOR ? build_constant(builder, a->type, 0) : NULL;
+}
+
+static Value *simplify_binary(Builder *builder, Opcode code, Value *a, Value *b) {
+    Bits bits;
+    if (is_constant(b, &bits))
+        return is_float(a->type) ? float_with_constant(builder, code, a, bits)
+                                 : integer_with_constant(builder, code, a, b, bits);
+    if (opcode_has(code, COMMUTES) && is_constant(a, &bits))
+        return build_binary(builder, code, b, a);
+    if (code == OP_POWER && is_float(a->type) && is_number(a, 2) && !builder->function->precise)
+        return build_unary(builder, OP_EXP2, b);
+    return a == b ? with_itself(builder, code, a) : NULL;
+}
+
+static Value *apply_identities(Builder *builder, const Op *op) {
+    Value *a = operand(op, 0);
+    if (op->code == OP_SELECT)
+        return simplify_select(op);
+    if (op->code == OP_CONVERT || op->code == OP_BITCAST)
+        return simplify_cast(builder, op);
+    if (op->operands.count == 2)
+        return simplify_binary(builder, op->code, a, operand(op, 1));
+    bool undoes = (op->code == OP_NEGATE || op->code == OP_NOT) && defined_by(a, op->code);
+    return undoes ? operand(a->op, 0) : NULL;
+}
+
+Value *simplify_arithmetic(Builder *builder, const Op *op) {
+    Value *simpler = fold_constants(builder, op);
+    if (!simpler)
+        simpler = apply_identities(builder, op);
+    return simpler ? build_broadcast(builder, simpler, &result_of(op)->shape) : NULL;
+}

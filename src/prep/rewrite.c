@@ -1,0 +1,147 @@
+#include "prep/rewrite.h"
+
+void replace_value(Rewriter *rewriter, const Value *old, Value *value) {
+    while (rewriter->replacements.count <= old->id)
+        PUSH(rewriter->builder.context, rewriter->replacements, NULL);
+    rewriter->replacements.items[old->id] = value;
+    /* A view has no storage, so the name must also reach the value that a plan may speak of. */
+    for (; !value->name && !defined_by(value, OP_CONSTANT); value = operand(value->op, 0)) {
+        value->name = old->name;
+        if (!defined_by(value, OP_VIEW))
+            break;
+    }
+}
+
+Value *current_value(const Rewriter *rewriter, Value *value) {
+    while (value->id < rewriter->replacements.count && rewriter->replacements.items[value->id])
+        value = rewriter->replacements.items[value->id];
+    return value;
+}
+
+bool replace_op(Rewriter *rewriter, Op *op, Value *value) {
+    if (!value)
+        return false;
+    replace_value(rewriter, result_of(op), value);
+    remove_op(op);
+    return true;
+}
+
+void inline_region(Builder *builder, Region *region) {
+    while (region->first != region->last) {
+        Op *op = region->first;
+        remove_op(op);
+        insert_op(builder, op);
+    }
+}
+
+static bool offer(Rewriter *rewriter, Rule rule, Op *op) {
+    rewriter->builder.region = op->parent;
+    rewriter->builder.before = op;
+    rewriter->builder.position = op->position;
+    return rule && rule(rewriter, op);
+}
+
+static void rewrite_region(Rewriter *rewriter, Region *region, Rule before, Rule after) {
+    for (Op *op = region->first; op;) {
+        Op *previous = op->previous;
+        for (int i = 0; i < op->operands.count; i++)
+            op->operands.items[i] = current_value(rewriter, operand(op, i));
+        bool removed = offer(rewriter, before, op);
+        for (int i = 0; !removed && i < 2 && op->regions[i]; i++)
+            rewrite_region(rewriter, op->regions[i], before, after);
+        if (removed || offer(rewriter, after, op))
+            op = previous ? previous->next : region->first;
+        else
+            op = op->next;
+    }
+}
+
+void rewrite(Context *context, Function *function, Rule before, Rule after, void *state) {
+    Rewriter rewriter = {.builder = {.context = context, .function = function}, .state = state};
+    rewrite_region(&rewriter, function->body, before, after);
+}
+
+int *count_uses(Context *context, const Function *function) {
+    int *uses = NEW_ARRAY(context, int, function->value_count);
+    for (const Op *op = function->body->first; op; op = walk_next(function->body, op))
+        for (int i = 0; i < op->operands.count; i++)
+            uses[operand(op, i)->id]++;
+    return uses;
+}
+
+Op *enclosing_program(const Op *op) {
+    Op *owner = op->parent->owner;
+    while (owner && owner->code != OP_PARALLEL)
+        owner = owner->parent->owner;
+    return owner;
+}
+
+bool defined_within(const Value *value, const Region *region) {
+    return region_within(home_region(value), region);
+}
+
+int alias_class(const Tensor *tensor) {
+    return tensor->parameter < 0 ? 1 + tensor->id : 0;
+}
+
+bool may_write(const Region *region, const Tensor *tensor) {
+    for (const Op *op = region->first; op; op = walk_next(region, op))
+        if (opcode_has(op->code, WRITES_MEMORY) && alias_class(op->tensor) == alias_class(tensor))
+            return true;
+    return false;
+}
+
+bool is_number(const Value *value, int64_t number) {
+    Bits bits;
+    return is_constant(value, &bits) && bits == bits_from_integer(number, value->type);
+}
+
+bool constant_trips(const Op *loop, uint64_t *trips) {
+    Counter counter = loop->counters.items[0];
+    Bits start, stop;
+    if (counter.span || !is_constant(operand(loop, 0), &start) ||
+        !is_constant(operand(loop, 1), &stop) || !is_number(operand(loop->regions[0]->last, 0), 1))
+        return false;
+    bool rises = counter.step > 0;
+    uint64_t distance = rises ? stop - start : start - stop;
+    uint64_t stride = rises ? (uint64_t)counter.step : -(uint64_t)counter.step;
+    bool runs = rises ? (int64_t)start < (int64_t)stop : (int64_t)start > (int64_t)stop;
+    *trips = runs ? (distance - 1) / stride + 1 : 0;
+    return true;
+}
+
+uint32_t real_axes(const Value *value) {
+    if (!defined_by(value, OP_VIEW))
+        return (1U << value->shape.rank) - 1;
+    const Shape *source = &operand(value->op, 0)->shape;
+    uint32_t axes = 0;
+    for (int axis = 0; axis < source->rank; axis++)
+        if (value->op->axes[axis] >= 0)
+            axes |= 1U << value->op->axes[axis];
+    return axes;
+}
+
+Shape keep_axes(const Shape *shape, uint32_t axes, int *places) {
+    Shape kept = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (axes >> axis & 1) {
+            places[kept.rank] = axis;
+            kept.axes[kept.rank++] = shape->axes[axis];
+        }
+    return kept;
+}
+
+Value *build_narrowed(Builder *builder, Value *value, uint32_t axes) {
+    if (is_scalar(value))
+        return value;
+    int places[MAX_RANK], moves[MAX_RANK] = {0};
+    Shape shape = keep_axes(&value->shape, axes, places);
+    const Op *view = defined_by(value, OP_VIEW) ? value->op : NULL;
+    Value *source = view ? operand(view, 0) : value;
+    for (int axis = 0; axis < source->shape.rank; axis++) {
+        int place = view ? view->axes[axis] : axis;
+        bool stays = place >= 0 && axes >> place & 1;
+        moves[axis] = stays ? __builtin_popcount(axes & ((1U << place) - 1)) : -1;
+    }
+    return build_view(builder, source, &shape, moves);
+}

@@ -1,0 +1,57 @@
+/* What the passes share: one walk that offers each operation to a rule, and helpers for rules. */
+#ifndef TILEC_PREP_REWRITE_H
+#define TILEC_PREP_REWRITE_H
+
+#include "ir/build.h"
+
+typedef struct {
+    Builder builder;     /* stands just before the operation on offer, at its position */
+    Values replacements; /* by Value.id */
+    void *state;         /* the pass's own */
+} Rewriter;
+
+/* Sees an operation whose operands are up to date. It returns true if it removed the operation;
+ * the walk then goes on with whatever the rule built in its place, so a rule must not undo itself
+ * or another. */
+typedef bool (*Rule)(Rewriter *rewriter, Op *op);
+
+/* Offers each operation to `before` ahead of its regions, and to `after` behind them. Either may
+ * be NULL. */
+void rewrite(Context *context, Function *function, Rule before, Rule after, void *state);
+
+/* In operations that the walk has yet to reach. A new value without a name takes the old one's. */
+void replace_value(Rewriter *rewriter, const Value *old, Value *value);
+Value *current_value(const Rewriter *rewriter, Value *value);
+/* Removes an operation of one result in favour of `value`; does nothing and returns false if that
+ * is NULL. */
+bool replace_op(Rewriter *rewriter, Op *op, Value *value);
+/* Moves all of a region but its yield to the builder's place. */
+void inline_region(Builder *builder, Region *region);
+
+/* By Value.id. */
+int *count_uses(Context *context, const Function *function);
+/* The parallel loop around an operation, or NULL. */
+Op *enclosing_program(const Op *op);
+bool defined_within(const Value *value, const Region *region);
+/* For all that prep knows, tensors of one class may overlap: 0 for parameters, and a class of its
+ * own, at most the number of tensors, for each scratch tensor. */
+int alias_class(const Tensor *tensor);
+/* Whether anything in the region may write what a load of `tensor` reads. */
+bool may_write(const Region *region, const Tensor *tensor);
+/* Whether every element of a value is this whole number; -0.0 is not 0. */
+bool is_number(const Value *value, int64_t number);
+/* Whether a `for` has constant bounds, and no span or break; if so, how often it runs. */
+bool constant_trips(const Op *loop, uint64_t *trips);
+
+static inline bool is_unit_axis(Axis axis) {
+    return !axis.span && axis.length == 1;
+}
+
+/* The bit set of the axes that a value is not merely broadcast along, as its last view shows. */
+uint32_t real_axes(const Value *value);
+/* The axes of the bit set alone. `places` receives where each of them stood. */
+Shape keep_axes(const Shape *shape, uint32_t axes, int *places);
+/* The value on a bit set of axes that includes its real ones; a scalar stays one. */
+Value *build_narrowed(Builder *builder, Value *value, uint32_t axes);
+
+#endif

@@ -1,0 +1,163 @@
+/* The rules of simplify that move data less: views are composed and sink below arithmetic, so
+ * nothing is computed or loaded along an axis that it is only broadcast on. */
+#include "prep/passes.h"
+
+static bool is_splat(const Value *value) {
+    return defined_by(value, OP_VIEW) && is_scalar(operand(value->op, 0));
+}
+
+static void unwrap_splats(Op *op, int first) {
+    for (int i = first; i < op->operands.count; i++)
+        if (is_splat(operand(op, i)))
+            op->operands.items[i] = operand(operand(op, i)->op, 0);
+}
+
+void simplify_indexes(Op *access) {
+    unwrap_splats(access, first_index(access));
+}
+
+/* For an operation that works point by point on its operands from `first` on. */
+static Value *sink_views(Builder *builder, Op *op, int first) {
+    unwrap_splats(op, first);
+    const Value *result = result_of(op);
+    uint32_t axes = 0;
+    for (int i = first; i < op->operands.count; i++)
+        axes |= real_axes(operand(op, i));
+    if (axes == (1U << result->shape.rank) - 1)
+        return NULL;
+    Value *operands[MAX_RANK + 1];
+    for (int i = 0; i < op->operands.count; i++)
+        operands[i] = i < first ? operand(op, i) : build_narrowed(builder, operand(op, i), axes);
+    int places[MAX_RANK];
+    Shape shape = keep_axes(&result->shape, axes, places);
+    Value *narrow =
+        build_value(builder, op->code, result->type, &shape, op->operands.count, operands);
+    narrow->op->tensor = op->tensor;
+    return build_view(builder, narrow, &result->shape, places);
+}
+
+static Value *simplify_view(Builder *builder, const Op *op) {
+    Value *source = operand(op, 0);
+    const Shape *shape = &result_of(op)->shape;
+    if (defined_by(source, OP_VIEW)) {
+        const Op *inner = source->op;
+        int axes[MAX_RANK] = {0};
+        for (int axis = 0; axis < operand(inner, 0)->shape.rank; axis++)
+            axes[axis] = inner->axes[axis] < 0 ? -1 : op->axes[inner->axes[axis]];
+        return build_view(builder, operand(inner, 0), shape, axes);
+    }
+    for (int axis = 0; axis < source->shape.rank; axis++)
+        if (op->axes[axis] != axis && op->axes[axis] != -1)
+            return NULL;
+    return same_shape(&source->shape, shape) ? source : NULL;
+}
+
+/* A reshape that only adds and drops axes of length 1 is a view. */
+static Value *simplify_reshape(Builder *builder, const Op *op) {
+    Value *source = operand(op, 0);
+    const Shape *from = &source->shape, *to = &result_of(op)->shape;
+    if (is_splat(source))
+        return build_broadcast(builder, operand(source->op, 0), to);
+    if (defined_by(source, OP_RESHAPE))
+        return build_value(builder, OP_RESHAPE, source->type, to, 1, source->op->operands.items);
+    int axes[MAX_RANK] = {0};
+    for (int axis = 0, place = 0; axis < from->rank; axis++) {
+        axes[axis] = -1;
+        if (is_unit_axis(from->axes[axis]))
+            continue;
+        while (place < to->rank && is_unit_axis(to->axes[place]))
+            place++;
+        if (place == to->rank || !same_axis(from->axes[axis], to->axes[place]))
+            return NULL;
+        axes[axis] = place++;
+    }
+    return build_view(builder, source, to, axes);
+}
+
+/* The axis that an index counts along from 0, if it does that over the whole of `axis`; else -1. */
+static int whole_slice(const Value *index, Axis axis) {
+    const Op *view = defined_by(index, OP_VIEW) ? index->op : NULL;
+    const Value *source = view ? operand(view, 0) : index;
+    if (!defined_by(source, OP_IOTA) || !same_axis(source->shape.axes[0], axis))
+        return -1;
+    return view ? view->axes[0] : 0;
+}
+
+static Value *take_as_view(Builder *builder, const Op *op) {
+    Value *tile = operand(op, 0);
+    int axes[MAX_RANK] = {0};
+    uint32_t taken = 0;
+    for (int axis = 0; axis < tile->shape.rank; axis++) {
+        const Value *index = operand(op, 1 + axis);
+        axes[axis] = whole_slice(index, tile->shape.axes[axis]);
+        if (axes[axis] < 0 ? !is_unit_axis(tile->shape.axes[axis]) || !is_number(index, 0)
+                           : taken >> axes[axis] & 1)
+            return NULL;
+        taken |= axes[axis] < 0 ? 0 : 1U << axes[axis];
+    }
+    return build_view(builder, tile, &result_of(op)->shape, axes);
+}
+
+static Value *take_from_array(Builder *builder, const Op *op) {
+    const Value *tile = operand(op, 0);
+    uint64_t place = 0;
+    for (int axis = 0; axis < tile->shape.rank; axis++) {
+        uint64_t length = (uint64_t)tile->shape.axes[axis].length;
+        Bits index;
+        if (!is_constant(operand(op, 1 + axis), &index) || index >= length)
+            return NULL;
+        place = place * length + index;
+    }
+    return build_broadcast(builder, build_constant(builder, tile->type, tile->op->data[place]),
+                           &result_of(op)->shape);
+}
+
+static Value *take_from_part(Builder *builder, const Op *op) {
+    const Op *joined = operand(op, 0)->op;
+    Bits index;
+    if (!is_constant(operand(op, 1 + joined->index), &index))
+        return NULL;
+    for (int i = 0; i < joined->operands.count; i++) {
+        Value *part = operand(joined, i);
+        uint64_t length = (uint64_t)part->shape.axes[joined->index].length;
+        if (index >= length) {
+            index -= length;
+            continue;
+        }
+        Value *within = build_integer(builder, (int64_t)index);
+        Value *taken = build_value(builder, OP_TAKE, part->type, &result_of(op)->shape,
+                                   op->operands.count, op->operands.items);
+        taken->op->operands.items[0] = part;
+        taken->op->operands.items[1 + joined->index] = within;
+        return taken;
+    }
+    return NULL;
+}
+
+static Value *simplify_take(Builder *builder, Op *op) {
+    Value *simpler = take_as_view(builder, op);
+    if (!simpler && defined_by(operand(op, 0), OP_ARRAY))
+        simpler = take_from_array(builder, op);
+    if (!simpler && defined_by(operand(op, 0), OP_CONCATENATE))
+        simpler = take_from_part(builder, op);
+    return simpler ? simpler : sink_views(builder, op, 1);
+}
+
+Value *simplify_shaping(Builder *builder, Op *op) {
+    const Shape *shape = &result_of(op)->shape;
+    if (opcode_has(op->code, ELEMENTWISE) || op->code == OP_LOAD)
+        return sink_views(builder, op, 0);
+    if (op->code == OP_VIEW)
+        return simplify_view(builder, op);
+    if (op->code == OP_RESHAPE)
+        return simplify_reshape(builder, op);
+    if (op->code == OP_TAKE)
+        return simplify_take(builder, op);
+    if (op->code == OP_IOTA && is_unit_axis(shape->axes[0]))
+        return build_broadcast(builder, build_integer(builder, 0), shape);
+    if (op->code == OP_CONCATENATE && op->operands.count == 1)
+        return operand(op, 0);
+    if (op->code == OP_PUT)
+        simplify_indexes(op);
+    return NULL;
+}

@@ -1,0 +1,62 @@
+#include "ir/clone.h"
+#include "prep/passes.h"
+
+/* A loop is written out if it stays within MAX_UNROLLED operations. All loops together may add
+ * GROWTH_BUDGET, which keeps compile time near linear in the kernel's length. */
+enum { MAX_TRIPS = 16, MAX_UNROLLED = 640, GROWTH_BUDGET = 8192 };
+
+/* Whether copies of the operation would fuse with their neighbours. */
+static bool fuses(const Op *op) {
+    return (!op->regions[0] || op->code == OP_IF) && op->code != OP_MMA && op->code != OP_SORT &&
+           op->code != OP_ARG_SORT && op->code != OP_PUT;
+}
+
+static bool worth_unrolling(const Op *loop, uint64_t trips, int *budget) {
+    if (trips <= 1)
+        return true;
+    if (trips > MAX_TRIPS || !enclosing_program(loop))
+        return false;
+    const Region *body = loop->regions[0];
+    int size = 0;
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        size += op->code == OP_CONSTANT || op->code == OP_VIEW ? 0 : (int)trips;
+        if (!fuses(op) || size > MAX_UNROLLED)
+            return false;
+    }
+    if (size > *budget)
+        return false;
+    *budget -= size;
+    return true;
+}
+
+static bool unroll_loop(Rewriter *rewriter, Op *loop) {
+    uint64_t trips;
+    Bits counter;
+    if (loop->code != OP_FOR || !constant_trips(loop, &trips) ||
+        !is_constant(operand(loop, 0), &counter) || !worth_unrolling(loop, trips, rewriter->state))
+        return false;
+    Builder *builder = &rewriter->builder;
+    Region *body = loop->regions[0];
+    Value **carried = loop->operands.items + 2;
+    for (uint64_t trip = 0; trip < trips; trip++, counter += (Bits)loop->counters.items[0].step) {
+        Copier copier = {.builder = builder};
+        map_value(&copier, body->arguments.items[0], build_integer(builder, (int64_t)counter));
+        for (int i = 0; i < loop->results.count; i++)
+            map_value(&copier, body->arguments.items[1 + i], carried[i]);
+        for (const Op *op = body->first; op != body->last; op = op->next)
+            copy_op(&copier, op);
+        for (int i = 0; i < loop->results.count; i++)
+            carried[i] = mapped_value(&copier, operand(body->last, 1 + i));
+    }
+    for (int i = 0; i < loop->results.count; i++)
+        replace_value(rewriter, loop->results.items[i], carried[i]);
+    remove_op(loop);
+    return true;
+}
+
+void unroll_short_loops(Context *context, Function *function) {
+    int budget = GROWTH_BUDGET, count = function->op_count;
+    rewrite(context, function, NULL, unroll_loop, &budget);
+    if (function->op_count != count)
+        simplify(context, function);
+}
