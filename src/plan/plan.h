@@ -54,6 +54,7 @@ typedef struct {
     LIST(Decision) decisions;
     struct ProgramPlan *program; /* for simd and thread: plan/program.h */
     struct GridPlan *grid;       /* for element-grid */
+    struct ThreadPlan *thread;   /* for thread */
     struct GroupPlan *group;     /* for group */
 } LoopPlan;
 

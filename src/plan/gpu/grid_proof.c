@@ -1,0 +1,297 @@
+/* Whether a loop may run on the element grid. Each thread runs the body for its own elements in the
+ * order written, and threads run in no order at all. So the proof is that no tile needs another
+ * thread's work, and that no place in memory is touched by two threads of a program if one writes.
+ */
+#include "base/text.h"
+#include "plan/gpu/gpu.h"
+#include "plan/storage.h"
+
+#include <string.h>
+
+typedef struct {
+    const Plan *plan;
+    const Op *loop;
+    GridPlan *grid;
+    LIST(const Op *) loads, stores;
+    LIST(const Value *) changed; /* tiles whose Reading has yet to reach their operands */
+} Proof;
+
+const Value *grid_owner(const Value *value) {
+    if (!is_sequential_loop(value->op))
+        return value;
+    return value->op->regions[0]->arguments.items[value->index + first_carried_argument(value->op)];
+}
+
+static const char *at_line(const Proof *proof, const char *what, const Op *op) {
+    return format_string(proof->plan->context, "%s (line %d)", what, op->position.line);
+}
+
+static const char *at_lines(const Proof *proof, const char *what, const Op *a, const Op *b) {
+    if (a->position.line == b->position.line)
+        return at_line(proof, what, a);
+    return format_string(proof->plan->context, "%s (lines %d and %d)", what, a->position.line,
+                         b->position.line);
+}
+
+static const char *joint_work(Opcode code) {
+    static const struct {
+        Opcode code;
+        const char *work;
+    } works[] = {
+        {OP_MMA, "it has a contraction"},
+        {OP_REDUCE, "it has a reduction"},
+        {OP_ARG_REDUCE, "it has a reduction"},
+        {OP_SCAN, "it has a scan"},
+        {OP_SORT, "it has a sort"},
+        {OP_ARG_SORT, "it has a sort"},
+        {OP_ATOMIC, "it has an atomic"},
+        {OP_PUT, "it assigns to part of a tile"},
+    };
+    for (int i = 0; i < COUNT_OF(works); i++)
+        if (works[i].code == code)
+            return works[i].work;
+    return NULL;
+}
+
+static const char *gather_accesses(Proof *proof) {
+    const Region *body = proof->loop->regions[0];
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        if (joint_work(op->code))
+            return at_line(proof, joint_work(op->code), op);
+        if (op->code == OP_LOAD)
+            PUSH(proof->plan->context, proof->loads, op);
+        if (op->code == OP_STORE)
+            PUSH(proof->plan->context, proof->stores, op);
+    }
+    return proof->stores.count ? NULL : "it stores nothing";
+}
+
+static const char *find_shape(Proof *proof) {
+    const Op *first = proof->stores.items[0];
+    const Shape *shape = accessed_shape(first);
+    for (int i = 1; i < proof->stores.count; i++)
+        if (!same_shape(shape, accessed_shape(proof->stores.items[i])))
+            return at_lines(proof, "it stores over different axes", first, proof->stores.items[i]);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        const Span *span = shape->axes[axis].span;
+        if (span && region_within(span->loop->parent, proof->loop->regions[0]))
+            return at_line(proof, "it stores along the axis of an inner loop", first);
+    }
+    proof->grid->shape = *shape;
+    return NULL;
+}
+
+/* Readings. */
+
+static bool is_unit(Axis axis) {
+    return !axis.span && axis.length == 1;
+}
+
+static Reading anywhere(void) {
+    Reading reading = {0};
+    memset(reading.axes, ANYWHERE, sizeof reading.axes);
+    return reading;
+}
+
+static Reading own_place(const Shape *shape) {
+    Reading reading = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        reading.axes[axis] = (int8_t)(is_unit(shape->axes[axis]) ? AT_ZERO : axis);
+    return reading;
+}
+
+static void note_reading(Proof *proof, const Value *value, Reading more) {
+    if (is_scalar(value))
+        return;
+    value = grid_owner(value);
+    Reading *reading = &proof->grid->readings[value->id];
+    bool changed = !reading->read;
+    reading->held = true;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        int8_t at = more.axes[axis];
+        if (is_unit(value->shape.axes[axis]))
+            at = AT_ZERO;
+        else if (reading->read && reading->axes[axis] != at)
+            at = ANYWHERE;
+        changed |= reading->axes[axis] != at;
+        reading->axes[axis] = at;
+        reading->held &= at != ANYWHERE;
+    }
+    reading->read = true;
+    if (changed)
+        PUSH(proof->plan->context, proof->changed, value);
+}
+
+static Reading through_view(const Op *op, Reading result) {
+    Reading reading = anywhere();
+    for (int axis = 0; axis < operand(op, 0)->shape.rank; axis++)
+        if (op->axes[axis] >= 0)
+            reading.axes[axis] = result.axes[op->axes[axis]];
+    return reading;
+}
+
+/* Only the spans are sure to keep their coordinates. */
+static Reading through_reshape(const Op *op, Reading result) {
+    const Shape *from = &operand(op, 0)->shape, *to = &result_of(op)->shape;
+    Reading reading = anywhere();
+    for (int axis = 0, next = 0; axis < from->rank; axis++) {
+        if (!from->axes[axis].span)
+            continue;
+        while (!to->axes[next].span)
+            next++;
+        reading.axes[axis] = result.axes[next++];
+    }
+    return reading;
+}
+
+static void read_operands(Proof *proof, const Op *op, Reading reading) {
+    if (op->code == OP_VIEW)
+        reading = through_view(op, reading);
+    else if (op->code == OP_RESHAPE)
+        reading = through_reshape(op, reading);
+    else if (op->code == OP_CONCATENATE)
+        reading.axes[op->index] = ANYWHERE;
+    for (int i = 0; i < op->operands.count; i++)
+        note_reading(proof, operand(op, i), op->code == OP_TAKE && i == 0 ? anywhere() : reading);
+}
+
+static void pass_reading_on(Proof *proof, const Value *value) {
+    Reading reading = proof->grid->readings[value->id];
+    if (!value->op) {
+        const Op *loop = value->region->owner;
+        int carried = value->index - first_carried_argument(loop);
+        note_reading(proof, operand(loop, carried + first_carried_operand(loop)), reading);
+        note_reading(proof, operand(value->region->last, carried + 1), reading);
+    } else if (value->op->code == OP_IF) {
+        for (int i = 0; i < 2; i++)
+            note_reading(proof, operand(value->op->regions[i]->last, value->index), reading);
+    } else {
+        read_operands(proof, value->op, reading);
+    }
+}
+
+static bool makes_scalar_of_tile(const Op *op) {
+    bool shapes = op->code == OP_TAKE || op->code == OP_VIEW || op->code == OP_RESHAPE;
+    return shapes && is_scalar(result_of(op));
+}
+
+static const char *find_readings(Proof *proof) {
+    const Plan *plan = proof->plan;
+    const Region *body = proof->loop->regions[0];
+    proof->grid->readings = NEW_ARRAY(plan->context, Reading, plan->function->value_count);
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        if (op->code == OP_STORE)
+            read_operands(proof, op, own_place(&proof->grid->shape));
+        else if (makes_scalar_of_tile(op))
+            note_reading(proof, operand(op, 0), anywhere());
+    }
+    while (proof->changed.count > 0) {
+        const Value *value = proof->changed.items[--proof->changed.count];
+        const Op *merge = value->op ? value->op : value->region->owner;
+        if ((!value->op || merge->code == OP_IF) && !proof->grid->readings[value->id].held)
+            return at_line(
+                proof, "a tile that a loop or a branch changes is read at other elements", merge);
+        pass_reading_on(proof, value);
+    }
+    return NULL;
+}
+
+/* Memory. */
+
+static bool runs_once(const Proof *proof, const Region *region) {
+    for (; region->owner != proof->loop; region = region->owner->parent)
+        if (!region->owner || is_sequential_loop(region->owner))
+            return !region->owner;
+    return true;
+}
+
+/* Whether an index tells the element's coordinate on an axis of the grid, in every iteration. */
+static bool reveals_coordinate(const Proof *proof, const Value *index, int axis) {
+    Analysis *analysis = proof->plan->analysis;
+    int64_t slope;
+    return !is_scalar(index) && runs_once(proof, home_region(index)) &&
+           varying_axes(analysis, index) == 1U << axis &&
+           slope_along(analysis, index, axis, &slope) && slope != 0 && slope > INT32_MIN &&
+           slope < INT32_MAX;
+}
+
+static bool share_coordinates(const Proof *proof, const Op *a, const Op *b) {
+    const Shape *shape = &proof->grid->shape;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        bool revealed = is_unit(shape->axes[axis]);
+        for (int i = 0; i < a->tensor->rank && !revealed; i++) {
+            const Value *index = operand(a, first_index(a) + i);
+            revealed =
+                index == operand(b, first_index(b) + i) && reveals_coordinate(proof, index, axis);
+        }
+        if (!revealed)
+            return false;
+    }
+    return true;
+}
+
+/* Whether, of two accesses over the grid's shape, only one thread's can meet at any place. */
+static bool meet_in_one_thread(const Proof *proof, const Op *access, const Op *store) {
+    Analysis *analysis = proof->plan->analysis;
+    if (access->tensor != store->tensor &&
+        tensor_overlap(analysis, access->tensor, store->tensor) != OVERLAP_IDENTICAL)
+        return false;
+    if (runs_once(proof, access->parent) && runs_once(proof, store->parent) &&
+        (access == store || same_elements(analysis, access, store)))
+        return one_to_one(analysis, store);
+    return share_coordinates(proof, access, store);
+}
+
+static bool never_meet(const Proof *proof, const Op *a, const Op *b) {
+    Analysis *analysis = proof->plan->analysis;
+    return (a->tensor != b->tensor &&
+            tensor_overlap(analysis, a->tensor, b->tensor) == OVERLAP_NONE) ||
+           disjoint_accesses(analysis, a, b);
+}
+
+static bool read_at_own_place(const Proof *proof, const Op *load) {
+    const Shape *shape = &proof->grid->shape;
+    Reading own = own_place(shape);
+    return same_shape(shape, accessed_shape(load)) &&
+           memcmp(proof->grid->readings[result_of(load)->id].axes, own.axes, (size_t)shape->rank) ==
+               0;
+}
+
+static const char *check_stores(const Proof *proof) {
+    for (int i = 0; i < proof->stores.count; i++) {
+        const Op *store = proof->stores.items[i];
+        for (int j = i; j >= 0; j--) {
+            const Op *earlier = proof->stores.items[j];
+            if ((j == i || !never_meet(proof, earlier, store)) &&
+                !meet_in_one_thread(proof, earlier, store))
+                return at_lines(proof, "an output index is not proved one-to-one", earlier, store);
+        }
+    }
+    return NULL;
+}
+
+static const char *check_loads(const Proof *proof) {
+    for (int i = 0; i < proof->loads.count; i++) {
+        const Op *load = proof->loads.items[i];
+        const Value *value = result_of(load);
+        if (!is_scalar(value) && !proof->grid->readings[value->id].read)
+            continue;
+        for (int j = 0; j < proof->stores.count; j++) {
+            const Op *store = proof->stores.items[j];
+            if (!never_meet(proof, load, store) &&
+                !(read_at_own_place(proof, load) && meet_in_one_thread(proof, load, store)))
+                return at_lines(proof, "a store may overwrite a load at another element", load,
+                                store);
+        }
+    }
+    return NULL;
+}
+
+const char *grid_obstacle(const Plan *plan, const Op *loop, GridPlan *grid) {
+    Proof proof = {.plan = plan, .loop = loop, .grid = grid};
+    const char *obstacle = gather_accesses(&proof);
+    obstacle = obstacle ? obstacle : find_shape(&proof);
+    obstacle = obstacle ? obstacle : check_stores(&proof);
+    obstacle = obstacle ? obstacle : find_readings(&proof);
+    return obstacle ? obstacle : check_loads(&proof);
+}
