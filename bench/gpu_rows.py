@@ -1,0 +1,313 @@
+"""The GPU rows of bench/peers.py. Outputs are made beforehand wherever a peer allows it.
+
+Dispatch time is the host's clock round a run of calls and the wait for the last. Device time is
+that of a CUDA graph of calls, by events, so it leaves out the host's part of each launch.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import triton_kernels
+from contest import EXAMPLES, Contest, Entrant, Result, Row, Settings, WrongResult
+
+GRAPH_CALLS = 8
+BF16_TOLERANCE = 2e-2
+
+
+def describe_machine() -> str:
+    versions = f"PyTorch {torch.__version__}, Triton {triton.__version__}"
+    return f"{torch.cuda.get_device_name()}, {versions}"
+
+
+def dispatch_timer(entrant: Entrant, calls: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        entrant()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+class DeviceTimer:
+    def __init__(self) -> None:
+        self.graph_of = cache(self.capture)
+
+    @staticmethod
+    def capture(entrant: Entrant) -> Any:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(GRAPH_CALLS):
+                entrant()
+        return graph
+
+    def __call__(self, entrant: Entrant, calls: int) -> float:
+        graph, replays = self.graph_of(entrant), calls // GRAPH_CALLS + 1
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()  # keeps the device busy while the timed ones are queued
+        start.record()
+        for _ in range(replays):
+            graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) / 1e3 * calls / (replays * GRAPH_CALLS)
+
+
+def device_contest(ours: Entrant, peers: dict[str, Entrant], expected: Any, like: Any) -> Contest:
+    tolerance = BF16_TOLERANCE if like.dtype == torch.bfloat16 else Contest.tolerance
+    return Contest(ours, peers, expected, tolerance, DeviceTimer())
+
+
+def against(library: str, make: Any) -> Any:
+    """The same row, with only the peers whose names start with `library`."""
+
+    def narrowed(settings: Settings, *shape: int) -> Contest:
+        contest: Contest = make(settings, *shape)
+        contest.peers = {n: peer for n, peer in contest.peers.items() if n.startswith(library)}
+        return contest
+
+    return narrowed
+
+
+def random(*shape: int, dtype: Any = torch.float32) -> Any:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def add(settings: Settings, m: int, n: int) -> Contest:
+    a, b, ours, theirs = (random(m, n) for _ in range(4))
+    kernel = settings.kernel("add")
+    peers = {
+        "torch.add": lambda: torch.add(a, b, out=theirs),
+        "triton": lambda: triton_kernels.add(a, b, theirs),
+        "triton, untuned": lambda: triton_kernels.add_untuned(a, b, theirs),
+    }
+    return device_contest(lambda: kernel(a, b, ours), peers, a.double() + b.double(), a)
+
+
+def add_dispatch(settings: Settings, m: int, n: int) -> Contest:
+    contest = add(settings, m, n)
+    contest.timer = dispatch_timer
+    return contest
+
+
+def add_reference(settings: Settings, m: int, n: int) -> Contest:
+    a, b, ours, theirs = (random(m, n) for _ in range(4))
+    kernel = settings.kernel("add")
+    reference = partial(kernel.options(element_grid="reference"), a, b, theirs)
+    peers = {"tilec element-grid reference": reference}
+    expected = a.double() + b.double()
+    return Contest(partial(kernel, a, b, ours), peers, expected, timer=dispatch_timer)
+
+
+def softmax(settings: Settings, m: int, n: int) -> Contest:
+    x, ours, theirs = (random(m, n) for _ in range(3))
+    peers: dict[str, Entrant] = {
+        "torch.softmax": partial(torch.softmax, x, -1, out=theirs),
+        "triton": partial(triton_kernels.softmax, x, theirs),
+    }
+    kernel = settings.kernel("softmax")
+    return device_contest(partial(kernel, x, ours), peers, x.double().softmax(-1), x)
+
+
+def rms_norm(settings: Settings, m: int, n: int) -> Contest:
+    (x, ours, theirs), gain = (random(m, n) for _ in range(3)), random(n)
+    peers: dict[str, Entrant] = {
+        "torch rms_norm": partial(functional.rms_norm, x, (n,), gain, 1e-5),
+        "triton": partial(triton_kernels.norm, x, gain, None, theirs),
+    }
+    expected = functional.rms_norm(x.double(), (n,), gain.double(), 1e-5)
+    kernel = settings.kernel("norms", "rms_norm")
+    return device_contest(partial(kernel, x, gain, ours), peers, expected, x)
+
+
+def layer_norm(settings: Settings, m: int, n: int) -> Contest:
+    (x, ours, theirs), gain, bias = (random(m, n) for _ in range(3)), random(n), random(n)
+    peers: dict[str, Entrant] = {
+        "torch layer_norm": partial(functional.layer_norm, x, (n,), gain, bias),
+        "triton": partial(triton_kernels.norm, x, gain, bias, theirs),
+    }
+    expected = functional.layer_norm(x.double(), (n,), gain.double(), bias.double())
+    kernel = settings.kernel("norms", "layer_norm")
+    return device_contest(partial(kernel, x, gain, bias, ours), peers, expected, x)
+
+
+def wider(tensor: Any) -> Any:
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor.double()
+
+
+def matmul(dtype: Any, settings: Settings, m: int, n: int, k: int) -> Contest:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    a, b, ours, theirs = (random(*s, dtype=dtype) for s in [(m, k), (k, n), (m, n), (m, n)])
+    peers: dict[str, Entrant] = {"torch.mm": partial(torch.mm, a, b, out=theirs)}
+    if dtype == torch.bfloat16:
+        peers["triton"] = partial(triton_kernels.matmul, a, b, theirs)
+    kernel = settings.kernel("matmul")
+    return device_contest(partial(kernel, a, b, ours), peers, wider(a) @ wider(b), a)
+
+
+def linear_gelu(settings: Settings, m: int, n: int, k: int) -> Contest:
+    x, w, bias, y = (random(*s, dtype=torch.bfloat16) for s in [(m, k), (n, k), (n,), (m, n)])
+    w *= k**-0.5
+
+    def composed(x: Any, w: Any, bias: Any) -> Any:
+        return functional.gelu(functional.linear(x, w, bias))
+
+    peers: dict[str, Entrant] = {"torch linear, gelu": partial(composed, x, w, bias)}
+    ours = partial(settings.kernel("linear", "linear_gelu"), x, w, bias, y)
+    return device_contest(ours, peers, composed(wider(x), wider(w), wider(bias)), x)
+
+
+def composed_attention(q: Any, k: Any, v: Any, bias: Any) -> Any:
+    """Two batched products, in which the query heads of one key head are rows of one matrix."""
+    batch, heads, queries, width = q.shape
+    scores = (q * width**-0.5).view(batch, k.shape[1], -1, width) @ k.mT
+    if bias is not None:
+        scores.view(batch, heads, queries, -1).add_(bias)
+    return (scores.softmax(-1) @ v).view(batch, heads, queries, -1)
+
+
+def fused_attention(backend: Any, *tensors: Any, **options: Any) -> Any:
+    with sdpa_kernel(backend):
+        return functional.scaled_dot_product_attention(*tensors, **options)
+
+
+def runs(peer: Entrant) -> bool:
+    """Each of PyTorch's fused forms takes only some types and shapes."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            peer()
+    except RuntimeError:
+        return False
+    return True
+
+
+def attention_peers(q: Any, k: Any, v: Any, bias: Any) -> dict[str, Entrant]:
+    (batch, heads, queries, width), (_, key_heads, keys, _) = q.shape, k.shape
+    mask = {"is_causal": True} if queries == keys else {"attn_mask": bias}
+    rows = q.view(batch, key_heads, -1, width)
+    row_bias = None if bias is None else bias.repeat(heads // key_heads, 1)
+    peers: dict[str, Entrant] = {}
+    for name, backend in {
+        "cuDNN": SDPBackend.CUDNN_ATTENTION,
+        "flash": SDPBackend.FLASH_ATTENTION,
+        "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    }.items():
+        fused = partial(fused_attention, backend)
+        peers[f"torch {name}"] = partial(fused, q, k, v, enable_gqa=heads != key_heads, **mask)
+        if heads != key_heads:
+            peers[f"torch {name}, heads as rows"] = partial(fused, rows, k, v, row_bias)
+    # In bf16 its rounded scores would miss the tolerance.
+    if q.dtype == torch.float32:
+        peers["torch matmul, softmax, matmul"] = partial(composed_attention, q, k, v, bias)
+    return {name: peer for name, peer in peers.items() if runs(peer)}
+
+
+def attention(dtype: Any, settings: Settings, *shape: int) -> Contest:
+    """Causal. One query goes to attention_split."""
+    b, hq, hkv, lq, lk, d, dv = shape
+    shapes = [(b, hq, lq, d), (b, hkv, lk, d), (b, hkv, lk, dv), (b, hq, lq, dv), (b, hq, lq, dv)]
+    q, k, v, out, theirs = (random(*each, dtype=dtype) for each in shapes)
+    bias = None
+    if lq > 1:
+        bias = torch.full((lq, lk), -torch.inf, dtype=dtype, device="cuda").triu(lk - lq + 1)
+    peers = attention_peers(q, k, v, bias)
+    if dtype == torch.bfloat16 and q.shape == k.shape == v.shape and lq % 128 == 0:
+        peers["triton"] = partial(triton_kernels.causal_attention, q, k, v, theirs)
+    if lq == 1:
+        ours = partial(settings.kernel("attention", "attention_split"), q[:, :, 0], k, v, out[:, :, 0])
+    else:
+        ours = partial(settings.kernel("attention"), q, k, v, out)
+    parts = zip(q.split(1), k.split(1), v.split(1))
+    expected = torch.cat([composed_attention(*map(wider, part), bias) for part in parts])
+    contest = device_contest(ours, peers, expected, q)
+    if dtype == torch.bfloat16:
+        contest.tolerance *= 4  # weights are rounded too, and early rows far exceed the mean square
+    return contest
+
+
+FIRST_CALL = """
+import sys, time, torch
+m, n, k = map(int, sys.argv[2:])
+a, b, c = (torch.randn(s, dtype=torch.bfloat16, device="cuda") for s in [(m, k), (k, n), (m, n)])
+torch.cuda.synchronize()
+start = time.perf_counter()
+if sys.argv[1] == "triton":
+    import triton_kernels
+    triton_kernels.matmul_untuned(a, b, c)
+else:
+    import tilec
+    tilec.load(sys.argv[1]).matmul(a, b, c)
+torch.cuda.synchronize()
+print(time.perf_counter() - start)
+torch.testing.assert_close(c.float(), a.float() @ b.float(), rtol=2e-2, atol=2e-2 * k**0.5)
+"""
+
+
+def first_call(_: Settings, *shape: int) -> Result:
+    """From importing the compiler to the result, in a new process that has empty caches."""
+
+    def microseconds(entrant: str | Path) -> float:
+        with tempfile.TemporaryDirectory() as empty:
+            caches = dict.fromkeys(("TILEC_CACHE", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), empty)
+            done = subprocess.run(
+                [sys.executable, "-c", FIRST_CALL, entrant, *map(str, shape)],
+                env={**os.environ, **caches, "PYTHONPATH": os.pathsep.join(sys.path)},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+        if done.returncode:
+            raise WrongResult(done.stderr)
+        return float(done.stdout) * 1e6
+
+    pairs = [(microseconds(EXAMPLES / "matmul.tile"), microseconds("triton")) for _ in range(2)]
+    ours, theirs = (statistics.median(times) for times in zip(*pairs))
+    ratios = [a / b for a, b in pairs]
+    span = (min(ratios), max(ratios))
+    return Result("triton, untuned", ours, theirs, statistics.median(ratios), span)
+
+
+SMALL_ADDS = [(1, 127), (17, 257), (128, 1024), (4096, 256)]
+ROW_KERNELS = [softmax, rms_norm, layer_norm]
+f32_attention = partial(attention, torch.float32)
+bf16_attention = partial(attention, torch.bfloat16)
+bf16_matmul = partial(matmul, torch.bfloat16)
+torch_matmul, triton_matmul = against("torch", bf16_matmul), against("triton", bf16_matmul)
+LONG_ATTENTION = (4, 16, 16, 4096, 4096, 128, 128)
+
+ROWS = [
+    *(Row("add dispatch", add_dispatch, shape, 0.6) for shape in SMALL_ADDS),
+    *(Row("add auto/reference", add_reference, shape, None) for shape in SMALL_ADDS),
+    Row("add", add, (8192, 8192), 1.02),
+    *(Row(make.__name__, make, (4096, 4096), 1.0) for make in ROW_KERNELS),
+    *(Row(f"{m.__name__} /torch", against("torch", m), (4096, 4096), 0.85) for m in ROW_KERNELS),
+    Row("attention f32 decode", f32_attention, (1, 8, 2, 1, 2053, 80, 96), 1.0),
+    Row("attention f32 MHA", f32_attention, (1, 8, 8, 1, 2048, 64, 64), 1.0),
+    Row("attention f32 prefill", f32_attention, (1, 4, 2, 32, 65, 32, 32), 1.0),
+    Row("attention f32 tail", f32_attention, (1, 6, 2, 1, 2053, 80, 96), 1.0),
+    Row("matmul f32", partial(matmul, torch.float32), (4096, 4096, 4096), 1.25),
+    Row("matmul bf16 /torch", torch_matmul, (4096, 4096, 4096), 1 / 0.9),
+    Row("matmul bf16 /torch", torch_matmul, (8192, 8192, 8192), 1 / 0.9),
+    Row("matmul bf16 /triton", triton_matmul, (4096, 4096, 4096), 1.0),
+    Row("matmul bf16 /triton", triton_matmul, (8192, 8192, 8192), 1.0),
+    Row("matmul bf16 /torch", torch_matmul, (1000, 3000, 520), 1 / 0.75),
+    Row("matmul bf16 /torch", torch_matmul, (16, 4096, 4096), 1 / 0.75),
+    Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),
+    Row("attention bf16 /torch", against("torch", bf16_attention), LONG_ATTENTION, 1 / 0.8),
+    Row("attention bf16 /triton", against("triton", bf16_attention), LONG_ATTENTION, 1.0),
+    Row("attention bf16 decode", bf16_attention, (16, 32, 8, 1, 8192, 128, 128), 1 / 0.95),
+    Row("first call bf16", first_call, (4096, 4096, 4096), 0.5),
+]
