@@ -1,6 +1,7 @@
 /* Shows one stage of a compilation. */
 #include "base/text.h"
 #include "driver/gpu.h"
+#include "driver/metal.h"
 #include "driver/pipeline.h"
 #include "ir/json.h"
 #include "ir/text.h"
@@ -97,6 +98,8 @@ static Bytes show_unit(Compilation *compilation, Stage stage, bool json) {
     if (stage == STAGE_LLVM || (stage == STAGE_ASM && !target->gpu))
         return run_llvm(compilation, unit, stage == STAGE_LLVM ? LLVM_TEXT : LLVM_ASSEMBLY);
     begin_stage(&compilation->watch, stage == STAGE_ASM ? "gpu" : "print", NULL);
+    if (json && target->device == DEVICE_METAL)
+        return whole(describe_for_metal(compilation, unit));
     return whole(stage == STAGE_LOOPS ? unit_to_text(context, unit)
                  : stage == STAGE_ASM ? gpu_assembly(context, unit, target, precise)
                                       : gpu_source(context, unit, target, precise, json));

@@ -11,8 +11,7 @@ const Gpu *choose_gpu(Context *context, Device kind, const char *arch, GpuDevice
 /* All of the Gpu, and of the vendor's compiler, that shapes the code: part of the cache key. */
 const char *gpu_identity(Context *context, const Target *target);
 
-/* The unit's kernels in the target's dialect. With `json`, for a host that dispatches them itself,
- * an object that describes the source, buffers and grids; FAULT_USAGE where there is none. */
+/* The unit's kernels in the target's dialect. `json` is FAULT_USAGE: see driver/metal.h. */
 const char *gpu_source(Context *context, const Unit *unit, const Target *target, bool precise,
                        bool json);
 /* One block that holds all that GpuRuntime.load needs, so that the cache and a built object can

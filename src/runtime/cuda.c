@@ -335,7 +335,7 @@ static int64_t word_from(WordSource source, const int64_t *words) {
     return source.word < 0 ? source.constant : words[source.word];
 }
 
-/* The driver refuses an empty tensor, so such an axis gets one index, which kernels never ask for.
+/* The driver refuses an empty tensor, so one is given an element, which kernels never ask for.
  */
 static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *words,
                       CudaTensorMap *map) {
@@ -347,10 +347,11 @@ static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *
         /* The stride of an axis that has one index may be anything. */
         strides[axis] = extent > 1 && axis > 0 ? (uint64_t)word_from(record->strides[axis], words) *
                                                      record->element_bytes
-                                               : 16;
+                                               : CUDA_MAP_GRANULE;
     }
+    int64_t address = word_from(record->address, words);
     return cuda->encode_map(map, cuda_map_type(record->element_bytes), (uint32_t)record->rank,
-                            (void *)word_from(record->address, words), extents, strides + 1,
+                            (void *)(address ? address : CUDA_MAP_GRANULE), extents, strides + 1,
                             record->box, steps, 0, cuda_map_swizzle(record->swizzle_bytes),
                             CUDA_PROMOTE_256_BYTES, 0);
 }

@@ -23,6 +23,7 @@ enum {
     CUDA_LOCATION_DEVICE = 1,
     CUDA_CAPTURE_RELAXED = 2,
     CUDA_PROMOTE_256_BYTES = 3,
+    CUDA_MAP_GRANULE = 16, /* a tensor map's address and strides are multiples of it */
 };
 
 typedef struct {
