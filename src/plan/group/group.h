@@ -12,6 +12,8 @@
 #include "target/gpu.h"
 
 enum { SIGNAL_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5 };
+/* Of two warpgroups and of a third that feeds them, which together have all there are. */
+enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
 
 /* An array in shared memory or, if that is full, in the group's part of a global workspace. */
 typedef struct {
@@ -26,6 +28,10 @@ typedef struct {
     int64_t offset; /* in bytes */
 } Buffer;
 typedef LIST(Buffer *) Buffers;
+
+static inline int64_t buffer_bytes(const Buffer *buffer) {
+    return buffer->stages * buffer->stage_bytes;
+}
 
 /* A stored tile. A loop's argument and its result share one. */
 typedef struct {
@@ -80,12 +86,13 @@ typedef struct {
     int id;
     const Value *source;
     AxisMap axes; /* for each of the source's: the result's axis, or its rank if contracted */
-    int depth;    /* the source's contracted axis, or NO_AXIS if it is broadcast along it */
+    int depth;    /* the source's contracted axis */
     Feed feed;
     const char *reason; /* why the feed is no faster one, or NULL */
     const Op *place;    /* the buffer is filled before this operation and free after it */
     Sweep *sweep;
     Buffer *buffer;
+    bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
     Box box;               /* for FEED_BULK */
     int64_t signal_offset; /* likewise: a full signal for each stage, then an empty one for each */
 } Factor;
@@ -120,6 +127,7 @@ typedef struct {
     Buffer *buffer;
     Box box;
     bool ordered;  /* an access that another in the program may conflict with */
+    int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order; /* a reduction that one thread folds from first to last */
     int64_t chunk; /* a scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
@@ -158,6 +166,9 @@ typedef struct GroupPlan {
 /* See plan_gpu_loop. */
 void plan_group(Plan *plan, LoopPlan *loop);
 
+Extents extents_of(const Plan *plan, const Shape *shape);
+/* The operand's axis for each of the result's. */
+AxisMap kept_axes(const Op *reduction);
 /* Whether a for runs all its iterations. */
 bool runs_to_end(const Op *loop);
 

@@ -4,6 +4,7 @@
 #define TILEC_PLAN_GROUP_PLANNER_H
 
 #include "base/integer.h"
+#include "base/table.h"
 #include "plan/group/group.h"
 
 typedef struct {
@@ -15,11 +16,13 @@ typedef struct {
     GroupPlan *group;
     int thread_bits;
     int register_bits; /* a tile with more for each thread is not kept in registers */
+    bool bulk_stores;
     bool scalar_only;  /* plain multiply-adds and sweeps, which need no shared memory */
     Sweeps sweeps;
     LIST(Tile *) tiles;
     LIST(Contraction *) contractions;
     int registers; /* an estimate, for each thread */
+    bool spills_registers;
     double cost;
 } Planner;
 
@@ -31,7 +34,7 @@ static inline Step *step_of(const Planner *planner, const Op *op) {
 
 /* The passes. */
 
-void find_ordered_accesses(Planner *planner);
+void classify_accesses(Planner *planner);
 void choose_stored_tiles(Planner *planner);
 void find_foreseeable(Planner *planner);
 void make_sweeps(Planner *planner);
@@ -47,18 +50,17 @@ void report_plan(const Planner *planner, LoopPlan *loop);
 
 /* Shapes and sweeps (tiles.c). */
 
-Extents extents_of(const Plan *plan, const Shape *shape);
 AxisMap identity_map(int rank);
 Sweep *add_sweep(Planner *planner, const Op *op, const Shape *shape);
 /* Notes that the sweep evaluates a value of its own shape. */
 void sweep_reads(Planner *planner, Sweep *sweep, const Value *value);
-/* The same for one that it computes from its operands, stored or not. */
-void sweep_computes(Planner *planner, Sweep *sweep, const Value *value);
+/* The same for all the operands of an operation that it carries out. */
+void sweep_computes(Planner *planner, Sweep *sweep, const Op *op);
 
 /* Layouts (spread.c). */
 
-/* Whether the sweep, under this layout, finds what it reads in its own threads' registers. */
-bool reads_in_place(const Sweep *sweep, const Layout *layout, const Read *read);
+/* Whether a sweep under this layout finds what it reads in its own threads' registers. */
+bool reads_in_place(const Layout *layout, const Read *read);
 /* The last axis longer than 1, else the last; NO_AXIS for a scalar. */
 int last_long_axis(const Extents *extents);
 
@@ -66,10 +68,9 @@ int last_long_axis(const Extents *extents);
 
 /* Takes the views off a factor of an mma. */
 Factor find_factor(const Op *mma, int side);
-/* The result's digits by the factors that vary along them, unpadded. */
-Product find_product(const Plan *plan, const Op *mma);
-/* Why the mma cannot use tensor cores at any size, or NULL. */
-const char *why_not_matrix(const Plan *plan, const Op *mma);
+/* An axis of the result varies with the left factor alone, the right alone, or is any other. */
+typedef enum { ROLE_ROW, ROLE_COLUMN, ROLE_BATCH } AxisRole;
+AxisRole axis_role(const Factor *factors, int axis);
 
 /* Accesses (access.c). */
 
@@ -79,8 +80,7 @@ bool is_steady_load(const Planner *planner, const Value *value);
 int contiguous_axis(const Plan *plan, const Op *access);
 /* Why the access cannot go in aligned 16-byte chunks along that axis, or NULL. */
 const char *why_not_chunks(const Plan *plan, const Op *access);
-/* Why it is not one box in this format, or NULL. Beyond `whole`, if that is not NO_AXIS, the box
- * need not reach into padding. */
+/* Why it is not one box in this format, or NULL. The box covers the padding of axis `whole`. */
 const char *why_not_box(const Plan *plan, const Op *access, const Format *format, int whole,
                         Box *box);
 
@@ -92,6 +92,8 @@ Buffer *add_buffer(Planner *planner, const Op *op, const char *name, ElementType
 /* Keeps it in use up to an operation, and through any loop that is entered on the way. */
 void keep_buffer(Planner *planner, Buffer *buffer, const Op *op);
 const char *value_name(const Value *value);
+int live_registers(const Layout *layout, const Extents *extents);
+int knob(const char *name);
 
 /* Costs (cost.c). */
 

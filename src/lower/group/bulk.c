@@ -1,0 +1,265 @@
+/* The copy engine. One producer thread runs through the programs' loops and starts the load of each
+ * factor as soon as a stage is empty; the computing threads wait until it is full. */
+#include "lower/group/state.h"
+
+typedef enum { SIGNAL_FULL, SIGNAL_EMPTY } Signal;
+
+static Node *signal_of(Group *group, const Factor *factor, Signal signal, Node *slot) {
+    int64_t offset = factor->signal_offset + signal * factor->buffer->stages * SIGNAL_BYTES;
+    return put_offset(group->writer, shared_pointer(group, TYPE_U64, offset), slot);
+}
+
+static void begin_first_thread(Group *group) {
+    begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread, 0));
+}
+
+void initialise_signals(Group *group) {
+    begin_first_thread(group);
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        const Factor *factor = group->plan->factors.items[i];
+        for (int slot = 0; factor->feed == FEED_BULK && slot < factor->buffer->stages; slot++) {
+            Node *full = signal_of(group, factor, SIGNAL_FULL, put_i32(group, slot));
+            Node *empty = signal_of(group, factor, SIGNAL_EMPTY, put_i32(group, slot));
+            put_instruction(group, LOOP_SIGNAL_INIT, 1, 1, &full);
+            put_instruction(group, LOOP_SIGNAL_INIT, group->plan->threads >> WARP_BITS, 1, &empty);
+        }
+    }
+    put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
+    end_block(group->writer);
+    PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
+}
+
+void start_rings(Group *group) {
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        if (group->plan->factors.items[i]->feed != FEED_BULK)
+            continue;
+        group->rings[i].slot = put_variable(group->writer, put_i32(group, 0));
+        group->rings[i].parity = put_variable(group->writer, put_i32(group, 0));
+    }
+}
+
+/* Returns the slot. Every stage starts empty, as if in the phase before the first. */
+static Node *await_signal(Group *group, const Factor *factor, Signal signal) {
+    const Ring *ring = &group->rings[factor->id];
+    Node *slot = put_get(group->writer, ring->slot);
+    Node *parity = put_with(group->writer, LOOP_XOR, put_get(group->writer, ring->parity), signal == SIGNAL_EMPTY);
+    put_instruction(group, LOOP_SIGNAL_WAIT, 0, 2, (Node *[]){signal_of(group, factor, signal, slot), parity});
+    return slot;
+}
+
+static void advance_ring(Group *group, const Factor *factor) {
+    Writer *writer = group->writer;
+    const Ring *ring = &group->rings[factor->id];
+    Node *next = put_with(writer, LOOP_ADD, put_get(writer, ring->slot), 1);
+    Node *wraps = put_with(writer, LOOP_EQUAL, next, factor->buffer->stages);
+    put_set(writer, ring->slot, put_select(writer, wraps, put_i32(group, 0), next));
+    put_set(writer, ring->parity,
+            put_binary(writer, LOOP_XOR, put_get(writer, ring->parity), put_convert(writer, wraps, TYPE_I32)));
+}
+
+static int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format) {
+    const TensorNodes *nodes = tensor_nodes(group->lowering, access->tensor);
+    TensorMap map = {.element = access->tensor->type,
+                     .rank = box->rank,
+                     .address = nodes->base,
+                     .swizzle_bytes = format->swizzle_bytes};
+    for (int i = 0; i < box->rank; i++) {
+        map.extents[i] = nodes->extents[box->tensor_axes[i]];
+        map.strides[i] = nodes->strides[box->tensor_axes[i]];
+        map.box[i] = box->lengths[i];
+    }
+    PUSH(group->context, group->writer->routine->tensor_maps, map);
+    return group->writer->routine->tensor_maps.count - 1;
+}
+
+/* The i64 index, on one axis of its tensor, of the access's first element. */
+static Node *first_element(Group *group, const Op *access, int axis) {
+    Point origin = {.lanes = 1};
+    for (int a = 0; a < accessed_shape(access)->rank; a++)
+        origin.at[a] = uniform(put_i32(group, 0));
+    return lower_element(group->lowering, operand(access, first_index(access) + axis), &origin).node;
+}
+
+/* What is far outside the tensor stays outside. A map cannot be empty, so a box avoids one that
+ * should be. */
+static Node *box_coordinate(Group *group, const Op *access, int axis) {
+    Writer *writer = group->writer;
+    Node *index = first_element(group, access, axis);
+    if (!index_in_bounds(group->lowering->plan->analysis, access, axis)) {
+        Node *empty = put_with(writer, LOOP_EQUAL, tensor_nodes(group->lowering, access->tensor)->extents[axis], 0);
+        index = put_with(writer, LOOP_MAXIMUM, put_with(writer, LOOP_MINIMUM, index, SMALL_LIMIT), -SMALL_LIMIT);
+        index = put_select(writer, empty, put_i64(writer, SMALL_LIMIT), index);
+    }
+    return put_convert(writer, index, TYPE_I32);
+}
+
+/* A load if there is a signal, else a store; one instruction for each panel. */
+static void copy_box(Group *group, const Op *access, const Box *box, const Format *format, Node *start,
+                     Node *signal) {
+    int map = add_tensor_map(group, access, box, format), first = signal ? 2 : 1;
+    Node *operands[2 + MAX_BOX_RANK] = {NULL, signal};
+    for (int i = 0; i < box->rank; i++)
+        operands[first + i] = box_coordinate(group, access, box->tensor_axes[i]);
+    for (int panel = 0; panel < format_panels(format); panel++) {
+        operands[0] = put_offset(group->writer, start, put_i32(group, panel * format->rows * format->width));
+        put_instruction(group, signal ? LOOP_BULK_LOAD : LOOP_BULK_STORE, map, first + box->rank, operands);
+        operands[first] = put_with(group->writer, LOOP_ADD, operands[first], format->width);
+    }
+}
+
+static void start_bulk_load(Group *group, const Factor *factor) {
+    const Format *format = &factor->buffer->format;
+    int64_t bytes = format_panels(format) * format->element_bytes;
+    for (int i = 0; i < factor->box.rank; i++)
+        bytes *= factor->box.lengths[i];
+    Node *slot = await_signal(group, factor, SIGNAL_EMPTY);
+    Node *full = signal_of(group, factor, SIGNAL_FULL, slot);
+    put_instruction(group, LOOP_SIGNAL_EXPECT, bytes, 1, &full);
+    copy_box(group, factor->source->op, &factor->box, format, stage_pointer(group, factor, slot), full);
+    advance_ring(group, factor);
+}
+
+static void produce_control(Group *group, const Op *op) {
+    Lowering *lowering = group->lowering;
+    Writer *writer = group->writer;
+    Node *first = scalar_of(lowering, operand(op, 0));
+    if (op->code == OP_IF) {
+        begin_if(writer, first);
+        produce_region(group, op->regions[0]);
+        begin_else(writer);
+        produce_region(group, op->regions[1]);
+    } else {
+        Counter counter = op->counters.items[0];
+        Node *step, *stop = scalar_of(lowering, operand(op, 1));
+        Node *trips = count_trips(lowering, counter, first, stop, &step);
+        Node *trip = begin_for(writer, put_i64(writer, 0), trips, put_i64(writer, 1));
+        trip->count = 1;
+        lowering->scalars[op->regions[0]->arguments.items[0]->id] =
+            enter_iteration(lowering, counter, first, stop, step, trip);
+        produce_region(group, op->regions[0]);
+    }
+    end_block(writer);
+}
+
+void produce_region(Group *group, const Region *region) {
+    foresee_scalars(group, region);
+    for (const Op *op = region->first; op; op = op->next) {
+        const Step *step = step_for(group, op);
+        for (int i = 0; i < step->factors.count; i++)
+            if (step->factors.items[i]->feed == FEED_BULK)
+                start_bulk_load(group, step->factors.items[i]);
+        if (step->feeds)
+            produce_control(group, op);
+    }
+}
+
+/* Whether, on axis `i` of the box, it holds elements of the tensor that lie beyond the tile. */
+static Node *overreaches(Group *group, const Op *access, const Box *box, const Format *format, int i) {
+    Writer *writer = group->writer;
+    int axis = box->tensor_axes[i];
+    Node *length = axis_length(group->lowering, accessed_shape(access)->axes[box->tile_axes[i]]);
+    Node *short_tile = put_with(writer, LOOP_LESS, length, box->lengths[i] * (i ? 1 : format_panels(format)));
+    Node *end = put_binary(writer, LOOP_ADD, first_element(group, access, axis), length);
+    Node *extent = tensor_nodes(group->lowering, access->tensor)->extents[axis];
+    return put_both(writer, short_tile, put_binary(writer, LOOP_LESS, end, extent));
+}
+
+/* The engine fills with zeros only outside the tensor, and a tile may end sooner. */
+static void clear_padding(Group *group, const Factor *factor, Node *stage) {
+    Writer *writer = group->writer;
+    Node *dirty = NULL;
+    for (int i = 0; i < factor->box.rank; i++)
+        if (factor->box.tile_axes[i] == factor->depth)
+            dirty = overreaches(group, factor->source->op, &factor->box, &factor->buffer->format, i);
+    int64_t known;
+    if (!dirty || (known_integer(dirty, &known) && !known))
+        return;
+    Traffic pending = group->pending;
+    begin_if(writer, dirty);
+    Cursor cursor = sweep_cursor(group, factor->sweep);
+    cursor.padding = true;
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    EACH_POINT(index, &cursor) {
+        Offsets offsets = offsets_of(cursor.layout, index);
+        Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
+        if (!inside)
+            continue;
+        Point point = point_at(&cursor, offsets);
+        point.mask = put_both(writer, put_not(writer, inside), inside_extents(&cursor, offsets));
+        write_stage(group, factor->buffer, stage, &point,
+                    put_constant(writer, vector_kind(factor->source->type, cursor.lanes), 0));
+    }
+    end_blocks(group, loops);
+    put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
+    put_barrier(group);
+    end_block(writer);
+    group->pending = pending;
+}
+
+void await_bulk_load(Group *group, const Factor *factor) {
+    Node *stage = stage_pointer(group, factor, await_signal(group, factor, SIGNAL_FULL));
+    group->rings[factor->id].stage = stage;
+    clear_padding(group, factor, stage);
+}
+
+void release_factor(Group *group, const Factor *factor) {
+    if (factor->feed != FEED_BULK)
+        return;
+    Node *empty = signal_of(group, factor, SIGNAL_EMPTY, put_get(group->writer, group->rings[factor->id].slot));
+    put_instruction(group, LOOP_SIGNAL_ARRIVE, 0, 1, &empty);
+    advance_ring(group, factor);
+}
+
+void await_bulk_stores(Group *group) {
+    begin_first_thread(group);
+    put_instruction(group, LOOP_BULK_WAIT, 0, 0, NULL);
+    end_block(group->writer);
+}
+
+/* Where the engine would write more than the tile, the threads store it from the buffer. */
+static void store_by_threads(Group *group, const Op *store) {
+    const Step *step = step_for(group, store);
+    const Sweep *sweep = step->sweep;
+    Layout layout = blocked_layout(&sweep->extents, step->buffer->format.inner, 0, bits_for(group->plan->threads), 0);
+    Cursor cursor = make_cursor(group, &sweep->shape, &sweep->extents, &layout);
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    Point point = point_at(&cursor, (Offsets){0});
+    point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
+    store_tensor(group, store, &point, read_buffer(group, step->buffer, &point));
+    end_blocks(group, loops);
+}
+
+void lower_bulk_store(Group *group, const Op *store) {
+    Writer *writer = group->writer;
+    const Step *step = step_for(group, store);
+    const Format *format = &step->buffer->format;
+    await_bulk_stores(group);
+    put_barrier(group);
+    will_sweep(group, step->sweep);
+    leave_pending(group);
+    Cursor cursor = sweep_cursor(group, step->sweep);
+    Node **values = evaluate_block(&cursor, operand(store, 0), false);
+    EACH_POINT(index, &cursor) {
+        Offsets offsets = offsets_of(cursor.layout, index);
+        Point point = point_at(&cursor, offsets);
+        point.mask = inside_extents(&cursor, offsets);
+        write_buffer(group, step->buffer, &point, join_lanes(group, values + index, cursor.lanes, step->buffer->type));
+    }
+    put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
+    put_barrier(group);
+    /* The engine also refuses to store at a negative coordinate. */
+    Node *unfit = put_bool(writer, false);
+    for (int i = 0; i < step->box.rank; i++) {
+        Node *first = first_element(group, store, step->box.tensor_axes[i]);
+        unfit = put_binary(writer, LOOP_OR, unfit, put_with(writer, LOOP_LESS, first, 0));
+        if (step->box.tile_axes[i] != NO_AXIS)
+            unfit = put_binary(writer, LOOP_OR, unfit, overreaches(group, store, &step->box, format, i));
+    }
+    begin_if(writer, unfit);
+    store_by_threads(group, store);
+    begin_else(writer);
+    begin_first_thread(group);
+    copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL);
+    end_blocks(group, 2);
+    group->stores_in_flight = true;
+}

@@ -1,0 +1,99 @@
+/* Filling the buffers of factors. Each holds zeros beyond the end of its contracted axis. */
+#include "lower/group/state.h"
+
+void put_instruction(Group *group, Code code, int64_t count, int operand_count, Node **operands) {
+    put_node(group->writer, (Node){.code = code,
+                                   .kind = NO_KIND,
+                                   .operand_count = operand_count,
+                                   .operands = operands,
+                                   .count = count});
+}
+
+Node *stage_pointer(Group *group, const Factor *factor, Node *slot) {
+    const Buffer *buffer = factor->buffer;
+    return put_offset(group->writer, buffer_start(group, buffer),
+                      put_with(group->writer, LOOP_MULTIPLY, slot, buffer->stage_bytes / buffer->format.element_bytes));
+}
+
+static void fill_factor(Group *group, const Factor *factor) {
+    Writer *writer = group->writer;
+    will_sweep(group, factor->sweep);
+    will_write(group, factor->buffer);
+    synchronise(group);
+    Cursor cursor = sweep_cursor(group, factor->sweep);
+    cursor.padding = true;
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    Node **values = evaluate_block(&cursor, factor->source, false);
+    EACH_POINT(index, &cursor) {
+        Offsets offsets = offsets_of(cursor.layout, index);
+        Node *value = join_lanes(group, values + index, cursor.lanes, factor->source->type);
+        Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
+        if (inside)
+            value = put_select(writer, inside, value, put_constant(writer, value->kind, 0));
+        Point point = point_at(&cursor, offsets);
+        point.mask = put_both(writer, inside_extents(&cursor, offsets), is_owner(&cursor));
+        write_buffer(group, factor->buffer, &point, value);
+    }
+    end_blocks(group, loops);
+    if (factor->fenced)
+        put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
+    group->rings[factor->id].stage = buffer_start(group, factor->buffer);
+}
+
+/* How many elements, from a point whose first lane is inside, lie in both tile and tensor. */
+static Node *elements_left(Group *group, const Factor *factor, const Point *point, int chunk) {
+    Lowering *lowering = group->lowering;
+    Writer *writer = group->writer;
+    const Op *load = factor->source->op;
+    int inner = factor->buffer->format.inner, unit = unit_axis(lowering->plan, load->tensor);
+    Node *length = length_of(group, factor->source->shape.axes[inner]), *left = put_i32(group, chunk);
+    int64_t known;
+    if (!known_integer(length, &known) || known % chunk != 0)
+        left = put_binary(writer, LOOP_MINIMUM, left, put_binary(writer, LOOP_SUBTRACT, length, point->at[inner].node));
+    if (index_in_bounds(lowering->plan->analysis, load, unit))
+        return left;
+    Node *index = lower_element(lowering, operand(load, unit), point).node;
+    Node *room = put_binary(writer, LOOP_SUBTRACT, tensor_nodes(lowering, load->tensor)->extents[unit], index);
+    return put_binary(writer, LOOP_MINIMUM, left, put_convert(writer, put_with(writer, LOOP_MINIMUM, room, chunk), TYPE_I32));
+}
+
+static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, Offsets offsets) {
+    Group *group = cursor->group;
+    Writer *writer = group->writer;
+    const Format *format = &factor->buffer->format;
+    Cursor single = *cursor;
+    single.lanes = 1;
+    Point point = point_at(&single, offsets);
+    point.regular = false;
+    Address address = lower_address(group->lowering, factor->source->op, &point);
+    Node *bytes = put_with(writer, LOOP_MULTIPLY, elements_left(group, factor, &point, cursor->lanes), format->element_bytes);
+    Node *offset = address.offset.node;
+    if (address.mask) {
+        bytes = put_select(writer, address.mask, bytes, put_i32(group, 0));
+        offset = put_select(writer, address.mask, offset, put_constant(writer, offset->kind, 0));
+    }
+    Node *operands[] = {element_pointer(group, format, stage, &point), put_offset(writer, address.base, offset), bytes};
+    Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
+    if (wanted)
+        begin_if(writer, wanted);
+    put_instruction(group, LOOP_COPY, 0, COUNT_OF(operands), operands);
+    end_blocks(group, wanted != NULL);
+}
+
+void start_copies(Group *group, const Factor *factor, Node *slot) {
+    Node *stage = stage_pointer(group, factor, slot);
+    Cursor cursor = sweep_cursor(group, factor->sweep);
+    cursor.padding = true;
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    EACH_POINT(index, &cursor) {
+        copy_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index));
+    }
+    end_blocks(group, loops);
+}
+
+void acquire_factor(Group *group, const Factor *factor) {
+    if (factor->feed == FEED_SWEEP)
+        fill_factor(group, factor);
+    else if (factor->feed == FEED_BULK)
+        await_bulk_load(group, factor);
+}

@@ -1,0 +1,238 @@
+/* The kernel of a group loop: which programs a group runs, and what it does for each operation. */
+#include "lower/group/group.h"
+
+#include "lower/group/state.h"
+
+enum { MAX_GROUPS = 1 << 30 };
+
+/* Loads count as stored, so that they come here to be made wide. */
+static bool is_stored(Lowering *lowering, const Value *value) {
+    const Group *group = lowering->mapping;
+    return group->plan->tiles[value->id] || group->granted[value->id] || defined_by(value, OP_LOAD);
+}
+
+static Lanes read_element(Lowering *lowering, const Value *value, const Point *point) {
+    Group *group = lowering->mapping;
+    const Tile *tile = group->plan->tiles[value->id];
+    if (group->granted[value->id])
+        return uniform(put_bool(group->writer, true));
+    return uniform(tile ? read_tile(group, tile, point) : load_tensor(group, value->op, point));
+}
+
+static void lower_definition(Group *group, const Op *op, const Sweep *sweep) {
+    will_sweep(group, sweep);
+    will_write(group, sweep->defines ? sweep->defines->buffer : NULL);
+    will_access(group, op);
+    synchronise(group);
+    Cursor cursor = sweep_cursor(group, sweep);
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    define_block(&cursor, result_of(op), evaluate_block(&cursor, result_of(op), true));
+    end_blocks(group, loops);
+}
+
+/* A block's values come before its stores, so that no load has to wait for one. An atomic's old
+ * values go through memory, to reach the threads that hold copies. */
+static void lower_writing(Group *group, const Op *op, const Sweep *sweep) {
+    const Tile *olds = op->code == OP_ATOMIC ? group->plan->tiles[result_of(op)->id] : NULL;
+    will_sweep(group, sweep);
+    will_write(group, olds ? olds->buffer : NULL);
+    will_access(group, op);
+    synchronise(group);
+    Cursor cursor = sweep_cursor(group, sweep);
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    Node **values = op->code == OP_STORE ? evaluate_block(&cursor, operand(op, 0), false) : NULL;
+    EACH_POINT(index, &cursor) {
+        Point point = point_at(&cursor, offsets_of(cursor.layout, index));
+        point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
+        if (values) {
+            store_tensor(group, op, &point, join_lanes(group, values + index, cursor.lanes, op->tensor->type));
+            continue;
+        }
+        Node *old = lower_write(group->lowering, op, &point);
+        if (olds)
+            write_buffer(group, olds->buffer, &point, old);
+    }
+    end_blocks(group, loops);
+    if (olds && is_scalar(olds->value)) {
+        will_read(group, olds->buffer);
+        synchronise(group);
+        group->lowering->scalars[olds->value->id] = read_buffer(group, olds->buffer, &(Point){.lanes = 1});
+    }
+}
+
+static void lower_step(Group *group, const Op *op, const Step *step) {
+    if (op->code == OP_FOR || op->code == OP_WHILE || op->code == OP_IF) {
+        lower_control(group, op);
+    } else if (!step->sweep) {
+        will_access(group, op);
+        synchronise(group);
+        lower_plain_op(group->lowering, op);
+    } else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE) {
+        lower_reduction(group, op);
+    } else if (op->code == OP_SCAN) {
+        lower_scan(group, op);
+    } else if (op->code == OP_SORT || op->code == OP_ARG_SORT) {
+        lower_sort(group, op);
+    } else if (op->code == OP_PUT) {
+        lower_put(group, op);
+    } else if (op->code == OP_MMA) {
+        lower_contraction(group, op);
+    } else if (op->code == OP_STORE && step->buffer) {
+        lower_bulk_store(group, op);
+    } else if (opcode_has(op->code, WRITES_MEMORY)) {
+        lower_writing(group, op, step->sweep);
+    } else {
+        lower_definition(group, op, step->sweep);
+    }
+}
+
+static bool lower_op(Lowering *lowering, const Op *op) {
+    Group *group = lowering->mapping;
+    const Step *step = step_for(group, op);
+    for (int i = 0; i < step->factors.count; i++)
+        acquire_factor(group, step->factors.items[i]);
+    lower_step(group, op, step);
+    for (int i = 0; i < step->factors.count; i++)
+        release_factor(group, step->factors.items[i]);
+    if (op->next == op->parent->last)
+        end_region(group, op->parent);
+    return true;
+}
+
+static const Mapper mapper = {is_stored, read_element, lower_op, move_tiles};
+
+/* Divides *index, and returns the remainder. */
+static Node *take_digit(Writer *writer, Node **index, Node *radix) {
+    Node *quotient = put_binary(writer, LOOP_DIVIDE, *index, radix);
+    Node *digit = put_binary(writer, LOOP_SUBTRACT, *index, put_binary(writer, LOOP_MULTIPLY, quotient, radix));
+    *index = quotient;
+    return digit;
+}
+
+static Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
+    Writer *writer = group->writer;
+    Order order = group->plan->order;
+    int count = group->loop->counters.count;
+    Node **trips = NEW_ARRAY(group->context, Node *, 2 * count), **coordinates = trips + count;
+    Node *others = put_i64(writer, 1);
+    for (int i = 0; i < count; i++) {
+        trips[i] = put_with(writer, LOOP_MAXIMUM, capture(group->lowering, programs->trips[i]), 1);
+        if (i != order.counter)
+            others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
+    }
+    Node *place = take_digit(writer, &index, put_with(writer, LOOP_MULTIPLY, trips[order.counter], order.band));
+    Node *first = put_with(writer, LOOP_MULTIPLY, index, order.band);
+    Node *width = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, others, first), order.band);
+    Node *rest = put_binary(writer, LOOP_ADD, first, take_digit(writer, &place, width));
+    if (order.uneven)
+        place = put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_ADD, trips[order.counter], -1), place);
+    for (int i = count - 1; i >= 0; i--)
+        coordinates[i] = i == order.counter ? place
+                         : i == (order.counter == 0) ? rest
+                                                     : take_digit(writer, &rest, trips[i]);
+    return coordinates;
+}
+
+/* Each group takes one program in each round. Uneven programs are dealt back and forth, so that no
+ * group always gets the longest. */
+static void run_programs(Group *group, const Programs *programs, bool produces) {
+    Lowering *lowering = group->lowering;
+    Writer *writer = group->writer;
+    Kind word = scalar_kind(TYPE_I32);
+    Node *groups = put_convert(writer, PUT(writer, LOOP_GROUP_COUNT, word, NULL), TYPE_I64);
+    Node *own = put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, word, NULL), TYPE_I64);
+    start_rings(group);
+    Node *variable = put_variable(writer, own);
+    Node *stride = group->plan->order.uneven
+                       ? put_variable(writer, put_with(writer, LOOP_ADD,
+                                                       put_with(writer, LOOP_MULTIPLY, put_binary(writer, LOOP_SUBTRACT, groups, own), 2), -1))
+                       : NULL;
+    begin_forever(writer);
+    Node *index = put_get(writer, variable);
+    enter_program(lowering, programs,
+                  group->plan->order.band > 1 ? banded_coordinates(group, programs, index)
+                                              : program_coordinates(lowering, programs, index));
+    if (produces)
+        produce_region(group, group->loop->regions[0]);
+    else
+        lower_region(lowering, group->loop->regions[0]);
+    Node *jump = stride ? put_get(writer, stride) : groups;
+    if (stride)
+        put_set(writer, stride, put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_MULTIPLY, groups, 2), jump));
+    index = put_binary(writer, LOOP_ADD, index, jump);
+    put_set(writer, variable, index);
+    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, capture(lowering, programs->count), index));
+    group->pending.accesses.count = 0;
+    drain(group);
+    end_block(writer);
+}
+
+static void run_roles(Group *group, const Programs *programs) {
+    Writer *writer = group->writer;
+    const GroupPlan *plan = group->plan;
+    initialise_signals(group);
+    begin_if(writer, put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, plan->threads), group->warp_start));
+    if (plan->moved_registers)
+        put_instruction(group, LOOP_GIVE_REGISTERS, PRODUCER_REGISTERS, 0, NULL);
+    begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, plan->threads));
+    run_programs(group, programs, true);
+    end_block(writer);
+    begin_else(writer);
+    if (plan->moved_registers)
+        put_instruction(group, LOOP_TAKE_REGISTERS, plan->moved_registers, 0, NULL);
+    run_programs(group, programs, false);
+    if (group->stores_in_flight)
+        await_bulk_stores(group);
+    end_block(writer);
+}
+
+static Group *begin_kernel(Lowering *host, const LoopPlan *loop) {
+    Context *context = host->context;
+    const Function *function = host->plan->function;
+    const GroupPlan *plan = loop->group;
+    Group *group = NEW(context, Group);
+    Lowering *lowering = begin_program_routine(host, ROUTINE_KERNEL, &mapper, group);
+    Writer *writer = lowering->writer;
+    *group = (Group){context, lowering, writer, plan, loop->loop,
+                     .registers = NEW_ARRAY(context, Node **, function->value_count),
+                     .rings = NEW_ARRAY(context, Ring, plan->factors.count),
+                     .granted = NEW_ARRAY(context, bool, function->value_count),
+                     .writes_before = NEW_ARRAY(context, int, function->op_count)};
+    lowering->narrow = true;
+    /* Only the device's compiler can weigh hoisting against the registers that it takes. */
+    writer->hoist = false;
+    writer->routine->threads = plan->threads + plan->producer_threads;
+    writer->routine->shared_bytes = plan->shared_bytes;
+    writer->routine->resident_groups = plan->factors.count ? plan->resident : 0;
+    group->thread = PUT(writer, LOOP_THREAD_INDEX, scalar_kind(TYPE_I32), NULL);
+    if (plan->gpu->tensor_copy && plan->factors.count)
+        group->warp_start = PUT(writer, LOOP_WARP_READ, scalar_kind(TYPE_I32), group->thread, put_i32(group, 0));
+    return group;
+}
+
+static void allocate_workspace(Lowering *host, Group *group, Node *groups) {
+    Writer *writer = group->writer;
+    int64_t bytes = group->plan->workspace_bytes;
+    Node *memory = host_allocate(host, put_with(host->writer, LOOP_MULTIPLY, groups, bytes), false);
+    Node *own = put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL), TYPE_I64);
+    group->workspace = put_offset(writer, put_retype(writer, capture(group->lowering, memory), TYPE_U8),
+                                  put_with(writer, LOOP_MULTIPLY, own, bytes));
+}
+
+void lower_group_loop(Lowering *host, const LoopPlan *loop) {
+    const GroupPlan *plan = loop->group;
+    Programs programs = count_programs(host, loop->loop);
+    Node *most = plan->persistent ? put_with(host->writer, LOOP_MULTIPLY, host_workers(host), plan->resident)
+                                  : put_i64(host->writer, MAX_GROUPS);
+    Node *groups = put_binary(host->writer, LOOP_MINIMUM, programs.count, most);
+    Group *group = begin_kernel(host, loop);
+    if (plan->workspace_bytes)
+        allocate_workspace(host, group, groups);
+    if (plan->producer_threads)
+        run_roles(group, &programs);
+    else
+        run_programs(group, &programs, false);
+    host_launch(host, group->lowering, groups);
+    if (plan->workspace_bytes)
+        host_release_last(host);
+}

@@ -1,0 +1,270 @@
+/* Control flow in a group: carried tiles, copies that run ahead, and a body for full tiles. */
+#include "lower/group/state.h"
+
+static void copy_spare(Group *group, const Sweep *sweep, const Tile *tile) {
+    will_read(group, tile->spare);
+    will_write(group, tile->buffer);
+    synchronise(group);
+    Cursor cursor = sweep_cursor(group, sweep);
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    EACH_POINT(index, &cursor) {
+        Point point = point_at(&cursor, offsets_of(cursor.layout, index));
+        point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
+        write_buffer(group, tile->buffer, &point, read_buffer(group, tile->spare, &point));
+    }
+    end_blocks(group, loops);
+}
+
+static void assign_registers(Group *group, const Sweep *sweep, Node *const *values) {
+    const Tile *tile = sweep->defines;
+    Node *const *variables = group->registers[tile->value->id];
+    for (int index = 0; index < register_count(&tile->layout); index++)
+        if (variables[index])
+            put_set(group->writer, variables[index], values[index]);
+    if (!tile->buffer)
+        return;
+    will_write(group, tile->buffer);
+    synchronise(group);
+    Cursor cursor = sweep_cursor(group, sweep);
+    write_block(&cursor, tile->buffer, values);
+}
+
+/* A loop's next iteration can disturb the reads of this one only if the loop writes. */
+static void end_iteration(Group *group, const Op *loop) {
+    const Traffic *pending = &group->pending;
+    if (loop->code == OP_IF || pending->writes.count || pending->accesses.count ||
+        group->writes_seen > group->writes_before[loop->id])
+        drain(group);
+}
+
+/* Where tiles are carried, move_tiles comes later still. */
+void end_region(Group *group, const Region *region) {
+    const Op *owner = region->owner;
+    for (int i = 0; i < owner->results.count; i++)
+        if (!is_scalar(owner->results.items[i]))
+            return;
+    if (owner != group->loop)
+        end_iteration(group, owner);
+}
+
+void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to, Value *const *from) {
+    (void)to;
+    Group *group = lowering->mapping;
+    Sweep *const *moves = step_for(group, edge)->moves + edge->operands.count - count;
+    Node ***values = NEW_ARRAY(group->context, Node **, count);
+    bool aside = edge->code == OP_YIELD;
+    for (int i = 0; i < count; i++) {
+        const Tile *tile = moves[i] ? moves[i]->defines : NULL;
+        if (tile && tile->in_registers) {
+            will_sweep(group, moves[i]);
+            synchronise(group);
+            Cursor cursor = sweep_cursor(group, moves[i]);
+            values[i] = evaluate_block(&cursor, from[i], false);
+        } else if (tile) {
+            fill_buffer(group, moves[i], from[i], aside && tile->spare ? tile->spare : tile->buffer);
+        }
+    }
+    for (int i = 0; i < count; i++) {
+        if (values[i])
+            assign_registers(group, moves[i], values[i]);
+        else if (moves[i] && aside && moves[i]->defines->spare)
+            copy_spare(group, moves[i], moves[i]->defines);
+    }
+    if (edge->code == OP_YIELD) {
+        end_iteration(group, edge->parent->owner);
+    } else {
+        drain(group);
+        group->writes_before[edge->id] = group->writes_seen;
+    }
+}
+
+void foresee_scalars(Group *group, const Region *region) {
+    forget_elements(group->lowering);
+    for (const Op *op = region->first; op; op = op->next)
+        if (op->results.count == 1 && is_scalar(result_of(op)) && group->plan->foreseeable[result_of(op)->id])
+            lower_plain_op(group->lowering, op);
+}
+
+/* A for without an early exit. */
+typedef struct {
+    Group *group;
+    const Op *op;
+    const Step *step;
+    Node *start, *stop, *stride, *trips;
+    Node *slot;     /* a variable: the stage of the present iteration's copies */
+    Node **carried; /* the variables of the scalars, by result */
+} Loop;
+
+static void enter_trip(const Loop *loop, Node *trip) {
+    Lowering *lowering = loop->group->lowering;
+    lowering->scalars[loop->op->regions[0]->arguments.items[0]->id] =
+        enter_iteration(lowering, loop->op->counters.items[0], loop->start, loop->stop, loop->stride, trip);
+}
+
+/* A batch is committed even if it is empty, so that waits can count them. */
+static void copy_ahead(const Loop *loop, Node *trip, Node *slot) {
+    Group *group = loop->group;
+    begin_if(group->writer, put_binary(group->writer, LOOP_LESS, trip, loop->trips));
+    enter_trip(loop, trip);
+    foresee_scalars(group, loop->op->regions[0]);
+    for (int i = 0; i < loop->step->copies.count; i++)
+        start_copies(group, loop->step->copies.items[i], slot);
+    end_block(group->writer);
+    put_instruction(group, LOOP_COPY_COMMIT, 0, 0, NULL);
+}
+
+static void fill_pipeline(Loop *loop) {
+    Group *group = loop->group;
+    Writer *writer = group->writer;
+    group->writes_seen++;
+    loop->slot = put_variable(writer, put_i32(group, 0));
+    Node *slot = begin_for(writer, put_i32(group, 0), put_i32(group, group->plan->stages - 1), put_i32(group, 1));
+    slot->count = 1;
+    copy_ahead(loop, put_convert(writer, slot, TYPE_I64), slot);
+    end_block(writer);
+    group->writes_before[loop->op->id] = group->writes_seen;
+}
+
+/* One barrier both shows this iteration's copies to all, and frees the last one's stage. */
+static void turn_pipeline(const Loop *loop, Node *trip) {
+    Group *group = loop->group;
+    Writer *writer = group->writer;
+    const Factors *copies = &loop->step->copies;
+    int stages = group->plan->stages;
+    bool fenced = false;
+    Node *slot = put_get(writer, loop->slot);
+    for (int i = 0; i < copies->count; i++) {
+        group->rings[copies->items[i]->id].stage = stage_pointer(group, copies->items[i], slot);
+        fenced |= copies->items[i]->fenced;
+    }
+    put_instruction(group, LOOP_COPY_WAIT, stages - 2, 0, NULL);
+    if (fenced)
+        put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
+    put_barrier(group);
+    copy_ahead(loop, put_with(writer, LOOP_ADD, trip, stages - 1),
+               put_select(writer, put_with(writer, LOOP_EQUAL, slot, 0), put_i32(group, stages - 1),
+                          put_with(writer, LOOP_ADD, slot, -1)));
+    put_set(writer, loop->slot,
+            put_select(writer, put_with(writer, LOOP_EQUAL, slot, stages - 1), put_i32(group, 0),
+                       put_with(writer, LOOP_ADD, slot, 1)));
+    group->reads_seen++;
+}
+
+static void carry(const Loop *loop, const Op *edge) {
+    Lowering *lowering = loop->group->lowering;
+    int count = loop->op->results.count;
+    Value *const *from = edge->operands.items + edge->operands.count - count;
+    for (int i = 0; i < count; i++)
+        if (loop->carried[i])
+            put_set(lowering->writer, loop->carried[i], scalar_of(lowering, from[i]));
+    forget_elements(lowering);
+    move_tiles(lowering, edge, count, loop->op->results.items, from);
+}
+
+static void read_carried(const Loop *loop, Value *const *values) {
+    for (int i = 0; i < loop->op->results.count; i++)
+        if (loop->carried[i])
+            loop->group->lowering->scalars[values[i]->id] = put_get(loop->group->writer, loop->carried[i]);
+}
+
+static void take_as_full(const Loop *loop) {
+    loop->group->lowering->lengths[loop->op->counters.items[0].span->id] = loop->stride;
+}
+
+static void lower_trip(const Loop *loop, Node *trip, bool full) {
+    const Region *body = loop->op->regions[0];
+    if (loop->step->copies.count)
+        turn_pipeline(loop, trip);
+    enter_trip(loop, trip);
+    if (full)
+        take_as_full(loop);
+    read_carried(loop, body->arguments.items + 1);
+    lower_region(loop->group->lowering, body);
+    carry(loop, body->last);
+}
+
+static Node *guard_holds(Group *group, Guard guard) {
+    Point corner = {.lanes = 1};
+    for (int axis = 0; axis < guard.value->shape.rank; axis++)
+        corner.at[axis].node =
+            guard.far >> axis & 1
+                ? put_with(group->writer, LOOP_ADD, length_of(group, guard.value->shape.axes[axis]), -1)
+                : put_i32(group, 0);
+    return lower_element(group->lowering, guard.value, &corner).node;
+}
+
+static void grant_guards(const Loop *loop, bool granted) {
+    for (int i = 0; i < loop->step->guards.count; i++)
+        loop->group->granted[loop->step->guards.items[i].value->id] = granted;
+}
+
+/* Returns the first trip that is left over. */
+static Node *lower_full_trips(const Loop *loop) {
+    Group *group = loop->group;
+    Writer *writer = group->writer;
+    Node *variable = put_variable(writer, put_i64(writer, 0));
+    Node *last = put_with(writer, LOOP_ADD, loop->trips, -1);
+    enter_trip(loop, last);
+    Node *length = group->lowering->lengths[loop->op->counters.items[0].span->id];
+    Node *full = put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips, last);
+    Node *trip = begin_for(writer, put_i64(writer, 0), full, put_i64(writer, 1));
+    trip->count = 1;
+    enter_trip(loop, trip);
+    take_as_full(loop);
+    foresee_scalars(group, loop->op->regions[0]);
+    for (int i = 0; i < loop->step->guards.count; i++)
+        put_break_if(writer, put_not(writer, guard_holds(group, loop->step->guards.items[i])));
+    grant_guards(loop, true);
+    lower_trip(loop, trip, true);
+    grant_guards(loop, false);
+    put_set(writer, variable, put_with(writer, LOOP_ADD, trip, 1));
+    end_block(writer);
+    return put_get(writer, variable);
+}
+
+static void lower_counted_loop(Group *group, const Op *op) {
+    Lowering *lowering = group->lowering;
+    Writer *writer = group->writer;
+    Loop loop = {group, op, step_for(group, op), .start = scalar_of(lowering, operand(op, 0))};
+    loop.stop = scalar_of(lowering, operand(op, 1));
+    loop.trips = count_trips(lowering, op->counters.items[0], loop.start, loop.stop, &loop.stride);
+    loop.carried = NEW_ARRAY(group->context, Node *, op->results.count);
+    for (int i = 0; i < op->results.count; i++)
+        if (is_scalar(op->results.items[i]))
+            loop.carried[i] = declare_variable(writer, scalar_kind(op->results.items[i]->type));
+    carry(&loop, op);
+    if (loop.step->copies.count)
+        fill_pipeline(&loop);
+    Node *first = loop.step->full_body ? lower_full_trips(&loop) : put_i64(writer, 0);
+    Node *trip = begin_for(writer, first, loop.trips, put_i64(writer, 1));
+    trip->count = 1;
+    lower_trip(&loop, trip, false);
+    end_block(writer);
+    read_carried(&loop, op->results.items);
+}
+
+static void declare_results(Group *group, const Op *op) {
+    for (int i = 0; i < op->results.count; i++) {
+        const Tile *tile = group->plan->tiles[op->results.items[i]->id];
+        if (!tile || !tile->in_registers)
+            continue;
+        int count = register_count(&tile->layout);
+        Node **variables = group->registers[tile->value->id] = NEW_ARRAY(group->context, Node *, count);
+        for (int index = 0; index < count; index++)
+            if (register_is_live(&tile->layout, &tile->extents, index))
+                variables[index] = declare_variable(group->writer, scalar_kind(tile->value->type));
+    }
+}
+
+void lower_control(Group *group, const Op *op) {
+    const Step *step = step_for(group, op);
+    int reads = group->reads_seen;
+    declare_results(group, op);
+    drain(group);
+    group->writes_before[op->id] = group->writes_seen;
+    if (step->copies.count || step->full_body || (step->feeds && op->code == OP_FOR))
+        lower_counted_loop(group, op);
+    else
+        lower_plain_op(group->lowering, op);
+    group->pending.any_read = op->code != OP_IF && group->reads_seen > reads;
+}

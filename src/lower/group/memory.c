@@ -1,0 +1,254 @@
+/* Buffers and tensors, and the barriers that keep a group's accesses to them in order. */
+#include "lower/group/state.h"
+
+Node *shared_pointer(Group *group, ElementType type, int64_t offset) {
+    return put_node(group->writer,
+                    (Node){.code = LOOP_SHARED, .kind = pointer_kind(type, SPACE_SHARED), .count = offset});
+}
+
+Node *buffer_start(Group *group, const Buffer *buffer) {
+    ElementType type = memory_type(buffer->type);
+    if (buffer->shared)
+        return shared_pointer(group, type, buffer->offset);
+    Node *start = put_offset(group->writer, group->workspace, put_i64(group->writer, buffer->offset));
+    return put_retype(group->writer, start, type);
+}
+
+static Node *add_scaled(Writer *writer, Node *sum, Node *term, int64_t factor) {
+    return put_binary(writer, LOOP_ADD, sum, put_with(writer, LOOP_MULTIPLY, term, factor));
+}
+
+/* A swizzle is linear over xor. So only the bits of the constants that pick a chunk need an
+ * instruction; the rest of them add, and become the access's immediate offset. */
+static Node *swizzled_pointer(Group *group, const Format *format, Node *start, const Point *point) {
+    Writer *writer = group->writer;
+    int64_t constants[MAX_RANK], chunk = CHUNK_BYTES / format->element_bytes;
+    Node *row = put_i32(group, 0), *column = NULL;
+    for (int axis = 0; axis < format->extents.rank; axis++) {
+        Node *varying = split_coordinate(group, point->at[axis].node, &constants[axis]);
+        if (axis == format->inner)
+            column = varying;
+        else
+            row = add_scaled(writer, row, varying, format->row_strides[axis]);
+    }
+    int64_t constant = format_offset(format, constants), chunk_bits = format->width - chunk;
+    Node *twist = put_with(writer, LOOP_SHIFT_RIGHT, row, bits_for(128 / format->swizzle_bytes));
+    twist = put_with(writer, LOOP_AND, put_with(writer, LOOP_MULTIPLY, twist, chunk), chunk_bits);
+    Node *offset = put_binary(writer, LOOP_XOR, put_with(writer, LOOP_AND, column, format->width - 1), twist);
+    offset = put_with(writer, LOOP_XOR, offset, constant & chunk_bits);
+    offset = add_scaled(writer, offset, row, format->width);
+    if (format_panels(format) > 1)
+        offset = add_scaled(writer, offset, put_with(writer, LOOP_SHIFT_RIGHT, column, bits_for(format->width)),
+                            format->rows * format->width);
+    return put_offset(writer, put_offset(writer, start, offset), put_i32(group, constant & ~chunk_bits));
+}
+
+Node *element_pointer(Group *group, const Format *format, Node *start, const Point *point) {
+    if (format->swizzle_bytes)
+        return swizzled_pointer(group, format, start, point);
+    Node *offset = put_i32(group, 0);
+    for (int axis = 0; axis < format->extents.rank; axis++)
+        offset = add_scaled(group->writer, offset, point->at[axis].node,
+                            axis == format->inner ? 1 : format->row_strides[axis] * format->width);
+    int64_t constant;
+    offset = split_coordinate(group, offset, &constant);
+    return put_offset(group->writer, put_offset(group->writer, start, offset), put_i32(group, constant));
+}
+
+static int64_t vector_alignment(const Node *pointer, int lanes) {
+    return smaller(CHUNK_BYTES, lanes * element_bytes(pointer->kind.element));
+}
+
+Node *load_aligned(Group *group, Node *pointer, int lanes, Node *mask) {
+    return put_node(group->writer, (Node){.code = LOOP_LOAD,
+                                          .kind = vector_kind(pointer->kind.element, lanes),
+                                          .operand_count = mask ? 2 : 1,
+                                          .operands = (Node *[]){pointer, mask},
+                                          .count = vector_alignment(pointer, lanes)});
+}
+
+static void store_aligned(Group *group, Node *pointer, Node *value, Node *mask) {
+    put_node(group->writer, (Node){.code = LOOP_STORE,
+                                   .kind = NO_KIND,
+                                   .operand_count = mask ? 3 : 2,
+                                   .operands = (Node *[]){pointer, value, mask},
+                                   .count = vector_alignment(pointer, value->kind.lanes)});
+}
+
+static Point one_lane(Group *group, const Point *point, int rank, int lane) {
+    Point one = {.lanes = 1, .mask = point->mask ? put_extract(group->writer, point->mask, lane) : NULL};
+    for (int axis = 0; axis < rank; axis++)
+        one.at[axis] = uniform(put_with(group->writer, LOOP_ADD,
+                                        put_extract(group->writer, point->at[axis].node, lane),
+                                        lane * point->at[axis].step));
+    return one;
+}
+
+static bool runs_along(const Point *point, int axis) {
+    return point->regular && axis != NO_AXIS && point->at[axis].step == 1;
+}
+
+static Node *from_memory(Group *group, Node *value, ElementType type) {
+    return type == TYPE_BOOL ? put_with(group->writer, LOOP_NOT_EQUAL, value, 0) : value;
+}
+
+Node *read_buffer(Group *group, const Buffer *buffer, const Point *point) {
+    const Format *format = &buffer->format;
+    Node *start = buffer_start(group, buffer);
+    bool varies = false;
+    for (int axis = 0; axis < format->extents.rank; axis++)
+        varies |= varies_by_lane(point->at[axis]);
+    if (!varies || runs_along(point, format->inner)) {
+        Node *mask = point->mask;
+        if (!varies && mask && mask->kind.lanes > 1)
+            mask = put_unary(group->writer, LOOP_ANY, mask);
+        Node *pointer = element_pointer(group, format, start, point);
+        return from_memory(group, load_aligned(group, pointer, varies ? point->lanes : 1, mask), buffer->type);
+    }
+    Node *scalars[MAX_LANES];
+    for (int lane = 0; lane < point->lanes; lane++) {
+        Point one = one_lane(group, point, format->extents.rank, lane);
+        scalars[lane] = read_buffer(group, buffer, &one);
+    }
+    return join_lanes(group, scalars, point->lanes, buffer->type);
+}
+
+void write_stage(Group *group, const Buffer *buffer, Node *start, const Point *point, Node *value) {
+    const Format *format = &buffer->format;
+    bool one_chunk = !format->swizzle_bytes || point->lanes * format->element_bytes <= CHUNK_BYTES;
+    value = put_convert(group->writer, value, memory_type(buffer->type));
+    if (point->lanes == 1 || (runs_along(point, format->inner) && one_chunk)) {
+        store_aligned(group, element_pointer(group, format, start, point), value, point->mask);
+        return;
+    }
+    int run = runs_along(point, format->inner) ? CHUNK_BYTES / format->element_bytes : 1;
+    for (int first = 0; first < point->lanes; first += run) {
+        Point part = one_lane(group, point, format->extents.rank, first);
+        Node *values[MAX_LANES], *masks[MAX_LANES];
+        for (int lane = 0; lane < run; lane++) {
+            values[lane] = put_extract(group->writer, value, first + lane);
+            masks[lane] = point->mask ? put_extract(group->writer, point->mask, first + lane) : NULL;
+        }
+        store_aligned(group, element_pointer(group, format, start, &part),
+                      join_lanes(group, values, run, value->kind.element),
+                      point->mask ? join_lanes(group, masks, run, TYPE_BOOL) : NULL);
+    }
+}
+
+void write_buffer(Group *group, const Buffer *buffer, const Point *point, Node *value) {
+    write_stage(group, buffer, buffer_start(group, buffer), point, value);
+}
+
+/* The core drops a regular point's mask where only one axis can be ragged; in a group, any can. */
+static Address address_of(Group *group, const Op *access, const Point *point) {
+    Address address = lower_address(group->lowering, access, point);
+    if (access->code == OP_LOAD && !varies_by_lane(address.offset))
+        address.mask = put_both(group->writer, address.mask, point->mask);
+    return address;
+}
+
+static bool is_wide(const Group *group, const Op *access, const Point *point, const Address *address) {
+    return address->offset.step == 1 && runs_along(point, step_for(group, access)->chunk_axis);
+}
+
+Node *load_tensor(Group *group, const Op *load, const Point *point) {
+    Address address = address_of(group, load, point);
+    ElementType type = load->tensor->type;
+    if (!is_wide(group, load, point, &address))
+        return load_at(group->lowering, &address, type, point->lanes);
+    Node *pointer = put_offset(group->writer, address.base, address.offset.node);
+    return from_memory(group, load_aligned(group, pointer, point->lanes, address.mask), type);
+}
+
+void store_tensor(Group *group, const Op *store, const Point *point, Node *value) {
+    Address address = address_of(group, store, point);
+    if (!is_wide(group, store, point, &address)) {
+        store_at(group->lowering, &address, value);
+        return;
+    }
+    store_aligned(group, put_offset(group->writer, address.base, address.offset.node),
+                  put_convert(group->writer, value, memory_type(value->kind.element)), address.mask);
+}
+
+void will_read(Group *group, Buffer *buffer) {
+    if (!buffer)
+        return;
+    PUSH(group->context, group->wanted.reads, buffer);
+    group->reads_seen++;
+}
+
+void will_write(Group *group, Buffer *buffer) {
+    if (!buffer)
+        return;
+    PUSH(group->context, group->wanted.writes, buffer);
+    group->writes_seen++;
+}
+
+void will_sweep(Group *group, const Sweep *sweep) {
+    for (int i = 0; i < sweep->buffers.count; i++)
+        will_read(group, sweep->buffers.items[i]);
+}
+
+void will_access(Group *group, const Op *access) {
+    if (step_for(group, access)->ordered)
+        PUSH(group->context, group->wanted.accesses, access);
+}
+
+static bool buffers_meet(const Buffers *these, const Buffers *those) {
+    for (int i = 0; i < these->count; i++) {
+        for (int j = 0; j < those->count; j++) {
+            const Buffer *a = these->items[i], *b = those->items[j];
+            if (a->shared == b->shared && a->offset < b->offset + buffer_bytes(b) &&
+                b->offset < a->offset + buffer_bytes(a))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool accesses_meet(const Group *group) {
+    for (int i = 0; i < group->wanted.accesses.count; i++) {
+        for (int j = 0; j < group->pending.accesses.count; j++) {
+            const Op *a = group->wanted.accesses.items[i], *b = group->pending.accesses.items[j];
+            if ((a->code != OP_LOAD || b->code != OP_LOAD) &&
+                !disjoint_accesses(group->lowering->plan->analysis, a, b))
+                return true;
+        }
+    }
+    return false;
+}
+
+void leave_pending(Group *group) {
+    Traffic *pending = &group->pending;
+    const Traffic *wanted = &group->wanted;
+    for (int i = 0; i < wanted->reads.count; i++)
+        PUSH(group->context, pending->reads, wanted->reads.items[i]);
+    for (int i = 0; i < wanted->writes.count; i++)
+        PUSH(group->context, pending->writes, wanted->writes.items[i]);
+    for (int i = 0; i < wanted->accesses.count; i++)
+        PUSH(group->context, pending->accesses, wanted->accesses.items[i]);
+    group->wanted = (Traffic){0};
+}
+
+void synchronise(Group *group) {
+    const Traffic *pending = &group->pending, *wanted = &group->wanted;
+    if (buffers_meet(&wanted->reads, &pending->writes) || buffers_meet(&wanted->writes, &pending->writes) ||
+        buffers_meet(&wanted->writes, &pending->reads) || (wanted->writes.count && pending->any_read) ||
+        accesses_meet(group))
+        put_barrier(group);
+    leave_pending(group);
+}
+
+void put_barrier(Group *group) {
+    if (group->plan->producer_threads)
+        put_instruction(group, LOOP_PARTIAL_BARRIER, group->plan->threads, 0, NULL);
+    else
+        PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
+    group->pending = (Traffic){0};
+}
+
+void drain(Group *group) {
+    const Traffic *pending = &group->pending;
+    if (pending->reads.count || pending->writes.count || pending->accesses.count || pending->any_read)
+        put_barrier(group);
+}

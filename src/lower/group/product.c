@@ -1,0 +1,304 @@
+/* An mma, by multiply-adds, by mma.sync or by wgmma. Coordinates here are those of the result,
+ * with the contracted axis after them. */
+#include "lower/group/state.h"
+
+#include "loop/matrix.h"
+
+enum { FRAGMENT_SUMS = 4, WARPGROUP_THREAD_BITS = 7 };
+
+typedef struct {
+    Group *group;
+    const Contraction *contraction;
+    Cursor cursor;
+    int depth_axis;
+    ElementType type; /* of the factors */
+    Node **sums;      /* by register */
+    Table loaded;     /* pieces of the factors, by pointer or by place */
+} Multiplication;
+
+static const Factor *factor_of(const Multiplication *product, int side) {
+    return &product->contraction->factors[side];
+}
+
+static Offsets source_offsets(const Factor *factor, Offsets offsets) {
+    Offsets source = {0};
+    for (int axis = 0; axis < factor->axes.rank; axis++)
+        source.at[axis] = factor->axes.at[axis] == NO_AXIS ? 0 : offsets.at[factor->axes.at[axis]];
+    return source;
+}
+
+static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bases, Offsets offsets) {
+    Point point = {.lanes = 1};
+    for (int a = 0; a < factor->axes.rank; a++) {
+        int axis = factor->axes.at[a];
+        point.at[a].node = axis == NO_AXIS ? put_i32(group, 0)
+                                           : put_with(group->writer, LOOP_ADD, bases[axis], offsets.at[axis]);
+    }
+    return element_pointer(group, &factor->buffer->format, group->rings[factor->id].stage, &point);
+}
+
+static Offsets offsets_at(const Multiplication *product, int index, int64_t depth) {
+    Offsets offsets = offsets_of(product->cursor.layout, index);
+    offsets.at[product->depth_axis] = depth;
+    return offsets;
+}
+
+/* Loaded together with the neighbours that the thread needs too. */
+static Node *factor_element(Multiplication *product, int side, Offsets offsets) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, side);
+    int inner = factor->axes.at[factor->buffer->format.inner];
+    int lanes = inner == product->depth_axis         ? (int)product->contraction->step
+                : inner == product->cursor.lane_axis ? product->cursor.lanes
+                                                     : 1;
+    lanes = inner == NO_AXIS ? 1 : (int)smaller(lanes, CHUNK_BYTES / element_bytes(product->type));
+    int lane = lanes == 1 ? 0 : (int)(offsets.at[inner] % lanes);
+    if (lane)
+        offsets.at[inner] -= lane;
+    Node *pointer = factor_pointer(group, factor, product->cursor.bases, offsets);
+    Node *vector = table_get(&product->loaded, &pointer->id, sizeof pointer->id);
+    if (!vector) {
+        vector = load_aligned(group, pointer, lanes, NULL);
+        table_put(group->context, &product->loaded, &pointer->id, sizeof pointer->id, vector);
+    }
+    return lower_convert(group->lowering, put_extract(group->writer, vector, lane),
+                         result_of(product->contraction->op)->type);
+}
+
+static void multiply_in_threads(Multiplication *product) {
+    Group *group = product->group;
+    Writer *writer = group->writer;
+    const Contraction *contraction = product->contraction;
+    int count = register_count(product->cursor.layout);
+    Node **variables = NEW_ARRAY(group->context, Node *, count), **sums = product->sums;
+    for (int i = 0; i < count; i++)
+        if (register_is_live(product->cursor.layout, product->cursor.extents, i))
+            variables[i] = put_variable(writer, sums[i]);
+    /* Terms of padding are zero, which in precise math would still turn -0.0 into 0.0. */
+    bool whole = contraction->step > 1 && contraction->depth <= contraction->step * contraction->unroll;
+    Node *stop = whole ? put_i32(group, contraction->depth)
+                       : length_of(group, operand(contraction->op, 0)->shape.axes[product->depth_axis]);
+    Node *depth = begin_for(writer, put_i32(group, 0), stop, put_i32(group, contraction->step));
+    depth->count = contraction->unroll;
+    product->cursor.bases[product->depth_axis] = depth;
+    for (int term = 0; term < contraction->step; term++) {
+        for (int i = 0; i < count; i++) {
+            if (!variables[i])
+                continue;
+            Node *a = factor_element(product, 0, offsets_at(product, i, term));
+            Node *b = factor_element(product, 1, offsets_at(product, i, term));
+            sums[i] = lower_multiply_add(group->lowering, a, b, term ? sums[i] : put_get(writer, variables[i]));
+        }
+    }
+    for (int i = 0; i < count; i++)
+        if (variables[i])
+            put_set(writer, variables[i], sums[i]);
+    end_block(writer);
+    for (int i = 0; i < count; i++)
+        sums[i] = variables[i] ? put_get(writer, variables[i]) : NULL;
+}
+
+static bool is_transposed(const Factor *factor) {
+    return factor->buffer && factor->buffer->format.inner != factor->depth;
+}
+
+/* The left fragment of the product at register `index`, from tiles in the thread's registers. */
+static Node *computed_fragment(Multiplication *product, int index, int64_t depth) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, 0);
+    Cursor cursor = sweep_cursor(group, factor->sweep);
+    cursor.lanes = 4 / element_bytes(product->type);
+    cursor.lane_axis = factor->depth;
+    Node *words[4];
+    for (int i = 0; i < 4; i++) {
+        Offsets offsets = source_offsets(
+            factor, offsets_at(product, index + 2 * (i % 2), depth + i / 2 * product->contraction->step / 2));
+        Point point = point_at(&cursor, offsets);
+        Node *value = spread(group->lowering, lower_element(group->lowering, factor->source, &point), cursor.lanes);
+        Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
+        if (inside)
+            value = put_select(group->writer, inside, value, put_constant(group->writer, value->kind, 0));
+        words[i] = put_bitcast(group->writer, value, scalar_kind(TYPE_U32));
+    }
+    return join_lanes(group, words, 4, TYPE_U32);
+}
+
+/* ldmatrix takes the address of one row of 16 bytes from each lane. A left fragment is four
+ * matrices; a right one is two, and with `pair` that of the next columns comes with it. */
+static Node *loaded_fragment(Multiplication *product, int side, int index, int64_t depth, bool pair) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, side);
+    const Layout *layout = product->cursor.layout;
+    Digit half = {(int8_t)product->depth_axis, (int8_t)(bits_for(product->contraction->step) - 1)};
+    Digits fragment = factor_threads(layout, side, product->depth_axis, 0), rows = fragment;
+    for (int i = 0; i < 3; i++)
+        rows.at[i] = is_transposed(factor) ? (Digit){half.axis, (int8_t)i} : fragment.at[2 + i];
+    rows.at[3] = side == 0 ? layout->registers.at[1] : half;
+    rows.at[4] = side == 0 ? half : pair ? layout->registers.at[2] : (Digit){NO_AXIS, 0};
+    Node *bases[MAX_RANK];
+    for (int axis = 0; axis <= product->depth_axis; axis++)
+        bases[axis] = put_digits(group, &rows, axis, group->thread);
+    Node *pointer = factor_pointer(group, factor, bases, offsets_at(product, index, depth));
+    return put_node(group->writer, (Node){.code = LOOP_LOAD_MATRICES,
+                                          .kind = vector_kind(TYPE_U32, side == 0 || pair ? 4 : 2),
+                                          .operand_count = 1,
+                                          .operands = &pointer,
+                                          .count = is_transposed(factor)});
+}
+
+static Node *fragment_at(Multiplication *product, int side, int index, int64_t depth) {
+    Group *group = product->group;
+    const Cursor *cursor = &product->cursor;
+    const Factor *factor = factor_of(product, side);
+    bool pair = side == 1 && cursor->layout->registers.count > 2 &&
+                register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS);
+    int second = pair && (index & FRAGMENT_SUMS);
+    index -= second * FRAGMENT_SUMS;
+    struct {
+        int64_t side;
+        Offsets offsets;
+    } key = {side, source_offsets(factor, offsets_at(product, index, depth))};
+    Node *words = table_get(&product->loaded, &key, sizeof key);
+    if (!words) {
+        words = factor->feed == FEED_REGISTERS ? computed_fragment(product, index, depth)
+                                               : loaded_fragment(product, side, index, depth, pair);
+        table_put(group->context, &product->loaded, &key, sizeof key, words);
+    }
+    if (!pair)
+        return words;
+    Node *low = put_extract(group->writer, words, 2 * second);
+    return join_lanes(group, (Node *[]){low, put_extract(group->writer, words, 2 * second + 1)}, 2, TYPE_U32);
+}
+
+static void multiply_in_warps(Multiplication *product) {
+    Group *group = product->group;
+    const Cursor *cursor = &product->cursor;
+    ElementType type = result_of(product->contraction->op)->type;
+    for (int64_t depth = 0; depth < product->contraction->depth; depth += product->contraction->step) {
+        for (int i = 0; i < register_count(cursor->layout); i += FRAGMENT_SUMS) {
+            if (!register_is_live(cursor->layout, cursor->extents, i))
+                continue;
+            Node *operands[3];
+            for (int side = 0; side < 2; side++)
+                operands[side] = fragment_at(product, side, i, depth);
+            operands[2] = join_lanes(group, product->sums + i, FRAGMENT_SUMS, type);
+            Node *sums = put_node(group->writer, (Node){.code = LOOP_WARP_MMA,
+                                                        .kind = operands[2]->kind,
+                                                        .operand_count = 3,
+                                                        .operands = operands,
+                                                        .bits = product->type});
+            for (int lane = 0; lane < FRAGMENT_SUMS; lane++)
+                product->sums[i + lane] = put_extract(group->writer, sums, lane);
+        }
+    }
+}
+
+/* The fields are in units of 16 bytes: the address, the distance between panels at bit 16, that
+ * between groups of 8 rows at bit 32, and the swizzle at bit 62. */
+static Node *descriptor_at(Multiplication *product, int side, int index, int64_t depth) {
+    Group *group = product->group;
+    Writer *writer = group->writer;
+    const Factor *factor = factor_of(product, side);
+    const Format *format = &factor->buffer->format;
+    Node *first = put_with(writer, LOOP_AND, group->warp_start, -(1 << WARPGROUP_THREAD_BITS));
+    Node *bases[MAX_RANK];
+    for (int axis = 0; axis <= product->depth_axis; axis++)
+        bases[axis] = put_digits(group, &product->cursor.layout->threads, axis, first);
+    Node *pointer = factor_pointer(group, factor, bases, (Offsets){0});
+    Bits row = (Bits)format->swizzle_bytes / CHUNK_BYTES, mode = (Bits)(4 - bits_for((int64_t)row));
+    Bits panel = is_transposed(factor) ? (Bits)format->rows * row : 1;
+    Node *origin = put_node(writer, (Node){.code = LOOP_DESCRIPTOR,
+                                           .kind = scalar_kind(TYPE_U64),
+                                           .operand_count = 1,
+                                           .operands = &pointer,
+                                           .bits = panel << 16 | 8 * row << 32 | mode << 62});
+    Offsets offsets = source_offsets(factor, offsets_at(product, index, depth));
+    return put_with(writer, LOOP_ADD, origin, format_offset(format, offsets.at) * format->element_bytes / CHUNK_BYTES);
+}
+
+/* The registers that one wgmma adds onto are a run: those of 64 rows, and of all columns. */
+static void multiply_in_warpgroups(Multiplication *product) {
+    Group *group = product->group;
+    Writer *writer = group->writer;
+    const Contraction *contraction = product->contraction;
+    const Value *start = operand(contraction->op, 2);
+    int count = register_count(product->cursor.layout), run = 1 << (contraction->product.columns.count - 1);
+    int used = (int)round_up(product->cursor.extents->at[contraction->product.columns.at[0].axis], 8) / 2;
+    int steps = (int)(contraction->depth / contraction->step);
+    Bits bits;
+    bool zero = is_constant(start, &bits) && bits == 0;
+    Nodes variables = {0};
+    for (int i = 0; i < count; i++) {
+        if (i % run >= used)
+            continue;
+        Node *sum = declare_variable(writer, scalar_kind(start->type));
+        if (!zero)
+            put_set(writer, sum, join_lanes(group, product->sums + i, 1, start->type));
+        product->sums[i] = sum;
+        PUSH(group->context, variables, sum);
+    }
+    Node **lefts = NEW_ARRAY(group->context, Node *, count / run * steps);
+    for (int i = 0; i < count / run * steps; i++) {
+        int index = i / steps * run;
+        int64_t depth = i % steps * contraction->step;
+        if (factor_of(product, 0)->feed != FEED_REGISTERS) {
+            lefts[i] = descriptor_at(product, 0, index, depth);
+            continue;
+        }
+        lefts[i] = put_variable(writer, computed_fragment(product, index, depth));
+        PUSH(group->context, variables, lefts[i]);
+    }
+    put_instruction(group, LOOP_WARPGROUP_BEGIN, 0, variables.count, variables.items);
+    Node **operands = NEW_ARRAY(group->context, Node *, 2 + used);
+    for (int i = 0; i < count / run * steps; i++) {
+        operands[0] = lefts[i];
+        operands[1] = descriptor_at(product, 1, 0, i % steps * contraction->step);
+        for (int sum = 0; sum < used; sum++)
+            operands[2 + sum] = product->sums[i / steps * run + sum];
+        int64_t flags = is_transposed(factor_of(product, 0)) * WARPGROUP_TRANSPOSE_A |
+                        is_transposed(factor_of(product, 1)) * WARPGROUP_TRANSPOSE_B |
+                        (zero && i % steps == 0) * WARPGROUP_OVERWRITE;
+        put_node(writer, (Node){.code = LOOP_WARPGROUP_MMA,
+                                .kind = NO_KIND,
+                                .operand_count = 2 + used,
+                                .operands = operands,
+                                .bits = product->type,
+                                .count = flags});
+    }
+    put_instruction(group, LOOP_WARPGROUP_END, 0, variables.count, variables.items);
+    for (int i = 0; i < count; i++)
+        product->sums[i] = i % run < used ? put_get(writer, product->sums[i]) : NULL;
+}
+
+static void announce(Group *group, const Op *op) {
+    const Step *step = step_for(group, op);
+    const Tile *tile = group->plan->tiles[result_of(op)->id];
+    will_sweep(group, step->sweep);
+    will_write(group, tile ? tile->buffer : NULL);
+    for (int side = 0; side < 2; side++)
+        if (step->contraction->factors[side].feed == FEED_SWEEP)
+            will_read(group, step->contraction->factors[side].buffer);
+    synchronise(group);
+}
+
+void lower_contraction(Group *group, const Op *op) {
+    const Step *step = step_for(group, op);
+    announce(group, op);
+    Multiplication product = {group, step->contraction, sweep_cursor(group, step->sweep),
+                              .depth_axis = step->sweep->shape.rank, .type = operand(op, 0)->type};
+    int loops = begin_blocks(&product.cursor, UINT32_MAX);
+    product.sums = evaluate_block(&product.cursor, operand(op, 2), false);
+    switch (step->contraction->unit) {
+    case UNIT_SCALAR:
+        multiply_in_threads(&product);
+        break;
+    case UNIT_WARP:
+        multiply_in_warps(&product);
+        break;
+    case UNIT_WARPGROUP:
+        multiply_in_warpgroups(&product);
+        break;
+    }
+    define_block(&product.cursor, result_of(op), product.sums);
+    end_blocks(group, loops);
+}

@@ -1,0 +1,301 @@
+/* Reductions: within each thread, then across a warp by shuffles, then through shared memory. All
+ * threads that hold an element of the result fold in the same order, so they get the same bits. */
+#include "lower/group/state.h"
+
+#include "ir/scalar.h"
+
+enum { EXCHANGE_BITS = 4 /* of the thread index, folded in one pass through memory */ };
+
+typedef struct {
+    Node *value, *place; /* the latter, an i32, for an arg_reduce only */
+} Partial;
+
+typedef struct {
+    Group *group;
+    const Op *op;
+    Cursor cursor;
+    AxisMap kept;
+    Extents extents; /* the result's */
+    Layout layout;
+    Partial *partials; /* by the result's register */
+    int *live, live_count;
+} Reduction;
+
+static Partial identity_of(const Reduction *reduction) {
+    const Op *op = reduction->op;
+    ElementType type = operand(op, 0)->type;
+    Node *value = put_constant(reduction->group->writer, scalar_kind(type), combiner_identity(op->combiner, type));
+    return (Partial){value, op->code == OP_ARG_REDUCE ? put_i32(reduction->group, INT32_MAX) : NULL};
+}
+
+static Partial choose(Writer *writer, Node *condition, Partial a, Partial b) {
+    return (Partial){put_select(writer, condition, a.value, b.value),
+                     a.place ? put_select(writer, condition, a.place, b.place) : NULL};
+}
+
+/* Commutative: of equals, the earlier place wins. */
+static Partial combine(const Reduction *reduction, Partial a, Partial b) {
+    Lowering *lowering = reduction->group->lowering;
+    Writer *writer = lowering->writer;
+    Opcode combiner = reduction->op->combiner;
+    if (!a.place)
+        return (Partial){lower_binary(lowering, combiner, a.value, b.value), NULL};
+    Node *earlier = put_binary(writer, LOOP_LESS, b.place, a.place);
+    Node *holds = put_not(writer, lower_displaces(lowering, combiner, a.value, b.value));
+    Node *wins = lower_displaces(lowering, combiner, b.value, a.value);
+    return choose(writer, put_select(writer, earlier, holds, wins), b, a);
+}
+
+static Partial combine_all(const Reduction *reduction, const Partial *partials, int count) {
+    if (count <= 1)
+        return count ? partials[0] : identity_of(reduction);
+    Partial first = combine_all(reduction, partials, count / 2);
+    return combine(reduction, first, combine_all(reduction, partials + count / 2, count - count / 2));
+}
+
+static Partial term_at(const Reduction *reduction, Node *value, int index) {
+    Group *group = reduction->group;
+    Writer *writer = group->writer;
+    Cursor single = reduction->cursor;
+    single.lanes = 1;
+    Offsets offsets = offsets_of(single.layout, index);
+    Partial term = {value, reduction->op->code == OP_ARG_REDUCE ? put_i32(group, 0) : NULL};
+    for (int axis = 0; term.place && axis < single.shape->rank; axis++) {
+        if (!(reduction->op->reduced >> axis & 1))
+            continue;
+        Node *before = put_binary(writer, LOOP_MULTIPLY, term.place, length_of(group, single.shape->axes[axis]));
+        term.place = put_with(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, before, single.bases[axis]), offsets.at[axis]);
+    }
+    Node *inside = inside_shape(&single, offsets, reduction->op->reduced);
+    return inside ? choose(writer, inside, term, identity_of(reduction)) : term;
+}
+
+static int result_register(const Reduction *reduction, int index) {
+    Offsets offsets = offsets_of(reduction->cursor.layout, index), kept;
+    for (int axis = 0; axis < reduction->kept.rank; axis++)
+        kept.at[axis] = offsets.at[reduction->kept.at[axis]];
+    return register_at(&reduction->layout, reduction->kept.rank, kept.at);
+}
+
+static void fold_block(Reduction *reduction) {
+    const Cursor *cursor = &reduction->cursor;
+    int count = register_count(cursor->layout), each = count / register_count(&reduction->layout);
+    Node **values = evaluate_block(cursor, operand(reduction->op, 0), false);
+    Partial *terms = NEW_ARRAY(reduction->group->context, Partial, count);
+    int *counts = NEW_ARRAY(reduction->group->context, int, count);
+    for (int index = 0; index < count; index++) {
+        if (!register_is_live(cursor->layout, cursor->extents, index))
+            continue;
+        int target = result_register(reduction, index);
+        terms[target * each + counts[target]++] = term_at(reduction, values[index], index);
+    }
+    for (int i = 0; i < reduction->live_count; i++) {
+        int target = reduction->live[i];
+        reduction->partials[target] = combine_all(reduction, terms + target * each, counts[target]);
+    }
+}
+
+static Partial get_partial(Writer *writer, Partial variables) {
+    Node *value = put_get(writer, variables.value);
+    return (Partial){value, variables.place ? put_get(writer, variables.place) : NULL};
+}
+
+static void fold_in_thread(Reduction *reduction) {
+    Writer *writer = reduction->group->writer;
+    Partial identity = identity_of(reduction);
+    Partial *running = NEW_ARRAY(reduction->group->context, Partial, reduction->live_count);
+    bool one_block = true;
+    for (int axis = 0; axis < reduction->cursor.shape->rank; axis++)
+        if (reduction->op->reduced >> axis & 1)
+            one_block &= block_length(reduction->cursor.layout, axis) >= reduction->cursor.extents->at[axis];
+    if (one_block) {
+        fold_block(reduction);
+        return;
+    }
+    for (int i = 0; i < reduction->live_count; i++) {
+        running[i].value = put_variable(writer, identity.value);
+        running[i].place = identity.place ? put_variable(writer, identity.place) : NULL;
+    }
+    int loops = begin_blocks(&reduction->cursor, reduction->op->reduced);
+    fold_block(reduction);
+    for (int i = 0; i < reduction->live_count; i++) {
+        Partial sum = combine(reduction, get_partial(writer, running[i]), reduction->partials[reduction->live[i]]);
+        put_set(writer, running[i].value, sum.value);
+        if (sum.place)
+            put_set(writer, running[i].place, sum.place);
+    }
+    end_blocks(reduction->group, loops);
+    for (int i = 0; i < reduction->live_count; i++)
+        reduction->partials[reduction->live[i]] = get_partial(writer, running[i]);
+}
+
+static Node *read_lane(Writer *writer, Node *value, Node *lane) {
+    ElementType type = value->kind.element;
+    if (element_bytes(type) >= 4)
+        return PUT(writer, LOOP_WARP_READ, value->kind, value, lane);
+    Node *wide = read_lane(writer, put_convert(writer, value, TYPE_I32), lane);
+    return type == TYPE_BOOL ? put_with(writer, LOOP_NOT_EQUAL, wide, 0) : put_convert(writer, wide, type);
+}
+
+static void fold_in_warp(Reduction *reduction, uint32_t threads) {
+    Writer *writer = reduction->group->writer;
+    Node *own = put_with(writer, LOOP_AND, reduction->group->thread, (1 << WARP_BITS) - 1);
+    for (int bit = 0; bit < WARP_BITS; bit++) {
+        for (int i = 0; (threads >> bit & 1) && i < reduction->live_count; i++) {
+            Partial *partial = &reduction->partials[reduction->live[i]];
+            Node *lane = put_with(writer, LOOP_XOR, own, 1 << bit);
+            Node *value = read_lane(writer, partial->value, lane);
+            Partial other = {value, partial->place ? read_lane(writer, partial->place, lane) : NULL};
+            *partial = combine(reduction, *partial, other);
+        }
+    }
+}
+
+/* Pointers to the cells of one thread for one register of a batch. */
+static Partial cells_of(const Reduction *reduction, Node *thread, int number) {
+    Group *group = reduction->group;
+    const Buffer *buffer = step_for(group, reduction->op)->buffer;
+    ElementType type = memory_type(operand(reduction->op, 0)->type);
+    int64_t cells = smaller(register_count(&reduction->layout), EXCHANGE_BATCH) * group->plan->threads;
+    Node *cell = put_with(group->writer, LOOP_ADD, thread, number * group->plan->threads);
+    Node *places = shared_pointer(group, TYPE_I32, buffer->offset + cells * element_bytes(type));
+    return (Partial){put_offset(group->writer, shared_pointer(group, type, buffer->offset), cell),
+                     reduction->op->code == OP_ARG_REDUCE ? put_offset(group->writer, places, cell) : NULL};
+}
+
+static Partial gather_partials(const Reduction *reduction, uint32_t threads, int number) {
+    Writer *writer = reduction->group->writer;
+    Node *first = put_with(writer, LOOP_AND, reduction->group->thread, ~(int64_t)threads);
+    Partial terms[1 << EXCHANGE_BITS];
+    int count = 0;
+    uint32_t other = 0;
+    do {
+        Partial cells = cells_of(reduction, put_with(writer, LOOP_ADD, first, other), number);
+        Node *value = put_load(writer, cells.value, 1, NULL);
+        if (operand(reduction->op, 0)->type == TYPE_BOOL)
+            value = put_with(writer, LOOP_NOT_EQUAL, value, 0);
+        terms[count++] = (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL};
+        other = (other - threads) & threads; /* the next subset */
+    } while (other);
+    return combine_all(reduction, terms, count);
+}
+
+static void exchange_batch(Reduction *reduction, uint32_t threads, const int *live, int count) {
+    Group *group = reduction->group;
+    Buffer *buffer = step_for(group, reduction->op)->buffer;
+    will_write(group, buffer);
+    synchronise(group);
+    for (int i = 0; i < count; i++) {
+        Partial cells = cells_of(reduction, group->thread, i), own = reduction->partials[live[i]];
+        put_store(group->writer, cells.value, put_convert(group->writer, own.value, cells.value->kind.element), NULL);
+        if (own.place)
+            put_store(group->writer, cells.place, own.place, NULL);
+    }
+    will_read(group, buffer);
+    synchronise(group);
+    for (int i = 0; i < count; i++)
+        reduction->partials[live[i]] = gather_partials(reduction, threads, i);
+}
+
+static void fold_across_threads(Reduction *reduction) {
+    uint32_t threads = threads_along(reduction->cursor.layout, reduction->op->reduced);
+    if (reduction->group->plan->gpu->warp_size) {
+        fold_in_warp(reduction, threads);
+        threads &= ~((1u << WARP_BITS) - 1);
+    }
+    while (threads) {
+        uint32_t rest = threads;
+        for (int i = 0; i < EXCHANGE_BITS; i++)
+            rest &= rest - 1;
+        for (int i = 0; i < reduction->live_count; i += EXCHANGE_BATCH)
+            exchange_batch(reduction, threads & ~rest, reduction->live + i,
+                           (int)smaller(EXCHANGE_BATCH, reduction->live_count - i));
+        threads = rest;
+    }
+}
+
+static void define_result(const Reduction *reduction) {
+    Group *group = reduction->group;
+    Writer *writer = group->writer;
+    const Value *result = result_of(reduction->op);
+    Cursor cursor = make_cursor(group, &result->shape, &reduction->extents, &reduction->layout);
+    for (int axis = 0; axis < reduction->kept.rank; axis++)
+        cursor.bases[axis] = reduction->cursor.bases[reduction->kept.at[axis]];
+    Node **values = NEW_ARRAY(group->context, Node *, register_count(&reduction->layout));
+    for (int i = 0; i < reduction->live_count; i++) {
+        Partial partial = reduction->partials[reduction->live[i]];
+        if (partial.place) {
+            Node *none = put_with(writer, LOOP_EQUAL, partial.place, INT32_MAX);
+            partial.value = put_convert(writer, put_select(writer, none, put_i32(group, 0), partial.place), TYPE_I64);
+        }
+        values[reduction->live[i]] = partial.value;
+    }
+    define_block(&cursor, result, values);
+}
+
+static void reduce_together(Group *group, const Op *op, Buffer *target) {
+    const Step *step = step_for(group, op);
+    Reduction reduction = {group, op, sweep_cursor(group, step->sweep), .kept = kept_axes(op)};
+    reduction.layout = project_layout(&step->sweep->layout, &reduction.kept);
+    reduction.extents = extents_of(group->lowering->plan, &result_of(op)->shape);
+    int count = register_count(&reduction.layout);
+    reduction.partials = NEW_ARRAY(group->context, Partial, count);
+    reduction.live = NEW_ARRAY(group->context, int, count);
+    for (int index = 0; index < count; index++)
+        if (register_is_live(&reduction.layout, &reduction.extents, index))
+            reduction.live[reduction.live_count++] = index;
+    if (step->buffer && !layout_covers(&reduction.layout, &reduction.extents))
+        drain(group);
+    int loops = begin_blocks(&reduction.cursor, ~op->reduced);
+    fold_in_thread(&reduction);
+    fold_across_threads(&reduction);
+    if (loops && step->buffer)
+        put_barrier(group);
+    define_result(&reduction);
+    end_blocks(group, loops);
+    will_write(group, target);
+    leave_pending(group);
+}
+
+/* One element of the result, from its terms in row-major order. */
+static Node *fold_in_order(const Cursor *cursor, const Op *op, int index) {
+    Group *group = cursor->group;
+    Writer *writer = group->writer;
+    const Value *terms = operand(op, 0);
+    Point kept = point_at(cursor, offsets_of(cursor->layout, index)), point = {.lanes = 1, .mask = kept.mask};
+    Node *sum = put_variable(writer, put_constant(writer, scalar_kind(terms->type),
+                                                  combiner_identity(op->combiner, terms->type)));
+    for (int axis = 0, next = 0; axis < terms->shape.rank; axis++)
+        point.at[axis] = !(op->reduced >> axis & 1)
+                             ? kept.at[next++]
+                             : uniform(begin_for(writer, put_i32(group, 0),
+                                                 length_of(group, terms->shape.axes[axis]), put_i32(group, 1)));
+    Node *term = lower_element(group->lowering, terms, &point).node;
+    put_set(writer, sum, lower_binary(group->lowering, op->combiner, put_get(writer, sum), term));
+    end_blocks(group, terms->shape.rank - cursor->shape->rank);
+    return put_get(writer, sum);
+}
+
+static void reduce_in_order(Group *group, const Op *op) {
+    Cursor cursor = sweep_cursor(group, step_for(group, op)->sweep);
+    cursor.lanes = 1;
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    Node **values = NEW_ARRAY(group->context, Node *, register_count(cursor.layout));
+    EACH_POINT(index, &cursor) {
+        values[index] = fold_in_order(&cursor, op, index);
+    }
+    define_block(&cursor, result_of(op), values);
+    end_blocks(group, loops);
+}
+
+void lower_reduction(Group *group, const Op *op) {
+    const Tile *tile = group->plan->tiles[result_of(op)->id];
+    Buffer *target = tile ? tile->buffer : NULL;
+    will_sweep(group, step_for(group, op)->sweep);
+    will_write(group, target);
+    synchronise(group);
+    if (step_for(group, op)->in_order)
+        reduce_in_order(group, op);
+    else
+        reduce_together(group, op, target);
+}

@@ -1,0 +1,164 @@
+/* What the files of the group lowering share. Coordinates are i32. Every barrier is reached by all
+ * computing threads, since they all compute the same scalars. */
+#ifndef TILEC_LOWER_GROUP_STATE_H
+#define TILEC_LOWER_GROUP_STATE_H
+
+#include "base/integer.h"
+#include "lower/core.h"
+#include "plan/group/group.h"
+
+typedef struct {
+    Buffers reads, writes;
+    LIST(const Op *) accesses; /* of tensors */
+    bool any_read;             /* any buffer may have been read */
+} Traffic;
+
+/* A factor's stages. */
+typedef struct {
+    Node *slot, *parity; /* variables, for FEED_BULK */
+    Node *stage;         /* a pointer to the one in use */
+} Ring;
+
+typedef struct {
+    Context *context;
+    Lowering *lowering;
+    Writer *writer;
+    const GroupPlan *plan;
+    const Op *loop;
+    Node *thread, *workspace;
+    Node *warp_start; /* the warp's first thread, in a form that the compiler knows is uniform */
+    Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
+    Ring *rings;       /* by Factor.id */
+    bool *granted;     /* by Value.id: a guard that holds in the body being written */
+    Traffic pending, wanted; /* since the last barrier, and in the work about to be written */
+    int reads_seen, writes_seen; /* of buffers, ever */
+    int *writes_before; /* by Op.id: writes_seen where the loop began */
+    bool stores_in_flight;
+} Group;
+
+static inline const Step *step_for(const Group *group, const Op *op) {
+    return &group->plan->steps[op->id];
+}
+
+static inline Node *put_i32(const Group *group, int64_t value) {
+    return put_integer(group->writer, TYPE_I32, value);
+}
+
+/* Sweeps (sweep.c). */
+
+/* A thread's place in a sweep. */
+typedef struct {
+    Group *group;
+    const Shape *shape;
+    const Extents *extents;
+    const Layout *layout;
+    Node *bases[MAX_RANK]; /* the coordinates of register 0 */
+    int lanes, lane_axis;  /* how many registers make one point */
+    bool padding;          /* blocks go on to the extents, however short the tile */
+} Cursor;
+
+/* A register's distance from register 0. */
+typedef struct {
+    int64_t at[MAX_RANK];
+} Offsets;
+
+#define EACH_POINT(index, cursor)                                                                  \
+    for (int index = 0; (index) < register_count((cursor)->layout); (index) += (cursor)->lanes)    \
+        if (register_is_live((cursor)->layout, (cursor)->extents, index))
+
+/* The coordinate on `axis` that the digits make of an i32 index. */
+Node *put_digits(Group *group, const Digits *digits, int axis, Node *index);
+/* Takes a coordinate apart into a node and a constant. */
+Node *split_coordinate(Group *group, Node *coordinate, int64_t *offset);
+Node *length_of(Group *group, Axis axis);
+
+Cursor make_cursor(Group *group, const Shape *shape, const Extents *extents, const Layout *layout);
+Cursor sweep_cursor(Group *group, const Sweep *sweep);
+/* Opens a loop for each axis in the bit set that one block does not cover; returns how many. */
+int begin_blocks(Cursor *cursor, uint32_t axes);
+void end_blocks(Group *group, int count);
+Offsets offsets_of(const Layout *layout, int index);
+/* Masked to the shape. */
+Point point_at(const Cursor *cursor, Offsets offsets);
+/* Whether the point is inside the shape on the axes in the bit set; NULL if it always is. */
+Node *inside_shape(const Cursor *cursor, Offsets offsets, uint32_t axes);
+Node *inside_extents(const Cursor *cursor, Offsets offsets);
+/* Whether the thread is the owner of its elements; NULL if all are. */
+Node *is_owner(const Cursor *cursor);
+
+/* The value in each register of the present block, as scalars. With `afresh`, even a stored tile
+ * is computed from its operands. */
+Node **evaluate_block(const Cursor *cursor, const Value *value, bool afresh);
+/* Joins scalars into a node of that many lanes; NULL counts as zero. */
+Node *join_lanes(Group *group, Node *const *scalars, int lanes, ElementType type);
+void write_block(const Cursor *cursor, const Buffer *buffer, Node *const *values);
+/* Gives a result, scalar or tile, the values of the present block. */
+void define_block(const Cursor *cursor, const Value *result, Node **values);
+/* Evaluates a value into a buffer, over a whole sweep. */
+void fill_buffer(Group *group, const Sweep *sweep, const Value *value, Buffer *buffer);
+/* A stored tile's element, from the thread's registers if it is there, else from memory. */
+Node *read_tile(Group *group, const Tile *tile, const Point *point);
+
+/* Memory (memory.c). */
+
+Node *shared_pointer(Group *group, ElementType type, int64_t offset);
+/* Of its first stage. */
+Node *buffer_start(Group *group, const Buffer *buffer);
+/* With a swizzle, each coordinate must be a node and a constant that have no bit in common. */
+Node *element_pointer(Group *group, const Format *format, Node *start, const Point *point);
+/* `lanes` neighbours, aligned to their size. */
+Node *load_aligned(Group *group, Node *pointer, int lanes, Node *mask);
+Node *read_buffer(Group *group, const Buffer *buffer, const Point *point);
+void write_buffer(Group *group, const Buffer *buffer, const Point *point, Node *value);
+void write_stage(Group *group, const Buffer *buffer, Node *start, const Point *point, Node *value);
+Node *load_tensor(Group *group, const Op *load, const Point *point);
+void store_tensor(Group *group, const Op *store, const Point *point, Node *value);
+
+/* Work announces what it will touch (NULL is nothing), and `synchronise` then puts a barrier before
+ * it if other threads may still be busy there. */
+void will_read(Group *group, Buffer *buffer);
+void will_write(Group *group, Buffer *buffer);
+void will_sweep(Group *group, const Sweep *sweep);
+void will_access(Group *group, const Op *access);
+void synchronise(Group *group);
+/* Records what was announced as pending, without a barrier: for work that had its own. */
+void leave_pending(Group *group);
+void put_barrier(Group *group);
+/* A barrier if anything is pending, so that control flow starts and ends with nothing. */
+void drain(Group *group);
+
+/* Operations. */
+
+void lower_reduction(Group *group, const Op *op);  /* reduce.c */
+void lower_scan(Group *group, const Op *op);       /* order.c */
+void lower_sort(Group *group, const Op *op);       /* order.c */
+void lower_put(Group *group, const Op *op);        /* order.c */
+void lower_contraction(Group *group, const Op *op); /* product.c */
+void lower_control(Group *group, const Op *op);    /* loop.c */
+/* After a region's last operation before its yield. */
+void end_region(Group *group, const Region *region);
+/* The Mapper's move. */
+void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to, Value *const *from);
+/* Computes the region's own scalars that need no tile. */
+void foresee_scalars(Group *group, const Region *region);
+
+/* Feeding contractions (feed.c, and bulk.c for the copy engine). */
+
+/* A node of loop/matrix_codes.def without a value. */
+void put_instruction(Group *group, Code code, int64_t count, int operand_count, Node **operands);
+Node *stage_pointer(Group *group, const Factor *factor, Node *slot);
+/* Before and after the factor's place. */
+void acquire_factor(Group *group, const Factor *factor);
+void release_factor(Group *group, const Factor *factor);
+void start_copies(Group *group, const Factor *factor, Node *slot);
+
+void initialise_signals(Group *group);
+/* Once in each role. */
+void start_rings(Group *group);
+void await_bulk_load(Group *group, const Factor *factor);
+/* The producer's part of a region. */
+void produce_region(Group *group, const Region *region);
+void lower_bulk_store(Group *group, const Op *store);
+void await_bulk_stores(Group *group);
+
+#endif

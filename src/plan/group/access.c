@@ -1,0 +1,180 @@
+/* What the group planner needs to know of tensor accesses. */
+#include "plan/group/planner.h"
+
+enum { MAX_BOX_LENGTH = 256, SEARCH_DEPTH = 12 };
+
+static bool is_access(const Op *op) {
+    return opcode_has(op->code, READS_MEMORY | WRITES_MEMORY);
+}
+
+static bool repeats(const Planner *planner, const Op *op) {
+    for (const Region *region = op->parent; region != planner->body; region = region->owner->parent)
+        if (region->owner->code != OP_IF)
+            return true;
+    return false;
+}
+
+static bool is_blind_atomic(const Planner *planner, const Op *op) {
+    return op->code == OP_ATOMIC && uses_of(planner->plan->analysis, result_of(op))->count == 0;
+}
+
+static bool may_conflict(const Planner *planner, const Op *write, const Op *other) {
+    Analysis *analysis = planner->plan->analysis;
+    if (write->tensor != other->tensor &&
+        tensor_overlap(analysis, write->tensor, other->tensor) == OVERLAP_NONE)
+        return false;
+    if (write->tensor == other->tensor && is_blind_atomic(planner, write) &&
+        is_blind_atomic(planner, other) && write->combiner == other->combiner)
+        return false;
+    return write != other || repeats(planner, write);
+}
+
+void classify_accesses(Planner *planner) {
+    EACH_OP(op, planner->body) {
+        if (is_access(op))
+            step_of(planner, op)->chunk_axis = why_not_chunks(planner->plan, op) ? NO_AXIS : contiguous_axis(planner->plan, op);
+    }
+    EACH_OP(write, planner->body) {
+        if (!opcode_has(write->code, WRITES_MEMORY))
+            continue;
+        EACH_OP(other, planner->body) {
+            if (is_access(other) && may_conflict(planner, write, other))
+                step_of(planner, write)->ordered = step_of(planner, other)->ordered = true;
+        }
+    }
+}
+
+bool is_steady_load(const Planner *planner, const Value *value) {
+    return defined_by(value, OP_LOAD) && !step_of(planner, value->op)->ordered;
+}
+
+int contiguous_axis(const Plan *plan, const Op *access) {
+    const Shape *shape = accessed_shape(access);
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        int64_t step;
+        if (axis_limit(plan, shape->axes[axis]) > 1 && memory_step(plan, access, axis, &step) &&
+            step == 1)
+            return axis;
+    }
+    return NO_AXIS;
+}
+
+static int64_t lowest_bit(uint64_t number) {
+    number |= CHUNK_BYTES;
+    return (int64_t)(number & -number);
+}
+
+static int64_t power_dividing(const Plan *plan, const Value *value, int axis, int depth);
+
+static int64_t power_dividing_counter(const Plan *plan, const Value *value, int depth) {
+    const Op *loop = value->region->owner;
+    if (!loop || value->index >= loop->counters.count)
+        return 1;
+    const Counter *counter = &loop->counters.items[value->index];
+    int64_t step = counter->span ? plan->spans[counter->span->id].size : counter->step;
+    return smaller(lowest_bit((uint64_t)step),
+                   power_dividing(plan, operand(loop, 2 * value->index), NO_AXIS, depth + 1));
+}
+
+/* A power of two, up to 16, that divides the value less its coordinate on `axis`, which it grows
+ * with. */
+static int64_t power_dividing(const Plan *plan, const Value *value, int axis, int depth) {
+    Bits bits;
+    if (is_constant(value, &bits))
+        return lowest_bit(bits);
+    if (depth > SEARCH_DEPTH)
+        return 1;
+    const Op *op = value->op;
+    if (!op)
+        return power_dividing_counter(plan, value, depth);
+    if (op->code == OP_IOTA)
+        return axis == 0 ? CHUNK_BYTES : 1;
+    if (op->code == OP_VIEW) {
+        int inner = NO_AXIS;
+        for (int a = 0; a < operand(op, 0)->shape.rank; a++)
+            if (axis != NO_AXIS && op->axes[a] == axis)
+                inner = a;
+        return power_dividing(plan, operand(op, 0), inner, depth + 1);
+    }
+    if (op->code != OP_ADD && op->code != OP_SUBTRACT && op->code != OP_MULTIPLY)
+        return 1;
+    int64_t a = power_dividing(plan, operand(op, 0), axis, depth + 1);
+    int64_t b = power_dividing(plan, operand(op, 1), axis, depth + 1);
+    return op->code == OP_MULTIPLY ? smaller(a * b, CHUNK_BYTES) : smaller(a, b);
+}
+
+const char *why_not_chunks(const Plan *plan, const Op *access) {
+    const Tensor *tensor = access->tensor;
+    int axis = contiguous_axis(plan, access), unit = unit_axis(plan, tensor);
+    if (axis == NO_AXIS || unit < 0)
+        return "no axis of the tile is contiguous in memory";
+    if (tensor->parameter < 0 || !plan->facts->tensors[tensor->parameter].aligned)
+        return "the tensor's address or strides are not multiples of 16 bytes";
+    for (int i = 0; i < tensor->rank; i++) {
+        int64_t slope;
+        const Value *index = operand(access, first_index(access) + i);
+        if (!slope_along(plan->analysis, index, axis, &slope) || slope != (i == unit))
+            return "no axis of the tile is contiguous in memory";
+    }
+    int64_t power = power_dividing(plan, operand(access, first_index(access) + unit), axis, 0);
+    if (power * element_bytes(tensor->type) < CHUNK_BYTES)
+        return "its rows may not start at multiples of 16 bytes";
+    return NULL;
+}
+
+/* The one axis of the tile that an index counts along, NO_AXIS if it is the same throughout, or
+ * MAX_RANK if it is neither. */
+static int counted_axis(const Plan *plan, const Value *index) {
+    int found = NO_AXIS;
+    for (int axis = 0; axis < index->shape.rank; axis++) {
+        int64_t slope;
+        if (axis_limit(plan, index->shape.axes[axis]) == 1)
+            continue;
+        if (!slope_along(plan->analysis, index, axis, &slope) || slope < 0 || slope > 1 ||
+            (slope == 1 && found != NO_AXIS))
+            return MAX_RANK;
+        if (slope == 1)
+            found = axis;
+    }
+    return found;
+}
+
+/* Adds the tensor's axes that count along `tile_axis`, and returns how many there are. */
+static int add_box_axes(const Plan *plan, const Op *access, int tile_axis, int64_t length, Box *box) {
+    int before = box->rank;
+    for (int i = 0; i < access->tensor->rank; i++) {
+        if (counted_axis(plan, operand(access, first_index(access) + i)) != tile_axis)
+            continue;
+        box->tensor_axes[box->rank] = i;
+        box->tile_axes[box->rank] = tile_axis;
+        box->lengths[box->rank++] = (int)smaller(length, MAX_BOX_LENGTH + 1);
+    }
+    return box->rank - before;
+}
+
+const char *why_not_box(const Plan *plan, const Op *access, const Format *format, int whole,
+                        Box *box) {
+    const char *reason = why_not_chunks(plan, access);
+    if (reason)
+        return reason;
+    if (!plan->facts->small || access->tensor->rank > MAX_BOX_RANK)
+        return "the copy engine takes tensors of at most 5 axes, with 32-bit offsets";
+    if (contiguous_axis(plan, access) != format->inner)
+        return "the instruction wants another axis contiguous";
+    Extents extents = extents_of(plan, accessed_shape(access));
+    *box = (Box){0};
+    bool one_each = add_box_axes(plan, access, format->inner, format->width, box) == 1;
+    for (int axis = extents.rank - 1; axis >= 0; axis--)
+        if (axis != format->inner && format->extents.at[axis] > 1)
+            one_each &= add_box_axes(plan, access, axis, format->extents.at[axis], box) == 1;
+    int outermost = box->tile_axes[box->rank - 1];
+    if (outermost != format->inner && outermost != whole)
+        box->lengths[box->rank - 1] = (int)smaller(extents.at[outermost], MAX_BOX_LENGTH + 1);
+    add_box_axes(plan, access, NO_AXIS, 1, box);
+    if (!one_each || box->rank != access->tensor->rank)
+        return "its elements are not one box of the tensor";
+    for (int i = 0; i < box->rank; i++)
+        if (box->lengths[i] > MAX_BOX_LENGTH)
+            return "a side of the tile is longer than 256";
+    return NULL;
+}

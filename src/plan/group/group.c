@@ -1,0 +1,242 @@
+/* Chooses tile sizes and the number of threads, by planning candidates and keeping the cheapest. */
+#include "plan/group/planner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    USUAL_THREAD_BITS = 8,
+    THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
+    LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
+};
+
+int knob(const char *name) {
+    const char *text = getenv(name);
+    return text ? atoi(text) : 0;
+}
+
+typedef struct {
+    Plan *plan;
+    const Op *loop;
+    const Gpu *gpu;
+    LIST(const Span *) free; /* the spans whose size is ours to choose, outermost first */
+    LIST(const int64_t *) tried;
+    Planner best; /* without a group until one fits */
+    int64_t *best_sizes;
+} Search;
+
+static SpanPlan *span_plan(const Search *search, const Span *span) {
+    return &search->plan->spans[span->id];
+}
+
+static void add_free_spans(Search *search, const Op *loop) {
+    for (int i = 0; i < loop->counters.count; i++) {
+        const Span *span = loop->counters.items[i].span;
+        if (span && span_plan(search, span)->size == 0)
+            PUSH(search->plan->context, search->free, span);
+    }
+}
+
+static bool plan_candidate(Planner *planner) {
+    const Function *function = planner->plan->function;
+    GroupPlan *group = planner->group = NEW(planner->context, GroupPlan);
+    *group = (GroupPlan){.gpu = planner->gpu, .threads = 1 << planner->thread_bits};
+    group->tiles = NEW_ARRAY(planner->context, Tile *, function->value_count);
+    group->foreseeable = NEW_ARRAY(planner->context, bool, function->value_count);
+    group->steps = NEW_ARRAY(planner->context, Step, function->op_count);
+    classify_accesses(planner);
+    choose_stored_tiles(planner);
+    find_foreseeable(planner);
+    make_sweeps(planner);
+    plan_contractions(planner);
+    spread_layouts(planner);
+    plan_feeds(planner);
+    plan_conversions(planner);
+    plan_loops(planner);
+    if (!plan_resources(planner))
+        return false;
+    estimate_cost(planner);
+    return true;
+}
+
+static int register_bits(const Gpu *gpu, int thread_bits) {
+    return !gpu->warp_size ? 4 : thread_bits > USUAL_THREAD_BITS ? 5 : 6;
+}
+
+/* With the sizes that the spans have now. What does not fit is tried again with less. */
+static void try_threads(Search *search, int thread_bits) {
+    Context *context = search->plan->context;
+    for (int modesty = knob("NOSTORE"); modesty < 3; modesty++) {
+        Planner planner = {context, search->plan, search->loop, search->loop->regions[0], search->gpu,
+                           .thread_bits = thread_bits,
+                           .register_bits = register_bits(search->gpu, thread_bits),
+                           .bulk_stores = modesty == 0, .scalar_only = modesty == 2};
+        if (!plan_candidate(&planner))
+            continue;
+        if (!search->best.group || planner.cost < search->best.cost) {
+            search->best = planner;
+            for (int i = 0; i < search->free.count; i++)
+                search->best_sizes[i] = span_plan(search, search->free.items[i])->size;
+        }
+        return;
+    }
+}
+
+static bool has_span(const Shape *shape, const Span *span) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->axes[axis].span == span)
+            return true;
+    return false;
+}
+
+/* Of the tiles with this span, or of all; sizes that are still 0 count as 1. */
+static int largest_tile_bits(const Search *search, const Span *span) {
+    int bits = 0;
+    EACH_OP(op, search->loop->regions[0]) {
+        if (op->code == OP_VIEW || op->results.count == 0)
+            continue;
+        Extents extents = extents_of(search->plan, &result_of(op)->shape);
+        if (!span || has_span(&result_of(op)->shape, span))
+            bits = (int)larger(bits, padded_bits(&extents));
+    }
+    EACH_OP(op, search->loop->regions[0]) {
+        if (!opcode_has(op->code, WRITES_MEMORY) || (span && !has_span(accessed_shape(op), span)))
+            continue;
+        Extents extents = extents_of(search->plan, accessed_shape(op));
+        bits = (int)larger(bits, padded_bits(&extents));
+    }
+    return bits;
+}
+
+/* Doubles a span's size while its tiles stay small enough, and its programs many enough. */
+static void grow_span(Search *search, const Span *span) {
+    SpanPlan *plan = span_plan(search, span);
+    int64_t warps = search->plan->options->warps;
+    int target = (warps == OPTION_AUTO ? USUAL_THREAD_BITS : bits_for(warps) + WARP_BITS) + THREAD_ELEMENT_BITS;
+    for (plan->size = 1; plan->size < plan->count && plan->size < INT64_C(1) << target;) {
+        int bits = largest_tile_bits(search, span);
+        bool few = span->loop == search->loop && plan->count / plan->size < 4 * search->gpu->multiprocessors;
+        if (bits >= target || (few && bits >= LEAST_TILE_BITS))
+            break;
+        plan->size *= 2;
+    }
+}
+
+/* Inner spans first: they are the ones that run along memory. */
+static void grow_remaining_spans(Search *search) {
+    for (int i = search->free.count - 1; i >= 0; i--)
+        if (span_plan(search, search->free.items[i])->size == 0)
+            grow_span(search, search->free.items[i]);
+}
+
+static int asked_thread_bits(const Search *search) {
+    int64_t warps = smaller(search->plan->options->warps, search->gpu->max_threads >> WARP_BITS);
+    return (int)larger(0, bits_for(warps + 1) - 1) + WARP_BITS;
+}
+
+static int most_thread_bits(const Search *search) {
+    return bits_for(search->gpu->max_threads + 1) - 1;
+}
+
+/* More threads than usual only where that keeps the largest tile in registers. */
+static void search_without_products(Search *search) {
+    grow_remaining_spans(search);
+    int bits = largest_tile_bits(search, NULL);
+    int64_t thread_bits = larger(smaller(bits - 2, 7), bits - THREAD_ELEMENT_BITS);
+    if (thread_bits > USUAL_THREAD_BITS)
+        thread_bits = larger(USUAL_THREAD_BITS, bits - THREAD_ELEMENT_BITS - 1);
+    if (search->plan->options->warps != OPTION_AUTO)
+        thread_bits = asked_thread_bits(search);
+    try_threads(search, (int)smaller(larger(thread_bits, WARP_BITS), most_thread_bits(search)));
+}
+
+static void size_axis(const Search *search, Axis axis, int64_t wanted) {
+    if (!axis.span || span_plan(search, axis.span)->size != 0)
+        return;
+    SpanPlan *plan = span_plan(search, axis.span);
+    plan->size = larger(1, smaller(wanted, INT64_C(1) << bits_for(plan->count)));
+}
+
+/* Shares `wanted` out among the result's axes of one role, the last first. */
+static void size_role(const Search *search, const Op *mma, AxisRole role, int64_t wanted) {
+    const Shape *shape = &result_of(mma)->shape;
+    Factor factors[2] = {find_factor(mma, 0), find_factor(mma, 1)};
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (axis_role(factors, axis) == role)
+            wanted >>= bits_for(axis_limit(search->plan, shape->axes[axis]));
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (axis_role(factors, axis) != role || axis_limit(search->plan, shape->axes[axis]) != 0)
+            continue;
+        size_axis(search, shape->axes[axis], wanted);
+        wanted >>= bits_for(axis_limit(search->plan, shape->axes[axis]));
+    }
+}
+
+static bool is_new_candidate(Search *search) {
+    int64_t *sizes = NEW_ARRAY(search->plan->context, int64_t, search->free.count + 1);
+    for (int i = 0; i < search->free.count; i++)
+        sizes[i] = span_plan(search, search->free.items[i])->size;
+    for (int i = 0; i < search->tried.count; i++)
+        if (memcmp(sizes, search->tried.items[i], (size_t)search->free.count * sizeof *sizes) == 0)
+            return false;
+    PUSH(search->plan->context, search->tried, sizes);
+    return true;
+}
+
+static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t depth_bytes) {
+    for (int i = 0; i < search->free.count; i++)
+        span_plan(search, search->free.items[i])->size = 0;
+    EACH_OP(op, search->loop->regions[0]) {
+        if (op->code != OP_MMA)
+            continue;
+        const Value *left = operand(op, 0);
+        size_role(search, op, ROLE_ROW, rows);
+        size_role(search, op, ROLE_COLUMN, columns);
+        size_role(search, op, ROLE_BATCH, 1);
+        size_axis(search, left->shape.axes[left->shape.rank - 1], depth_bytes / element_bytes(left->type));
+    }
+    grow_remaining_spans(search);
+    if (!is_new_candidate(search))
+        return;
+    int most = most_thread_bits(search);
+    if (search->plan->options->warps != OPTION_AUTO) {
+        try_threads(search, (int)smaller(asked_thread_bits(search), most));
+        return;
+    }
+    try_threads(search, (int)smaller(USUAL_THREAD_BITS - 1, most));
+    try_threads(search, (int)smaller(USUAL_THREAD_BITS, most));
+}
+
+static void search_with_products(Search *search) {
+    for (int64_t rows = 128; rows >= 16; rows /= 2)
+        for (int64_t columns = 256; columns >= 16; columns /= 2)
+            for (int64_t depth_bytes = 64; depth_bytes <= 512; depth_bytes *= 2)
+                try_sizes(search, rows, columns, depth_bytes);
+}
+
+void plan_group(Plan *plan, LoopPlan *loop) {
+    Search search = {.plan = plan, .loop = loop->loop, .gpu = plan->target->gpu};
+    bool products = false;
+    add_free_spans(&search, loop->loop);
+    EACH_OP(op, loop->loop->regions[0]) {
+        add_free_spans(&search, op);
+        products |= op->code == OP_MMA;
+    }
+    search.best_sizes = NEW_ARRAY(plan->context, int64_t, search.free.count);
+    if (products)
+        search_with_products(&search);
+    else
+        search_without_products(&search);
+    if (!search.best.group)
+        fail(plan->context, FAULT_TARGET, loop->loop->position, "try fewer warps",
+             "the device's shared memory is too small for this loop's reductions");
+    for (int i = 0; i < search.free.count; i++) {
+        SpanPlan *span = span_plan(&search, search.free.items[i]);
+        span->size = search.best_sizes[i];
+        span->reason = products ? "the cheapest candidate that fits registers and shared memory"
+                                : "it gives each thread enough to load, and the GPU enough programs";
+    }
+    loop->mapping = MAPPING_GROUP;
+    loop->group = search.best.group;
+    report_plan(&search.best, loop);
+}

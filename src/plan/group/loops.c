@@ -1,0 +1,104 @@
+/* The loops inside a program, and the order of the programs. */
+#include "plan/group/planner.h"
+
+enum { SEARCH_DEPTH = 8, MAX_SLOPE = 1 << 20, UNEVEN_BAND = 8 };
+
+static bool is_moderate(Analysis *analysis, const Value *value) {
+    Interval range = range_of(analysis, value);
+    return range.low > INT64_MIN / 4 && range.high < INT64_MAX / 4;
+}
+
+/* A comparison of affine indexes whose left side gains on its right as the loop goes on. */
+static void add_guard(Planner *planner, const Op *loop, const Value *value) {
+    Analysis *analysis = planner->plan->analysis;
+    const Value *left = operand(value->op, 0), *right = operand(value->op, 1);
+    if (left->type != TYPE_I64 || !is_moderate(analysis, left) || !is_moderate(analysis, right))
+        return;
+    Guard guard = {.value = value};
+    bool gains = false;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        int64_t a, b;
+        if (!slope_along(analysis, left, axis, &a) || !slope_along(analysis, right, axis, &b) ||
+            larger(a, b) > MAX_SLOPE || smaller(a, b) < -MAX_SLOPE)
+            return;
+        guard.far |= (uint32_t)(a > b) << axis;
+        gains |= a > b && value->shape.axes[axis].span == loop->counters.items[0].span;
+    }
+    if (gains)
+        PUSH(planner->context, step_of(planner, loop)->guards, guard);
+}
+
+static void plan_full_body(Planner *planner, const Op *loop) {
+    const Region *body = loop->regions[0];
+    FullTile option = planner->plan->options->full_tile;
+    if (!runs_to_end(loop) || !loop->counters.items[0].span || option == FULL_TILE_OFF ||
+        (option == FULL_TILE_AUTO && !planner->gpu->warp_size))
+        return;
+    bool masks = false;
+    EACH_OP(op, body) {
+        if (op->code == OP_FOR || op->code == OP_WHILE)
+            return;
+        const Step *step = step_of(planner, op);
+        masks |= step->sweep && op->code != OP_MMA;
+        for (int i = 0; i < step->factors.count; i++)
+            masks |= step->factors.items[i]->feed <= FEED_SWEEP;
+    }
+    step_of(planner, loop)->full_body = masks || option == FULL_TILE_ON;
+    for (const Op *op = body->first; op && masks; op = op->next)
+        if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) &&
+            planner->group->foreseeable[result_of(op)->id])
+            add_guard(planner, loop, result_of(op));
+}
+
+static bool depends_on(const Value *value, const Value *counter, int depth) {
+    if (!value->op || depth > SEARCH_DEPTH || !opcode_has(value->op->code, ELEMENTWISE))
+        return value == counter;
+    for (int i = 0; i < value->op->operands.count; i++)
+        if (depends_on(operand(value->op, i), counter, depth + 1))
+            return true;
+    return false;
+}
+
+/* The counter on which the stop of some loop depends, but not its start; or -1. */
+static int uneven_counter(const Planner *planner) {
+    EACH_OP(op, planner->body) {
+        for (int i = 0; op->code == OP_FOR && i < planner->loop->counters.count; i++) {
+            const Value *counter = planner->body->arguments.items[i];
+            if (planner->loop->counters.items[i].span && depends_on(operand(op, 1), counter, 0) &&
+                !depends_on(operand(op, 0), counter, 0))
+                return i;
+        }
+    }
+    return -1;
+}
+
+/* Programs that run at the same time should share their factors in the level 2 cache, so they
+ * cover a patch of the output that is about square. */
+static Order choose_order(const Planner *planner) {
+    int last = planner->loop->counters.count - 1, uneven = uneven_counter(planner);
+    if (uneven >= 0)
+        return (Order){uneven, knob("BAND") ? knob("BAND") : UNEVEN_BAND, true};
+    const Counter *counters = planner->loop->counters.items;
+    if (planner->contractions.count == 0 || last < 1 || !counters[last].span || !counters[last - 1].span)
+        return (Order){last, 1, false};
+    int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
+    int64_t columns = planner->plan->spans[counters[last].span->id].size;
+    int64_t square = planner->gpu->multiprocessors * columns / rows;
+    return (Order){last, knob("BAND") ? knob("BAND") : INT64_C(1) << bits_for(square) / 2, false};
+}
+
+void plan_loops(Planner *planner) {
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        Factor *factor = planner->group->factors.items[i];
+        const Op *owner = factor->place->parent->owner;
+        if (factor->feed == FEED_COPY)
+            PUSH(planner->context, step_of(planner, owner)->copies, factor);
+        for (; factor->feed == FEED_BULK && owner != planner->loop; owner = owner->parent->owner)
+            step_of(planner, owner)->feeds = true;
+    }
+    EACH_OP(op, planner->body) {
+        if (op->code == OP_FOR)
+            plan_full_body(planner, op);
+    }
+    planner->group->order = choose_order(planner);
+}

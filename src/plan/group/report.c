@@ -1,0 +1,108 @@
+/* A group plan in the words that `explain` prints. */
+#include "plan/group/planner.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+static void decide(const Planner *planner, LoopPlan *loop, int line, const char *choice,
+                   const char *reason) {
+    PUSH(planner->context, loop->decisions, ((Decision){line, choice, reason, 0, false}));
+}
+
+static void report_buffer(const Planner *planner, LoopPlan *loop, const Buffer *buffer) {
+    Text text = {.context = planner->context};
+    text_print(&text, "%s: in %s", buffer->reason,
+               buffer->shared ? "shared memory" : "global workspace, as shared memory is full");
+    if (buffer->stages > 1)
+        text_print(&text, ", %d stages", buffer->stages);
+    if (buffer->format.swizzle_bytes)
+        text_print(&text, ", %d-byte swizzle", buffer->format.swizzle_bytes);
+    Snapshot snapshot = {buffer->name, buffer->line, buffer_bytes(buffer), text_string(&text)};
+    PUSH(planner->context, loop->snapshots, snapshot);
+    loop->workspace_bytes += snapshot.bytes;
+}
+
+static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *factor, int line) {
+    static const char *const ways[] = {
+        [FEED_REGISTERS] = "stays in registers",
+        [FEED_SWEEP] = "is written to memory by the threads",
+        [FEED_COPY] = "comes by cp.async",
+        [FEED_BULK] = "comes by bulk tensor copies",
+    };
+    const char *reason = factor->reason                   ? factor->reason
+                         : factor->feed == FEED_REGISTERS ? "its layout is the instruction's"
+                                                          : "it is contiguous, aligned and known ahead";
+    decide(planner, loop, line,
+           format_string(planner->context, "factor %s %s", value_name(factor->source), ways[factor->feed]),
+           reason);
+}
+
+static void report_contraction(const Planner *planner, LoopPlan *loop, const Contraction *contraction) {
+    static const char *const units[] = {
+        [UNIT_SCALAR] = "multiply-adds",
+        [UNIT_WARP] = "tensor cores by mma.sync",
+        [UNIT_WARPGROUP] = "tensor cores by wgmma",
+    };
+    const Sweep *sweep = step_of(planner, contraction->op)->sweep;
+    const Step *owner = step_of(planner, contraction->op->parent->owner);
+    MmaReport report = {.line = contraction->op->position.line,
+                        .rolled = contraction->unit == UNIT_SCALAR,
+                        .group = live_registers(&sweep->layout, &sweep->extents)};
+    report.k_loops = report.rolled ? 1 + owner->full_body : 0;
+    report.description = format_string(planner->context, "%s, %d sums in each thread%s%s",
+                                       units[contraction->unit], report.group,
+                                       contraction->reason ? ": " : "",
+                                       contraction->reason ? contraction->reason : "");
+    PUSH(planner->context, loop->mmas, report);
+    for (int side = 0; side < 2; side++)
+        report_factor(planner, loop, &contraction->factors[side], report.line);
+}
+
+static void report_group(const Planner *planner, LoopPlan *loop) {
+    Context *context = planner->context;
+    const GroupPlan *group = planner->group;
+    int line = planner->loop->position.line;
+    decide(planner, loop, line,
+           format_string(context, "groups of %d threads, with %" PRId64 " bytes of shared memory",
+                         group->threads, group->shared_bytes),
+           planner->plan->options->warps != OPTION_AUTO ? "the option warps" : "it suits the largest tile");
+    if (group->producer_threads)
+        decide(planner, loop, line,
+               format_string(context, "%d more threads start the bulk copies", group->producer_threads),
+               "they run ahead of the rest, into the next program too");
+    if (group->persistent)
+        decide(planner, loop, line,
+               format_string(context, "%d groups on each multiprocessor share out the programs", group->resident),
+               group->workspace_bytes ? "each needs a workspace" : "their pipelines stay full");
+    if (group->order.band > 1)
+        decide(planner, loop, line,
+               format_string(context, "programs run in bands of %" PRId64 " across %s%s", group->order.band,
+                             planner->loop->counters.items[group->order.counter].name,
+                             group->order.uneven ? ", from its end" : ""),
+               group->order.uneven ? "the longest programs should start first"
+                                   : "neighbours share their factors in the level 2 cache");
+}
+
+static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
+    const Step *step = step_of(planner, op);
+    if (step->contraction)
+        report_contraction(planner, loop, step->contraction);
+    if (step->full_body)
+        decide(planner, loop, op->position.line, "full tiles have a body of their own",
+               step->guards.count ? "they need no masks, nor the comparisons that hold throughout"
+                                  : "they need no masks");
+    if (step->in_order)
+        decide(planner, loop, op->position.line, "one thread folds each line",
+               "precise math goes in index order");
+}
+
+void report_plan(const Planner *planner, LoopPlan *loop) {
+    loop->cost = planner->cost;
+    report_group(planner, loop);
+    for (int i = 0; i < planner->group->buffers.count; i++)
+        report_buffer(planner, loop, planner->group->buffers.items[i]);
+    EACH_OP(op, planner->body) {
+        report_step(planner, loop, op);
+    }
+}

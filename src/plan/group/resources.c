@@ -1,0 +1,203 @@
+/* Shared memory, the global workspace, registers, and how many groups a multiprocessor holds. */
+#include "plan/group/planner.h"
+
+enum {
+    SWIZZLE_ALIGNMENT = 1024,
+    RESERVED_SHARED_BYTES = 1024, /* the driver's, for each group */
+    WARPGROUP_THREADS = 128,
+    REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
+    REGISTER_GRANULE = 8,
+    SPARE_REGISTERS = 48, /* for addresses, counters and values in flight */
+    MAX_RESIDENT = 4,
+    MAX_STAGES = 4,
+    WANTED_STAGES = 2,
+};
+
+const char *value_name(const Value *value) {
+    if (value->name)
+        return value->name;
+    if (defined_by(value, OP_LOAD))
+        return value->op->tensor->name;
+    return value->op ? opcode_text(value->op->code) : "tile";
+}
+
+Buffer *add_buffer(Planner *planner, const Op *op, const char *name, ElementType type,
+                   Format format, const char *reason) {
+    Buffer *buffer = NEW(planner->context, Buffer);
+    *buffer = (Buffer){name, reason, op->position.line, type, format, .stages = 1};
+    buffer->stage_bytes =
+        round_up(format_bytes(&format), format.swizzle_bytes ? SWIZZLE_ALIGNMENT : CHUNK_BYTES);
+    buffer->first = buffer->last = order_of(planner->plan->analysis, op);
+    PUSH(planner->context, planner->group->buffers, buffer);
+    return buffer;
+}
+
+void keep_buffer(Planner *planner, Buffer *buffer, const Op *op) {
+    Analysis *analysis = planner->plan->analysis;
+    const Op *last = op;
+    for (const Region *region = op->parent;
+         region->owner && order_of(analysis, region->owner) >= buffer->first;
+         region = region->owner->parent)
+        if (region->owner->code != OP_IF)
+            last = region->last;
+    buffer->last = (int)larger(buffer->last, order_of(analysis, last));
+}
+
+/* The lowest offset at which the buffer meets none of the `count` already placed. */
+static int64_t lowest_offset(const Buffer *buffer, Buffer *const *placed, int count) {
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) {
+        const Buffer *other = placed[i];
+        if (other->shared != buffer->shared || other->last < buffer->first ||
+            buffer->last < other->first || other->offset + buffer_bytes(other) <= offset ||
+            offset + buffer_bytes(buffer) <= other->offset)
+            continue;
+        offset = round_up(other->offset + buffer_bytes(other),
+                          buffer->format.swizzle_bytes ? SWIZZLE_ALIGNMENT : CHUNK_BYTES);
+        i = -1;
+    }
+    return offset;
+}
+
+/* Those that must be shared come first, the most aligned leading; then the small before the large. */
+static bool goes_before(const Buffer *a, const Buffer *b) {
+    if (a->needs_shared != b->needs_shared)
+        return a->needs_shared;
+    if (a->needs_shared)
+        return a->format.swizzle_bytes > b->format.swizzle_bytes;
+    return a->stage_bytes < b->stage_bytes;
+}
+
+static void sort_buffers(Buffers *buffers) {
+    for (int i = 1; i < buffers->count; i++) {
+        Buffer *buffer = buffers->items[i];
+        int at = i;
+        for (; at > 0 && goes_before(buffer, buffers->items[at - 1]); at--)
+            buffers->items[at] = buffers->items[at - 1];
+        buffers->items[at] = buffer;
+    }
+}
+
+/* Returns the bytes of the signals, and for now counts their offsets from 0. */
+static int64_t set_stages(Planner *planner, int stages) {
+    int64_t signal_bytes = 0;
+    planner->group->stages = 1;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        Factor *factor = planner->group->factors.items[i];
+        if (factor->feed >= FEED_COPY && factor->place->parent != planner->body)
+            planner->group->stages = factor->buffer->stages = stages;
+        factor->signal_offset = signal_bytes;
+        if (factor->feed == FEED_BULK)
+            signal_bytes += 2 * factor->buffer->stages * SIGNAL_BYTES;
+    }
+    return signal_bytes;
+}
+
+/* Within `budget` bytes of shared memory; if `spills`, the rest goes to the workspace. */
+static bool place_buffers(Planner *planner, int stages, int64_t budget, bool spills) {
+    GroupPlan *group = planner->group;
+    int64_t signal_bytes = set_stages(planner, stages);
+    group->shared_bytes = group->workspace_bytes = 0;
+    for (int i = 0; i < group->buffers.count; i++) {
+        Buffer *buffer = group->buffers.items[i];
+        buffer->shared = true;
+        buffer->offset = lowest_offset(buffer, group->buffers.items, i);
+        if (buffer->offset + buffer_bytes(buffer) > budget - signal_bytes) {
+            if (buffer->needs_shared || !spills)
+                return false;
+            buffer->shared = false;
+            buffer->offset = lowest_offset(buffer, group->buffers.items, i);
+        }
+        int64_t *total = buffer->shared ? &group->shared_bytes : &group->workspace_bytes;
+        *total = larger(*total, buffer->offset + buffer_bytes(buffer));
+    }
+    for (int i = 0; i < group->factors.count; i++)
+        group->factors.items[i]->signal_offset += group->shared_bytes;
+    group->shared_bytes += signal_bytes;
+    return true;
+}
+
+int live_registers(const Layout *layout, const Extents *extents) {
+    int count = 0;
+    for (int i = 0; i < register_count(layout); i++)
+        count += register_is_live(layout, extents, i);
+    return count;
+}
+
+/* Products are what stay long in registers; one that adds onto another takes its place. */
+static int estimate_registers(const Planner *planner) {
+    int sums = 0, factors = 0;
+    for (int i = 0; i < planner->contractions.count; i++) {
+        const Contraction *contraction = planner->contractions.items[i];
+        const Sweep *sweep = step_of(planner, contraction->op)->sweep;
+        int live = live_registers(&sweep->layout, &sweep->extents);
+        int words = element_bytes(result_of(contraction->op)->type) / 4;
+        if (!defined_by(operand(contraction->op, 2), OP_MMA))
+            sums += live * words;
+        const Sweep *left = contraction->factors[0].sweep;
+        int64_t held = contraction->unit == UNIT_WARPGROUP ? 0 : 4 * words << (bits_for(live) + 1) / 2;
+        if (contraction->factors[0].feed == FEED_REGISTERS)
+            held = live_registers(&left->layout, &left->extents) / 2;
+        factors = (int)larger(factors, smaller(held, 48));
+    }
+    return sums + factors + SPARE_REGISTERS;
+}
+
+/* What each thread may have when this many share a multiprocessor. */
+static int register_limit(const Gpu *gpu, int threads) {
+    int64_t rounded = round_up(threads, REGISTER_BANKS * (1 << WARP_BITS));
+    int64_t limit = gpu->multiprocessor_registers / rounded / REGISTER_GRANULE * REGISTER_GRANULE;
+    return (int)smaller(limit, gpu->thread_registers);
+}
+
+static void plan_producer(Planner *planner) {
+    GroupPlan *group = planner->group;
+    for (int i = 0; i < group->factors.count; i++)
+        if (group->factors.items[i]->feed == FEED_BULK)
+            group->producer_threads = 1 << WARP_BITS;
+    if (!group->producer_threads || !planner->gpu->warpgroup_matrix ||
+        group->threads != 2 * WARPGROUP_THREADS ||
+        planner->registers <= register_limit(planner->gpu, group->threads + WARPGROUP_THREADS))
+        return;
+    group->producer_threads = WARPGROUP_THREADS;
+    group->moved_registers = CONSUMER_REGISTERS;
+}
+
+static int64_t shared_budget(const Gpu *gpu, int resident) {
+    if (resident == 1)
+        return gpu->shared_bytes;
+    return smaller(gpu->shared_bytes, gpu->multiprocessor_shared_bytes / resident - RESERVED_SHARED_BYTES);
+}
+
+static bool fit_resident(Planner *planner, int resident) {
+    GroupPlan *group = planner->group;
+    int threads = resident * (group->threads + group->producer_threads);
+    int limit = group->moved_registers ? group->moved_registers : register_limit(planner->gpu, threads);
+    planner->spills_registers = planner->registers > limit;
+    if (resident > 1 && (planner->spills_registers || group->moved_registers ||
+                         threads > planner->gpu->multiprocessor_threads))
+        return false;
+    int64_t asked = planner->plan->options->stages;
+    int most = asked == OPTION_AUTO ? MAX_STAGES : (int)smaller(asked, 16);
+    int least = asked == OPTION_AUTO || resident == 1 ? (int)smaller(most, WANTED_STAGES) : most;
+    group->resident = resident;
+    for (int stages = most; stages >= least; stages--)
+        if (place_buffers(planner, stages, shared_budget(planner->gpu, resident), false))
+            return true;
+    return resident == 1 && place_buffers(planner, least, planner->gpu->shared_bytes, true);
+}
+
+bool plan_resources(Planner *planner) {
+    GroupPlan *group = planner->group;
+    planner->registers = estimate_registers(planner);
+    plan_producer(planner);
+    sort_buffers(&group->buffers);
+    double wanted = expected_programs(planner) / planner->gpu->multiprocessors;
+    int resident = wanted >= MAX_RESIDENT ? MAX_RESIDENT : (int)wanted + 1;
+    if (knob("RESIDENT"))
+        resident = knob("RESIDENT");
+    while (resident > 0 && !fit_resident(planner, resident))
+        resident--;
+    group->persistent = group->workspace_bytes > 0 || (group->producer_threads > 0 && !knob("NOPERSIST"));
+    return resident > 0;
+}

@@ -1,0 +1,224 @@
+/* Layouts spread from the contractions, then from the largest tiles, to whatever reads them or is
+ * read with them. A tile that some reader wants under another layout also goes through memory. */
+#include "plan/group/planner.h"
+
+/* A tile too large for registers is swept in blocks of this many bits for each thread. */
+enum { BLOCK_BITS = 4 };
+
+int last_long_axis(const Extents *extents) {
+    for (int axis = extents->rank - 1; axis >= 0; axis--)
+        if (extents->at[axis] > 1)
+            return axis;
+    return extents->rank - 1;
+}
+
+AxisMap kept_axes(const Op *reduction) {
+    AxisMap map = {0};
+    for (int axis = 0; axis < operand(reduction, 0)->shape.rank; axis++)
+        if (!(reduction->reduced >> axis & 1))
+            map.at[map.rank++] = axis;
+    return map;
+}
+
+static void settle_tile(Tile *tile, Layout layout) {
+    tile->layout = layout;
+    tile->laid_out = true;
+    tile->in_registers = layout_covers(&layout, &tile->extents);
+}
+
+static bool is_shared_reduction(const Planner *planner, const Sweep *sweep) {
+    const Step *step = step_of(planner, sweep->op);
+    return (sweep->op->code == OP_REDUCE || sweep->op->code == OP_ARG_REDUCE) &&
+           step->sweep == sweep && !step->in_order;
+}
+
+/* A sweep and the tile that it defines. */
+static bool spread_to_result(Planner *planner, Sweep *sweep) {
+    Tile *tile = sweep->defines;
+    if (tile && tile->laid_out && !sweep->laid_out) {
+        sweep->layout = tile->layout;
+        return sweep->laid_out = true;
+    }
+    AxisMap map = identity_map(sweep->shape.rank);
+    if (is_shared_reduction(planner, sweep)) {
+        tile = planner->group->tiles[result_of(sweep->op)->id];
+        map = kept_axes(sweep->op);
+    }
+    if (!tile || tile->laid_out || !sweep->laid_out)
+        return false;
+    settle_tile(tile, project_layout(&sweep->layout, &map));
+    return true;
+}
+
+static bool spread_forward(Planner *planner, Sweep *sweep) {
+    if (spread_to_result(planner, sweep))
+        return true;
+    for (int i = 0; !sweep->laid_out && i < sweep->reads.count; i++) {
+        const Read *read = &sweep->reads.items[i];
+        if (read->anywhere || !read->tile->in_registers)
+            continue;
+        sweep->layout = embed_layout(&read->tile->layout, &read->axes);
+        if (layout_covers(&sweep->layout, &sweep->extents))
+            return sweep->laid_out = true;
+    }
+    return false;
+}
+
+static bool spread_backward(Planner *planner, Sweep *sweep) {
+    (void)planner;
+    bool changed = false;
+    for (int i = 0; sweep->laid_out && i < sweep->reads.count; i++) {
+        const Read *read = &sweep->reads.items[i];
+        if (read->anywhere || read->tile->laid_out || read->tile->derived)
+            continue;
+        Layout layout = project_layout(&sweep->layout, &read->axes);
+        if (layout_covers(&layout, &read->tile->extents)) {
+            settle_tile(read->tile, layout);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+static bool spread_once(Planner *planner, bool (*spread)(Planner *planner, Sweep *sweep)) {
+    bool changed = false;
+    for (int i = 0; i < planner->sweeps.count; i++)
+        changed |= spread(planner, planner->sweeps.items[i]);
+    return changed;
+}
+
+/* The largest that has no layout; of equals, the first that touches a tensor. */
+static Sweep *next_anchor(const Planner *planner) {
+    Sweep *best = NULL;
+    int best_rank = -1;
+    for (int i = 0; i < planner->sweeps.count; i++) {
+        Sweep *sweep = planner->sweeps.items[i];
+        int rank = 2 * padded_bits(&sweep->extents) + (sweep->inner != NO_AXIS);
+        if (!sweep->laid_out && rank > best_rank) {
+            best = sweep;
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+static Layout natural_layout(const Planner *planner, const Sweep *sweep) {
+    int spare_bits = padded_bits(&sweep->extents) - planner->thread_bits;
+    int vector_bits = sweep->inner == NO_AXIS ? 0 : bits_for(CHUNK_BYTES / sweep->element_bytes);
+    return blocked_layout(&sweep->extents,
+                          sweep->inner == NO_AXIS ? last_long_axis(&sweep->extents) : sweep->inner,
+                          (int)smaller(vector_bits, larger(spare_bits, 0)), planner->thread_bits,
+                          spare_bits > planner->register_bits ? BLOCK_BITS : planner->register_bits);
+}
+
+void spread_layouts(Planner *planner) {
+    for (;;) {
+        if (spread_once(planner, spread_forward) || spread_once(planner, spread_backward))
+            continue;
+        Sweep *anchor = next_anchor(planner);
+        if (!anchor)
+            return;
+        anchor->layout = natural_layout(planner, anchor);
+        anchor->laid_out = true;
+    }
+}
+
+bool reads_in_place(const Layout *layout, const Read *read) {
+    if (read->anywhere || !read->tile->in_registers)
+        return false;
+    Layout wanted = project_layout(layout, &read->axes);
+    return layout_covers(&wanted, &read->tile->extents) && same_threads(&wanted, &read->tile->layout);
+}
+
+static Buffer *add_tile_buffer(Planner *planner, const Tile *tile, const char *reason) {
+    const Value *value = tile->value;
+    int inner;
+    layout_vector(&tile->layout, &inner);
+    Format format = padded_format(&tile->extents, inner == NO_AXIS ? last_long_axis(&tile->extents) : inner,
+                                  element_bytes(value->type));
+    return add_buffer(planner, value->op, value_name(value), value->type, format, reason);
+}
+
+static void plan_homes(Planner *planner) {
+    for (int i = planner->tiles.count - 1; i >= 0; i--) {
+        Tile *tile = planner->tiles.items[i];
+        const Op *op = tile->value->op;
+        if (tile->in_registers)
+            continue;
+        tile->buffer = add_tile_buffer(planner, tile,
+                                       tile->memory_only ? "its operation works in memory"
+                                                         : "it is too large for registers");
+        if (op->code == OP_FOR || op->code == OP_WHILE) {
+            tile->spare = add_tile_buffer(planner, tile, "it is the next value of a large tile");
+            keep_buffer(planner, tile->spare, op->regions[0]->last);
+        }
+    }
+}
+
+static void plan_reads(Planner *planner, Sweep *sweep) {
+    for (int i = 0; i < sweep->reads.count; i++) {
+        const Read *read = &sweep->reads.items[i];
+        Tile *tile = read->tile;
+        if (reads_in_place(&sweep->layout, read))
+            continue;
+        if (!tile->buffer)
+            tile->buffer = add_tile_buffer(planner, tile,
+                                           read->anywhere ? "it is read at run-time indexes"
+                                                          : "a reader has another layout");
+        keep_buffer(planner, tile->buffer, sweep->op);
+        PUSH(planner->context, sweep->buffers, tile->buffer);
+    }
+}
+
+/* A cell for each thread and each register of a batch; an arg_reduce has the places after them. */
+static void plan_exchange(Planner *planner, const Op *op, const Layout *layout, uint32_t threads) {
+    if (planner->gpu->warp_size)
+        threads >>= WARP_BITS;
+    if (!threads)
+        return;
+    AxisMap kept = kept_axes(op);
+    Layout result = project_layout(layout, &kept);
+    ElementType type = operand(op, 0)->type;
+    int64_t cells = smaller(register_count(&result), EXCHANGE_BATCH) * planner->group->threads;
+    Extents bytes = {1, {cells * (element_bytes(type) + (op->code == OP_ARG_REDUCE ? 4 : 0))}};
+    Buffer *buffer = add_buffer(planner, op, "partial results", TYPE_U8, padded_format(&bytes, 0, 1),
+                                "threads combine their parts of a reduction");
+    buffer->needs_shared = true;
+    step_of(planner, op)->buffer = buffer;
+}
+
+/* With few lines, a scan has chunks of about the square root of its length. */
+static void plan_scan(Planner *planner, const Op *op) {
+    Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    int64_t length = larger(1, extents.at[op->index]);
+    bool whole = planner->plan->options->precise || length <= 16 ||
+                 padded_bits(&extents) - bits_for(length) >= planner->thread_bits;
+    step_of(planner, op)->chunk = whole ? length : (INT64_C(1) << bits_for(length) / 2) + 1;
+}
+
+static void plan_sort(Planner *planner, const Op *op) {
+    Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    ElementType type = op->code == OP_SORT ? TYPE_I32 : operand(op, 0)->type;
+    step_of(planner, op)->buffer =
+        add_buffer(planner, op, op->code == OP_SORT ? "places" : "keys", type,
+                   padded_format(&extents, op->index, element_bytes(type)),
+                   "a stable sort moves keys and places together");
+}
+
+void plan_conversions(Planner *planner) {
+    plan_homes(planner);
+    for (int i = 0; i < planner->sweeps.count; i++)
+        plan_reads(planner, planner->sweeps.items[i]);
+    for (int i = 0; i < planner->sweeps.count; i++) {
+        const Sweep *sweep = planner->sweeps.items[i];
+        const Op *op = sweep->op;
+        if (sweep->defines && sweep->defines->buffer)
+            keep_buffer(planner, sweep->defines->buffer, op);
+        if (is_shared_reduction(planner, sweep))
+            plan_exchange(planner, op, &sweep->layout, threads_along(&sweep->layout, op->reduced));
+        else if (op->code == OP_SCAN)
+            plan_scan(planner, op);
+        else if (op->code == OP_SORT || op->code == OP_ARG_SORT)
+            plan_sort(planner, op);
+    }
+}

@@ -1,0 +1,326 @@
+/* Which tiles are stored, and the sweeps that compute them. */
+#include "plan/group/planner.h"
+
+/* Bounds the recursion of everything that follows a chain of tiles computed where they are read. */
+enum { MAX_LAZY_DEPTH = 200 };
+
+Extents extents_of(const Plan *plan, const Shape *shape) {
+    Extents extents = {.rank = shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++)
+        extents.at[axis] = axis_limit(plan, shape->axes[axis]);
+    return extents;
+}
+
+AxisMap identity_map(int rank) {
+    AxisMap map = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        map.at[axis] = axis;
+    return map;
+}
+
+bool runs_to_end(const Op *loop) {
+    Bits go_on;
+    return loop->code == OP_FOR && is_constant(operand(loop->regions[0]->last, 0), &go_on) && go_on;
+}
+
+static bool reads_anywhere(const Op *op, int index) {
+    return op->code == OP_RESHAPE || op->code == OP_CONCATENATE ||
+           (op->code == OP_TAKE && index == 0);
+}
+
+static bool may_be_lazy(const Planner *planner, const Op *op) {
+    return op->results.count == 1 &&
+           (opcode_has(op->code, ELEMENTWISE) || op->code == OP_ARRAY || op->code == OP_IOTA ||
+            op->code == OP_VIEW || reads_anywhere(op, 0) || is_steady_load(planner, result_of(op)));
+}
+
+static Tile *add_tile(Planner *planner, const Value *value) {
+    Tile *tile = NEW(planner->context, Tile);
+    *tile = (Tile){.value = value, .extents = extents_of(planner->plan, &value->shape)};
+    PUSH(planner->context, planner->tiles, tile);
+    return planner->group->tiles[value->id] = tile;
+}
+
+/* An mma loads such a factor by itself. */
+static bool is_only_multiplied(const Planner *planner, Use use) {
+    if (use.op->code != OP_VIEW)
+        return use.op->code == OP_MMA && use.index < 2;
+    const Uses *uses = uses_of(planner->plan->analysis, result_of(use.op));
+    for (int i = 0; i < uses->count; i++)
+        if (!is_only_multiplied(planner, uses->items[i]))
+            return false;
+    return true;
+}
+
+typedef struct {
+    const Op *reader; /* one that sweeps over it */
+    bool many;        /* it is read more than once */
+    int depth;        /* of the lazy tiles between it and a sweep */
+} Demand;
+
+static bool in_deeper_loop(const Op *reader, const Op *op) {
+    for (const Region *region = reader->parent; region != op->parent; region = region->owner->parent)
+        if (region->owner->code != OP_IF)
+            return true;
+    return false;
+}
+
+static Demand find_demand(const Planner *planner, const Demand *demands, const Op *op) {
+    Demand demand = {0};
+    const Uses *uses = uses_of(planner->plan->analysis, result_of(op));
+    for (int i = 0; i < uses->count; i++) {
+        const Op *user = uses->items[i].op;
+        if (op->code == OP_LOAD && is_only_multiplied(planner, uses->items[i]))
+            continue;
+        Demand theirs = {.reader = user};
+        if (may_be_lazy(planner, user) && !is_scalar(result_of(user)) &&
+            !planner->group->tiles[result_of(user)->id])
+            theirs = demands[result_of(user)->id];
+        if (!theirs.reader)
+            continue;
+        demand.many |= theirs.many || (demand.reader && demand.reader != theirs.reader) ||
+                       in_deeper_loop(theirs.reader, op);
+        demand.reader = theirs.reader;
+        demand.depth = (int)larger(demand.depth, theirs.depth + 1);
+    }
+    return demand;
+}
+
+static bool folds_in_order(const Planner *planner, const Op *op) {
+    return op->code == OP_REDUCE && planner->plan->options->precise &&
+           is_float(result_of(op)->type) && (op->combiner == OP_ADD || op->combiner == OP_MULTIPLY);
+}
+
+static bool is_worth_storing(const Planner *planner, const Op *op, Demand demand) {
+    Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    if (demand.depth >= MAX_LAZY_DEPTH)
+        return true;
+    if (padded_bits(&extents) > planner->thread_bits + planner->register_bits)
+        return false;
+    bool costly = op->code == OP_LOAD || op->code == OP_DIVIDE || op->code == OP_SQRT ||
+                  opcode_has(op->code, PRELUDE);
+    return costly && (demand.many || (demand.reader && folds_in_order(planner, demand.reader)));
+}
+
+static void store_results(Planner *planner, const Op *op) {
+    bool loops = op->code == OP_FOR || op->code == OP_WHILE;
+    for (int i = 0; i < op->results.count; i++) {
+        const Value *result = op->results.items[i];
+        bool in_memory = op->code == OP_SCAN || op->code == OP_SORT || op->code == OP_ARG_SORT ||
+                         op->code == OP_PUT || op->code == OP_ATOMIC;
+        if (op->code == OP_ATOMIC ? uses_of(planner->plan->analysis, result)->count == 0
+                                  : is_scalar(result))
+            continue;
+        Tile *tile = add_tile(planner, result);
+        tile->memory_only = tile->derived = in_memory;
+        if (loops)
+            planner->group->tiles[op->regions[0]->arguments.items[i + op->counters.count]->id] = tile;
+    }
+}
+
+void choose_stored_tiles(Planner *planner) {
+    LIST(const Op *) ops = {0};
+    EACH_OP(op, planner->body) {
+        PUSH(planner->context, ops, op);
+    }
+    Demand *demands = NEW_ARRAY(planner->context, Demand, planner->plan->function->value_count);
+    for (int i = ops.count - 1; i >= 0; i--) {
+        const Op *op = ops.items[i];
+        if (!may_be_lazy(planner, op)) {
+            store_results(planner, op);
+        } else if (!is_scalar(result_of(op))) {
+            demands[result_of(op)->id] = find_demand(planner, demands, op);
+            if (is_worth_storing(planner, op, demands[result_of(op)->id]))
+                add_tile(planner, result_of(op));
+        }
+    }
+}
+
+static bool all_foreseeable(const Planner *planner, const Op *op, int count) {
+    for (int i = 0; i < count; i++) {
+        const Value *value = operand(op, i);
+        if (!planner->group->foreseeable[value->id] &&
+            region_within(home_region(value), planner->body))
+            return false;
+    }
+    return true;
+}
+
+void find_foreseeable(Planner *planner) {
+    bool *foreseeable = planner->group->foreseeable;
+    for (int id = 0; id < planner->plan->function->value_count; id++)
+        foreseeable[id] = true;
+    EACH_OP(op, planner->body) {
+        bool computed = op->code == OP_CONSTANT || op->code == OP_DIMENSION ||
+                        op->code == OP_SCALAR || op->code == OP_EXTENT || op->code == OP_LENGTH ||
+                        may_be_lazy(planner, op);
+        for (int i = 0; i < op->results.count; i++) {
+            int id = op->results.items[i]->id;
+            foreseeable[id] = computed && !planner->group->tiles[id] &&
+                              all_foreseeable(planner, op, op->operands.count);
+        }
+        for (int i = 0; op->regions[0] && i < op->regions[0]->arguments.count; i++)
+            foreseeable[op->regions[0]->arguments.items[i]->id] = i < op->counters.count;
+    }
+}
+
+Sweep *add_sweep(Planner *planner, const Op *op, const Shape *shape) {
+    Sweep *sweep = NEW(planner->context, Sweep);
+    *sweep = (Sweep){.op = op, .shape = *shape, .inner = NO_AXIS};
+    sweep->extents = extents_of(planner->plan, shape);
+    PUSH(planner->context, planner->sweeps, sweep);
+    return sweep;
+}
+
+/* A walk from a sweep, through lazy tiles, to the stored ones and the tensors behind them. */
+typedef struct {
+    Planner *planner;
+    Sweep *sweep;
+    Table seen;
+} Walk;
+
+static void note_access(Walk *walk, const Op *access, const AxisMap *axes) {
+    Sweep *sweep = walk->sweep;
+    int axis = contiguous_axis(walk->planner->plan, access);
+    int bytes = element_bytes(access->tensor->type);
+    if (axis == NO_AXIS || (sweep->inner != NO_AXIS && sweep->inner != axes->at[axis]))
+        return;
+    sweep->element_bytes = sweep->inner == NO_AXIS ? bytes : (int)smaller(bytes, sweep->element_bytes);
+    sweep->inner = axes->at[axis];
+}
+
+static void walk_value(Walk *walk, const Value *value, Read read);
+
+static void walk_operands(Walk *walk, const Op *op, Read read) {
+    if (op->tensor && !read.anywhere)
+        note_access(walk, op, &read.axes);
+    for (int i = 0; i < op->operands.count; i++) {
+        const Value *value = operand(op, i);
+        Read inner = read;
+        if (read.anywhere || reads_anywhere(op, i)) {
+            inner = (Read){.anywhere = true};
+        } else if (op->code == OP_VIEW) {
+            inner.axes = (AxisMap){.rank = value->shape.rank};
+            for (int axis = 0; axis < value->shape.rank; axis++)
+                inner.axes.at[axis] = op->axes[axis] < 0 ? NO_AXIS : read.axes.at[op->axes[axis]];
+        }
+        walk_value(walk, value, inner);
+    }
+}
+
+static void walk_value(Walk *walk, const Value *value, Read read) {
+    if (is_scalar(value))
+        return;
+    int key[MAX_RANK + 2] = {value->id, read.anywhere};
+    for (int axis = 0; axis < read.axes.rank; axis++)
+        key[axis + 2] = read.axes.at[axis];
+    if (table_get(&walk->seen, key, sizeof key))
+        return;
+    table_put(walk->planner->context, &walk->seen, key, sizeof key, walk);
+    Tile *tile = walk->planner->group->tiles[value->id];
+    if (tile) {
+        read.tile = tile;
+        PUSH(walk->planner->context, walk->sweep->reads, read);
+    } else {
+        walk_operands(walk, value->op, read);
+    }
+}
+
+void sweep_reads(Planner *planner, Sweep *sweep, const Value *value) {
+    Walk walk = {.planner = planner, .sweep = sweep};
+    walk_value(&walk, value, (Read){.axes = identity_map(value->shape.rank)});
+}
+
+void sweep_computes(Planner *planner, Sweep *sweep, const Op *op) {
+    Walk walk = {.planner = planner, .sweep = sweep};
+    walk_operands(&walk, op, (Read){.axes = identity_map(sweep->shape.rank)});
+}
+
+static void make_moves(Planner *planner, const Op *edge, int first, Value *const *targets) {
+    Sweep **moves = NEW_ARRAY(planner->context, Sweep *, edge->operands.count);
+    for (int i = first; i < edge->operands.count; i++) {
+        const Value *to = targets[i - first], *from = operand(edge, i);
+        Tile *tile = planner->group->tiles[to->id];
+        if (!tile || tile == planner->group->tiles[from->id])
+            continue;
+        moves[i] = add_sweep(planner, edge, &to->shape);
+        moves[i]->defines = tile;
+        sweep_reads(planner, moves[i], from);
+    }
+    step_of(planner, edge)->moves = moves;
+}
+
+static void make_reduction_sweep(Planner *planner, const Op *op) {
+    Step *step = step_of(planner, op);
+    Tile *tile = planner->group->tiles[result_of(op)->id];
+    step->in_order = folds_in_order(planner, op);
+    if (step->in_order) {
+        step->sweep = add_sweep(planner, op, &result_of(op)->shape);
+        step->sweep->defines = tile;
+        Walk walk = {.planner = planner, .sweep = step->sweep};
+        walk_value(&walk, operand(op, 0), (Read){.anywhere = true});
+        return;
+    }
+    step->sweep = add_sweep(planner, op, &operand(op, 0)->shape);
+    sweep_reads(planner, step->sweep, operand(op, 0));
+    if (tile)
+        tile->derived = true;
+}
+
+/* The copy of the tile is a move of the first operand; the step's own sweep then scatters. */
+static void make_put_sweeps(Planner *planner, const Op *op) {
+    Step *step = step_of(planner, op);
+    step->moves = NEW(planner->context, Sweep *);
+    step->moves[0] = add_sweep(planner, op, &operand(op, 0)->shape);
+    sweep_reads(planner, step->moves[0], operand(op, 0));
+    step->sweep = add_sweep(planner, op, accessed_shape(op));
+    for (int i = 1; i < op->operands.count; i++)
+        sweep_reads(planner, step->sweep, operand(op, i));
+}
+
+static bool has_tile_operand(const Op *op) {
+    for (int i = 0; i < op->operands.count; i++)
+        if (!is_scalar(operand(op, i)))
+            return true;
+    return false;
+}
+
+/* The shape that an operation goes over if it needs a sweep of its own, or NULL. */
+static const Shape *swept_shape(const Planner *planner, const Op *op) {
+    if (opcode_has(op->code, WRITES_MEMORY))
+        return accessed_shape(op);
+    if (op->code == OP_PRINT || op->results.count == 0)
+        return NULL;
+    const Value *result = result_of(op);
+    bool needed = is_scalar(result) ? has_tile_operand(op) : planner->group->tiles[result->id] != NULL;
+    return needed ? &result->shape : NULL;
+}
+
+static void make_plain_sweep(Planner *planner, const Op *op) {
+    const Shape *shape = swept_shape(planner, op);
+    if (!shape)
+        return;
+    Sweep *sweep = step_of(planner, op)->sweep = add_sweep(planner, op, shape);
+    Tile *tile = op->results.count ? planner->group->tiles[result_of(op)->id] : NULL;
+    sweep->defines = tile && !tile->memory_only ? tile : NULL;
+    if (op->code == OP_MMA)
+        sweep_reads(planner, sweep, operand(op, 2));
+    else
+        sweep_computes(planner, sweep, op);
+}
+
+void make_sweeps(Planner *planner) {
+    EACH_OP(op, planner->body) {
+        const Op *owner = op->parent->owner;
+        if (op->code == OP_FOR || op->code == OP_WHILE)
+            make_moves(planner, op, 2 * op->counters.count, op->results.items);
+        else if (op->code == OP_YIELD && owner->code != OP_SCAN)
+            make_moves(planner, op, op->operands.count - owner->results.count, owner->results.items);
+        else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
+            make_reduction_sweep(planner, op);
+        else if (op->code == OP_PUT)
+            make_put_sweeps(planner, op);
+        else if (op->code != OP_IF)
+            make_plain_sweep(planner, op);
+    }
+}
