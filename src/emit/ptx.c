@@ -69,8 +69,9 @@ static int depth_of(const Node *node) {
 static const char *copy(Statement *statement, const Node *node) {
     const char *to = bind_shared(statement, node->operands[0]);
     const char *from = bind(statement, "l", lane_text(statement->printer, node->operands[1], 0));
-    return format_string(statement->printer->context, "cp.async.cg.shared.global [%s], [%s], 16, %s;",
-                         to, from, bind_lane(statement, "", node->operands[2], 0));
+    return format_string(statement->printer->context,
+                         "cp.async.cg.shared.global [%s], [%s], 16, %s;", to, from,
+                         bind_lane(statement, "", node->operands[2], 0));
 }
 
 static const char *signal_wait(Statement *statement, const Node *node) {

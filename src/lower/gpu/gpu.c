@@ -1,6 +1,7 @@
 #include "lower/gpu/gpu.h"
 
 #include "base/integer.h"
+#include "lower/group/group.h"
 #include "plan/gpu/gpu.h"
 
 /* Metal and some OpenCL devices number a grid's threads in 32 bits. */
@@ -69,6 +70,8 @@ static void lower_thread_loop(Lowering *host, const LoopPlan *loop) {
 void lower_gpu_loop(Lowering *host, const LoopPlan *loop) {
     if (loop->mapping == MAPPING_ELEMENT_GRID)
         lower_grid_loop(host, loop);
+    else if (loop->mapping == MAPPING_GROUP)
+        lower_group_loop(host, loop);
     else
         lower_thread_loop(host, loop);
 }

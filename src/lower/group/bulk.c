@@ -42,8 +42,10 @@ void start_rings(Group *group) {
 static Node *await_signal(Group *group, const Factor *factor, Signal signal) {
     const Ring *ring = &group->rings[factor->id];
     Node *slot = put_get(group->writer, ring->slot);
-    Node *parity = put_with(group->writer, LOOP_XOR, put_get(group->writer, ring->parity), signal == SIGNAL_EMPTY);
-    put_instruction(group, LOOP_SIGNAL_WAIT, 0, 2, (Node *[]){signal_of(group, factor, signal, slot), parity});
+    Node *parity = put_with(group->writer, LOOP_XOR, put_get(group->writer, ring->parity),
+                            signal == SIGNAL_EMPTY);
+    put_instruction(group, LOOP_SIGNAL_WAIT, 0, 2,
+                    (Node *[]){signal_of(group, factor, signal, slot), parity});
     return slot;
 }
 
@@ -54,7 +56,8 @@ static void advance_ring(Group *group, const Factor *factor) {
     Node *wraps = put_with(writer, LOOP_EQUAL, next, factor->buffer->stages);
     put_set(writer, ring->slot, put_select(writer, wraps, put_i32(group, 0), next));
     put_set(writer, ring->parity,
-            put_binary(writer, LOOP_XOR, put_get(writer, ring->parity), put_convert(writer, wraps, TYPE_I32)));
+            put_binary(writer, LOOP_XOR, put_get(writer, ring->parity),
+                       put_convert(writer, wraps, TYPE_I32)));
 }
 
 static int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format) {
@@ -77,7 +80,8 @@ static Node *first_element(Group *group, const Op *access, int axis) {
     Point origin = {.lanes = 1};
     for (int a = 0; a < accessed_shape(access)->rank; a++)
         origin.at[a] = uniform(put_i32(group, 0));
-    return lower_element(group->lowering, operand(access, first_index(access) + axis), &origin).node;
+    return lower_element(group->lowering, operand(access, first_index(access) + axis), &origin)
+        .node;
 }
 
 /* What is far outside the tensor stays outside. A map cannot be empty, so a box avoids one that
@@ -86,23 +90,27 @@ static Node *box_coordinate(Group *group, const Op *access, int axis) {
     Writer *writer = group->writer;
     Node *index = first_element(group, access, axis);
     if (!index_in_bounds(group->lowering->plan->analysis, access, axis)) {
-        Node *empty = put_with(writer, LOOP_EQUAL, tensor_nodes(group->lowering, access->tensor)->extents[axis], 0);
-        index = put_with(writer, LOOP_MAXIMUM, put_with(writer, LOOP_MINIMUM, index, SMALL_LIMIT), -SMALL_LIMIT);
+        Node *empty = put_with(writer, LOOP_EQUAL,
+                               tensor_nodes(group->lowering, access->tensor)->extents[axis], 0);
+        index = put_with(writer, LOOP_MAXIMUM, put_with(writer, LOOP_MINIMUM, index, SMALL_LIMIT),
+                         -SMALL_LIMIT);
         index = put_select(writer, empty, put_i64(writer, SMALL_LIMIT), index);
     }
     return put_convert(writer, index, TYPE_I32);
 }
 
 /* A load if there is a signal, else a store; one instruction for each panel. */
-static void copy_box(Group *group, const Op *access, const Box *box, const Format *format, Node *start,
-                     Node *signal) {
+static void copy_box(Group *group, const Op *access, const Box *box, const Format *format,
+                     Node *start, Node *signal) {
     int map = add_tensor_map(group, access, box, format), first = signal ? 2 : 1;
     Node *operands[2 + MAX_BOX_RANK] = {NULL, signal};
     for (int i = 0; i < box->rank; i++)
         operands[first + i] = box_coordinate(group, access, box->tensor_axes[i]);
     for (int panel = 0; panel < format_panels(format); panel++) {
-        operands[0] = put_offset(group->writer, start, put_i32(group, panel * format->rows * format->width));
-        put_instruction(group, signal ? LOOP_BULK_LOAD : LOOP_BULK_STORE, map, first + box->rank, operands);
+        operands[0] =
+            put_offset(group->writer, start, put_i32(group, panel * format->rows * format->width));
+        put_instruction(group, signal ? LOOP_BULK_LOAD : LOOP_BULK_STORE, map, first + box->rank,
+                        operands);
         operands[first] = put_with(group->writer, LOOP_ADD, operands[first], format->width);
     }
 }
@@ -115,7 +123,8 @@ static void start_bulk_load(Group *group, const Factor *factor) {
     Node *slot = await_signal(group, factor, SIGNAL_EMPTY);
     Node *full = signal_of(group, factor, SIGNAL_FULL, slot);
     put_instruction(group, LOOP_SIGNAL_EXPECT, bytes, 1, &full);
-    copy_box(group, factor->source->op, &factor->box, format, stage_pointer(group, factor, slot), full);
+    copy_box(group, factor->source->op, &factor->box, format, stage_pointer(group, factor, slot),
+             full);
     advance_ring(group, factor);
 }
 
@@ -154,11 +163,13 @@ void produce_region(Group *group, const Region *region) {
 }
 
 /* Whether, on axis `i` of the box, it holds elements of the tensor that lie beyond the tile. */
-static Node *overreaches(Group *group, const Op *access, const Box *box, const Format *format, int i) {
+static Node *overreaches(Group *group, const Op *access, const Box *box, const Format *format,
+                         int i) {
     Writer *writer = group->writer;
     int axis = box->tensor_axes[i];
     Node *length = axis_length(group->lowering, accessed_shape(access)->axes[box->tile_axes[i]]);
-    Node *short_tile = put_with(writer, LOOP_LESS, length, box->lengths[i] * (i ? 1 : format_panels(format)));
+    Node *short_tile =
+        put_with(writer, LOOP_LESS, length, box->lengths[i] * (i ? 1 : format_panels(format)));
     Node *end = put_binary(writer, LOOP_ADD, first_element(group, access, axis), length);
     Node *extent = tensor_nodes(group->lowering, access->tensor)->extents[axis];
     return put_both(writer, short_tile, put_binary(writer, LOOP_LESS, end, extent));
@@ -170,7 +181,8 @@ static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     Node *dirty = NULL;
     for (int i = 0; i < factor->box.rank; i++)
         if (factor->box.tile_axes[i] == factor->depth)
-            dirty = overreaches(group, factor->source->op, &factor->box, &factor->buffer->format, i);
+            dirty =
+                overreaches(group, factor->source->op, &factor->box, &factor->buffer->format, i);
     int64_t known;
     if (!dirty || (known_integer(dirty, &known) && !known))
         return;
@@ -205,7 +217,8 @@ void await_bulk_load(Group *group, const Factor *factor) {
 void release_factor(Group *group, const Factor *factor) {
     if (factor->feed != FEED_BULK)
         return;
-    Node *empty = signal_of(group, factor, SIGNAL_EMPTY, put_get(group->writer, group->rings[factor->id].slot));
+    Node *empty = signal_of(group, factor, SIGNAL_EMPTY,
+                            put_get(group->writer, group->rings[factor->id].slot));
     put_instruction(group, LOOP_SIGNAL_ARRIVE, 0, 1, &empty);
     advance_ring(group, factor);
 }
@@ -220,7 +233,8 @@ void await_bulk_stores(Group *group) {
 static void store_by_threads(Group *group, const Op *store) {
     const Step *step = step_for(group, store);
     const Sweep *sweep = step->sweep;
-    Layout layout = blocked_layout(&sweep->extents, step->buffer->format.inner, 0, bits_for(group->plan->threads), 0);
+    Layout layout = blocked_layout(&sweep->extents, step->buffer->format.inner, 0,
+                                   bits_for(group->plan->threads), 0);
     Cursor cursor = make_cursor(group, &sweep->shape, &sweep->extents, &layout);
     int loops = begin_blocks(&cursor, UINT32_MAX);
     Point point = point_at(&cursor, (Offsets){0});
@@ -243,7 +257,8 @@ void lower_bulk_store(Group *group, const Op *store) {
         Offsets offsets = offsets_of(cursor.layout, index);
         Point point = point_at(&cursor, offsets);
         point.mask = inside_extents(&cursor, offsets);
-        write_buffer(group, step->buffer, &point, join_lanes(group, values + index, cursor.lanes, step->buffer->type));
+        write_buffer(group, step->buffer, &point,
+                     join_lanes(group, values + index, cursor.lanes, step->buffer->type));
     }
     put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
     put_barrier(group);
@@ -253,7 +268,8 @@ void lower_bulk_store(Group *group, const Op *store) {
         Node *first = first_element(group, store, step->box.tensor_axes[i]);
         unfit = put_binary(writer, LOOP_OR, unfit, put_with(writer, LOOP_LESS, first, 0));
         if (step->box.tile_axes[i] != NO_AXIS)
-            unfit = put_binary(writer, LOOP_OR, unfit, overreaches(group, store, &step->box, format, i));
+            unfit = put_binary(writer, LOOP_OR, unfit,
+                               overreaches(group, store, &step->box, format, i));
     }
     begin_if(writer, unfit);
     store_by_threads(group, store);

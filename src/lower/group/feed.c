@@ -12,7 +12,8 @@ void put_instruction(Group *group, Code code, int64_t count, int operand_count, 
 Node *stage_pointer(Group *group, const Factor *factor, Node *slot) {
     const Buffer *buffer = factor->buffer;
     return put_offset(group->writer, buffer_start(group, buffer),
-                      put_with(group->writer, LOOP_MULTIPLY, slot, buffer->stage_bytes / buffer->format.element_bytes));
+                      put_with(group->writer, LOOP_MULTIPLY, slot,
+                               buffer->stage_bytes / buffer->format.element_bytes));
 }
 
 static void fill_factor(Group *group, const Factor *factor) {
@@ -46,15 +47,19 @@ static Node *elements_left(Group *group, const Factor *factor, const Point *poin
     Writer *writer = group->writer;
     const Op *load = factor->source->op;
     int inner = factor->buffer->format.inner, unit = unit_axis(lowering->plan, load->tensor);
-    Node *length = length_of(group, factor->source->shape.axes[inner]), *left = put_i32(group, chunk);
+    Node *length = length_of(group, factor->source->shape.axes[inner]),
+         *left = put_i32(group, chunk);
     int64_t known;
     if (!known_integer(length, &known) || known % chunk != 0)
-        left = put_binary(writer, LOOP_MINIMUM, left, put_binary(writer, LOOP_SUBTRACT, length, point->at[inner].node));
+        left = put_binary(writer, LOOP_MINIMUM, left,
+                          put_binary(writer, LOOP_SUBTRACT, length, point->at[inner].node));
     if (index_in_bounds(lowering->plan->analysis, load, unit))
         return left;
     Node *index = lower_element(lowering, operand(load, unit), point).node;
-    Node *room = put_binary(writer, LOOP_SUBTRACT, tensor_nodes(lowering, load->tensor)->extents[unit], index);
-    return put_binary(writer, LOOP_MINIMUM, left, put_convert(writer, put_with(writer, LOOP_MINIMUM, room, chunk), TYPE_I32));
+    Node *room = put_binary(writer, LOOP_SUBTRACT,
+                            tensor_nodes(lowering, load->tensor)->extents[unit], index);
+    return put_binary(writer, LOOP_MINIMUM, left,
+                      put_convert(writer, put_with(writer, LOOP_MINIMUM, room, chunk), TYPE_I32));
 }
 
 static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, Offsets offsets) {
@@ -66,13 +71,16 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
     Point point = point_at(&single, offsets);
     point.regular = false;
     Address address = lower_address(group->lowering, factor->source->op, &point);
-    Node *bytes = put_with(writer, LOOP_MULTIPLY, elements_left(group, factor, &point, cursor->lanes), format->element_bytes);
+    Node *bytes =
+        put_with(writer, LOOP_MULTIPLY, elements_left(group, factor, &point, cursor->lanes),
+                 format->element_bytes);
     Node *offset = address.offset.node;
     if (address.mask) {
         bytes = put_select(writer, address.mask, bytes, put_i32(group, 0));
         offset = put_select(writer, address.mask, offset, put_constant(writer, offset->kind, 0));
     }
-    Node *operands[] = {element_pointer(group, format, stage, &point), put_offset(writer, address.base, offset), bytes};
+    Node *operands[] = {element_pointer(group, format, stage, &point),
+                        put_offset(writer, address.base, offset), bytes};
     Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
     if (wanted)
         begin_if(writer, wanted);

@@ -45,7 +45,8 @@ static void lower_writing(Group *group, const Op *op, const Sweep *sweep) {
         Point point = point_at(&cursor, offsets_of(cursor.layout, index));
         point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
         if (values) {
-            store_tensor(group, op, &point, join_lanes(group, values + index, cursor.lanes, op->tensor->type));
+            store_tensor(group, op, &point,
+                         join_lanes(group, values + index, cursor.lanes, op->tensor->type));
             continue;
         }
         Node *old = lower_write(group->lowering, op, &point);
@@ -56,7 +57,8 @@ static void lower_writing(Group *group, const Op *op, const Sweep *sweep) {
     if (olds && is_scalar(olds->value)) {
         will_read(group, olds->buffer);
         synchronise(group);
-        group->lowering->scalars[olds->value->id] = read_buffer(group, olds->buffer, &(Point){.lanes = 1});
+        group->lowering->scalars[olds->value->id] =
+            read_buffer(group, olds->buffer, &(Point){.lanes = 1});
     }
 }
 
@@ -104,7 +106,8 @@ static const Mapper mapper = {is_stored, read_element, lower_op, move_tiles};
 /* Divides *index, and returns the remainder. */
 static Node *take_digit(Writer *writer, Node **index, Node *radix) {
     Node *quotient = put_binary(writer, LOOP_DIVIDE, *index, radix);
-    Node *digit = put_binary(writer, LOOP_SUBTRACT, *index, put_binary(writer, LOOP_MULTIPLY, quotient, radix));
+    Node *digit = put_binary(writer, LOOP_SUBTRACT, *index,
+                             put_binary(writer, LOOP_MULTIPLY, quotient, radix));
     *index = quotient;
     return digit;
 }
@@ -120,14 +123,17 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
         if (i != order.counter)
             others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
     }
-    Node *place = take_digit(writer, &index, put_with(writer, LOOP_MULTIPLY, trips[order.counter], order.band));
+    Node *place = take_digit(writer, &index,
+                             put_with(writer, LOOP_MULTIPLY, trips[order.counter], order.band));
     Node *first = put_with(writer, LOOP_MULTIPLY, index, order.band);
-    Node *width = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, others, first), order.band);
+    Node *width = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, others, first),
+                           order.band);
     Node *rest = put_binary(writer, LOOP_ADD, first, take_digit(writer, &place, width));
     if (order.uneven)
-        place = put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_ADD, trips[order.counter], -1), place);
+        place = put_binary(writer, LOOP_SUBTRACT,
+                           put_with(writer, LOOP_ADD, trips[order.counter], -1), place);
     for (int i = count - 1; i >= 0; i--)
-        coordinates[i] = i == order.counter ? place
+        coordinates[i] = i == order.counter          ? place
                          : i == (order.counter == 0) ? rest
                                                      : take_digit(writer, &rest, trips[i]);
     return coordinates;
@@ -143,10 +149,14 @@ static void run_programs(Group *group, const Programs *programs, bool produces) 
     Node *own = put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, word, NULL), TYPE_I64);
     start_rings(group);
     Node *variable = put_variable(writer, own);
-    Node *stride = group->plan->order.uneven
-                       ? put_variable(writer, put_with(writer, LOOP_ADD,
-                                                       put_with(writer, LOOP_MULTIPLY, put_binary(writer, LOOP_SUBTRACT, groups, own), 2), -1))
-                       : NULL;
+    Node *stride =
+        group->plan->order.uneven
+            ? put_variable(writer,
+                           put_with(writer, LOOP_ADD,
+                                    put_with(writer, LOOP_MULTIPLY,
+                                             put_binary(writer, LOOP_SUBTRACT, groups, own), 2),
+                                    -1))
+            : NULL;
     begin_forever(writer);
     Node *index = put_get(writer, variable);
     enter_program(lowering, programs,
@@ -158,10 +168,13 @@ static void run_programs(Group *group, const Programs *programs, bool produces) 
         lower_region(lowering, group->loop->regions[0]);
     Node *jump = stride ? put_get(writer, stride) : groups;
     if (stride)
-        put_set(writer, stride, put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_MULTIPLY, groups, 2), jump));
+        put_set(
+            writer, stride,
+            put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_MULTIPLY, groups, 2), jump));
     index = put_binary(writer, LOOP_ADD, index, jump);
     put_set(writer, variable, index);
-    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, capture(lowering, programs->count), index));
+    put_break_if(writer,
+                 put_binary(writer, LOOP_LESS_EQUAL, capture(lowering, programs->count), index));
     group->pending.accesses.count = 0;
     drain(group);
     end_block(writer);
@@ -171,7 +184,8 @@ static void run_roles(Group *group, const Programs *programs) {
     Writer *writer = group->writer;
     const GroupPlan *plan = group->plan;
     initialise_signals(group);
-    begin_if(writer, put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, plan->threads), group->warp_start));
+    begin_if(writer,
+             put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, plan->threads), group->warp_start));
     if (plan->moved_registers)
         put_instruction(group, LOOP_GIVE_REGISTERS, PRODUCER_REGISTERS, 0, NULL);
     begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, plan->threads));
@@ -193,7 +207,11 @@ static Group *begin_kernel(Lowering *host, const LoopPlan *loop) {
     Group *group = NEW(context, Group);
     Lowering *lowering = begin_program_routine(host, ROUTINE_KERNEL, &mapper, group);
     Writer *writer = lowering->writer;
-    *group = (Group){context, lowering, writer, plan, loop->loop,
+    *group = (Group){context,
+                     lowering,
+                     writer,
+                     plan,
+                     loop->loop,
                      .registers = NEW_ARRAY(context, Node **, function->value_count),
                      .rings = NEW_ARRAY(context, Ring, plan->factors.count),
                      .granted = NEW_ARRAY(context, bool, function->value_count),
@@ -206,7 +224,8 @@ static Group *begin_kernel(Lowering *host, const LoopPlan *loop) {
     writer->routine->resident_groups = plan->factors.count ? plan->resident : 0;
     group->thread = PUT(writer, LOOP_THREAD_INDEX, scalar_kind(TYPE_I32), NULL);
     if (plan->gpu->tensor_copy && plan->factors.count)
-        group->warp_start = PUT(writer, LOOP_WARP_READ, scalar_kind(TYPE_I32), group->thread, put_i32(group, 0));
+        group->warp_start =
+            PUT(writer, LOOP_WARP_READ, scalar_kind(TYPE_I32), group->thread, put_i32(group, 0));
     return group;
 }
 
@@ -214,16 +233,19 @@ static void allocate_workspace(Lowering *host, Group *group, Node *groups) {
     Writer *writer = group->writer;
     int64_t bytes = group->plan->workspace_bytes;
     Node *memory = host_allocate(host, put_with(host->writer, LOOP_MULTIPLY, groups, bytes), false);
-    Node *own = put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL), TYPE_I64);
-    group->workspace = put_offset(writer, put_retype(writer, capture(group->lowering, memory), TYPE_U8),
-                                  put_with(writer, LOOP_MULTIPLY, own, bytes));
+    Node *own =
+        put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL), TYPE_I64);
+    group->workspace =
+        put_offset(writer, put_retype(writer, capture(group->lowering, memory), TYPE_U8),
+                   put_with(writer, LOOP_MULTIPLY, own, bytes));
 }
 
 void lower_group_loop(Lowering *host, const LoopPlan *loop) {
     const GroupPlan *plan = loop->group;
     Programs programs = count_programs(host, loop->loop);
-    Node *most = plan->persistent ? put_with(host->writer, LOOP_MULTIPLY, host_workers(host), plan->resident)
-                                  : put_i64(host->writer, MAX_GROUPS);
+    Node *most = plan->persistent
+                     ? put_with(host->writer, LOOP_MULTIPLY, host_workers(host), plan->resident)
+                     : put_i64(host->writer, MAX_GROUPS);
     Node *groups = put_binary(host->writer, LOOP_MINIMUM, programs.count, most);
     Group *group = begin_kernel(host, loop);
     if (plan->workspace_bytes)

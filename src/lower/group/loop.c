@@ -47,7 +47,8 @@ void end_region(Group *group, const Region *region) {
         end_iteration(group, owner);
 }
 
-void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to, Value *const *from) {
+void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
+                Value *const *from) {
     (void)to;
     Group *group = lowering->mapping;
     Sweep *const *moves = step_for(group, edge)->moves + edge->operands.count - count;
@@ -61,7 +62,8 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
             Cursor cursor = sweep_cursor(group, moves[i]);
             values[i] = evaluate_block(&cursor, from[i], false);
         } else if (tile) {
-            fill_buffer(group, moves[i], from[i], aside && tile->spare ? tile->spare : tile->buffer);
+            fill_buffer(group, moves[i], from[i],
+                        aside && tile->spare ? tile->spare : tile->buffer);
         }
     }
     for (int i = 0; i < count; i++) {
@@ -81,7 +83,8 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
 void foresee_scalars(Group *group, const Region *region) {
     forget_elements(group->lowering);
     for (const Op *op = region->first; op; op = op->next)
-        if (op->results.count == 1 && is_scalar(result_of(op)) && group->plan->foreseeable[result_of(op)->id])
+        if (op->results.count == 1 && is_scalar(result_of(op)) &&
+            group->plan->foreseeable[result_of(op)->id])
             lower_plain_op(group->lowering, op);
 }
 
@@ -97,8 +100,8 @@ typedef struct {
 
 static void enter_trip(const Loop *loop, Node *trip) {
     Lowering *lowering = loop->group->lowering;
-    lowering->scalars[loop->op->regions[0]->arguments.items[0]->id] =
-        enter_iteration(lowering, loop->op->counters.items[0], loop->start, loop->stop, loop->stride, trip);
+    lowering->scalars[loop->op->regions[0]->arguments.items[0]->id] = enter_iteration(
+        lowering, loop->op->counters.items[0], loop->start, loop->stop, loop->stride, trip);
 }
 
 /* A batch is committed even if it is empty, so that waits can count them. */
@@ -118,7 +121,8 @@ static void fill_pipeline(Loop *loop) {
     Writer *writer = group->writer;
     group->writes_seen++;
     loop->slot = put_variable(writer, put_i32(group, 0));
-    Node *slot = begin_for(writer, put_i32(group, 0), put_i32(group, group->plan->stages - 1), put_i32(group, 1));
+    Node *slot = begin_for(writer, put_i32(group, 0), put_i32(group, group->plan->stages - 1),
+                           put_i32(group, 1));
     slot->count = 1;
     copy_ahead(loop, put_convert(writer, slot, TYPE_I64), slot);
     end_block(writer);
@@ -164,7 +168,8 @@ static void carry(const Loop *loop, const Op *edge) {
 static void read_carried(const Loop *loop, Value *const *values) {
     for (int i = 0; i < loop->op->results.count; i++)
         if (loop->carried[i])
-            loop->group->lowering->scalars[values[i]->id] = put_get(loop->group->writer, loop->carried[i]);
+            loop->group->lowering->scalars[values[i]->id] =
+                put_get(loop->group->writer, loop->carried[i]);
 }
 
 static void take_as_full(const Loop *loop) {
@@ -186,10 +191,10 @@ static void lower_trip(const Loop *loop, Node *trip, bool full) {
 static Node *guard_holds(Group *group, Guard guard) {
     Point corner = {.lanes = 1};
     for (int axis = 0; axis < guard.value->shape.rank; axis++)
-        corner.at[axis].node =
-            guard.far >> axis & 1
-                ? put_with(group->writer, LOOP_ADD, length_of(group, guard.value->shape.axes[axis]), -1)
-                : put_i32(group, 0);
+        corner.at[axis].node = guard.far >> axis & 1
+                                   ? put_with(group->writer, LOOP_ADD,
+                                              length_of(group, guard.value->shape.axes[axis]), -1)
+                                   : put_i32(group, 0);
     return lower_element(group->lowering, guard.value, &corner).node;
 }
 
@@ -206,7 +211,8 @@ static Node *lower_full_trips(const Loop *loop) {
     Node *last = put_with(writer, LOOP_ADD, loop->trips, -1);
     enter_trip(loop, last);
     Node *length = group->lowering->lengths[loop->op->counters.items[0].span->id];
-    Node *full = put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips, last);
+    Node *full =
+        put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips, last);
     Node *trip = begin_for(writer, put_i64(writer, 0), full, put_i64(writer, 1));
     trip->count = 1;
     enter_trip(loop, trip);
@@ -249,7 +255,8 @@ static void declare_results(Group *group, const Op *op) {
         if (!tile || !tile->in_registers)
             continue;
         int count = register_count(&tile->layout);
-        Node **variables = group->registers[tile->value->id] = NEW_ARRAY(group->context, Node *, count);
+        Node **variables = group->registers[tile->value->id] =
+            NEW_ARRAY(group->context, Node *, count);
         for (int index = 0; index < count; index++)
             if (register_is_live(&tile->layout, &tile->extents, index))
                 variables[index] = declare_variable(group->writer, scalar_kind(tile->value->type));

@@ -2,15 +2,17 @@
 #include "lower/group/state.h"
 
 Node *shared_pointer(Group *group, ElementType type, int64_t offset) {
-    return put_node(group->writer,
-                    (Node){.code = LOOP_SHARED, .kind = pointer_kind(type, SPACE_SHARED), .count = offset});
+    return put_node(
+        group->writer,
+        (Node){.code = LOOP_SHARED, .kind = pointer_kind(type, SPACE_SHARED), .count = offset});
 }
 
 Node *buffer_start(Group *group, const Buffer *buffer) {
     ElementType type = memory_type(buffer->type);
     if (buffer->shared)
         return shared_pointer(group, type, buffer->offset);
-    Node *start = put_offset(group->writer, group->workspace, put_i64(group->writer, buffer->offset));
+    Node *start =
+        put_offset(group->writer, group->workspace, put_i64(group->writer, buffer->offset));
     return put_retype(group->writer, start, type);
 }
 
@@ -34,13 +36,16 @@ static Node *swizzled_pointer(Group *group, const Format *format, Node *start, c
     int64_t constant = format_offset(format, constants), chunk_bits = format->width - chunk;
     Node *twist = put_with(writer, LOOP_SHIFT_RIGHT, row, bits_for(128 / format->swizzle_bytes));
     twist = put_with(writer, LOOP_AND, put_with(writer, LOOP_MULTIPLY, twist, chunk), chunk_bits);
-    Node *offset = put_binary(writer, LOOP_XOR, put_with(writer, LOOP_AND, column, format->width - 1), twist);
+    Node *offset =
+        put_binary(writer, LOOP_XOR, put_with(writer, LOOP_AND, column, format->width - 1), twist);
     offset = put_with(writer, LOOP_XOR, offset, constant & chunk_bits);
     offset = add_scaled(writer, offset, row, format->width);
     if (format_panels(format) > 1)
-        offset = add_scaled(writer, offset, put_with(writer, LOOP_SHIFT_RIGHT, column, bits_for(format->width)),
+        offset = add_scaled(writer, offset,
+                            put_with(writer, LOOP_SHIFT_RIGHT, column, bits_for(format->width)),
                             format->rows * format->width);
-    return put_offset(writer, put_offset(writer, start, offset), put_i32(group, constant & ~chunk_bits));
+    return put_offset(writer, put_offset(writer, start, offset),
+                      put_i32(group, constant & ~chunk_bits));
 }
 
 Node *element_pointer(Group *group, const Format *format, Node *start, const Point *point) {
@@ -52,7 +57,8 @@ Node *element_pointer(Group *group, const Format *format, Node *start, const Poi
                             axis == format->inner ? 1 : format->row_strides[axis] * format->width);
     int64_t constant;
     offset = split_coordinate(group, offset, &constant);
-    return put_offset(group->writer, put_offset(group->writer, start, offset), put_i32(group, constant));
+    return put_offset(group->writer, put_offset(group->writer, start, offset),
+                      put_i32(group, constant));
 }
 
 static int64_t vector_alignment(const Node *pointer, int lanes) {
@@ -76,7 +82,8 @@ static void store_aligned(Group *group, Node *pointer, Node *value, Node *mask) 
 }
 
 static Point one_lane(Group *group, const Point *point, int rank, int lane) {
-    Point one = {.lanes = 1, .mask = point->mask ? put_extract(group->writer, point->mask, lane) : NULL};
+    Point one = {.lanes = 1,
+                 .mask = point->mask ? put_extract(group->writer, point->mask, lane) : NULL};
     for (int axis = 0; axis < rank; axis++)
         one.at[axis] = uniform(put_with(group->writer, LOOP_ADD,
                                         put_extract(group->writer, point->at[axis].node, lane),
@@ -103,7 +110,8 @@ Node *read_buffer(Group *group, const Buffer *buffer, const Point *point) {
         if (!varies && mask && mask->kind.lanes > 1)
             mask = put_unary(group->writer, LOOP_ANY, mask);
         Node *pointer = element_pointer(group, format, start, point);
-        return from_memory(group, load_aligned(group, pointer, varies ? point->lanes : 1, mask), buffer->type);
+        return from_memory(group, load_aligned(group, pointer, varies ? point->lanes : 1, mask),
+                           buffer->type);
     }
     Node *scalars[MAX_LANES];
     for (int lane = 0; lane < point->lanes; lane++) {
@@ -127,7 +135,8 @@ void write_stage(Group *group, const Buffer *buffer, Node *start, const Point *p
         Node *values[MAX_LANES], *masks[MAX_LANES];
         for (int lane = 0; lane < run; lane++) {
             values[lane] = put_extract(group->writer, value, first + lane);
-            masks[lane] = point->mask ? put_extract(group->writer, point->mask, first + lane) : NULL;
+            masks[lane] =
+                point->mask ? put_extract(group->writer, point->mask, first + lane) : NULL;
         }
         store_aligned(group, element_pointer(group, format, start, &part),
                       join_lanes(group, values, run, value->kind.element),
@@ -147,7 +156,8 @@ static Address address_of(Group *group, const Op *access, const Point *point) {
     return address;
 }
 
-static bool is_wide(const Group *group, const Op *access, const Point *point, const Address *address) {
+static bool is_wide(const Group *group, const Op *access, const Point *point,
+                    const Address *address) {
     return address->offset.step == 1 && runs_along(point, step_for(group, access)->chunk_axis);
 }
 
@@ -167,7 +177,8 @@ void store_tensor(Group *group, const Op *store, const Point *point, Node *value
         return;
     }
     store_aligned(group, put_offset(group->writer, address.base, address.offset.node),
-                  put_convert(group->writer, value, memory_type(value->kind.element)), address.mask);
+                  put_convert(group->writer, value, memory_type(value->kind.element)),
+                  address.mask);
 }
 
 void will_read(Group *group, Buffer *buffer) {
@@ -232,9 +243,10 @@ void leave_pending(Group *group) {
 
 void synchronise(Group *group) {
     const Traffic *pending = &group->pending, *wanted = &group->wanted;
-    if (buffers_meet(&wanted->reads, &pending->writes) || buffers_meet(&wanted->writes, &pending->writes) ||
-        buffers_meet(&wanted->writes, &pending->reads) || (wanted->writes.count && pending->any_read) ||
-        accesses_meet(group))
+    if (buffers_meet(&wanted->reads, &pending->writes) ||
+        buffers_meet(&wanted->writes, &pending->writes) ||
+        buffers_meet(&wanted->writes, &pending->reads) ||
+        (wanted->writes.count && pending->any_read) || accesses_meet(group))
         put_barrier(group);
     leave_pending(group);
 }
@@ -249,6 +261,7 @@ void put_barrier(Group *group) {
 
 void drain(Group *group) {
     const Traffic *pending = &group->pending;
-    if (pending->reads.count || pending->writes.count || pending->accesses.count || pending->any_read)
+    if (pending->reads.count || pending->writes.count || pending->accesses.count ||
+        pending->any_read)
         put_barrier(group);
 }

@@ -17,8 +17,12 @@ static Line begin_lines(Group *group, const Op *op, int64_t pieces) {
     int64_t count = pieces;
     for (int axis = 0; axis < shape->rank; axis++)
         count *= axis == op->index ? 1 : extents->at[axis];
-    Node *rest = begin_for(writer, group->thread, put_i32(group, count), put_i32(group, group->plan->threads));
-    Line line = {group, {.lanes = 1}, op->index, put_with(writer, LOOP_REMAINDER, rest, pieces),
+    Node *rest = begin_for(writer, group->thread, put_i32(group, count),
+                           put_i32(group, group->plan->threads));
+    Line line = {group,
+                 {.lanes = 1},
+                 op->index,
+                 put_with(writer, LOOP_REMAINDER, rest, pieces),
                  length_of(group, shape->axes[op->index])};
     rest = put_with(writer, LOOP_DIVIDE, rest, pieces);
     Node *inside = put_bool(writer, true);
@@ -29,7 +33,8 @@ static Line begin_lines(Group *group, const Op *op, int64_t pieces) {
         line.point.at[axis] = uniform(put_with(writer, LOOP_REMAINDER, rest, extent));
         rest = put_with(writer, LOOP_DIVIDE, rest, extent);
         inside = put_both(writer, inside,
-                          put_binary(writer, LOOP_LESS, line.point.at[axis].node, length_of(group, shape->axes[axis])));
+                          put_binary(writer, LOOP_LESS, line.point.at[axis].node,
+                                     length_of(group, shape->axes[axis])));
     }
     begin_if(writer, inside);
     return line;
@@ -57,7 +62,8 @@ static Buffer *result_buffer(const Group *group, const Op *op, int index) {
 /* Replaces the elements at `right` by their combination with those at `left`. */
 static void scan_step(Line line, const Op *op, Node *left, Node *right) {
     int count = op->results.count;
-    Node **arguments = NEW_ARRAY(line.group->context, Node *, 3 * count), **results = arguments + 2 * count;
+    Node **arguments = NEW_ARRAY(line.group->context, Node *, 3 * count),
+         **results = arguments + 2 * count;
     for (int i = 0; i < count; i++) {
         arguments[i] = read_line(line, result_buffer(line.group, op, i), left);
         arguments[count + i] = read_line(line, result_buffer(line.group, op, i), right);
@@ -70,7 +76,8 @@ static void scan_step(Line line, const Op *op, Node *left, Node *right) {
 /* Opens a loop over each of the `count` places from `first` that the line has. */
 static Node *begin_run(Line line, Node *first, int64_t count) {
     Writer *writer = line.group->writer;
-    Node *end = put_binary(writer, LOOP_MINIMUM, put_with(writer, LOOP_ADD, first, count), line.length);
+    Node *end =
+        put_binary(writer, LOOP_MINIMUM, put_with(writer, LOOP_ADD, first, count), line.length);
     return begin_for(writer, first, end, put_i32(line.group, 1));
 }
 
@@ -81,7 +88,8 @@ void lower_scan(Group *group, const Op *op) {
     for (int i = 0; i < op->results.count; i++)
         fill_buffer(group, step->sweep, operand(op, i), result_buffer(group, op, i));
     put_barrier(group);
-    int64_t chunk = step->chunk, chunks = larger(1, divide_up(step->sweep->extents.at[op->index], chunk));
+    int64_t chunk = step->chunk,
+            chunks = larger(1, divide_up(step->sweep->extents.at[op->index], chunk));
 
     Line line = begin_lines(group, op, chunks);
     Node *start = put_with(writer, LOOP_MULTIPLY, line.piece, chunk);
@@ -113,7 +121,8 @@ static void order_pair(Line line, const Buffer *keys, const Buffer *places, Node
     Node *low_place = read_line(line, places, low), *high_place = read_line(line, places, high);
     Node *came_first = put_binary(writer, LOOP_LESS, high_place, low_place);
     Node *not_after = put_not(writer, lower_sorts_before(lowering, low_key, high_key));
-    begin_if(writer, put_select(writer, came_first, not_after, lower_sorts_before(lowering, high_key, low_key)));
+    begin_if(writer, put_select(writer, came_first, not_after,
+                                lower_sorts_before(lowering, high_key, low_key)));
     write_line(line, keys, low, high_key);
     write_line(line, keys, high, low_key);
     write_line(line, places, low, high_place);
@@ -142,7 +151,8 @@ void lower_sort(Group *group, const Op *op) {
     Node *level = begin_for(writer, put_i32(group, 0), put_i32(group, bits_for(length)), one);
     Node *pass = begin_for(writer, put_i32(group, 0), put_with(writer, LOOP_ADD, level, 1), one);
     level->count = pass->count = 1;
-    Node *stride = put_binary(writer, LOOP_SHIFT_LEFT, one, put_binary(writer, LOOP_SUBTRACT, level, pass));
+    Node *stride =
+        put_binary(writer, LOOP_SHIFT_LEFT, one, put_binary(writer, LOOP_SUBTRACT, level, pass));
     Node *within = put_with(writer, LOOP_ADD, stride, -1);
     Node *flip = put_select(writer, put_with(writer, LOOP_EQUAL, pass, 0),
                             put_binary(writer, LOOP_OR, stride, within), stride);

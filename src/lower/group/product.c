@@ -27,12 +27,14 @@ static Offsets source_offsets(const Factor *factor, Offsets offsets) {
     return source;
 }
 
-static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bases, Offsets offsets) {
+static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bases,
+                            Offsets offsets) {
     Point point = {.lanes = 1};
     for (int a = 0; a < factor->axes.rank; a++) {
         int axis = factor->axes.at[a];
-        point.at[a].node = axis == NO_AXIS ? put_i32(group, 0)
-                                           : put_with(group->writer, LOOP_ADD, bases[axis], offsets.at[axis]);
+        point.at[a].node = axis == NO_AXIS
+                               ? put_i32(group, 0)
+                               : put_with(group->writer, LOOP_ADD, bases[axis], offsets.at[axis]);
     }
     return element_pointer(group, &factor->buffer->format, group->rings[factor->id].stage, &point);
 }
@@ -75,9 +77,11 @@ static void multiply_in_threads(Multiplication *product) {
         if (register_is_live(product->cursor.layout, product->cursor.extents, i))
             variables[i] = put_variable(writer, sums[i]);
     /* Terms of padding are zero, which in precise math would still turn -0.0 into 0.0. */
-    bool whole = contraction->step > 1 && contraction->depth <= contraction->step * contraction->unroll;
-    Node *stop = whole ? put_i32(group, contraction->depth)
-                       : length_of(group, operand(contraction->op, 0)->shape.axes[product->depth_axis]);
+    bool whole =
+        contraction->step > 1 && contraction->depth <= contraction->step * contraction->unroll;
+    Node *stop =
+        whole ? put_i32(group, contraction->depth)
+              : length_of(group, operand(contraction->op, 0)->shape.axes[product->depth_axis]);
     Node *depth = begin_for(writer, put_i32(group, 0), stop, put_i32(group, contraction->step));
     depth->count = contraction->unroll;
     product->cursor.bases[product->depth_axis] = depth;
@@ -87,7 +91,8 @@ static void multiply_in_threads(Multiplication *product) {
                 continue;
             Node *a = factor_element(product, 0, offsets_at(product, i, term));
             Node *b = factor_element(product, 1, offsets_at(product, i, term));
-            sums[i] = lower_multiply_add(group->lowering, a, b, term ? sums[i] : put_get(writer, variables[i]));
+            sums[i] = lower_multiply_add(group->lowering, a, b,
+                                         term ? sums[i] : put_get(writer, variables[i]));
         }
     }
     for (int i = 0; i < count; i++)
@@ -111,13 +116,16 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
     cursor.lane_axis = factor->depth;
     Node *words[4];
     for (int i = 0; i < 4; i++) {
-        Offsets offsets = source_offsets(
-            factor, offsets_at(product, index + 2 * (i % 2), depth + i / 2 * product->contraction->step / 2));
+        Offsets offsets =
+            source_offsets(factor, offsets_at(product, index + 2 * (i % 2),
+                                              depth + i / 2 * product->contraction->step / 2));
         Point point = point_at(&cursor, offsets);
-        Node *value = spread(group->lowering, lower_element(group->lowering, factor->source, &point), cursor.lanes);
+        Node *value = spread(group->lowering,
+                             lower_element(group->lowering, factor->source, &point), cursor.lanes);
         Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
         if (inside)
-            value = put_select(group->writer, inside, value, put_constant(group->writer, value->kind, 0));
+            value = put_select(group->writer, inside, value,
+                               put_constant(group->writer, value->kind, 0));
         words[i] = put_bitcast(group->writer, value, scalar_kind(TYPE_U32));
     }
     return join_lanes(group, words, 4, TYPE_U32);
@@ -125,7 +133,8 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
 
 /* ldmatrix takes the address of one row of 16 bytes from each lane. A left fragment is four
  * matrices; a right one is two, and with `pair` that of the next columns comes with it. */
-static Node *loaded_fragment(Multiplication *product, int side, int index, int64_t depth, bool pair) {
+static Node *loaded_fragment(Multiplication *product, int side, int index, int64_t depth,
+                             bool pair) {
     Group *group = product->group;
     const Factor *factor = factor_of(product, side);
     const Layout *layout = product->cursor.layout;
@@ -167,14 +176,16 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     if (!pair)
         return words;
     Node *low = put_extract(group->writer, words, 2 * second);
-    return join_lanes(group, (Node *[]){low, put_extract(group->writer, words, 2 * second + 1)}, 2, TYPE_U32);
+    return join_lanes(group, (Node *[]){low, put_extract(group->writer, words, 2 * second + 1)}, 2,
+                      TYPE_U32);
 }
 
 static void multiply_in_warps(Multiplication *product) {
     Group *group = product->group;
     const Cursor *cursor = &product->cursor;
     ElementType type = result_of(product->contraction->op)->type;
-    for (int64_t depth = 0; depth < product->contraction->depth; depth += product->contraction->step) {
+    for (int64_t depth = 0; depth < product->contraction->depth;
+         depth += product->contraction->step) {
         for (int i = 0; i < register_count(cursor->layout); i += FRAGMENT_SUMS) {
             if (!register_is_live(cursor->layout, cursor->extents, i))
                 continue;
@@ -213,7 +224,8 @@ static Node *descriptor_at(Multiplication *product, int side, int index, int64_t
                                            .operands = &pointer,
                                            .bits = panel << 16 | 8 * row << 32 | mode << 62});
     Offsets offsets = source_offsets(factor, offsets_at(product, index, depth));
-    return put_with(writer, LOOP_ADD, origin, format_offset(format, offsets.at) * format->element_bytes / CHUNK_BYTES);
+    return put_with(writer, LOOP_ADD, origin,
+                    format_offset(format, offsets.at) * format->element_bytes / CHUNK_BYTES);
 }
 
 /* The registers that one wgmma adds onto are a run: those of 64 rows, and of all columns. */
@@ -222,8 +234,10 @@ static void multiply_in_warpgroups(Multiplication *product) {
     Writer *writer = group->writer;
     const Contraction *contraction = product->contraction;
     const Value *start = operand(contraction->op, 2);
-    int count = register_count(product->cursor.layout), run = 1 << (contraction->product.columns.count - 1);
-    int used = (int)round_up(product->cursor.extents->at[contraction->product.columns.at[0].axis], 8) / 2;
+    int count = register_count(product->cursor.layout),
+        run = 1 << (contraction->product.columns.count - 1);
+    int used =
+        (int)round_up(product->cursor.extents->at[contraction->product.columns.at[0].axis], 8) / 2;
     int steps = (int)(contraction->depth / contraction->step);
     Bits bits;
     bool zero = is_constant(start, &bits) && bits == 0;

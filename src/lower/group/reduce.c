@@ -24,8 +24,10 @@ typedef struct {
 static Partial identity_of(const Reduction *reduction) {
     const Op *op = reduction->op;
     ElementType type = operand(op, 0)->type;
-    Node *value = put_constant(reduction->group->writer, scalar_kind(type), combiner_identity(op->combiner, type));
-    return (Partial){value, op->code == OP_ARG_REDUCE ? put_i32(reduction->group, INT32_MAX) : NULL};
+    Node *value = put_constant(reduction->group->writer, scalar_kind(type),
+                               combiner_identity(op->combiner, type));
+    return (Partial){value,
+                     op->code == OP_ARG_REDUCE ? put_i32(reduction->group, INT32_MAX) : NULL};
 }
 
 static Partial choose(Writer *writer, Node *condition, Partial a, Partial b) {
@@ -50,7 +52,8 @@ static Partial combine_all(const Reduction *reduction, const Partial *partials, 
     if (count <= 1)
         return count ? partials[0] : identity_of(reduction);
     Partial first = combine_all(reduction, partials, count / 2);
-    return combine(reduction, first, combine_all(reduction, partials + count / 2, count - count / 2));
+    return combine(reduction, first,
+                   combine_all(reduction, partials + count / 2, count - count / 2));
 }
 
 static Partial term_at(const Reduction *reduction, Node *value, int index) {
@@ -63,8 +66,11 @@ static Partial term_at(const Reduction *reduction, Node *value, int index) {
     for (int axis = 0; term.place && axis < single.shape->rank; axis++) {
         if (!(reduction->op->reduced >> axis & 1))
             continue;
-        Node *before = put_binary(writer, LOOP_MULTIPLY, term.place, length_of(group, single.shape->axes[axis]));
-        term.place = put_with(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, before, single.bases[axis]), offsets.at[axis]);
+        Node *before = put_binary(writer, LOOP_MULTIPLY, term.place,
+                                  length_of(group, single.shape->axes[axis]));
+        term.place =
+            put_with(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, before, single.bases[axis]),
+                     offsets.at[axis]);
     }
     Node *inside = inside_shape(&single, offsets, reduction->op->reduced);
     return inside ? choose(writer, inside, term, identity_of(reduction)) : term;
@@ -107,7 +113,8 @@ static void fold_in_thread(Reduction *reduction) {
     bool one_block = true;
     for (int axis = 0; axis < reduction->cursor.shape->rank; axis++)
         if (reduction->op->reduced >> axis & 1)
-            one_block &= block_length(reduction->cursor.layout, axis) >= reduction->cursor.extents->at[axis];
+            one_block &=
+                block_length(reduction->cursor.layout, axis) >= reduction->cursor.extents->at[axis];
     if (one_block) {
         fold_block(reduction);
         return;
@@ -119,7 +126,8 @@ static void fold_in_thread(Reduction *reduction) {
     int loops = begin_blocks(&reduction->cursor, reduction->op->reduced);
     fold_block(reduction);
     for (int i = 0; i < reduction->live_count; i++) {
-        Partial sum = combine(reduction, get_partial(writer, running[i]), reduction->partials[reduction->live[i]]);
+        Partial sum = combine(reduction, get_partial(writer, running[i]),
+                              reduction->partials[reduction->live[i]]);
         put_set(writer, running[i].value, sum.value);
         if (sum.place)
             put_set(writer, running[i].place, sum.place);
@@ -134,7 +142,8 @@ static Node *read_lane(Writer *writer, Node *value, Node *lane) {
     if (element_bytes(type) >= 4)
         return PUT(writer, LOOP_WARP_READ, value->kind, value, lane);
     Node *wide = read_lane(writer, put_convert(writer, value, TYPE_I32), lane);
-    return type == TYPE_BOOL ? put_with(writer, LOOP_NOT_EQUAL, wide, 0) : put_convert(writer, wide, type);
+    return type == TYPE_BOOL ? put_with(writer, LOOP_NOT_EQUAL, wide, 0)
+                             : put_convert(writer, wide, type);
 }
 
 static void fold_in_warp(Reduction *reduction, uint32_t threads) {
@@ -145,7 +154,8 @@ static void fold_in_warp(Reduction *reduction, uint32_t threads) {
             Partial *partial = &reduction->partials[reduction->live[i]];
             Node *lane = put_with(writer, LOOP_XOR, own, 1 << bit);
             Node *value = read_lane(writer, partial->value, lane);
-            Partial other = {value, partial->place ? read_lane(writer, partial->place, lane) : NULL};
+            Partial other = {value,
+                             partial->place ? read_lane(writer, partial->place, lane) : NULL};
             *partial = combine(reduction, *partial, other);
         }
     }
@@ -156,11 +166,13 @@ static Partial cells_of(const Reduction *reduction, Node *thread, int number) {
     Group *group = reduction->group;
     const Buffer *buffer = step_for(group, reduction->op)->buffer;
     ElementType type = memory_type(operand(reduction->op, 0)->type);
-    int64_t cells = smaller(register_count(&reduction->layout), EXCHANGE_BATCH) * group->plan->threads;
+    int64_t cells =
+        smaller(register_count(&reduction->layout), EXCHANGE_BATCH) * group->plan->threads;
     Node *cell = put_with(group->writer, LOOP_ADD, thread, number * group->plan->threads);
     Node *places = shared_pointer(group, TYPE_I32, buffer->offset + cells * element_bytes(type));
     return (Partial){put_offset(group->writer, shared_pointer(group, type, buffer->offset), cell),
-                     reduction->op->code == OP_ARG_REDUCE ? put_offset(group->writer, places, cell) : NULL};
+                     reduction->op->code == OP_ARG_REDUCE ? put_offset(group->writer, places, cell)
+                                                          : NULL};
 }
 
 static Partial gather_partials(const Reduction *reduction, uint32_t threads, int number) {
@@ -174,7 +186,8 @@ static Partial gather_partials(const Reduction *reduction, uint32_t threads, int
         Node *value = put_load(writer, cells.value, 1, NULL);
         if (operand(reduction->op, 0)->type == TYPE_BOOL)
             value = put_with(writer, LOOP_NOT_EQUAL, value, 0);
-        terms[count++] = (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL};
+        terms[count++] =
+            (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL};
         other = (other - threads) & threads; /* the next subset */
     } while (other);
     return combine_all(reduction, terms, count);
@@ -187,7 +200,8 @@ static void exchange_batch(Reduction *reduction, uint32_t threads, const int *li
     synchronise(group);
     for (int i = 0; i < count; i++) {
         Partial cells = cells_of(reduction, group->thread, i), own = reduction->partials[live[i]];
-        put_store(group->writer, cells.value, put_convert(group->writer, own.value, cells.value->kind.element), NULL);
+        put_store(group->writer, cells.value,
+                  put_convert(group->writer, own.value, cells.value->kind.element), NULL);
         if (own.place)
             put_store(group->writer, cells.place, own.place, NULL);
     }
@@ -226,7 +240,8 @@ static void define_result(const Reduction *reduction) {
         Partial partial = reduction->partials[reduction->live[i]];
         if (partial.place) {
             Node *none = put_with(writer, LOOP_EQUAL, partial.place, INT32_MAX);
-            partial.value = put_convert(writer, put_select(writer, none, put_i32(group, 0), partial.place), TYPE_I64);
+            partial.value = put_convert(
+                writer, put_select(writer, none, put_i32(group, 0), partial.place), TYPE_I64);
         }
         values[reduction->live[i]] = partial.value;
     }
@@ -262,14 +277,16 @@ static Node *fold_in_order(const Cursor *cursor, const Op *op, int index) {
     Group *group = cursor->group;
     Writer *writer = group->writer;
     const Value *terms = operand(op, 0);
-    Point kept = point_at(cursor, offsets_of(cursor->layout, index)), point = {.lanes = 1, .mask = kept.mask};
+    Point kept = point_at(cursor, offsets_of(cursor->layout, index)),
+          point = {.lanes = 1, .mask = kept.mask};
     Node *sum = put_variable(writer, put_constant(writer, scalar_kind(terms->type),
                                                   combiner_identity(op->combiner, terms->type)));
     for (int axis = 0, next = 0; axis < terms->shape.rank; axis++)
-        point.at[axis] = !(op->reduced >> axis & 1)
-                             ? kept.at[next++]
-                             : uniform(begin_for(writer, put_i32(group, 0),
-                                                 length_of(group, terms->shape.axes[axis]), put_i32(group, 1)));
+        point.at[axis] =
+            !(op->reduced >> axis & 1)
+                ? kept.at[next++]
+                : uniform(begin_for(writer, put_i32(group, 0),
+                                    length_of(group, terms->shape.axes[axis]), put_i32(group, 1)));
     Node *term = lower_element(group->lowering, terms, &point).node;
     put_set(writer, sum, lower_binary(group->lowering, op->combiner, put_get(writer, sum), term));
     end_blocks(group, terms->shape.rank - cursor->shape->rank);

@@ -26,13 +26,13 @@ typedef struct {
     const GroupPlan *plan;
     const Op *loop;
     Node *thread, *workspace;
-    Node *warp_start; /* the warp's first thread, in a form that the compiler knows is uniform */
+    Node *warp_start;  /* the warp's first thread, in a form that the compiler knows is uniform */
     Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
     Ring *rings;       /* by Factor.id */
     bool *granted;     /* by Value.id: a guard that holds in the body being written */
-    Traffic pending, wanted; /* since the last barrier, and in the work about to be written */
+    Traffic pending, wanted;     /* since the last barrier, and in the work about to be written */
     int reads_seen, writes_seen; /* of buffers, ever */
-    int *writes_before; /* by Op.id: writes_seen where the loop began */
+    int *writes_before;          /* by Op.id: writes_seen where the loop began */
     bool stores_in_flight;
 } Group;
 
@@ -129,16 +129,17 @@ void drain(Group *group);
 
 /* Operations. */
 
-void lower_reduction(Group *group, const Op *op);  /* reduce.c */
-void lower_scan(Group *group, const Op *op);       /* order.c */
-void lower_sort(Group *group, const Op *op);       /* order.c */
-void lower_put(Group *group, const Op *op);        /* order.c */
+void lower_reduction(Group *group, const Op *op);   /* reduce.c */
+void lower_scan(Group *group, const Op *op);        /* order.c */
+void lower_sort(Group *group, const Op *op);        /* order.c */
+void lower_put(Group *group, const Op *op);         /* order.c */
 void lower_contraction(Group *group, const Op *op); /* product.c */
-void lower_control(Group *group, const Op *op);    /* loop.c */
+void lower_control(Group *group, const Op *op);     /* loop.c */
 /* After a region's last operation before its yield. */
 void end_region(Group *group, const Region *region);
 /* The Mapper's move. */
-void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to, Value *const *from);
+void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
+                Value *const *from);
 /* Computes the region's own scalars that need no tile. */
 void foresee_scalars(Group *group, const Region *region);
 

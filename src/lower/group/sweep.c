@@ -12,8 +12,10 @@ Node *put_digits(Group *group, const Digits *digits, int axis, Node *index) {
         while (i + run < digits->count && digits->at[i + run].axis == axis &&
                digits->at[i + run].bit == first.bit + run)
             run++;
-        Node *field = put_with(writer, LOOP_AND, put_with(writer, LOOP_SHIFT_RIGHT, index, i), (1 << run) - 1);
-        value = put_binary(writer, LOOP_OR, value, put_with(writer, LOOP_SHIFT_LEFT, field, first.bit));
+        Node *field = put_with(writer, LOOP_AND, put_with(writer, LOOP_SHIFT_RIGHT, index, i),
+                               (1 << run) - 1);
+        value =
+            put_binary(writer, LOOP_OR, value, put_with(writer, LOOP_SHIFT_LEFT, field, first.bit));
     }
     return value;
 }
@@ -50,7 +52,8 @@ int begin_blocks(Cursor *cursor, uint32_t axes) {
         int64_t block = block_length(cursor->layout, axis), extent = cursor->extents->at[axis];
         if (!(axes >> axis & 1) || block >= extent)
             continue;
-        Node *stop = cursor->padding ? put_i32(group, extent) : length_of(group, cursor->shape->axes[axis]);
+        Node *stop =
+            cursor->padding ? put_i32(group, extent) : length_of(group, cursor->shape->axes[axis]);
         Node *start = begin_for(group->writer, put_i32(group, 0), stop, put_i32(group, block));
         start->count = 1;
         cursor->bases[axis] = put_binary(group->writer, LOOP_ADD, cursor->bases[axis], start);
@@ -67,7 +70,8 @@ void end_blocks(Group *group, int count) {
 Offsets offsets_of(const Layout *layout, int index) {
     Offsets offsets = {0};
     for (int i = 0; i < layout->registers.count; i++)
-        offsets.at[layout->registers.at[i].axis] |= (int64_t)(index >> i & 1) << layout->registers.at[i].bit;
+        offsets.at[layout->registers.at[i].axis] |= (int64_t)(index >> i & 1)
+                                                    << layout->registers.at[i].bit;
     return offsets;
 }
 
@@ -97,15 +101,17 @@ Node *inside_shape(const Cursor *cursor, Offsets offsets, uint32_t axes) {
     for (int axis = 0; axis < cursor->shape->rank; axis++)
         if (axes >> axis & 1)
             mask = put_both(cursor->group->writer, mask,
-                            below(cursor, offsets, axis, length_of(cursor->group, cursor->shape->axes[axis]), 1));
+                            below(cursor, offsets, axis,
+                                  length_of(cursor->group, cursor->shape->axes[axis]), 1));
     return mask;
 }
 
 Node *inside_extents(const Cursor *cursor, Offsets offsets) {
     Node *mask = NULL;
     for (int axis = 0; axis < cursor->shape->rank; axis++)
-        mask = put_both(cursor->group->writer, mask,
-                        below(cursor, offsets, axis, put_i32(cursor->group, cursor->extents->at[axis]), 0));
+        mask = put_both(
+            cursor->group->writer, mask,
+            below(cursor, offsets, axis, put_i32(cursor->group, cursor->extents->at[axis]), 0));
     return mask;
 }
 
@@ -122,7 +128,8 @@ Node *is_owner(const Cursor *cursor) {
     uint32_t copies = copying_threads(cursor->layout);
     if (!copies)
         return NULL;
-    return put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, cursor->group->thread, copies), 0);
+    return put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, cursor->group->thread, copies),
+                    0);
 }
 
 Node **evaluate_block(const Cursor *cursor, const Value *value, bool afresh) {
@@ -131,9 +138,10 @@ Node **evaluate_block(const Cursor *cursor, const Value *value, bool afresh) {
     Node **values = NEW_ARRAY(group->context, Node *, register_count(cursor->layout));
     EACH_POINT(index, cursor) {
         Point point = point_at(cursor, offsets_of(cursor->layout, index));
-        Lanes element = !afresh                      ? lower_element(lowering, value, &point)
-                        : defined_by(value, OP_LOAD) ? uniform(load_tensor(group, value->op, &point))
-                                                     : compute_element(lowering, value, &point);
+        Lanes element = !afresh ? lower_element(lowering, value, &point)
+                        : defined_by(value, OP_LOAD)
+                            ? uniform(load_tensor(group, value->op, &point))
+                            : compute_element(lowering, value, &point);
         Node *node = settle(lowering, element, cursor->lanes);
         for (int lane = 0; lane < cursor->lanes; lane++)
             values[index + lane] = put_extract(group->writer, node, lane);
@@ -154,12 +162,13 @@ Node *join_lanes(Group *group, Node *const *scalars, int lanes, ElementType type
     Node *operands[MAX_LANES + 1] = {0};
     for (int lane = 0; lane < lanes; lane++) {
         Node *scalar = scalars[lane];
-        operands[lane] = !scalar                         ? put_constant(group->writer, scalar_kind(type), 0)
+        operands[lane] = !scalar ? put_constant(group->writer, scalar_kind(type), 0)
                          : scalar->code == LOOP_VARIABLE ? put_get(group->writer, scalar)
                                                          : scalar;
     }
     Node *whole = lanes == 1 ? operands[0] : whole_vector(operands, lanes);
-    return whole ? whole : put_operands(group->writer, LOOP_VECTOR, vector_kind(type, lanes), operands);
+    return whole ? whole
+                 : put_operands(group->writer, LOOP_VECTOR, vector_kind(type, lanes), operands);
 }
 
 void write_block(const Cursor *cursor, const Buffer *buffer, Node *const *values) {

@@ -112,8 +112,6 @@ void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     refuse_what_is_lacking(plan, loop->loop);
     GridPlan *grid = NEW(plan->context, GridPlan);
     loop->mapping = choose_mapping(plan, loop->loop, grid, &loop->reason);
-    if (loop->mapping == MAPPING_GROUP)
-        loop->mapping = MAPPING_THREAD;
     if (loop->mapping == MAPPING_ELEMENT_GRID)
         plan_grid(plan, loop, grid);
     else if (loop->mapping == MAPPING_GROUP)

@@ -32,7 +32,8 @@ static bool may_conflict(const Planner *planner, const Op *write, const Op *othe
 void classify_accesses(Planner *planner) {
     EACH_OP(op, planner->body) {
         if (is_access(op))
-            step_of(planner, op)->chunk_axis = why_not_chunks(planner->plan, op) ? NO_AXIS : contiguous_axis(planner->plan, op);
+            step_of(planner, op)->chunk_axis =
+                why_not_chunks(planner->plan, op) ? NO_AXIS : contiguous_axis(planner->plan, op);
     }
     EACH_OP(write, planner->body) {
         if (!opcode_has(write->code, WRITES_MEMORY))
@@ -140,7 +141,8 @@ static int counted_axis(const Plan *plan, const Value *index) {
 }
 
 /* Adds the tensor's axes that count along `tile_axis`, and returns how many there are. */
-static int add_box_axes(const Plan *plan, const Op *access, int tile_axis, int64_t length, Box *box) {
+static int add_box_axes(const Plan *plan, const Op *access, int tile_axis, int64_t length,
+                        Box *box) {
     int before = box->rank;
     for (int i = 0; i < access->tensor->rank; i++) {
         if (counted_axis(plan, operand(access, first_index(access) + i)) != tile_axis)

@@ -82,8 +82,8 @@ static const char *why_not_matrix(const Planner *planner, const Contraction *con
         return "precise math adds the terms in index order";
     if (product->rows.count == 0 || product->columns.count == 0 || contraction->depth == 0)
         return "a factor is a vector";
-    int64_t bits = larger(product->rows.count, 4) + larger(product->columns.count, 3) +
-                   product->batch.count;
+    int64_t bits =
+        larger(product->rows.count, 4) + larger(product->columns.count, 3) + product->batch.count;
     if (planner->scalar_only || contraction->depth > MAX_MATRIX_DEPTH ||
         bits > planner->thread_bits + MAX_ACCUMULATOR_BITS)
         return "its tiles are too large for registers and shared memory";
@@ -148,7 +148,8 @@ static void place_factor(Planner *planner, Factor *factor, const Op *mma) {
     PUSH(planner->context, step_of(planner, factor->place)->factors, factor);
 }
 
-/* The source's axis that is contiguous in its buffer: as in its tensor, if the unit can read that. */
+/* The source's axis that is contiguous in its buffer: as in its tensor, if the unit can read that.
+ */
 static int buffer_inner(const Contraction *contraction, int side) {
     const Factor *factor = &contraction->factors[side];
     const Digits *outer = side ? &contraction->product.columns : &contraction->product.rows;
@@ -165,12 +166,14 @@ static void lay_out_scalar_product(Planner *planner, Contraction *contraction, S
     const Product *product = &contraction->product;
     const Factor *right = &contraction->factors[1];
     int64_t vector = smaller(4, CHUNK_BYTES / element_bytes(right->source->type));
-    bool along_columns = product->columns.count > 0 &&
-                         right->axes.at[buffer_inner(contraction, 1)] == product->columns.at[0].axis;
+    bool along_columns =
+        product->columns.count > 0 &&
+        right->axes.at[buffer_inner(contraction, 1)] == product->columns.at[0].axis;
     int most = planner->gpu->warp_size && planner->thread_bits <= 8 ? MAX_ACCUMULATOR_BITS
                                                                     : planner->register_bits;
     bool fits = padded_bits(&sweep->extents) <= planner->thread_bits + most;
-    sweep->layout = scalar_product_layout(product, along_columns ? bits_for(vector) : 0, fits ? most : 4);
+    sweep->layout =
+        scalar_product_layout(product, along_columns ? bits_for(vector) : 0, fits ? most : 4);
     contraction->step = planner->plan->options->precise || contraction->depth < vector ? 1 : vector;
     int64_t multiplies = contraction->step * register_count(&sweep->layout);
     contraction->unroll = (int)larger(1, smaller(16, UNROLLED_MULTIPLIES / multiplies));
@@ -196,7 +199,8 @@ static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
     sweep->laid_out = true;
     contraction->depth = round_up(contraction->depth, contraction->step);
     for (int side = 0; side < 2; side++)
-        contraction->factors[side].sweep->extents.at[contraction->factors[side].depth] = contraction->depth;
+        contraction->factors[side].sweep->extents.at[contraction->factors[side].depth] =
+            contraction->depth;
     step_of(planner, op)->contraction = contraction;
     PUSH(planner->context, planner->contractions, contraction);
 }
@@ -216,7 +220,8 @@ static bool feed_from_registers(const Planner *planner, Contraction *contraction
     if (contraction->unit == UNIT_SCALAR || left->sweep->reads.count == 0)
         return false;
     int depth = result->shape.rank, pack_bits = bits_for(4 / element_bytes(left->source->type));
-    Layout layout = {factor_threads(&result->layout, 0, depth, pack_bits), result->layout.registers};
+    Layout layout = {factor_threads(&result->layout, 0, depth, pack_bits),
+                     result->layout.registers};
     for (int bit = 0; bit < bits_for(contraction->depth); bit++)
         if (bit < pack_bits || bit >= pack_bits + 2)
             push_digit(&layout.registers, depth, bit);
@@ -247,7 +252,8 @@ static Extents buffer_extents(const Planner *planner, const Contraction *contrac
 }
 
 static bool has_foreseeable_control(const Planner *planner, const Op *op) {
-    for (const Region *region = op->parent; region != planner->body; region = region->owner->parent) {
+    for (const Region *region = op->parent; region != planner->body;
+         region = region->owner->parent) {
         const Op *owner = region->owner;
         if (owner->code != OP_IF && !runs_to_end(owner))
             return false;
@@ -307,8 +313,9 @@ static void plan_feed(Planner *planner, Contraction *contraction, int side, bool
         int chunk = CHUNK_BYTES / bytes;
         sweep->extents.at[inner] = round_up(sweep->extents.at[inner], chunk);
         extents.at[inner] = round_up(extents.at[inner], chunk);
-        sweep->layout = blocked_layout(&sweep->extents, inner, bits_for(chunk), planner->thread_bits,
-                                       bits_for(chunk) + (factor->feed == FEED_COPY ? 4 : 0));
+        sweep->layout =
+            blocked_layout(&sweep->extents, inner, bits_for(chunk), planner->thread_bits,
+                           bits_for(chunk) + (factor->feed == FEED_COPY ? 4 : 0));
     }
     if (contraction->unit == UNIT_SCALAR && factor->feed != FEED_BULK)
         format = padded_format(&extents, inner, bytes);
@@ -317,7 +324,8 @@ static void plan_feed(Planner *planner, Contraction *contraction, int side, bool
                                                   : factor->place;
     factor->buffer = add_buffer(planner, first, value_name(factor->source), factor->source->type,
                                 format, "every thread of a contraction reads it");
-    factor->buffer->line = factor->source->op ? factor->source->op->position.line : first->position.line;
+    factor->buffer->line =
+        factor->source->op ? factor->source->op->position.line : first->position.line;
     factor->buffer->needs_shared = contraction->unit != UNIT_SCALAR || factor->feed != FEED_SWEEP;
     keep_buffer(planner, factor->buffer, contraction->op);
 }

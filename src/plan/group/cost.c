@@ -30,7 +30,8 @@ static double executions(const Planner *planner, const Op *op) {
 
 /* The elements that all threads visit, copies and padding included. */
 static double visited(const Planner *planner, const Sweep *sweep) {
-    double count = (double)live_registers(&sweep->layout, &sweep->extents) * planner->group->threads;
+    double count =
+        (double)live_registers(&sweep->layout, &sweep->extents) * planner->group->threads;
     for (int axis = 0; axis < sweep->extents.rank; axis++)
         count *= (double)divide_up(sweep->extents.at[axis], block_length(&sweep->layout, axis));
     return count;
@@ -56,9 +57,11 @@ static double contraction_work(const Planner *planner, const Contraction *contra
     case UNIT_SCALAR:
         return multiplies / scalar_rate * (1 + 1 / rows + 1 / columns);
     case UNIT_WARP:
-        return multiplies * bytes * (0.5 / warp_rate + (left / 4 / columns + 1 / 8.0 / rows) / shared_rate / 2);
+        return multiplies * bytes *
+               (0.5 / warp_rate + (left / 4 / columns + 1 / 8.0 / rows) / shared_rate / 2);
     case UNIT_WARPGROUP:
-        return multiplies * bytes * (0.5 / warpgroup_rate + (left / 4 / columns + 1 / 64.0) / shared_rate / 4);
+        return multiplies * bytes *
+               (0.5 / warpgroup_rate + (left / 4 / columns + 1 / 64.0) / shared_rate / 4);
     }
     UNREACHABLE(planner->context);
 }
@@ -72,7 +75,8 @@ static void add_factor(const Planner *planner, const Factor *factor, Cycles *cyc
     if (factor->feed == FEED_BULK)
         cycles->work -= count * visited(planner, factor->sweep) * operations_in_sweep / scalar_rate;
     else if (factor->feed == FEED_COPY)
-        cycles->work -= count * visited(planner, factor->sweep) * (operations_in_sweep - 1) / scalar_rate;
+        cycles->work -=
+            count * visited(planner, factor->sweep) * (operations_in_sweep - 1) / scalar_rate;
 }
 
 static Cycles program_cycles(const Planner *planner) {

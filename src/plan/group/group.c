@@ -1,6 +1,8 @@
 /* Chooses tile sizes and the number of threads, by planning candidates and keeping the cheapest. */
 #include "plan/group/planner.h"
 
+#include "plan/gpu/gpu.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,10 +69,15 @@ static int register_bits(const Gpu *gpu, int thread_bits) {
 static void try_threads(Search *search, int thread_bits) {
     Context *context = search->plan->context;
     for (int modesty = knob("NOSTORE"); modesty < 3; modesty++) {
-        Planner planner = {context, search->plan, search->loop, search->loop->regions[0], search->gpu,
+        Planner planner = {context,
+                           search->plan,
+                           search->loop,
+                           search->loop->regions[0],
+                           search->gpu,
                            .thread_bits = thread_bits,
                            .register_bits = register_bits(search->gpu, thread_bits),
-                           .bulk_stores = modesty == 0, .scalar_only = modesty == 2};
+                           .bulk_stores = modesty == 0,
+                           .scalar_only = modesty == 2};
         if (!plan_candidate(&planner))
             continue;
         if (!search->best.group || planner.cost < search->best.cost) {
@@ -108,14 +115,19 @@ static int largest_tile_bits(const Search *search, const Span *span) {
     return bits;
 }
 
+/* The option's, rounded down to a power of two; without it, the usual. */
+static int asked_thread_bits(const Search *search) {
+    return bits_for(group_threads(search->plan, 1 << USUAL_THREAD_BITS) + 1) - 1;
+}
+
 /* Doubles a span's size while its tiles stay small enough, and its programs many enough. */
 static void grow_span(Search *search, const Span *span) {
     SpanPlan *plan = span_plan(search, span);
-    int64_t warps = search->plan->options->warps;
-    int target = (warps == OPTION_AUTO ? USUAL_THREAD_BITS : bits_for(warps) + WARP_BITS) + THREAD_ELEMENT_BITS;
+    int target = asked_thread_bits(search) + THREAD_ELEMENT_BITS;
     for (plan->size = 1; plan->size < plan->count && plan->size < INT64_C(1) << target;) {
         int bits = largest_tile_bits(search, span);
-        bool few = span->loop == search->loop && plan->count / plan->size < 4 * search->gpu->multiprocessors;
+        bool few = span->loop == search->loop &&
+                   plan->count / plan->size < 4 * search->gpu->multiprocessors;
         if (bits >= target || (few && bits >= LEAST_TILE_BITS))
             break;
         plan->size *= 2;
@@ -127,11 +139,6 @@ static void grow_remaining_spans(Search *search) {
     for (int i = search->free.count - 1; i >= 0; i--)
         if (span_plan(search, search->free.items[i])->size == 0)
             grow_span(search, search->free.items[i]);
-}
-
-static int asked_thread_bits(const Search *search) {
-    int64_t warps = smaller(search->plan->options->warps, search->gpu->max_threads >> WARP_BITS);
-    return (int)larger(0, bits_for(warps + 1) - 1) + WARP_BITS;
 }
 
 static int most_thread_bits(const Search *search) {
@@ -193,7 +200,8 @@ static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t dep
         size_role(search, op, ROLE_ROW, rows);
         size_role(search, op, ROLE_COLUMN, columns);
         size_role(search, op, ROLE_BATCH, 1);
-        size_axis(search, left->shape.axes[left->shape.rank - 1], depth_bytes / element_bytes(left->type));
+        size_axis(search, left->shape.axes[left->shape.rank - 1],
+                  depth_bytes / element_bytes(left->type));
     }
     grow_remaining_spans(search);
     if (!is_new_candidate(search))
@@ -233,8 +241,9 @@ void plan_group(Plan *plan, LoopPlan *loop) {
     for (int i = 0; i < search.free.count; i++) {
         SpanPlan *span = span_plan(&search, search.free.items[i]);
         span->size = search.best_sizes[i];
-        span->reason = products ? "the cheapest candidate that fits registers and shared memory"
-                                : "it gives each thread enough to load, and the GPU enough programs";
+        span->reason = products
+                           ? "the cheapest candidate that fits registers and shared memory"
+                           : "it gives each thread enough to load, and the GPU enough programs";
     }
     loop->mapping = MAPPING_GROUP;
     loop->group = search.best.group;

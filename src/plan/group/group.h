@@ -93,7 +93,7 @@ typedef struct {
     Sweep *sweep;
     Buffer *buffer;
     bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
-    Box box;               /* for FEED_BULK */
+    Box box;     /* for FEED_BULK */
     int64_t signal_offset; /* likewise: a full signal for each stage, then an empty one for each */
 } Factor;
 typedef LIST(Factor *) Factors;
@@ -126,10 +126,10 @@ typedef struct {
     /* A reduction's exchange between warps, a sort's other array, or a bulk store's box. */
     Buffer *buffer;
     Box box;
-    bool ordered;  /* an access that another in the program may conflict with */
+    bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
-    bool in_order; /* a reduction that one thread folds from first to last */
-    int64_t chunk; /* a scan: the elements that one thread takes in a row */
+    bool in_order;  /* a reduction that one thread folds from first to last */
+    int64_t chunk;  /* a scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
     Factors copies;     /* those of FEED_COPY that its iterations read */
     bool feeds;         /* it, or an if, holds the place of a FEED_BULK */

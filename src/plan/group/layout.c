@@ -31,8 +31,8 @@ int64_t digits_value(const Digits *digits, int axis, int64_t index) {
 }
 
 int64_t block_length(const Layout *layout, int axis) {
-    return 1 + (digits_value(&layout->threads, axis, -1) |
-                digits_value(&layout->registers, axis, -1));
+    return 1 +
+           (digits_value(&layout->threads, axis, -1) | digits_value(&layout->registers, axis, -1));
 }
 
 bool layout_covers(const Layout *layout, const Extents *extents) {
@@ -177,7 +177,8 @@ Layout scalar_product_layout(const Product *product, int vector_bits, int regist
     while (left_in(&rows) + left_in(&columns) > product->thread_bits + register_bits)
         (left_in(&rows) >= left_in(&columns) ? &rows : &columns)->digits.count--;
     int64_t registers = larger(0, left_in(&rows) + left_in(&columns) - product->thread_bits);
-    int64_t row_registers = smaller(left_in(&rows), larger(registers / 2, registers - left_in(&columns)));
+    int64_t row_registers =
+        smaller(left_in(&rows), larger(registers / 2, registers - left_in(&columns)));
     int64_t column_registers = registers - row_registers;
     int64_t column_threads = left_in(&columns) - column_registers;
     int64_t row_threads = left_in(&rows) - row_registers;

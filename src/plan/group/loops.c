@@ -79,7 +79,8 @@ static Order choose_order(const Planner *planner) {
     if (uneven >= 0)
         return (Order){uneven, knob("BAND") ? knob("BAND") : UNEVEN_BAND, true};
     const Counter *counters = planner->loop->counters.items;
-    if (planner->contractions.count == 0 || last < 1 || !counters[last].span || !counters[last - 1].span)
+    if (planner->contractions.count == 0 || last < 1 || !counters[last].span ||
+        !counters[last - 1].span)
         return (Order){last, 1, false};
     int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
     int64_t columns = planner->plan->spans[counters[last].span->id].size;

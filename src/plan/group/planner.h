@@ -17,7 +17,7 @@ typedef struct {
     int thread_bits;
     int register_bits; /* a tile with more for each thread is not kept in registers */
     bool bulk_stores;
-    bool scalar_only;  /* plain multiply-adds and sweeps, which need no shared memory */
+    bool scalar_only; /* plain multiply-adds and sweeps, which need no shared memory */
     Sweeps sweeps;
     LIST(Tile *) tiles;
     LIST(Contraction *) contractions;

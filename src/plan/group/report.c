@@ -30,15 +30,18 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
         [FEED_COPY] = "comes by cp.async",
         [FEED_BULK] = "comes by bulk tensor copies",
     };
-    const char *reason = factor->reason                   ? factor->reason
-                         : factor->feed == FEED_REGISTERS ? "its layout is the instruction's"
-                                                          : "it is contiguous, aligned and known ahead";
+    const char *reason = factor->reason ? factor->reason
+                         : factor->feed == FEED_REGISTERS
+                             ? "its layout is the instruction's"
+                             : "it is contiguous, aligned and known ahead";
     decide(planner, loop, line,
-           format_string(planner->context, "factor %s %s", value_name(factor->source), ways[factor->feed]),
+           format_string(planner->context, "factor %s %s", value_name(factor->source),
+                         ways[factor->feed]),
            reason);
 }
 
-static void report_contraction(const Planner *planner, LoopPlan *loop, const Contraction *contraction) {
+static void report_contraction(const Planner *planner, LoopPlan *loop,
+                               const Contraction *contraction) {
     static const char *const units[] = {
         [UNIT_SCALAR] = "multiply-adds",
         [UNIT_WARP] = "tensor cores by mma.sync",
@@ -50,10 +53,9 @@ static void report_contraction(const Planner *planner, LoopPlan *loop, const Con
                         .rolled = contraction->unit == UNIT_SCALAR,
                         .group = live_registers(&sweep->layout, &sweep->extents)};
     report.k_loops = report.rolled ? 1 + owner->full_body : 0;
-    report.description = format_string(planner->context, "%s, %d sums in each thread%s%s",
-                                       units[contraction->unit], report.group,
-                                       contraction->reason ? ": " : "",
-                                       contraction->reason ? contraction->reason : "");
+    report.description = format_string(
+        planner->context, "%s, %d sums in each thread%s%s", units[contraction->unit], report.group,
+        contraction->reason ? ": " : "", contraction->reason ? contraction->reason : "");
     PUSH(planner->context, loop->mmas, report);
     for (int side = 0; side < 2; side++)
         report_factor(planner, loop, &contraction->factors[side], report.line);
@@ -66,18 +68,22 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
     decide(planner, loop, line,
            format_string(context, "groups of %d threads, with %" PRId64 " bytes of shared memory",
                          group->threads, group->shared_bytes),
-           planner->plan->options->warps != OPTION_AUTO ? "the option warps" : "it suits the largest tile");
+           planner->plan->options->warps != OPTION_AUTO ? "the option warps"
+                                                        : "it suits the largest tile");
     if (group->producer_threads)
         decide(planner, loop, line,
-               format_string(context, "%d more threads start the bulk copies", group->producer_threads),
+               format_string(context, "%d more threads start the bulk copies",
+                             group->producer_threads),
                "they run ahead of the rest, into the next program too");
     if (group->persistent)
         decide(planner, loop, line,
-               format_string(context, "%d groups on each multiprocessor share out the programs", group->resident),
+               format_string(context, "%d groups on each multiprocessor share out the programs",
+                             group->resident),
                group->workspace_bytes ? "each needs a workspace" : "their pipelines stay full");
     if (group->order.band > 1)
         decide(planner, loop, line,
-               format_string(context, "programs run in bands of %" PRId64 " across %s%s", group->order.band,
+               format_string(context, "programs run in bands of %" PRId64 " across %s%s",
+                             group->order.band,
                              planner->loop->counters.items[group->order.counter].name,
                              group->order.uneven ? ", from its end" : ""),
                group->order.uneven ? "the longest programs should start first"

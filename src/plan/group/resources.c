@@ -59,7 +59,8 @@ static int64_t lowest_offset(const Buffer *buffer, Buffer *const *placed, int co
     return offset;
 }
 
-/* Those that must be shared come first, the most aligned leading; then the small before the large. */
+/* Those that must be shared come first, the most aligned leading; then the small before the large.
+ */
 static bool goes_before(const Buffer *a, const Buffer *b) {
     if (a->needs_shared != b->needs_shared)
         return a->needs_shared;
@@ -135,7 +136,8 @@ static int estimate_registers(const Planner *planner) {
         if (!defined_by(operand(contraction->op, 2), OP_MMA))
             sums += live * words;
         const Sweep *left = contraction->factors[0].sweep;
-        int64_t held = contraction->unit == UNIT_WARPGROUP ? 0 : 4 * words << (bits_for(live) + 1) / 2;
+        int64_t held =
+            contraction->unit == UNIT_WARPGROUP ? 0 : 4 * words << (bits_for(live) + 1) / 2;
         if (contraction->factors[0].feed == FEED_REGISTERS)
             held = live_registers(&left->layout, &left->extents) / 2;
         factors = (int)larger(factors, smaller(held, 48));
@@ -166,13 +168,15 @@ static void plan_producer(Planner *planner) {
 static int64_t shared_budget(const Gpu *gpu, int resident) {
     if (resident == 1)
         return gpu->shared_bytes;
-    return smaller(gpu->shared_bytes, gpu->multiprocessor_shared_bytes / resident - RESERVED_SHARED_BYTES);
+    return smaller(gpu->shared_bytes,
+                   gpu->multiprocessor_shared_bytes / resident - RESERVED_SHARED_BYTES);
 }
 
 static bool fit_resident(Planner *planner, int resident) {
     GroupPlan *group = planner->group;
     int threads = resident * (group->threads + group->producer_threads);
-    int limit = group->moved_registers ? group->moved_registers : register_limit(planner->gpu, threads);
+    int limit =
+        group->moved_registers ? group->moved_registers : register_limit(planner->gpu, threads);
     planner->spills_registers = planner->registers > limit;
     if (resident > 1 && (planner->spills_registers || group->moved_registers ||
                          threads > planner->gpu->multiprocessor_threads))
@@ -198,6 +202,7 @@ bool plan_resources(Planner *planner) {
         resident = knob("RESIDENT");
     while (resident > 0 && !fit_resident(planner, resident))
         resident--;
-    group->persistent = group->workspace_bytes > 0 || (group->producer_threads > 0 && !knob("NOPERSIST"));
+    group->persistent =
+        group->workspace_bytes > 0 || (group->producer_threads > 0 && !knob("NOPERSIST"));
     return resident > 0;
 }

@@ -105,10 +105,10 @@ static Sweep *next_anchor(const Planner *planner) {
 static Layout natural_layout(const Planner *planner, const Sweep *sweep) {
     int spare_bits = padded_bits(&sweep->extents) - planner->thread_bits;
     int vector_bits = sweep->inner == NO_AXIS ? 0 : bits_for(CHUNK_BYTES / sweep->element_bytes);
-    return blocked_layout(&sweep->extents,
-                          sweep->inner == NO_AXIS ? last_long_axis(&sweep->extents) : sweep->inner,
-                          (int)smaller(vector_bits, larger(spare_bits, 0)), planner->thread_bits,
-                          spare_bits > planner->register_bits ? BLOCK_BITS : planner->register_bits);
+    return blocked_layout(
+        &sweep->extents, sweep->inner == NO_AXIS ? last_long_axis(&sweep->extents) : sweep->inner,
+        (int)smaller(vector_bits, larger(spare_bits, 0)), planner->thread_bits,
+        spare_bits > planner->register_bits ? BLOCK_BITS : planner->register_bits);
 }
 
 void spread_layouts(Planner *planner) {
@@ -127,15 +127,17 @@ bool reads_in_place(const Layout *layout, const Read *read) {
     if (read->anywhere || !read->tile->in_registers)
         return false;
     Layout wanted = project_layout(layout, &read->axes);
-    return layout_covers(&wanted, &read->tile->extents) && same_threads(&wanted, &read->tile->layout);
+    return layout_covers(&wanted, &read->tile->extents) &&
+           same_threads(&wanted, &read->tile->layout);
 }
 
 static Buffer *add_tile_buffer(Planner *planner, const Tile *tile, const char *reason) {
     const Value *value = tile->value;
     int inner;
     layout_vector(&tile->layout, &inner);
-    Format format = padded_format(&tile->extents, inner == NO_AXIS ? last_long_axis(&tile->extents) : inner,
-                                  element_bytes(value->type));
+    Format format =
+        padded_format(&tile->extents, inner == NO_AXIS ? last_long_axis(&tile->extents) : inner,
+                      element_bytes(value->type));
     return add_buffer(planner, value->op, value_name(value), value->type, format, reason);
 }
 
@@ -181,8 +183,9 @@ static void plan_exchange(Planner *planner, const Op *op, const Layout *layout, 
     ElementType type = operand(op, 0)->type;
     int64_t cells = smaller(register_count(&result), EXCHANGE_BATCH) * planner->group->threads;
     Extents bytes = {1, {cells * (element_bytes(type) + (op->code == OP_ARG_REDUCE ? 4 : 0))}};
-    Buffer *buffer = add_buffer(planner, op, "partial results", TYPE_U8, padded_format(&bytes, 0, 1),
-                                "threads combine their parts of a reduction");
+    Buffer *buffer =
+        add_buffer(planner, op, "partial results", TYPE_U8, padded_format(&bytes, 0, 1),
+                   "threads combine their parts of a reduction");
     buffer->needs_shared = true;
     step_of(planner, op)->buffer = buffer;
 }

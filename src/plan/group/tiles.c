@@ -59,7 +59,8 @@ typedef struct {
 } Demand;
 
 static bool in_deeper_loop(const Op *reader, const Op *op) {
-    for (const Region *region = reader->parent; region != op->parent; region = region->owner->parent)
+    for (const Region *region = reader->parent; region != op->parent;
+         region = region->owner->parent)
         if (region->owner->code != OP_IF)
             return true;
     return false;
@@ -114,7 +115,8 @@ static void store_results(Planner *planner, const Op *op) {
         Tile *tile = add_tile(planner, result);
         tile->memory_only = tile->derived = in_memory;
         if (loops)
-            planner->group->tiles[op->regions[0]->arguments.items[i + op->counters.count]->id] = tile;
+            planner->group->tiles[op->regions[0]->arguments.items[i + op->counters.count]->id] =
+                tile;
     }
 }
 
@@ -185,7 +187,8 @@ static void note_access(Walk *walk, const Op *access, const AxisMap *axes) {
     int bytes = element_bytes(access->tensor->type);
     if (axis == NO_AXIS || (sweep->inner != NO_AXIS && sweep->inner != axes->at[axis]))
         return;
-    sweep->element_bytes = sweep->inner == NO_AXIS ? bytes : (int)smaller(bytes, sweep->element_bytes);
+    sweep->element_bytes =
+        sweep->inner == NO_AXIS ? bytes : (int)smaller(bytes, sweep->element_bytes);
     sweep->inner = axes->at[axis];
 }
 
@@ -292,7 +295,8 @@ static const Shape *swept_shape(const Planner *planner, const Op *op) {
     if (op->code == OP_PRINT || op->results.count == 0)
         return NULL;
     const Value *result = result_of(op);
-    bool needed = is_scalar(result) ? has_tile_operand(op) : planner->group->tiles[result->id] != NULL;
+    bool needed =
+        is_scalar(result) ? has_tile_operand(op) : planner->group->tiles[result->id] != NULL;
     return needed ? &result->shape : NULL;
 }
 
@@ -315,7 +319,8 @@ void make_sweeps(Planner *planner) {
         if (op->code == OP_FOR || op->code == OP_WHILE)
             make_moves(planner, op, 2 * op->counters.count, op->results.items);
         else if (op->code == OP_YIELD && owner->code != OP_SCAN)
-            make_moves(planner, op, op->operands.count - owner->results.count, owner->results.items);
+            make_moves(planner, op, op->operands.count - owner->results.count,
+                       owner->results.items);
         else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
             make_reduction_sweep(planner, op);
         else if (op->code == OP_PUT)
