@@ -1,9 +1,12 @@
 # The command, build/tilec. It reaches the compiler only through libtilec.
 find_path(ZLIB_INCLUDE zlib.h REQUIRED)
 find_library(ZLIB_LIBRARY z REQUIRED)
+find_path(ARCHIVE_INCLUDE archive.h REQUIRED)
+find_library(ARCHIVE_LIBRARY archive REQUIRED)
 
 tilec_sources(tensorfile_sources tensorfile)
-tilec_sources(base_sources base)
+tilec_sources(command_sources base study)
+list(FILTER command_sources EXCLUDE REGEX "/study/timing\\.c$")
 
 # What the command and the executables that it builds have in common.
 add_library(tilec_common OBJECT ${tensorfile_sources} src/study/timing.c
@@ -13,7 +16,8 @@ target_include_directories(tilec_common SYSTEM PUBLIC
   ${DLPACK_INCLUDE} ${JANSSON_INCLUDE} ${ZLIB_INCLUDE})
 target_link_libraries(tilec_common PUBLIC ${JANSSON_LIBRARY} ${ZLIB_LIBRARY} m)
 
-add_executable(tilec_command src/cli/main.c ${base_sources} src/signature/element.c)
-target_link_libraries(tilec_command PRIVATE tilec_common tilec)
+add_executable(tilec_command src/cli/main.c ${command_sources} src/signature/element.c)
+target_include_directories(tilec_command SYSTEM PRIVATE ${ARCHIVE_INCLUDE} ${NETTLE_INCLUDE})
+target_link_libraries(tilec_command PRIVATE tilec_common tilec ${ARCHIVE_LIBRARY} ${NETTLE_LIBRARY})
 # A copy finds the libraries that lie beside it, which is how a study freezes one.
 set_target_properties(tilec_command PROPERTIES OUTPUT_NAME tilec BUILD_RPATH_USE_ORIGIN ON)

@@ -22,9 +22,9 @@ static const struct {
                      "check every output against the interpreter in f64, and look for races"},
     [FLAG_TOLERANCE] = {"--tolerance", "X",
                         "the error that a check allows, in place of the type's"},
-    [FLAG_STAGE] =
-        {"--stage", "STAGE",
-         "ast, ir (the default), prepared, loops, llvm, asm or source (the default for a GPU)"},
+    [FLAG_STAGE] = {"--stage", "STAGE",
+                    "ast, ir (the default), prepared, loops, llvm, asm, source (the default for a "
+                    "GPU), or object, whose bytes are not text"},
     [FLAG_OUTPUT] = {"-o", "NAME", "the executable to link; NAME.o writes an object and NAME.h"},
     [FLAG_OUT] = {"--out", "PLACE", "write the outputs to DIR/NAME.npy, or to FILE.safetensors"},
     [FLAG_EVIDENCE] = {"--out", "DIR", "the folder for the results and evidence; new or empty"},

@@ -2,6 +2,7 @@
 #include "base/suggest.h"
 #include "cli/print.h"
 #include "cli/session.h"
+#include "study/study.h"
 #include "tensorfile/files.h"
 
 #include <stdlib.h>
@@ -57,10 +58,14 @@ static void print_library_text(const Session *session) {
 
 static void print_stage(Session *session, const char *stage) {
     open_arguments(session, true);
+    size_t length;
     check_status(session->context,
                  tilec_emit(session->kernel, session->arguments.list, session->arguments.count,
-                            stage, session->flags[FLAG_JSON], &session->library_text, NULL));
-    print_library_text(session);
+                            stage, session->flags[FLAG_JSON], &session->library_text, &length));
+    if (!strcmp(stage, "object"))
+        (void)fwrite(session->library_text, 1, length, stdout);
+    else
+        print_library_text(session);
 }
 
 static void perform_explain(Session *session) {
@@ -78,8 +83,9 @@ static const char *default_stage(const Session *session) {
 }
 
 static void perform_emit(Session *session) {
-    static const char *const stages[] = {"ast", "ir", "prepared", "loops", "llvm", "asm", "source"};
-    const char *listed = "the stages are ast, ir, prepared, loops, llvm, asm and source";
+    static const char *const stages[] = {"ast",  "ir",  "prepared", "loops",
+                                         "llvm", "asm", "source",   "object"};
+    const char *listed = "the stages are ast, ir, prepared, loops, llvm, asm, source and object";
     const char *stage = session->flags[FLAG_STAGE];
     if (!stage)
         stage = default_stage(session);
@@ -100,6 +106,31 @@ static void perform_build(Session *session) {
     check_status(session->context,
                  tilec_build(session->kernel, session->arguments.list, session->arguments.count,
                              session->flags[FLAG_OUTPUT]));
+}
+
+static void perform_tune(Session *session) {
+    double seconds = real_flag(session, FLAG_BUDGET, 10, 0, 86400);
+    open_arguments(session, false);
+    check_status(session->context,
+                 tilec_tune(session->kernel, session->arguments.list, session->arguments.count,
+                            seconds, session->flags[FLAG_JSON], &session->library_text));
+    print_library_text(session);
+}
+
+static void perform_compare(Session *session) {
+    if (session->operands.count != 1 || !session->flags[FLAG_EVIDENCE])
+        fail_usage(session, NULL, "`compare` needs one study file and --out DIR");
+    compare_study(session->context, session->operands.items[0], session->flags[FLAG_EVIDENCE]);
+}
+
+static void perform_audit(Session *session) {
+    const Words *folders = &session->operands;
+    if (folders->count == 1)
+        audit_study(session->context, folders->items[0]);
+    else if (folders->count == 2)
+        audit_code(session->context, folders->items[0], folders->items[1]);
+    else
+        fail_usage(session, NULL, "`audit` needs the folder of one study, or of two");
 }
 
 static void perform_targets(Session *session) {
@@ -141,6 +172,15 @@ static const Command commands[] = {
      "examples/add.tile -o add.o", TAKES(OUTPUT) | TAKES(TRACE), true, perform_build},
     {"bench", KERNEL_OPERANDS, "times the kernel alone: warm-up, then samples",
      "examples/matmul.tile M=1024 N=1024 K=1024 --threads 1", BENCH_FLAGS, true, perform_bench},
+    {"tune", KERNEL_OPERANDS, "searches the plan's free choices, and remembers the best",
+     "examples/matmul.tile M=512 N=512 K=512 --budget 5",
+     TAKES(BUDGET) | TAKES(SEED) | TAKES(JSON) | TAKES(TRACE), true, perform_tune},
+    {"compare", "STUDY.json --out DIR", "runs a paired A/B study, and writes its evidence",
+     "bench/studies/attention-cap.json --out evidence", TAKES(EVIDENCE), false, perform_compare},
+    {"audit", "DIR [OTHER]",
+     "derives a study's results again from its evidence, or says which generated code two studies "
+     "share",
+     "evidence", 0, false, perform_audit},
     {"targets", "[--json]", "lists what this machine can run, and why not the rest", NULL,
      TAKES(JSON), false, perform_targets},
 };

@@ -8,14 +8,9 @@
 #include <math.h>
 #include <sys/stat.h>
 
-typedef struct {
-    Words names;
-    LIST(Tensor) tensors;
-} Outputs;
-
-static Outputs outputs_of(const Session *session) {
+static NamedTensors outputs_of(const Session *session) {
     const tilec_signature *signature = session->arguments.signature;
-    Outputs outputs = {0};
+    NamedTensors outputs = {0};
     for (int i = 0; i < signature->parameter_count; i++) {
         if (signature->parameters[i].output) {
             PUSH(session->context, outputs.names, signature->parameters[i].name);
@@ -25,19 +20,9 @@ static Outputs outputs_of(const Session *session) {
     return outputs;
 }
 
-static void write_one_output(Context *context, FILE *stream, const void *tensor) {
-    write_npy(context, stream, tensor);
-}
-
-static void write_all_outputs(Context *context, FILE *stream, const void *data) {
-    const Outputs *outputs = data;
-    write_safetensors(context, stream, outputs->tensors.items, outputs->names.items,
-                      outputs->names.count);
-}
-
 typedef LIST(OutputFile) OutputFiles;
 
-static OutputFiles files_to_write(const Session *session, const Outputs *outputs) {
+static OutputFiles files_to_write(const Session *session, const NamedTensors *outputs) {
     Context *context = session->context;
     const char *place = session->flags[FLAG_OUT];
     OutputFiles files = {0};
@@ -47,12 +32,12 @@ static OutputFiles files_to_write(const Session *session, const Outputs *outputs
         fail_usage(session, "a folder gets one .npy file for each output",
                    "--out takes a folder or FILE.safetensors, not %s", place);
     if (has_suffix(place, ".safetensors")) {
-        PUSH(context, files, ((OutputFile){place, write_all_outputs, outputs}));
+        PUSH(context, files, safetensors_file(place, outputs));
         return files;
     }
     for (int i = 0; i < outputs->names.count; i++) {
         const char *path = format_string(context, "%s/%s.npy", place, outputs->names.items[i]);
-        PUSH(context, files, ((OutputFile){path, write_one_output, &outputs->tensors.items[i]}));
+        PUSH(context, files, npy_file(path, &outputs->tensors.items[i]));
     }
     return files;
 }
@@ -66,7 +51,7 @@ static bool same_file(const char *a, const char *b) {
 void open_run(Session *session) {
     open_arguments(session, false);
     const Arguments *arguments = &session->arguments;
-    Outputs outputs = outputs_of(session);
+    NamedTensors outputs = outputs_of(session);
     OutputFiles files = files_to_write(session, &outputs);
     for (int i = 0; i < files.count; i++)
         for (int j = 0; j < arguments->signature->parameter_count; j++)
@@ -77,12 +62,12 @@ void open_run(Session *session) {
                            arguments->signature->parameters[j].name);
 }
 
-static void write_outputs(const Session *session, const Outputs *outputs) {
+static void write_outputs(const Session *session, const NamedTensors *outputs) {
     OutputFiles files = files_to_write(session, outputs);
     write_files(session->context, files.items, files.count);
 }
 
-static void print_json_outputs(const Outputs *outputs, const char *verdict) {
+static void print_json_outputs(const NamedTensors *outputs, const char *verdict) {
     (void)printf("{\"outputs\": {");
     for (int i = 0; i < outputs->names.count; i++) {
         (void)printf("%s", i ? ", " : "");
@@ -99,7 +84,7 @@ static void print_json_outputs(const Outputs *outputs, const char *verdict) {
 }
 
 void finish_run(Session *session, const char *verdict) {
-    Outputs outputs = outputs_of(session);
+    NamedTensors outputs = outputs_of(session);
     write_outputs(session, &outputs);
     if (session->flags[FLAG_JSON]) {
         print_json_outputs(&outputs, verdict);
@@ -193,7 +178,7 @@ void perform_bench(Session *session) {
     measurement.samples = sample_trial(context, &session->trial, protocol, &measurement.repeats);
     measurement.median = median_of(context, measurement.samples, protocol->samples);
     (void)run_trial(context, &session->trial);
-    Outputs outputs = outputs_of(session);
+    NamedTensors outputs = outputs_of(session);
     write_outputs(session, &outputs);
     (session->flags[FLAG_JSON] ? print_json_measurement : print_measurement)(session, &measurement);
 }

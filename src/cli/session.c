@@ -53,7 +53,8 @@ double compile_microseconds(const Session *session) {
 void open_arguments(Session *session, bool without_data) {
     uint64_t seed = count_flag(session, FLAG_SEED, 0, 0, UINT64_MAX);
     session->program->open_kernel(session);
-    ArgumentRequest request = {session->operands, seed, without_data};
+    ArgumentRequest request = {
+        .words = session->operands, .seed = seed, .without_data = without_data};
     bind_arguments(session->context, session->kernel, &request, &session->arguments);
     const Words *notes = &session->arguments.notes;
     for (int i = 0; i < notes->count; i++)

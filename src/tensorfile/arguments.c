@@ -13,9 +13,16 @@
 typedef struct {
     Context *context;
     const tilec_signature *signature;
+    const ArgumentRequest *request;
     Arguments *arguments;
     const char **type_names; /* by type variable, once it is bound */
 } Binder;
+
+void fail_with_message(Context *context, Fault fault, const char *message) {
+    context->fault = fault;
+    (void)snprintf(context->message, sizeof context->message, "%s", message);
+    fail_again(context);
+}
 
 void check_status(Context *context, tilec_status status) {
     static const Fault faults[] = {
@@ -23,11 +30,8 @@ void check_status(Context *context, tilec_status status) {
         [TILEC_USAGE_ERROR] = FAULT_USAGE,   [TILEC_TARGET_ERROR] = FAULT_TARGET,
         [TILEC_MEMORY_ERROR] = FAULT_MEMORY, [TILEC_INTERNAL_ERROR] = FAULT_INTERNAL,
     };
-    if (status == TILEC_OK)
-        return;
-    context->fault = faults[status];
-    (void)snprintf(context->message, sizeof context->message, "%s", tilec_error());
-    fail_again(context);
+    if (status != TILEC_OK)
+        fail_with_message(context, faults[status], tilec_error());
 }
 
 bool is_tensor_parameter(const Arguments *arguments, int parameter) {
@@ -133,13 +137,17 @@ static void read_tensor(const Binder *binder, int parameter, const char *word) {
     Operand *operand = &binder->arguments->operands[parameter];
     const char *name = binder->signature->parameters[parameter].name, *key;
     int other = parameter_named(binder->signature, word);
-    if (word[strspn(word, " \t\r\n")] == '[' && access(word, F_OK)) {
+    if (word[strspn(word, " \t\r\n")] == '[' && !strstr(word, ".np") &&
+        !strstr(word, ".safetensors")) {
         operand->origin = FROM_LITERAL;
     } else if (other >= 0 && is_tensor_parameter(binder->arguments, other)) {
         operand->origin = FROM_PARAMETER;
         operand->owner = other;
     } else if (!strcmp(word, "random")) {
         operand->origin = FROM_RANDOM;
+    } else if (binder->request->read) {
+        operand->origin = FROM_FILE;
+        operand->tensor = binder->request->read(context, binder->request->data, word, name);
     } else {
         operand->origin = FROM_FILE;
         operand->path = split_path(context, word, &key);
@@ -289,13 +297,12 @@ static bool must_make(const Arguments *arguments, int parameter, const ArgumentR
     return shared || !request->without_data;
 }
 
-static void make_missing(const Binder *binder, const tilec_kernel *kernel,
-                         const ArgumentRequest *request) {
+static void make_missing(const Binder *binder, const tilec_kernel *kernel) {
     Context *context = binder->context;
     Arguments *arguments = binder->arguments;
     tilec_shape *shapes = NULL;
     for (int i = 0; i < binder->signature->parameter_count; i++) {
-        if (!must_make(arguments, i, request))
+        if (!must_make(arguments, i, binder->request))
             continue;
         if (!shapes) {
             shapes = NEW_ARRAY(context, tilec_shape, binder->signature->parameter_count);
@@ -307,8 +314,8 @@ static void make_missing(const Binder *binder, const tilec_kernel *kernel,
         tensor->rank = shapes[i].rank;
         memcpy(tensor->shape, shapes[i].extents, sizeof tensor->shape);
         tensor_allocate(context, tensor);
-        if (arguments->operands[i].origin == FROM_RANDOM && !request->without_data)
-            tensor_fill_random(tensor, request->seed, parameter->name);
+        if (arguments->operands[i].origin == FROM_RANDOM && !binder->request->without_data)
+            tensor_fill_random(tensor, binder->request->seed, parameter->name);
     }
 }
 
@@ -322,7 +329,7 @@ void bind_arguments(Context *context, const tilec_kernel *kernel, const Argument
     arguments->count = count;
     for (int i = 0; i < count; i++)
         arguments->operands[i].owner = i;
-    Binder binder = {context, signature, arguments,
+    Binder binder = {context, signature, request, arguments,
                      NEW_ARRAY(context, const char *, signature->type_variable_count)};
 
     read_words(&binder, &request->words);
@@ -334,7 +341,7 @@ void bind_arguments(Context *context, const tilec_kernel *kernel, const Argument
         if (is_owner(arguments, i))
             settle_given(&binder, i);
     list_tensors(arguments);
-    make_missing(&binder, kernel, request);
+    make_missing(&binder, kernel);
     list_tensors(arguments);
 }
 

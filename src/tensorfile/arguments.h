@@ -15,7 +15,7 @@ typedef enum { FROM_NOWHERE, FROM_FILE, FROM_LITERAL, FROM_RANDOM, FROM_PARAMETE
 typedef struct {
     const char *word; /* the VALUE, or NULL */
     Origin origin;
-    const char *path; /* of a file */
+    const char *path; /* of a file, unless the request reads it */
     int owner;        /* the parameter whose memory it uses: itself, unless FROM_PARAMETER */
     bool written;     /* of an owner: some output uses its memory */
     Tensor tensor;    /* of an owner */
@@ -34,6 +34,9 @@ typedef struct {
     Words words;
     uint64_t seed;
     bool without_data; /* tensors left out stay out, as tilec_emit and tilec_build allow */
+    /* If not NULL, it reads each file in place of the file system, for the parameter `name`. */
+    Tensor (*read)(Context *context, const void *data, const char *word, const char *name);
+    const void *data;
 } ArgumentRequest;
 
 /* Whether or not this fails, the caller releases `arguments`, which starts zeroed. */
@@ -48,6 +51,8 @@ Tensor *tensor_of(const Arguments *arguments, int parameter);
 /* It points into the tensor. */
 DLTensor view_of(Tensor *tensor);
 
+/* As fail(), for a whole diagnostic of any length. */
+_Noreturn void fail_with_message(Context *context, Fault fault, const char *message);
 /* Passes a failure of the library on to the context. */
 void check_status(Context *context, tilec_status status);
 

@@ -85,20 +85,20 @@ void write_files(Context *context, const OutputFile *files, int count) {
     fail_again(context);
 }
 
-typedef struct {
-    const void *start;
-    size_t length;
-} Bytes;
-
-static void write_plain(Context *context, FILE *stream, const void *data) {
+static void write_text(Context *context, FILE *stream, const void *data) {
     (void)context;
-    const Bytes *bytes = data;
-    if (bytes->length)
-        (void)fwrite(bytes->start, 1, bytes->length, stream);
+    const Text *text = data;
+    (void)fwrite(text_string(text), 1, text->length, stream);
+}
+
+OutputFile text_file(const char *path, const Text *text) {
+    return (OutputFile){path, write_text, text};
 }
 
 void write_bytes(Context *context, const char *path, const void *bytes, size_t length) {
-    write_files(context, &(OutputFile){path, write_plain, &(Bytes){bytes, length}}, 1);
+    Text text = {.data = (char *)bytes, .length = length};
+    OutputFile file = text_file(path, &text);
+    write_files(context, &file, 1);
 }
 
 typedef struct {

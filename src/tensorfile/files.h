@@ -12,6 +12,9 @@ typedef struct {
     const void *data;
 } OutputFile;
 
+/* It refers to `text`, which is read when the file is written. */
+OutputFile text_file(const char *path, const Text *text);
+
 /* No file takes its name until all are complete. Missing folders are made. */
 void write_files(Context *context, const OutputFile *files, int count);
 void write_bytes(Context *context, const char *path, const void *bytes, size_t length);

@@ -187,7 +187,8 @@ static void write_widened(FILE *stream, const Tensor *tensor) {
     }
 }
 
-void write_npy(Context *context, FILE *stream, const Tensor *tensor) {
+static void write_npy(Context *context, FILE *stream, const void *data) {
+    const Tensor *tensor = data;
     ElementType type = tensor->type == TYPE_BF16 ? TYPE_F32 : tensor->type;
     Text header = {.context = context};
     text_print(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
@@ -207,4 +208,8 @@ void write_npy(Context *context, FILE *stream, const Tensor *tensor) {
         (void)fwrite(tensor->data, 1, (size_t)tensor_bytes(tensor), stream);
     else
         write_widened(stream, tensor);
+}
+
+OutputFile npy_file(const char *path, const Tensor *tensor) {
+    return (OutputFile){path, write_npy, tensor};
 }

@@ -107,8 +107,10 @@ static void print_entry(Text *header, const char *name, const Tensor *tensor, in
                offset + tensor_bytes(tensor));
 }
 
-void write_safetensors(Context *context, FILE *stream, const Tensor *tensors,
-                       const char *const *names, int count) {
+static void write_safetensors(Context *context, FILE *stream, const void *data) {
+    const NamedTensors *named = data;
+    const Tensor *tensors = named->tensors.items;
+    int count = named->tensors.count;
     /* The format allows no gaps, so the widest elements go first to keep all aligned. */
     int *order = NEW_ARRAY(context, int, count), placed = 0;
     for (int width = WIDEST_ELEMENT; width > 0; width /= 2)
@@ -120,7 +122,7 @@ void write_safetensors(Context *context, FILE *stream, const Tensor *tensors,
     text_print(&header, "{");
     int64_t offset = 0;
     for (int i = 0; i < count; i++) {
-        print_entry(&header, names[order[i]], &tensors[order[i]], offset);
+        print_entry(&header, named->names.items[order[i]], &tensors[order[i]], offset);
         offset += tensor_bytes(&tensors[order[i]]);
     }
     text_print(&header, "}");
@@ -132,4 +134,8 @@ void write_safetensors(Context *context, FILE *stream, const Tensor *tensors,
     (void)fputs(text_string(&header), stream);
     for (int i = 0; i < count; i++)
         (void)fwrite(tensors[order[i]].data, 1, (size_t)tensor_bytes(&tensors[order[i]]), stream);
+}
+
+OutputFile safetensors_file(const char *path, const NamedTensors *named) {
+    return (OutputFile){path, write_safetensors, named};
 }

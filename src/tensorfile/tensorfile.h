@@ -3,10 +3,9 @@
 #ifndef TILEC_TENSORFILE_TENSORFILE_H
 #define TILEC_TENSORFILE_TENSORFILE_H
 
-#include "base/text.h"
+#include "base/list.h"
+#include "tensorfile/files.h"
 #include "tensorfile/tensor.h"
-
-#include <stdio.h>
 
 enum {
     NPY_HEADER_LIMIT = 1 << 20,
@@ -20,9 +19,14 @@ Tensor tensor_read(Context *context, const char *path, const char *key, const ch
 Tensor tensor_parse(Context *context, const char *path, const void *bytes, size_t size,
                     const char *key);
 
-/* These leave write errors on the stream. NumPy has no bf16, so .npy widens it to f32. */
-void write_npy(Context *context, FILE *stream, const Tensor *tensor);
-void write_safetensors(Context *context, FILE *stream, const Tensor *tensors,
-                       const char *const *names, int count);
+typedef struct {
+    LIST(const char *) names;
+    LIST(Tensor) tensors;
+} NamedTensors;
+
+/* For write_files, until which the tensors must last. NumPy has no bf16, so it is widened to f32.
+ */
+OutputFile npy_file(const char *path, const Tensor *tensor);
+OutputFile safetensors_file(const char *path, const NamedTensors *named);
 
 #endif

@@ -1,0 +1,106 @@
+#include "study/oracle.h"
+
+#include "tensorfile/tensorfile.h"
+
+#include <math.h>
+#include <string.h>
+
+static void release_bound(void *held) {
+    BoundKernel *bound = held;
+    release_arguments(&bound->arguments);
+    tilec_free_kernel(bound->kernel);
+}
+
+BoundKernel *bind_kernel(Holdings *holdings, const char *path, const Member *source,
+                         const char *name, const ArgumentRequest *request) {
+    Context *context = holdings->context;
+    BoundKernel *bound = hold(holdings, sizeof *bound, release_bound);
+    tilec_module *module;
+    check_status(context, tilec_load(path, source->bytes, source->length, NULL, &module));
+    tilec_status status =
+        tilec_select(module, name, &(tilec_option){"target", "interp"}, 1, &bound->kernel);
+    tilec_free_module(module);
+    check_status(context, status);
+    bind_arguments(context, bound->kernel, request, &bound->arguments);
+    return bound;
+}
+
+static Tensor archived_tensor(const Evidence *evidence, const char *path) {
+    const Member *member = need_member(evidence, path);
+    return tensor_parse(evidence->holdings->context, path, member->bytes, member->length, NULL);
+}
+
+typedef struct {
+    const Evidence *evidence;
+    int case_index;
+} CaseFolder;
+
+static Tensor read_input(Context *context, const void *data, const char *word, const char *name) {
+    (void)name;
+    const CaseFolder *folder = data;
+    return archived_tensor(folder->evidence, case_path(context, folder->case_index, "%s", word));
+}
+
+Oracle *open_oracle(const Evidence *evidence, int case_index, double tolerance) {
+    Context *context = evidence->holdings->context;
+    Oracle *oracle = NEW(context, Oracle);
+    *oracle = (Oracle){.evidence = evidence, .tolerance = tolerance};
+    const char *call = case_path(context, case_index, "call.json"), *word;
+    json_t *words;
+    unpack_json(context, call, json_member(evidence, call), "{s:s, s:o}", "kernel",
+                &oracle->kernel_name, "arguments", &words);
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        unpack_json(context, call, json_array_get(words, i), "s", &word);
+        PUSH(context, oracle->words, word);
+    }
+
+    const Member *source = need_member(evidence, case_path(context, case_index, "source.tile"));
+    ArgumentRequest request = {
+        .words = oracle->words, .read = read_input, .data = &(CaseFolder){evidence, case_index}};
+    BoundKernel *bound =
+        bind_kernel(evidence->holdings, source->path, source, oracle->kernel_name, &request);
+    check_status(context,
+                 tilec_oracle(bound->kernel, bound->arguments.list, bound->arguments.count));
+    oracle->arguments = &bound->arguments;
+    return oracle;
+}
+
+static double judge_file(const Oracle *oracle, int parameter, const char *path, const char *who) {
+    Context *context = oracle->evidence->holdings->context;
+    const char *name = oracle->arguments->signature->parameters[parameter].name;
+    Tensor *expected = tensor_of(oracle->arguments, parameter);
+    Tensor actual = archived_tensor(oracle->evidence, path);
+    if (expected->type == TYPE_BF16 && actual.type == TYPE_F32)
+        actual = tensor_convert(context, name, &actual, TYPE_BF16);
+    if (!tensor_same_form(&actual, expected))
+        FAIL_AT(context, NOWHERE, "%s: wrong output: %s is %s, not %s", who, name,
+                tensor_describe(context, &actual), tensor_describe(context, expected));
+    DLTensor actual_view = view_of(&actual), expected_view = view_of(expected);
+    double distance = 0;
+    if (tilec_compare(name, &actual_view, &expected_view, oracle->tolerance, &distance))
+        FAIL_AT(context, NOWHERE, "%s: wrong output in %s: %s", who, path, tilec_error());
+    return distance;
+}
+
+double judge_outputs(Oracle *oracle, const json_t *outputs, const char *who) {
+    Context *context = oracle->evidence->holdings->context;
+    const tilec_signature *signature = oracle->arguments->signature;
+    double worst = 0;
+    for (int i = 0; i < signature->parameter_count; i++) {
+        const char *name = signature->parameters[i].name;
+        if (!signature->parameters[i].output)
+            continue;
+        const char *path = json_string_value(json_object_get(outputs, name));
+        if (!path)
+            FAIL_AT(context, NOWHERE, "%s: the output %s is missing", who, name);
+        const char *key = format_string(context, "%s=%s", name, path);
+        double *distance = table_get(&oracle->distances, key, strlen(key));
+        if (!distance) {
+            distance = NEW(context, double);
+            *distance = judge_file(oracle, i, path, who);
+            table_put(context, &oracle->distances, key, strlen(key), distance);
+        }
+        worst = fmax(worst, *distance);
+    }
+    return worst;
+}

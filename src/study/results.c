@@ -1,0 +1,138 @@
+#include "study/results.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* Far beyond any clock, and near enough that no ratio of them overflows. */
+static const double least_sample = 1e-6, greatest_sample = 1e12;
+
+const char *describe_visit(Context *context, const Design *design, int case_index, int round,
+                           int arm) {
+    return format_string(context, "case \"%s\", round %d, arm %s",
+                         design->cases.items[case_index].name, round, arm_letter(arm));
+}
+
+static double *read_samples(Context *context, const json_t *list, int64_t count, const char *who) {
+    if (json_array_size(list) != (size_t)count)
+        FAIL_AT(context, NOWHERE, "%s: it has %zu samples_us, and the study asks for %" PRId64, who,
+                json_array_size(list), count);
+    double *samples = NEW_ARRAY(context, double, count);
+    for (int64_t i = 0; i < count; i++) {
+        samples[i] = json_number_value(json_array_get(list, (size_t)i));
+        if (samples[i] < least_sample || samples[i] > greatest_sample)
+            FAIL_AT(context, NOWHERE, "%s: sample %" PRId64 " is not a time", who, i);
+    }
+    return samples;
+}
+
+Visit derive_visit(const Design *design, Oracle *oracle, int case_index, int round, int arm) {
+    const Evidence *evidence = oracle->evidence;
+    Context *context = evidence->holdings->context;
+    const char *who = describe_visit(context, design, case_index, round, arm);
+    const char *path = visit_path(context, case_index, round, arm);
+    if (!find_member(evidence, path))
+        FAIL_AT(context, NOWHERE, "%s: the visit is missing from the evidence", who);
+    Visit visit = {0};
+    unpack_json(context, who, json_member(evidence, path), "{s:o, s:o}", "report", &visit.report,
+                "outputs", &visit.outputs);
+    json_t *samples;
+    int guards_intact, inputs_unchanged;
+    unpack_json(context, who, visit.report, "{s:o, s:b, s:b}", "samples_us", &samples,
+                "guards_intact", &guards_intact, "inputs_unchanged", &inputs_unchanged);
+    if (!guards_intact || !inputs_unchanged)
+        FAIL_AT(context, NOWHERE, "%s: it changed %s", who,
+                guards_intact ? "an input" : "guard bytes");
+    visit.samples = read_samples(context, samples, design->protocol.samples, who);
+    visit.median = median_of(context, visit.samples, design->protocol.samples);
+    visit.error = judge_outputs(oracle, visit.outputs, who);
+    return visit;
+}
+
+static ArmResult derive_arm(const Design *design, Oracle *oracle, int case_index, int arm) {
+    Context *context = oracle->evidence->holdings->context;
+    ArmResult result = {.visits = NEW_ARRAY(context, Visit, design->rounds)};
+    double *medians = NEW_ARRAY(context, double, design->rounds);
+    for (int round = 0; round < design->rounds; round++) {
+        result.visits[round] = derive_visit(design, oracle, case_index, round, arm);
+        medians[round] = result.visits[round].median;
+        result.error = fmax(result.error, result.visits[round].error);
+    }
+    result.median = median_of(context, medians, design->rounds);
+    result.planned = is_compiled(context, &design->cases.items[case_index], &design->arms[arm]);
+    if (result.planned)
+        count_workspace(oracle->evidence, case_index, arm, &result);
+    return result;
+}
+
+CaseResult derive_case(const Design *design, Oracle *oracle, int case_index) {
+    Context *context = oracle->evidence->holdings->context;
+    CaseResult result = {.ratios = NEW_ARRAY(context, double, design->rounds), .least = INFINITY};
+    for (int arm = 0; arm < ARM_COUNT; arm++)
+        result.arms[arm] = derive_arm(design, oracle, case_index, arm);
+    for (int round = 0; round < design->rounds; round++) {
+        double ratio = result.arms[1].visits[round].median / result.arms[0].visits[round].median;
+        result.ratios[round] = ratio;
+        result.least = fmin(result.least, ratio);
+        result.most = fmax(result.most, ratio);
+    }
+    result.ratio = median_of(context, result.ratios, design->rounds);
+    return result;
+}
+
+static json_t *json_of_reals(Holdings *holdings, const double *values, int64_t count) {
+    json_t *list = make_json(holdings, "[]");
+    for (int64_t i = 0; i < count; i++)
+        append_json(holdings, list, make_json(holdings, "f", values[i]));
+    return list;
+}
+
+static json_t *arm_json(Holdings *holdings, const ArmResult *arm) {
+    json_t *value =
+        make_json(holdings, "{s:f, s:f}", "median_us", arm->median, "error", arm->error);
+    if (arm->planned) {
+        set_json(holdings, value, "snapshots",
+                 make_json(holdings, "I", (json_int_t)arm->snapshots));
+        set_json(holdings, value, "workspace_bytes",
+                 make_json(holdings, "I", (json_int_t)arm->workspace_bytes));
+    }
+    return value;
+}
+
+static json_t *case_json(const Results *results, int index) {
+    Holdings *holdings = results->holdings;
+    const CaseResult *result = &results->cases[index];
+    return make_json(holdings, "{s:s, s:f, s:[ff], s:O, s:O, s:O}", "name",
+                     results->design->cases.items[index].name, "ratio", result->ratio, "range",
+                     result->least, result->most, "paired_ratios",
+                     json_of_reals(holdings, result->ratios, results->design->rounds), "A",
+                     arm_json(holdings, &result->arms[0]), "B",
+                     arm_json(holdings, &result->arms[1]));
+}
+
+static json_t *visit_json(const Results *results, int index, int round, int arm) {
+    const Design *design = results->design;
+    const Visit *visit = &results->cases[index].arms[arm].visits[round];
+    return make_json(results->holdings, "{s:s, s:i, s:s, s:O, s:f, s:O}", "case",
+                     design->cases.items[index].name, "round", round, "arm", arm_letter(arm),
+                     "samples_us",
+                     json_of_reals(results->holdings, visit->samples, design->protocol.samples),
+                     "median_us", visit->median, "outputs", visit->outputs);
+}
+
+json_t *results_json(const Results *results) {
+    Holdings *holdings = results->holdings;
+    const Design *design = results->design;
+    json_t *cases = make_json(holdings, "[]"), *visits = make_json(holdings, "[]");
+    for (int i = 0; i < design->cases.count; i++) {
+        append_json(holdings, cases, case_json(results, i));
+        for (int round = 0; round < design->rounds; round++)
+            for (int turn = 0; turn < ARM_COUNT; turn++)
+                append_json(holdings, visits,
+                            visit_json(results, i, round, arm_in_turn(round, turn)));
+    }
+    return make_json(holdings, "{s:i, s:s, s:s, s:{s:s, s:s}, s:O, s:O}", "version", STUDY_VERSION,
+                     "title", design->title, "timed", timed_name(design->protocol.timed), "arms",
+                     "A", design->arms[0].name, "B", design->arms[1].name, "cases", cases, "visits",
+                     visits);
+}
