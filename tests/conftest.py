@@ -1,4 +1,4 @@
-"""What the tests share: the command, a private cache, the `slow` mark, and the targets.
+"""What the tests share: the command, a private cache, and the targets.
 
 `tilec` is the command: `tilec("run", path, "M=4")` must succeed, `status=1` asks for another exit
 status, and `tilec.json(...)` adds --json and parses what it prints. `target` runs a test once for
@@ -57,14 +57,11 @@ class Command:
             pytest.skip(self.targets[target]["detail"])
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: a long sweep, or a test that needs PyTorch or a model")
-
-
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT / "build" / "python"), prepend=os.pathsep)
         yield
 
 
