@@ -23,10 +23,14 @@ bool is_draft(const char *path) {
     return dot && !strcmp(dot, suffix);
 }
 
-static bool discard(const char *draft, int error) {
+void discard_draft(const char *draft) {
+    int error = errno;
     unlink(draft);
     errno = error;
-    return false;
+}
+
+void fail_to_write(Context *context, const char *path) {
+    fail(context, FAULT_ARGUMENT, NOWHERE, NULL, "cannot write %s: %s", path, strerror(errno));
 }
 
 bool write_draft(const char *draft, Bytes bytes, mode_t mode) {
@@ -43,9 +47,16 @@ bool write_draft(const char *draft, Bytes bytes, mode_t mode) {
     }
     if (close(file) != 0 && !error)
         error = errno;
-    return !error || discard(draft, error);
+    if (error) {
+        errno = error;
+        discard_draft(draft);
+    }
+    return !error;
 }
 
 bool publish_draft(const char *draft, const char *path) {
-    return rename(draft, path) == 0 || discard(draft, errno);
+    if (rename(draft, path) == 0)
+        return true;
+    discard_draft(draft);
+    return false;
 }

@@ -12,5 +12,9 @@ const char *draft_path(Context *context, const char *path);
 bool is_draft(const char *path);
 bool write_draft(const char *draft, Bytes bytes, mode_t mode);
 bool publish_draft(const char *draft, const char *path);
+/* Keeps errno. */
+void discard_draft(const char *draft);
+/* With errno as the cause. */
+_Noreturn void fail_to_write(Context *context, const char *path);
 
 #endif

@@ -1,0 +1,110 @@
+#include "built/built.h"
+
+#include "base/text.h"
+#include "runtime/cores.h"
+#include "runtime/features.h"
+#include "runtime/launch.h"
+#include "runtime/manifest.h"
+#include "runtime/pool.h"
+#include "runtime/status.h"
+#include "signature/describe.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The object that `tilec build` makes has these. */
+const Bits *tilec_built_manifest(void);
+int32_t tilec_built_entry(const int64_t *words, const Services *services);
+
+typedef struct {
+    tilec_kernel base;
+    Manifest manifest;
+    Source source;
+    Executable executable;
+} BuiltKernel;
+
+typedef struct {
+    BuiltKernel *kernel;
+    const tilec_option *options;
+    int count;
+} Opening;
+
+/* The entry itself picks among its variants. */
+static const Executable *find_built_code(Context *context, tilec_kernel *kernel,
+                                         const Arguments *arguments, Place place) {
+    (void)arguments;
+    const Executable *executable = &((BuiltKernel *)kernel)->executable;
+    REQUIRE(context, same_device(place.id, executable->place.id));
+    return executable;
+}
+
+static void destroy_built_kernel(tilec_kernel *kernel) {
+    const Executable *executable = &((BuiltKernel *)kernel)->executable;
+    if (executable->gpu_code)
+        executable->place.runtime->unload(executable->place.device, executable->gpu_code);
+    context_free(&kernel->memory);
+    free(kernel);
+}
+
+static int64_t read_threads(Context *context, tilec_option option) {
+    if (strcmp(option.name, "threads") != 0)
+        fail(context, FAULT_USAGE, NOWHERE, "the others were settled when it was built",
+             "a built executable has no option %s, only threads", option.name);
+    if (!strcmp(option.value, "auto"))
+        return usable_cores();
+    char *rest;
+    int64_t threads = strtoll(option.value, &rest, 10);
+    if (*rest || threads < 1 || threads > MAX_THREADS)
+        fail(context, FAULT_USAGE, NOWHERE,
+             format_string(context, "it takes auto|N, with N from 1 to %d", MAX_THREADS),
+             "the option threads cannot be '%s'", option.value);
+    return threads;
+}
+
+static void load_code(Context *context, BuiltKernel *kernel) {
+    const Manifest *manifest = &kernel->manifest;
+    const char *missing = missing_feature(manifest->cpu_name, manifest->cpu_features);
+    if (missing)
+        fail(context, FAULT_TARGET, NOWHERE, "build it again with an --arch that this CPU has",
+             "this CPU lacks %s, which %s needs: it was built for %s", missing,
+             manifest->signature.name, manifest->machine);
+    Place place = open_place(context, (DLDevice){manifest->device, 0});
+    kernel->executable = (Executable){.place = place, .entry = tilec_built_entry};
+    if (place.runtime)
+        kernel->executable.gpu_code =
+            place.runtime->load(context, place.device, manifest->image, manifest->image_length);
+}
+
+static void open_kernel(Context *context, void *data) {
+    const Opening *opening = data;
+    BuiltKernel *kernel = opening->kernel;
+    tilec_kernel *base = &kernel->base;
+    base->threads = usable_cores();
+    for (int i = 0; i < opening->count; i++)
+        base->threads = read_threads(context, opening->options[i]);
+    kernel->manifest = read_manifest(context, tilec_built_manifest());
+    kernel->source.name = kernel->manifest.file;
+    base->source = &kernel->source;
+    base->signature = &kernel->manifest.signature;
+    base->fixed = &kernel->manifest.instance;
+    base->description = describe_signature(context, base->signature);
+    base->has_target = true;
+    base->target = kernel->manifest.device;
+    base->find_code = find_built_code;
+    base->destroy = destroy_built_kernel;
+    load_code(context, kernel);
+}
+
+tilec_status open_built_kernel(const tilec_option *options, int count, tilec_kernel **kernel) {
+    *kernel = NULL;
+    BuiltKernel *built = calloc(1, sizeof *built);
+    if (!built)
+        return report_no_memory();
+    tilec_status status =
+        guarded_in(&built->base.memory, open_kernel, &(Opening){built, options, count});
+    if (status == TILEC_OK)
+        *kernel = &built->base;
+    else
+        destroy_built_kernel(&built->base);
+    return status;
+}

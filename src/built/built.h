@@ -1,0 +1,11 @@
+/* The kernel of a built executable. The run library has this in place of the compiler, and of
+ * tilec.h only the functions that describe a kernel, resolve arguments, run, and move memory. */
+#ifndef TILEC_BUILT_BUILT_H
+#define TILEC_BUILT_BUILT_H
+
+#include "tilec.h"
+
+/* The only option is `threads`. Fails if this CPU lacks instructions that the code uses. */
+tilec_status open_built_kernel(const tilec_option *options, int count, tilec_kernel **kernel);
+
+#endif
