@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     PyObject *object, *library, *capsule; /* owned, or NULL */
     Py_buffer buffer;                     /* held if buffer.obj is set */
-    DLTensor tensor, staged;              /* the second is its copy on a GPU, where one is made */
+    DLTensor tensor;
     int64_t shape[TILEC_MAX_RANK], strides[TILEC_MAX_RANK];
 } Slot;
 

@@ -24,7 +24,6 @@ typedef struct {
     PyObject *places; /* each parameter's index, by name */
     PyObject *locate; /* rewrites a message to cite the user's own files */
     bool own_threads; /* the `threads` option was given */
-    DLDevice device;  /* where the `target` option puts the tensors */
     _Atomic int64_t compile_nanoseconds;
 } Program;
 

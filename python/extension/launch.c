@@ -1,5 +1,5 @@
 /* One launch: arguments in, the caller's stream or threads, outputs back. */
-#include "staging.h"
+#include "arguments.h"
 #include "team.h"
 
 /* CUDA's name for its default stream. To tilec, NULL would mean a stream of its own. */
@@ -35,25 +35,15 @@ static bool choose_executor(const Arguments *arguments, tilec_executor *executor
     return true;
 }
 
-static bool run(Arguments *arguments) {
+static bool run(const Arguments *arguments) {
     tilec_executor executor = {0};
-    Stage *stages = NULL;
-    if (needs_staging(arguments)) {
-        stages = PyMem_New(Stage, (size_t)arguments->count);
-        if (!stages) {
-            PyErr_NoMemory();
-            return false;
-        }
-    } else if (!choose_executor(arguments, &executor)) {
+    if (!choose_executor(arguments, &executor))
         return false;
-    }
     const Program *program = arguments->program;
     PyThreadState *thread = PyEval_SaveThread();
     tilec_status status =
-        stages ? launch_staged(arguments, stages)
-               : tilec_launch(program->kernel, arguments->list, arguments->count, &executor);
+        tilec_launch(program->kernel, arguments->list, arguments->count, &executor);
     PyEval_RestoreThread(thread);
-    PyMem_Free(stages);
     if (status != TILEC_OK)
         raise_last_error(program);
     return status == TILEC_OK;

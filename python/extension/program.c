@@ -58,7 +58,6 @@ static bool select_kernel(Program *self, tilec_module *module, const char *name,
     if (PyErr_Occurred())
         return false;
     self->signature = tilec_describe(self->kernel);
-    self->device = tilec_device(self->kernel);
     return index_parameters(self);
 }
 
