@@ -231,48 +231,7 @@ static void run_op(Machine *machine, const Op *op) {
         break;
     case OP_YIELD:
         UNREACHABLE(machine->context);
-    case OP_ADD:
-    case OP_SUBTRACT:
-    case OP_MULTIPLY:
-    case OP_DIVIDE:
-    case OP_FLOOR_DIVIDE:
-    case OP_MODULO:
-    case OP_CEIL_DIVIDE:
-    case OP_POWER:
-    case OP_NEGATE:
-    case OP_ABS:
-    case OP_MINIMUM:
-    case OP_MAXIMUM:
-    case OP_AND:
-    case OP_OR:
-    case OP_XOR:
-    case OP_NOT:
-    case OP_SHIFT_LEFT:
-    case OP_SHIFT_RIGHT:
-    case OP_EQUAL:
-    case OP_NOT_EQUAL:
-    case OP_LESS:
-    case OP_LESS_EQUAL:
-    case OP_SELECT:
-    case OP_CONVERT:
-    case OP_BITCAST:
-    case OP_FLOOR:
-    case OP_CEIL:
-    case OP_TRUNC:
-    case OP_ROUND:
-    case OP_SQRT:
-    case OP_RSQRT:
-    case OP_EXP:
-    case OP_EXP2:
-    case OP_EXPM1:
-    case OP_LOG:
-    case OP_LOG2:
-    case OP_LOG1P:
-    case OP_SIN:
-    case OP_COS:
-    case OP_TANH:
-    case OP_SIGMOID:
-    case OP_ERF:
+    CASE_ELEMENTWISE:
         run_elementwise(machine, op);
         break;
     }

@@ -8,6 +8,7 @@
 enum { LANES = 128 };
 
 typedef struct {
+    Machine *machine;
     const Function *function;
     Bits (*values)[LANES]; /* by value; constants are filled once */
     int64_t lanes;         /* in the present block */
@@ -69,26 +70,35 @@ static void run_while(const Routine *routine, const Op *op, const Bits *active) 
     } while (narrow(routine, going, going, yielded[0], true));
 }
 
+static void compute_lanes(const Routine *routine, const Op *op) {
+    Row rows[3];
+    int count = op->operands.count;
+    for (int k = 0; k < count; k++)
+        rows[k] = (Row){lanes_of(routine, operand(op, k)), 1};
+    ElementType from = operand(op, count - 1)->type, to = result_of(op)->type;
+    Bits *results = lanes_of(routine, result_of(op));
+    if (op->code == OP_SCALE)
+        routine_row(routine->machine, op->code, to, rows, results, routine->lanes);
+    else
+        compute_row(op->code, from, to, rows, results, routine->lanes);
+}
+
 /* Inactive lanes compute too, harmlessly, but steer no loop. */
 static void run_lanes(const Routine *routine, const Region *region, const Bits *active) {
     for (const Op *op = region->first; op != region->last; op = op->next) {
-        if (op->code == OP_IF) {
+        if (op->code == OP_IF)
             run_if(routine, op, active);
-        } else if (op->code == OP_WHILE) {
+        else if (op->code == OP_WHILE)
             run_while(routine, op, active);
-        } else if (op->code != OP_CONSTANT) {
-            Row rows[3];
-            int count = op->operands.count;
-            for (int k = 0; k < count; k++)
-                rows[k] = (Row){lanes_of(routine, operand(op, k)), 1};
-            compute_row(op->code, operand(op, count - 1)->type, result_of(op)->type, rows,
-                        lanes_of(routine, result_of(op)), routine->lanes);
-        }
+        else if (op->code != OP_CONSTANT)
+            compute_lanes(routine, op);
     }
 }
 
-static Routine *load_routine(Context *context, const Function *function) {
+static Routine *load_routine(Machine *machine, const Function *function) {
+    Context *context = machine->context;
     Routine *routine = NEW(context, Routine);
+    routine->machine = machine;
     routine->function = function;
     routine->values = allocate(context, (size_t)function->value_count, sizeof *routine->values);
     for (const Op *op = function->body->first; op; op = walk_next(function->body, op))
@@ -107,7 +117,7 @@ static Routine *find_routine(Machine *machine, Opcode code, ElementType type) {
     int key[] = {code, type};
     Routine *routine = table_get(&routines->loaded, key, sizeof key);
     if (!routine) {
-        routine = load_routine(context, prelude_routine(routines->prelude, code, type));
+        routine = load_routine(machine, prelude_routine(routines->prelude, code, type));
         table_put(context, &routines->loaded, key, sizeof key, routine);
     }
     return routine;

@@ -154,6 +154,7 @@ SPECIALISED Bits compute(Opcode code, ElementType from, ElementType to, Bits a, 
     case OP_TANH:
     case OP_SIGMOID:
     case OP_ERF:
+    case OP_SCALE:
     case OP_CONSTANT:
     case OP_ARRAY:
     case OP_DIMENSION:

@@ -88,6 +88,8 @@ static void check_place(Verifier *verifier, const Op *op) {
                "it may not stand inside a parallel loop");
     if (op->code == OP_ASSERT)
         EXPECT(op->position.line > 0, "it needs a line to report");
+    if (op->code == OP_SCALE)
+        EXPECT(!verifier->function->signature, "only the prelude may use it");
     if (op->code == OP_PRINT)
         EXPECT(!verifier->function->prepared, "prepared IR does not print");
     EXPECT((op->code == OP_YIELD) == !op->next, "a region ends with its one yield");

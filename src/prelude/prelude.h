@@ -1,9 +1,9 @@
 /* The operations that are written in the tile language: the same text for every target and for
  * the interpreter, which is why `precise` gives the same bits everywhere.
  *
- * A routine's body holds scalar constants, elementwise operations that need no prelude, `if` and
- * `while`. Vector code runs an `if`'s first region only when some lane takes it, and its second
- * always, so the rare path goes first. A routine stays within its error bound whether or not
+ * A routine's body holds scalar constants, elementwise operations that need no prelude, `scale`,
+ * `if` and `while`. Vector code runs an `if`'s first region only when some lane takes it, and its
+ * second always, so the rare path goes first. A routine stays within its error bound whether or not
  * each multiply is fused into the add or subtract that uses it. */
 #ifndef TILEC_PRELUDE_PRELUDE_H
 #define TILEC_PRELUDE_PRELUDE_H
