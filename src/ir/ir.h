@@ -148,7 +148,7 @@ struct Region {
     Op *first, *last; /* the last is a yield */
 };
 
-typedef struct {
+typedef struct Function {
     const Signature *signature; /* NULL for a routine of the prelude */
     Instance instance;
     const Source *source;
@@ -156,6 +156,8 @@ typedef struct {
     LIST(Tensor *) tensors; /* the tensor parameters in order, then scratch tensors */
     int value_count, op_count, span_count;
     bool prepared, precise; /* whether prep has run, and for which math */
+    /* Prep may add a faster form, for launches in which no output overlaps another tensor. */
+    const struct Function *apart;
 } Function;
 
 const char *opcode_text(Opcode code);

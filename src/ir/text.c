@@ -221,14 +221,23 @@ static void print_heading(Text *text, const Function *function) {
         text_print(text, "  # prepared for %s math", function->precise ? "precise" : "default");
 }
 
-const char *function_to_text(Context *context, const Function *function) {
-    Printer printer = {.text = {.context = context}, .function = function};
-    printer.numbers = NEW_ARRAY(context, int, function->value_count);
-    if (function->signature)
-        print_heading(&printer.text, function);
-    else
-        text_print(&printer.text, "routine");
-    text_print(&printer.text, "\n");
+static void print_body(Text *text, const Function *function) {
+    Printer printer = {.text = *text, .function = function};
+    printer.numbers = NEW_ARRAY(text->context, int, function->value_count);
     print_region(&printer, function->body, 1);
-    return text_string(&printer.text);
+    *text = printer.text;
+}
+
+const char *function_to_text(Context *context, const Function *function) {
+    Text text = {.context = context};
+    if (function->signature)
+        print_heading(&text, function);
+    text_print(&text, "%s\n", function->signature ? "" : "routine");
+    if (function->apart) {
+        text_print(&text, "where no output overlaps another tensor:\n");
+        print_body(&text, function->apart);
+        text_print(&text, "otherwise:\n");
+    }
+    print_body(&text, function);
+    return text_string(&text);
 }

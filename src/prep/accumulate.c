@@ -53,7 +53,9 @@ static bool fuse_add(Rewriter *rewriter, Op *op) {
                       fused ? fused : add_onto(rewriter, op, operand(op, 1), operand(op, 0)));
 }
 
-void fuse_accumulators(Context *context, Function *function) {
+void fuse_accumulators(Prep *prep) {
+    Context *context = prep->context;
+    Function *function = prep->function;
     Uses uses = {count_uses(context, function), function->value_count};
     rewrite(context, function, fuse_add, NULL, &uses);
 }

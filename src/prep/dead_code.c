@@ -94,7 +94,9 @@ static bool sweep(Rewriter *rewriter, Op *op) {
     return false;
 }
 
-void remove_dead_code(Context *context, Function *function) {
+void remove_dead_code(Prep *prep) {
+    Context *context = prep->context;
+    Function *function = prep->function;
     Marker marker = {.context = context};
     marker.live_values = NEW_ARRAY(context, bool, function->value_count);
     marker.live_ops = NEW_ARRAY(context, bool, function->op_count);

@@ -28,29 +28,27 @@ static bool may_leave(const Op *op, const Region *region, const bool *written) {
     return op->code != OP_LOAD || !written[alias_class(op->tensor)];
 }
 
-static bool hoist_from(Rewriter *rewriter, Op *owner) {
-    if (!owner->regions[0] || owner->code == OP_SCAN)
-        return false;
-    bool *written = rewriter->state;
-    for (int i = 0; i <= rewriter->builder.function->tensors.count; i++)
-        written[i] = false;
-    for (int i = 0; i < 2 && owner->regions[i]; i++) {
-        Region *region = owner->regions[i];
-        for (const Op *op = region->first; op; op = walk_next(region, op))
-            if (opcode_has(op->code, WRITES_MEMORY))
-                written[alias_class(op->tensor)] = true;
-        for (Op *op = region->first, *next; op; op = next) {
-            next = op->next;
-            if (may_leave(op, region, written)) {
-                remove_op(op);
-                insert_op(&rewriter->builder, op);
-            }
-        }
+static void hoist_from(Builder *builder, Region *region, Prep *prep) {
+    bool *written = NEW_ARRAY(prep->context, bool, 1 + prep->function->tensors.count);
+    for (const Op *op = region->first; op; op = walk_next(region, op))
+        if (opcode_has(op->code, WRITES_MEMORY))
+            written[alias_class(op->tensor)] = true;
+    for (Op *op = region->first, *next; op; op = next) {
+        next = op->next;
+        if (!may_leave(op, region, written))
+            continue;
+        remove_op(op);
+        insert_op(builder, op);
+        prep->moved = true;
     }
+}
+
+static bool hoist_from_regions(Rewriter *rewriter, Op *owner) {
+    for (int i = 0; i < 2 && owner->regions[i] && owner->code != OP_SCAN; i++)
+        hoist_from(&rewriter->builder, owner->regions[i], rewriter->state);
     return false;
 }
 
-void hoist_invariants(Context *context, Function *function) {
-    rewrite(context, function, NULL, hoist_from,
-            NEW_ARRAY(context, bool, 1 + function->tensors.count));
+void hoist_invariants(Prep *prep) {
+    rewrite(prep->context, prep->function, NULL, hoist_from_regions, prep);
 }

@@ -5,19 +5,38 @@
 
 #include "prep/rewrite.h"
 
+typedef struct {
+    Context *context;
+    Function *function;
+    bool assume_apart;    /* a pass may take it that no output overlaps another tensor */
+    bool relied_on_apart; /* and one has */
+    bool moved;           /* the present pass has moved an operation */
+} Prep;
+
 /* Folds constants, applies identities, computes on the smallest shapes, shares equal operations,
  * and then removes what is dead. */
-void simplify(Context *context, Function *function);
+void simplify(Prep *prep);
 /* Removes prints, and whatever no store, atomic or assert depends on. */
-void remove_dead_code(Context *context, Function *function);
+void remove_dead_code(Prep *prep);
 /* Writes out short loops with constant bounds, so that their tiles fuse. */
-void unroll_short_loops(Context *context, Function *function);
+void unroll_short_loops(Prep *prep);
 /* acc + a @ b becomes mma(a, b, acc). */
-void fuse_accumulators(Context *context, Function *function);
+void fuse_accumulators(Prep *prep);
 /* A tile divided by a broadcast value is multiplied instead. */
-void use_reciprocals(Context *context, Function *function);
+void use_reciprocals(Prep *prep);
 /* Moves operations out of the loops that do not change them. */
-void hoist_invariants(Context *context, Function *function);
+void hoist_invariants(Prep *prep);
+
+/* The numeric core. */
+
+/* A sum that is kept in a tensor moves into a variable, and its loops move innermost. */
+void promote_sums(Prep *prep);
+/* A loop that adds up one term at a time takes a tile of them: by mma if they are products. */
+void tile_sums(Prep *prep);
+/* Counters of scalar programs become spans. */
+void widen_programs(Prep *prep);
+/* A broadcast product that is summed becomes an mma. */
+void contract_products(Prep *prep);
 
 /* The rules of simplify. Each returns a simpler value for an operation's result, or NULL. */
 

@@ -6,14 +6,19 @@
 
 static const struct {
     const char *name;
-    void (*run)(Context *context, Function *function);
+    void (*run)(Prep *prep);
+    bool numeric_core;
 } passes[] = {
-    {"simplify", simplify},
-    {"unroll", unroll_short_loops},
-    {"accumulate", fuse_accumulators},
-    {"reciprocals", use_reciprocals},
-    {"hoist", hoist_invariants},
-    {"tidy", simplify},
+    {"simplify", simplify, false},
+    {"hoist", hoist_invariants, false},
+    {"promote-sums", promote_sums, true},
+    {"unroll", unroll_short_loops, false},
+    {"tile-sums", tile_sums, true},
+    {"widen-programs", widen_programs, true},
+    {"contract-products", contract_products, true},
+    {"fuse-accumulators", fuse_accumulators, false},
+    {"reciprocals", use_reciprocals, false},
+    {"hoist-again", hoist_invariants, false},
 };
 
 static void report(const PrepOptions *options, const char *pass, bool finished) {
@@ -21,19 +26,53 @@ static void report(const PrepOptions *options, const char *pass, bool finished) 
         options->progress(options->progress_data, pass, finished);
 }
 
-Function *prepare_function(Context *context, const Function *function, const PrepOptions *options) {
-    Function *prepared = clone_function(context, function);
-    prepared->precise = options->precise;
+/* Every pass that builds something is followed by simplify, so each may count on simple IR. */
+static void run_passes(Prep *prep, const Function *original, const PrepOptions *options) {
+    Function *function = prep->function = clone_function(prep->context, original);
+    function->precise = options->precise;
     for (int i = 0; i < COUNT_OF(passes); i++) {
+        if (passes[i].numeric_core && !options->numeric_core)
+            continue;
         report(options, passes[i].name, false);
-        passes[i].run(context, prepared);
+        int built = function->op_count;
+        prep->moved = false;
+        passes[i].run(prep);
 #ifndef NDEBUG
-        verify_function(context, prepared, passes[i].name);
+        verify_function(prep->context, function, passes[i].name);
 #endif
+        if (passes[i].run != simplify && (prep->moved || function->op_count != built))
+            simplify(prep);
         report(options, passes[i].name, true);
     }
-    prepared->prepared = true;
-    renumber_function(prepared);
-    verify_function(context, prepared, "prep");
-    return prepared;
+    function->prepared = true;
+    renumber_function(function);
+    verify_function(prep->context, function, "prep");
+}
+
+Function *prepare_function(Context *context, const Function *function, const PrepOptions *options) {
+    Prep best = {.context = context, .assume_apart = true};
+    run_passes(&best, function, options);
+    if (!best.relied_on_apart)
+        return best.function;
+    Prep general = {.context = context};
+    report(options, "allow-overlap", false);
+    run_passes(&general, function,
+               &(PrepOptions){.precise = options->precise, .numeric_core = options->numeric_core});
+    report(options, "allow-overlap", true);
+    general.function->apart = best.function;
+    return general.function;
+}
+
+const Function *function_for_facts(const Function *prepared, const Facts *facts) {
+    if (!prepared->apart || !facts->overlaps)
+        return prepared;
+    const Signature *signature = prepared->signature;
+    int count = signature->parameter_count;
+    for (int a = 0; a < count; a++)
+        for (int b = 0; b < count; b++)
+            if (a != b && signature->parameters[a].output &&
+                signature->parameters[b].kind == PARAMETER_TENSOR &&
+                facts->overlaps[a * count + b] != OVERLAP_NONE)
+                return prepared;
+    return prepared->apart;
 }

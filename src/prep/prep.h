@@ -18,6 +18,9 @@ typedef struct {
  * must outlive it. Prints are dropped. */
 Function *prepare_function(Context *context, const Function *function, const PrepOptions *options);
 
+/* The prepared function, or its faster form if the facts allow that. */
+const Function *function_for_facts(const Function *prepared, const Facts *facts);
+
 /* Strict mode: fails at the first sum of products in prepared IR that is not an mma, and says
  * why it is not. */
 void check_strict(Context *context, const Function *prepared);

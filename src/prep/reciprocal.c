@@ -78,13 +78,13 @@ static bool replace_division(Rewriter *rewriter, Op *op) {
                       build_product(&rewriter->builder, operand(op, 0), operand(op, 1)));
 }
 
-void use_reciprocals(Context *context, Function *function) {
+void use_reciprocals(Prep *prep) {
+    Context *context = prep->context;
+    Function *function = prep->function;
     if (function->precise)
         return;
     bool *decisive = NEW_ARRAY(context, bool, function->value_count);
     mark_decisive(function->body, decisive);
     Marks marks = {decisive, function->value_count};
     rewrite(context, function, replace_division, NULL, &marks);
-    if (function->value_count != marks.counted)
-        simplify(context, function);
 }

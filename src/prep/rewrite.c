@@ -84,13 +84,6 @@ int alias_class(const Tensor *tensor) {
     return tensor->parameter < 0 ? 1 + tensor->id : 0;
 }
 
-bool may_write(const Region *region, const Tensor *tensor) {
-    for (const Op *op = region->first; op; op = walk_next(region, op))
-        if (opcode_has(op->code, WRITES_MEMORY) && alias_class(op->tensor) == alias_class(tensor))
-            return true;
-    return false;
-}
-
 bool is_number(const Value *value, int64_t number) {
     Bits bits;
     return is_constant(value, &bits) && bits == bits_from_integer(number, value->type);
@@ -110,6 +103,42 @@ bool constant_trips(const Op *loop, uint64_t *trips) {
     return true;
 }
 
+bool is_plain_loop(const Op *op) {
+    return op->code == OP_FOR && !op->counters.items[0].span && !op->results.count &&
+           is_number(operand(op->regions[0]->last, 0), 1);
+}
+
+/* Whether a value is the counter, times a small constant, plus what the region does not change. */
+static bool follows_counter(const Value *value, const Value *counter, const Region *region) {
+    enum { LARGEST_FACTOR = 1 << 16 };
+    bool scaled = false;
+    while (value != counter) {
+        const Op *op = value->op;
+        Bits factor;
+        if (op && op->code == OP_MULTIPLY && !scaled && is_constant(operand(op, 1), &factor) &&
+            factor && factor + LARGEST_FACTOR <= (Bits)2 * LARGEST_FACTOR) {
+            scaled = true;
+            value = operand(op, 0);
+            continue;
+        }
+        if (!op || !is_sum(op))
+            return false;
+        int moving = defined_within(operand(op, 1), region);
+        if (defined_within(operand(op, 1 - moving), region))
+            return false;
+        value = operand(op, moving);
+    }
+    return true;
+}
+
+int axis_run_along(const Op *access, const Op *loop, const Region *region) {
+    for (int axis = access->tensor->rank - 1; axis >= 0; axis--)
+        if (follows_counter(operand(access, first_index(access) + axis),
+                            loop->regions[0]->arguments.items[0], region))
+            return axis;
+    return -1;
+}
+
 uint32_t real_axes(const Value *value) {
     if (!defined_by(value, OP_VIEW))
         return (1U << value->shape.rank) - 1;
@@ -118,6 +147,13 @@ uint32_t real_axes(const Value *value) {
     for (int axis = 0; axis < source->rank; axis++)
         if (value->op->axes[axis] >= 0)
             axes |= 1U << value->op->axes[axis];
+    return axes;
+}
+
+uint32_t long_axes(const Value *value) {
+    uint32_t axes = real_axes(value);
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        axes &= ~((uint32_t)is_unit_axis(value->shape.axes[axis]) << axis);
     return axes;
 }
 

@@ -36,12 +36,19 @@ bool defined_within(const Value *value, const Region *region);
 /* For all that prep knows, tensors of one class may overlap: 0 for parameters, and a class of its
  * own, at most the number of tensors, for each scratch tensor. */
 int alias_class(const Tensor *tensor);
-/* Whether anything in the region may write what a load of `tensor` reads. */
-bool may_write(const Region *region, const Tensor *tensor);
 /* Whether every element of a value is this whole number; -0.0 is not 0. */
 bool is_number(const Value *value, int64_t number);
 /* Whether a `for` has constant bounds, and no span or break; if so, how often it runs. */
 bool constant_trips(const Op *loop, uint64_t *trips);
+/* Whether an operation is a `for` over a range, that carries nothing and has no break. */
+bool is_plain_loop(const Op *op);
+/* An axis on which an access's index differs between any two iterations of `loop`, and depends on
+ * nothing else in `region`; or -1. */
+int axis_run_along(const Op *access, const Op *loop, const Region *region);
+
+static inline bool is_sum(const Op *op) {
+    return op->code == OP_ADD || op->code == OP_SUBTRACT;
+}
 
 static inline bool is_unit_axis(Axis axis) {
     return !axis.span && axis.length == 1;
@@ -49,6 +56,8 @@ static inline bool is_unit_axis(Axis axis) {
 
 /* The bit set of the axes that a value is not merely broadcast along, as its last view shows. */
 uint32_t real_axes(const Value *value);
+/* Those of them whose length is not 1. */
+uint32_t long_axes(const Value *value);
 /* The axes of the bit set alone. `places` receives where each of them stood. */
 Shape keep_axes(const Shape *shape, uint32_t axes, int *places);
 /* The value on a bit set of axes that includes its real ones; a scalar stays one. */

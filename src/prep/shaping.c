@@ -143,10 +143,122 @@ static Value *simplify_take(Builder *builder, Op *op) {
     return simpler ? simpler : sink_views(builder, op, 1);
 }
 
+/* A load whose indexes each run along one axis takes its axes in the tensor's order. */
+static Value *order_load(Builder *builder, const Op *op) {
+    const Shape *shape = &result_of(op)->shape;
+    Shape ordered = {0};
+    int places[MAX_RANK], moves[MAX_RANK];
+    uint32_t seen = 0;
+    bool changes = false;
+    for (int i = 0; i < op->operands.count; i++) {
+        uint32_t axes = real_axes(operand(op, i));
+        if (axes & (axes - 1))
+            return NULL;
+        if (!(axes & ~seen))
+            continue;
+        int axis = __builtin_ctz(axes);
+        seen |= axes;
+        changes |= axis != ordered.rank;
+        places[ordered.rank] = axis;
+        moves[axis] = ordered.rank;
+        ordered.axes[ordered.rank++] = shape->axes[axis];
+    }
+    if (!changes)
+        return NULL;
+    Value *indexes[MAX_TENSOR_RANK];
+    for (int i = 0; i < op->operands.count; i++)
+        indexes[i] = is_scalar(operand(op, i))
+                         ? operand(op, i)
+                         : build_view(builder, operand(op, i), &ordered, moves);
+    Value *load =
+        build_value(builder, OP_LOAD, op->tensor->type, &ordered, op->operands.count, indexes);
+    load->op->tensor = op->tensor;
+    return build_view(builder, load, shape, places);
+}
+
+/* The axes that a reduce keeps need not be broadcast before it. */
+static Value *simplify_reduce(Builder *builder, const Op *op) {
+    Value *tile = operand(op, 0);
+    uint32_t all = (1U << tile->shape.rank) - 1, axes = real_axes(tile) | op->reduced;
+    if (axes == all)
+        return NULL;
+    Shape shape = {0};
+    int places[MAX_RANK];
+    uint32_t reduced = 0;
+    for (int axis = 0, narrow = 0, kept = 0; axis < tile->shape.rank; axis++) {
+        if (op->reduced >> axis & 1) {
+            reduced |= 1U << narrow++;
+            continue;
+        }
+        if (axes >> axis & 1) {
+            narrow++;
+            places[shape.rank] = kept;
+            shape.axes[shape.rank++] = tile->shape.axes[axis];
+        }
+        kept++;
+    }
+    tile = build_narrowed(builder, tile, axes);
+    Value *result = build_value(builder, op->code, result_of(op)->type, &shape, 1, &tile);
+    result->op->combiner = op->combiner;
+    result->op->reduced = reduced;
+    return build_view(builder, result, &result_of(op)->shape, places);
+}
+
+static Value *viewed_source(Value *value) {
+    return defined_by(value, OP_VIEW) ? operand(value->op, 0) : value;
+}
+
+/* An mma converts its factors itself, and has faster forms for these types. */
+static bool converts_narrow_factors(const Op *op) {
+    const Value *a = viewed_source(operand(op, 0)), *b = viewed_source(operand(op, 1));
+    if (!defined_by(a, OP_CONVERT) || !defined_by(b, OP_CONVERT) || a->type != result_of(op)->type)
+        return false;
+    ElementType from = operand(a->op, 0)->type;
+    return from == operand(b->op, 0)->type &&
+           (is_half(from) ? a->type == TYPE_F32 : from == TYPE_I8 && a->type == TYPE_I32);
+}
+
+/* With length 1 on the result's axes that it is only broadcast along. */
+static Value *build_lean_factor(Builder *builder, Value *factor, bool unconverted) {
+    static const int same[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    Shape shape = factor->shape;
+    for (int axis = 0; axis + 1 < shape.rank; axis++)
+        if (!(real_axes(factor) >> axis & 1))
+            shape.axes[axis] = (Axis){.length = 1};
+    if (!unconverted && same_shape(&shape, &factor->shape))
+        return factor;
+    Value *source = viewed_source(factor);
+    return build_view(builder, unconverted ? operand(source->op, 0) : source, &shape,
+                      source == factor ? same : factor->op->axes);
+}
+
+/* The factor that has the last axis of its own goes second, as in a matrix product. */
+static Value *simplify_mma(Builder *builder, const Op *op) {
+    bool unconverted = converts_narrow_factors(op);
+    Value *a = build_lean_factor(builder, operand(op, 0), unconverted);
+    Value *b = build_lean_factor(builder, operand(op, 1), unconverted);
+    uint32_t kept = (1U << result_of(op)->shape.rank) - 1;
+    uint32_t left = long_axes(a) & ~long_axes(b) & kept,
+             right = long_axes(b) & ~long_axes(a) & kept;
+    bool swap = right && left > right;
+    if (!swap && a == operand(op, 0) && b == operand(op, 1))
+        return NULL;
+    return build_value(builder, OP_MMA, result_of(op)->type, &result_of(op)->shape, 3,
+                       (Value *[]){swap ? b : a, swap ? a : b, operand(op, 2)});
+}
+
 Value *simplify_shaping(Builder *builder, Op *op) {
     const Shape *shape = &result_of(op)->shape;
-    if (opcode_has(op->code, ELEMENTWISE) || op->code == OP_LOAD)
+    if (opcode_has(op->code, ELEMENTWISE))
         return sink_views(builder, op, 0);
+    if (op->code == OP_LOAD) {
+        Value *simpler = sink_views(builder, op, 0);
+        return simpler ? simpler : order_load(builder, op);
+    }
+    if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
+        return simplify_reduce(builder, op);
+    if (op->code == OP_MMA)
+        return simplify_mma(builder, op);
     if (op->code == OP_VIEW)
         return simplify_view(builder, op);
     if (op->code == OP_RESHAPE)

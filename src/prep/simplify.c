@@ -182,12 +182,41 @@ static bool before_regions(Rewriter *rewriter, Op *op) {
     return false;
 }
 
-static bool after_regions(Rewriter *rewriter, Op *op) {
-    return op->code == OP_IF && select_instead(rewriter, op);
+static bool same_place(const Op *a, const Op *b) {
+    if (!a || !b || a->code != OP_STORE || b->code != OP_STORE || a->tensor != b->tensor ||
+        !is_scalar(operand(a, 0)) || !is_scalar(operand(b, 0)))
+        return false;
+    for (int i = 1; i < a->operands.count; i++)
+        if (operand(a, i) != operand(b, i))
+            return false;
+    return true;
 }
 
-void simplify(Context *context, Function *function) {
+/* Branches that end by storing to one place yield the value instead, and one store follows. */
+static void merge_stores(Builder builder, Op *op) {
+    Op *stores[2] = {op->regions[0]->last->previous, op->regions[1]->last->previous};
+    if (!same_place(stores[0], stores[1]))
+        return;
+    for (int i = 0; i < 2; i++) {
+        PUSH(builder.context, op->regions[i]->last->operands, operand(stores[i], 0));
+        remove_op(stores[i]);
+    }
+    stores[0]->operands.items[0] = add_result(&builder, op, stores[0]->tensor->type, NULL);
+    builder.before = op->next;
+    insert_op(&builder, stores[0]);
+}
+
+static bool after_regions(Rewriter *rewriter, Op *op) {
+    if (op->code != OP_IF)
+        return false;
+    merge_stores(rewriter->builder, op);
+    return select_instead(rewriter, op);
+}
+
+void simplify(Prep *prep) {
+    Context *context = prep->context;
+    Function *function = prep->function;
     Simplifier simplifier = {.writes = NEW_ARRAY(context, int, 1 + function->tensors.count)};
     rewrite(context, function, before_regions, after_regions, &simplifier);
-    remove_dead_code(context, function);
+    remove_dead_code(prep);
 }

@@ -1,9 +1,10 @@
 #include "ir/clone.h"
 #include "prep/passes.h"
+#include "prep/sums.h"
 
 /* A loop is written out if it stays within MAX_UNROLLED operations. All loops together may add
  * GROWTH_BUDGET, which keeps compile time near linear in the kernel's length. */
-enum { MAX_TRIPS = 16, MAX_UNROLLED = 640, GROWTH_BUDGET = 8192 };
+enum { MAX_UNROLLED = 640, GROWTH_BUDGET = 8192 };
 
 /* Whether copies of the operation would fuse with their neighbours. */
 static bool fuses(const Op *op) {
@@ -11,10 +12,31 @@ static bool fuses(const Op *op) {
            op->code != OP_ARG_SORT && op->code != OP_PUT;
 }
 
-static bool worth_unrolling(const Op *loop, uint64_t trips, int *budget) {
+/* Whether a loop continues a sum that a longer loop around it carries. That one then makes the
+ * better contraction, if the terms may be reordered. */
+static bool within_long_sum(const Op *loop) {
+    uint64_t trips;
+    while (loop->results.count == 1 && !operand(loop, 2)->op) {
+        const Op *outer = operand(loop, 2)->region->owner;
+        if (outer != loop->parent->owner || outer->code != OP_FOR || outer->counters.items[0].span)
+            return false;
+        if (!constant_trips(outer, &trips) || trips > SHORT_TRIPS)
+            return true;
+        loop = outer;
+    }
+    return false;
+}
+
+static bool is_for_numeric_core(const Builder *builder, Op *loop) {
+    Dependents dependents = find_dependents(builder->context, loop, 0);
+    return find_summed_product(&dependents).product &&
+           (builder->function->precise || !within_long_sum(loop));
+}
+
+static bool worth_unrolling(const Builder *builder, Op *loop, uint64_t trips, int *budget) {
     if (trips <= 1)
         return true;
-    if (trips > MAX_TRIPS || !enclosing_program(loop))
+    if (trips > SHORT_TRIPS || !enclosing_program(loop))
         return false;
     const Region *body = loop->regions[0];
     int size = 0;
@@ -23,7 +45,7 @@ static bool worth_unrolling(const Op *loop, uint64_t trips, int *budget) {
         if (!fuses(op) || size > MAX_UNROLLED)
             return false;
     }
-    if (size > *budget)
+    if (size > *budget || is_for_numeric_core(builder, loop))
         return false;
     *budget -= size;
     return true;
@@ -33,7 +55,8 @@ static bool unroll_loop(Rewriter *rewriter, Op *loop) {
     uint64_t trips;
     Bits counter;
     if (loop->code != OP_FOR || !constant_trips(loop, &trips) ||
-        !is_constant(operand(loop, 0), &counter) || !worth_unrolling(loop, trips, rewriter->state))
+        !is_constant(operand(loop, 0), &counter) ||
+        !worth_unrolling(&rewriter->builder, loop, trips, rewriter->state))
         return false;
     Builder *builder = &rewriter->builder;
     Region *body = loop->regions[0];
@@ -54,9 +77,7 @@ static bool unroll_loop(Rewriter *rewriter, Op *loop) {
     return true;
 }
 
-void unroll_short_loops(Context *context, Function *function) {
-    int budget = GROWTH_BUDGET, count = function->op_count;
-    rewrite(context, function, NULL, unroll_loop, &budget);
-    if (function->op_count != count)
-        simplify(context, function);
+void unroll_short_loops(Prep *prep) {
+    int budget = GROWTH_BUDGET;
+    rewrite(prep->context, prep->function, NULL, unroll_loop, &budget);
 }

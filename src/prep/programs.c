@@ -1,0 +1,193 @@
+/* Chooses the counters that become spans: those of scalar programs, those of the loops in them
+ * whose iterations are independent, and those that give an mma its missing rows or columns. */
+#include "prep/passes.h"
+#include "prep/sums.h"
+
+/* Two axes give every reuse that a tile can; more would only make it small along each. */
+enum { WIDENED_AXES = 2 };
+
+typedef struct {
+    Op *loop;
+    bool scalar;
+} Program;
+
+static bool is_write(const Op *op) {
+    return opcode_has(op->code, WRITES_MEMORY);
+}
+
+static bool is_scalar_program(const Op *program) {
+    const Region *body = program->regions[0];
+    for (int i = 0; i < program->counters.count; i++)
+        if (program->counters.items[i].span)
+            return false;
+    for (const Op *op = body->first; op; op = walk_next(body, op))
+        if (is_write(op) && !is_scalar(operand(op, 0)))
+            return false;
+    return true;
+}
+
+/* Iterations are independent if every access to a tensor that is stored has one and the same index
+ * on some axis, which differs between iterations. It pays if that axis is one of the last. */
+static bool is_independent(Prep *prep, const Op *loop, bool *needs_apart) {
+    const Region *body = loop->regions[0];
+    Table stores = {0}; /* the first to each tensor */
+    const Tensor *parameter = NULL;
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        if (!is_write(op) || table_get(&stores, &op->tensor, sizeof op->tensor))
+            continue;
+        int axis = axis_run_along(op, loop, body);
+        if (axis < 0 || axis < op->tensor->rank - WIDENED_AXES)
+            return false;
+        table_put(prep->context, &stores, &op->tensor, sizeof op->tensor, op);
+        parameter = op->tensor->parameter >= 0 ? op->tensor : parameter;
+    }
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        if (!is_write(op) && op->code != OP_LOAD)
+            continue;
+        *needs_apart |= parameter && op->tensor->parameter >= 0 && op->tensor != parameter;
+        const Op *store = table_get(&stores, &op->tensor, sizeof op->tensor);
+        int axis = store ? axis_run_along(store, loop, body) : 0;
+        if (op->code == OP_ATOMIC ||
+            (store && operand(op, first_index(op) + axis) != operand(store, 1 + axis)))
+            return false;
+    }
+    return stores.count > 0 && (prep->assume_apart || !*needs_apart);
+}
+
+static bool widen_if_possible(Prep *prep, Op *loop, int counter) {
+    Dependents dependents = find_dependents(prep->context, loop, counter);
+    if (!can_widen(&dependents))
+        return false;
+    widen_loop(prep->function, &dependents, NULL);
+    return true;
+}
+
+/* Inner loops come first, so that the axes stand in the order of the nest. */
+static bool widen_inner_loops(Prep *prep, const Region *region) {
+    bool widened = false;
+    for (Op *op = region->first; op; op = op->next) {
+        bool needs_apart = false;
+        bool independent = is_plain_loop(op) && is_independent(prep, op, &needs_apart);
+        for (int i = 0; i < 2 && op->regions[i]; i++)
+            widened |= widen_inner_loops(prep, op->regions[i]);
+        if (independent && widen_if_possible(prep, op, 0)) {
+            prep->relied_on_apart |= needs_apart;
+            widened = true;
+        }
+    }
+    return widened;
+}
+
+/* What a counter of the parallel loop is good for. */
+typedef struct {
+    bool possible, chosen;
+    bool feeds[2];   /* it gives an axis to one factor of a product, which has none of its own */
+    bool contiguous; /* it runs along the last axis of an access that matters */
+    int stored_axis; /* the last axis that it moves in the first write */
+} Candidate;
+
+/* The multiply under a sum, or the mma. */
+static const Op *product_of(const Op *op) {
+    if (op->code == OP_MMA)
+        return op;
+    bool sums = op->code == OP_REDUCE && op->combiner == OP_ADD;
+    return sums && defined_by(operand(op, 0), OP_MULTIPLY) ? operand(op, 0)->op : NULL;
+}
+
+static void judge_product(const Dependents *dependents, const Op *product, Candidate *candidate) {
+    for (int side = 0; side < 2; side++) {
+        const Value *own = operand(product, side), *other = operand(product, 1 - side);
+        if (!is_scalar(own) && !is_scalar(other) && is_dependent(dependents, own) &&
+            !is_dependent(dependents, other) && !(long_axes(own) & ~long_axes(other)))
+            candidate->feeds[side] = true;
+    }
+}
+
+/* Tiles and accesses in loops outweigh the rest. */
+static bool is_heavy_access(const Op *op, const Op *program) {
+    for (const Op *owner = op->parent->owner; owner != program; owner = owner->parent->owner)
+        if (owner->code != OP_IF)
+            return true;
+    return accessed_shape(op)->rank > 0;
+}
+
+static bool is_single(const Op *program, int index) {
+    Bits start, stop;
+    return is_constant(operand(program, 2 * index), &start) &&
+           is_constant(operand(program, 2 * index + 1), &stop) && stop - start <= 1;
+}
+
+static Candidate judge_counter(Context *context, Op *program, int index) {
+    Candidate candidate = {.stored_axis = -1};
+    if (program->counters.items[index].span || is_single(program, index))
+        return candidate;
+    Dependents dependents = find_dependents(context, program, index);
+    candidate.possible = can_widen(&dependents);
+    const Region *body = program->regions[0];
+    bool any_heavy = false, written = false, contiguous[2] = {false, false};
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        if (product_of(op))
+            judge_product(&dependents, product_of(op), &candidate);
+        if (!is_write(op) && op->code != OP_LOAD)
+            continue;
+        bool heavy = is_heavy_access(op, program);
+        any_heavy |= heavy;
+        contiguous[heavy] |= has_dependent_operand(&dependents, op, op->operands.count - 1);
+        for (int axis = 0; is_write(op) && !written && axis < op->tensor->rank; axis++)
+            if (is_dependent(&dependents, operand(op, 1 + axis)))
+                candidate.stored_axis = axis;
+        written |= is_write(op);
+    }
+    candidate.contiguous = contiguous[any_heavy];
+    return candidate;
+}
+
+typedef enum { FEEDS_LEFT, FEEDS_RIGHT, CONTIGUOUS, ANY } Quality;
+
+/* Of those that have the quality, the one that moves the latest axis of the result. */
+static bool choose(Candidate *candidates, int count, Quality quality) {
+    Candidate *best = NULL;
+    for (Candidate *each = candidates; each < candidates + count; each++) {
+        bool has =
+            quality == ANY || (quality == CONTIGUOUS ? each->contiguous : each->feeds[quality]);
+        if (has && each->possible && !each->chosen &&
+            (!best || each->stored_axis >= best->stored_axis))
+            best = each;
+    }
+    if (best)
+        best->chosen = true;
+    return best != NULL;
+}
+
+static void widen_counters(Prep *prep, Op *program, bool scalar) {
+    int count = program->counters.count;
+    Candidate *candidates = NEW_ARRAY(prep->context, Candidate, count);
+    for (int i = 0; i < count; i++)
+        candidates[i] = judge_counter(prep->context, program, i);
+    int chosen = choose(candidates, count, FEEDS_LEFT);
+    chosen += choose(candidates, count, FEEDS_RIGHT);
+    if (scalar && chosen < WIDENED_AXES && choose(candidates, count, CONTIGUOUS) && !chosen)
+        choose(candidates, count, ANY);
+    for (int axis = MAX_TENSOR_RANK - 1; axis >= -1; axis--)
+        for (int i = count - 1; i >= 0; i--)
+            if (candidates[i].chosen && candidates[i].stored_axis == axis)
+                widen_if_possible(prep, program, i);
+}
+
+void widen_programs(Prep *prep) {
+    const Region *body = prep->function->body;
+    LIST(Program) programs = {0};
+    bool changed = false;
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        if (op->code != OP_PARALLEL || op->binding != BIND_NONE)
+            continue;
+        bool scalar = is_scalar_program(op);
+        bool widened = scalar && widen_inner_loops(prep, op->regions[0]);
+        PUSH(prep->context, programs, ((Program){op, scalar && !widened}));
+        changed |= widened;
+    }
+    if (changed)
+        simplify(prep);
+    for (int i = 0; i < programs.count; i++)
+        widen_counters(prep, programs.items[i].loop, programs.items[i].scalar);
+}
