@@ -21,3 +21,12 @@ target_include_directories(tilec_command SYSTEM PRIVATE ${ARCHIVE_INCLUDE} ${NET
 target_link_libraries(tilec_command PRIVATE tilec_common tilec ${ARCHIVE_LIBRARY} ${NETTLE_LIBRARY})
 # A copy finds the libraries that lie beside it, which is how a study freezes one.
 set_target_properties(tilec_command PROPERTIES OUTPUT_NAME tilec BUILD_RPATH_USE_ORIGIN ON)
+
+# Built executables get the same, and their own copies of jansson and zlib, so they need only libc.
+find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
+find_library(ZLIB_ARCHIVE libz.a REQUIRED)
+set(carried "${PROJECT_BINARY_DIR}/generated/carried_libraries.o")
+add_custom_command(OUTPUT "${carried}" DEPENDS "${JANSSON_ARCHIVE}" "${ZLIB_ARCHIVE}" VERBATIM
+  COMMAND "${CMAKE_LINKER}" -r -o "${carried}" --whole-archive "${JANSSON_ARCHIVE}" "${ZLIB_ARCHIVE}")
+target_sources(tilec_run PRIVATE src/cli/built_main.c $<TARGET_OBJECTS:tilec_common> "${carried}")
+add_dependencies(tilec_command tilec_run)

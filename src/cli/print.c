@@ -61,7 +61,7 @@ void print_json_string(const char *text) {
     (void)putchar('"');
 }
 
-void print_json_tensor(const Tensor *tensor) {
+void print_json_tensor(const HostTensor *tensor) {
     (void)printf("{\"dtype\": \"%s\", \"shape\": [", element_name(tensor->type));
     for (int axis = 0; axis < tensor->rank; axis++)
         (void)printf("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
@@ -83,7 +83,7 @@ void print_json_tensor(const Tensor *tensor) {
 
 typedef struct {
     Context *context;
-    const Tensor *tensor;
+    const HostTensor *tensor;
     bool summary;       /* long axes show only their edges */
     LIST(Bits) values;  /* those shown, in order */
     const char **cells; /* their text */
@@ -96,7 +96,7 @@ static bool skips_middle(const Layout *layout, int axis, int64_t index) {
 }
 
 static void gather_shown(Layout *layout, int axis, int64_t place) {
-    const Tensor *tensor = layout->tensor;
+    const HostTensor *tensor = layout->tensor;
     if (axis == tensor->rank) {
         PUSH(layout->context, layout->values, tensor_get(tensor, place));
         return;
@@ -244,7 +244,7 @@ static void print_block(Layout *layout, int axis) {
     (void)putchar(']');
 }
 
-void print_tensor(Context *context, const Tensor *tensor) {
+void print_tensor(Context *context, const HostTensor *tensor) {
     int64_t count = tensor_count(tensor);
     if (!count) {
         (void)printf("[]\n");

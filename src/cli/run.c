@@ -50,7 +50,7 @@ static bool same_file(const char *a, const char *b) {
 
 void open_run(Session *session) {
     open_arguments(session, false);
-    const Arguments *arguments = &session->arguments;
+    const HostArguments *arguments = &session->arguments;
     NamedTensors outputs = outputs_of(session);
     OutputFiles files = files_to_write(session, &outputs);
     for (int i = 0; i < files.count; i++)

@@ -55,7 +55,7 @@ void open_arguments(Session *session, bool without_data) {
     session->program->open_kernel(session);
     ArgumentRequest request = {
         .words = session->operands, .seed = seed, .without_data = without_data};
-    bind_arguments(session->context, session->kernel, &request, &session->arguments);
+    make_arguments(session->context, session->kernel, &request, &session->arguments);
     const Words *notes = &session->arguments.notes;
     for (int i = 0; i < notes->count; i++)
         (void)fprintf(stderr, "note: %s\n", notes->items[i]);

@@ -62,7 +62,7 @@ struct Session {
     LIST(tilec_option) options;
 
     tilec_kernel *kernel;
-    Arguments arguments;
+    HostArguments arguments;
     Trial trial;
     char *library_text; /* the last that the library handed over */
     StageTime stages[STAGE_LIMIT];

@@ -251,7 +251,7 @@ static json_t *json_of_words(Holdings *holdings, const Words *words) {
     return object;
 }
 
-static json_t *tensor_json(Holdings *holdings, const Tensor *tensor, const char *folder,
+static json_t *tensor_json(Holdings *holdings, const HostTensor *tensor, const char *folder,
                            const char *name) {
     json_t *shape = make_json(holdings, "[]");
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -266,7 +266,7 @@ static json_t *peer_request(const Comparison *comparison, int case_index, int ar
     Context *context = holdings->context;
     const Design *design = &comparison->design;
     const Oracle *oracle = comparison->oracles[case_index];
-    const Arguments *arguments = oracle->arguments;
+    const HostArguments *arguments = oracle->arguments;
     const char *input_folder = path_from(context, case_folder(comparison, case_index), "inputs");
     json_t *inputs = make_json(holdings, "{}"), *outputs = make_json(holdings, "{}");
     for (int i = 0; i < arguments->signature->parameter_count; i++) {

@@ -45,8 +45,8 @@ static const char *claim_folder(Holdings *holdings, const char *folder) {
     return *held = scratch;
 }
 
-static Tensor read_beside_study(Context *context, const void *home, const char *word,
-                                const char *name) {
+static HostTensor read_beside_study(Context *context, const void *home, const char *word,
+                                    const char *name) {
     const char *key, *path = split_path(context, path_from(context, home, word), &key);
     return tensor_read(context, path, key, name);
 }
@@ -57,7 +57,8 @@ static void archive_file(Comparison *comparison, const char *member, const char 
 }
 
 /* Saves each given tensor, and returns the words that give the same arguments from the files. */
-static Words archive_inputs(Comparison *comparison, int case_index, const Arguments *arguments) {
+static Words archive_inputs(Comparison *comparison, int case_index,
+                            const HostArguments *arguments) {
     Context *context = comparison->holdings->context;
     const Words *declared = &comparison->design.cases.items[case_index].arguments;
     Words words = {
@@ -67,7 +68,7 @@ static Words archive_inputs(Comparison *comparison, int case_index, const Argume
         const tilec_parameter *parameter = &arguments->signature->parameters[i];
         if (!is_owner(arguments, i))
             continue;
-        const Tensor *tensor = tensor_of(arguments, i);
+        const HostTensor *tensor = tensor_of(arguments, i);
         if (parameter->type_variable)
             set_word(context, &words, parameter->type_variable, element_name(tensor->type));
         if (arguments->operands[i].origin == FROM_NOWHERE)
@@ -104,7 +105,8 @@ static void archive_call(Context *context, void *data) {
                                .seed = comparison->design.seed,
                                .read = read_beside_study,
                                .data = comparison->home};
-    const Arguments *arguments = &bind_kernel(holdings, path, source, name, &request)->arguments;
+    const HostArguments *arguments =
+        &bind_kernel(holdings, path, source, name, &request)->arguments;
     for (int i = 0; i < arguments->notes.count; i++)
         (void)fprintf(stderr, "note: %s\n", arguments->notes.items[i]);
     Words words = archive_inputs(comparison, index, arguments);

@@ -21,11 +21,11 @@ BoundKernel *bind_kernel(Holdings *holdings, const char *path, const Member *sou
         tilec_select(module, name, &(tilec_option){"target", "interp"}, 1, &bound->kernel);
     tilec_free_module(module);
     check_status(context, status);
-    bind_arguments(context, bound->kernel, request, &bound->arguments);
+    make_arguments(context, bound->kernel, request, &bound->arguments);
     return bound;
 }
 
-static Tensor archived_tensor(const Evidence *evidence, const char *path) {
+static HostTensor archived_tensor(const Evidence *evidence, const char *path) {
     const Member *member = need_member(evidence, path);
     return tensor_parse(evidence->holdings->context, path, member->bytes, member->length, NULL);
 }
@@ -35,7 +35,8 @@ typedef struct {
     int case_index;
 } CaseFolder;
 
-static Tensor read_input(Context *context, const void *data, const char *word, const char *name) {
+static HostTensor read_input(Context *context, const void *data, const char *word,
+                             const char *name) {
     (void)name;
     const CaseFolder *folder = data;
     return archived_tensor(folder->evidence, case_path(context, folder->case_index, "%s", word));
@@ -68,8 +69,8 @@ Oracle *open_oracle(const Evidence *evidence, int case_index, double tolerance) 
 static double judge_file(const Oracle *oracle, int parameter, const char *path, const char *who) {
     Context *context = oracle->evidence->holdings->context;
     const char *name = oracle->arguments->signature->parameters[parameter].name;
-    Tensor *expected = tensor_of(oracle->arguments, parameter);
-    Tensor actual = archived_tensor(oracle->evidence, path);
+    HostTensor *expected = tensor_of(oracle->arguments, parameter);
+    HostTensor actual = archived_tensor(oracle->evidence, path);
     if (expected->type == TYPE_BF16 && actual.type == TYPE_F32)
         actual = tensor_convert(context, name, &actual, TYPE_BF16);
     if (!tensor_same_form(&actual, expected))

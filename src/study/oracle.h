@@ -8,7 +8,7 @@
 
 typedef struct {
     tilec_kernel *kernel;
-    Arguments arguments;
+    HostArguments arguments;
 } BoundKernel;
 
 /* `name` may be NULL, as for tilec_select. The result is the holdings'. */
@@ -20,8 +20,8 @@ typedef struct {
     double tolerance;
     const char *kernel_name;
     Words words;
-    const Arguments *arguments; /* whose outputs hold the expected values */
-    Table distances;            /* by output name and path, once judged */
+    const HostArguments *arguments; /* whose outputs hold the expected values */
+    Table distances;                /* by output name and path, once judged */
 } Oracle;
 
 Oracle *open_oracle(const Evidence *evidence, int case_index, double tolerance);

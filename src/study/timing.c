@@ -1,10 +1,8 @@
 #include "study/timing.h"
 
 #include "base/integer.h"
-#include "base/text.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -37,26 +35,6 @@ double now_microseconds(void) {
     return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
-static int compare_doubles(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double median_of(Context *context, const double *values, int64_t count) {
-    double *sorted = duplicate(context, values, (size_t)count, sizeof *values);
-    qsort(sorted, (size_t)count, sizeof *sorted, compare_doubles);
-    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
-}
-
-const char *format_duration(Context *context, double microseconds) {
-    static const char *const units[] = {"ns", "us", "ms", "s"};
-    double value = microseconds * 1e3;
-    int unit = 0;
-    for (; value >= 1e3 && unit < COUNT_OF(units) - 1; unit++)
-        value /= 1e3;
-    return format_string(context, "%.*f %s", value < 10 ? 2 : 1, value, units[unit]);
-}
-
 static size_t size_of(const Trial *trial, int parameter) {
     return (size_t)tensor_bytes(tensor_of(trial->arguments, parameter));
 }
@@ -77,7 +55,7 @@ static const void *guard_pattern(Context *context) {
 }
 
 static void place_copies(Context *context, Trial *trial) {
-    const Arguments *arguments = trial->arguments;
+    const HostArguments *arguments = trial->arguments;
     const void *pattern = guard_pattern(context);
     size_t guard = trial->guard_bytes;
     for (int i = 0; i < arguments->signature->parameter_count; i++) {
@@ -101,8 +79,8 @@ static void place_copies(Context *context, Trial *trial) {
     }
 }
 
-void open_trial(Context *context, tilec_kernel *kernel, const Arguments *arguments, bool guarded,
-                Trial *trial) {
+void open_trial(Context *context, tilec_kernel *kernel, const HostArguments *arguments,
+                bool guarded, Trial *trial) {
     trial->blocks = NEW_ARRAY(context, char *, arguments->signature->parameter_count);
     trial->kernel = kernel;
     trial->arguments = arguments;
@@ -134,7 +112,7 @@ static bool target_holds(Context *context, const Trial *trial, const char *memor
 }
 
 static void check_guards_and_inputs(Context *context, const Trial *trial) {
-    const Arguments *arguments = trial->arguments;
+    const HostArguments *arguments = trial->arguments;
     const char *pattern = guard_pattern(context);
     char *buffer = allocate(context, COMPARED_AT_ONCE, 1);
     for (int i = 0; i < arguments->signature->parameter_count; i++) {
@@ -153,7 +131,7 @@ static void check_guards_and_inputs(Context *context, const Trial *trial) {
 }
 
 double run_trial(Context *context, Trial *trial) {
-    const Arguments *arguments = trial->arguments;
+    const HostArguments *arguments = trial->arguments;
     int count = arguments->signature->parameter_count;
     for (int i = 0; i < count; i++)
         if (trial->blocks[i] && arguments->operands[i].written)

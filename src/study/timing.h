@@ -3,6 +3,7 @@
 #ifndef TILEC_STUDY_TIMING_H
 #define TILEC_STUDY_TIMING_H
 
+#include "base/statistics.h"
 #include "tensorfile/arguments.h"
 
 typedef enum {
@@ -22,7 +23,7 @@ enum { SAMPLE_LIMIT = 100000, MILLISECOND_LIMIT = 3600000 };
 /* A kernel with its arguments in the target's memory, compiled and ready. */
 typedef struct {
     tilec_kernel *kernel;
-    const Arguments *arguments;
+    const HostArguments *arguments;
     size_t guard_bytes;
     char **blocks;        /* by parameter: an owner's copy between its guards, if it has one */
     tilec_argument *list; /* as in `arguments`, but for the copies */
@@ -31,8 +32,8 @@ typedef struct {
 
 /* With `guarded`, every tensor is a copy between guard bytes; otherwise the CPU works in place.
  * Whether or not this fails, the caller closes `trial`, which starts zeroed. */
-void open_trial(Context *context, tilec_kernel *kernel, const Arguments *arguments, bool guarded,
-                Trial *trial);
+void open_trial(Context *context, tilec_kernel *kernel, const HostArguments *arguments,
+                bool guarded, Trial *trial);
 void close_trial(Trial *trial);
 
 /* Runs once from the arguments' values, leaves the outputs in them, and returns the microseconds.
@@ -48,9 +49,5 @@ bool timed_named(const char *name, Timed *timed);
 bool runs_on_gpu(const tilec_kernel *kernel);
 
 double now_microseconds(void);
-/* Of count > 0 values; for an even count, the mean of the middle two. */
-double median_of(Context *context, const double *values, int64_t count);
-/* Three or four digits and a unit: `151.2 us`. */
-const char *format_duration(Context *context, double microseconds);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
     Context *context;
     const tilec_signature *signature;
     const ArgumentRequest *request;
-    Arguments *arguments;
+    HostArguments *arguments;
     const char **type_names; /* by type variable, once it is bound */
 } Binder;
 
@@ -34,20 +34,20 @@ void check_status(Context *context, tilec_status status) {
         fail_with_message(context, faults[status], tilec_error());
 }
 
-bool is_tensor_parameter(const Arguments *arguments, int parameter) {
+bool is_tensor_parameter(const HostArguments *arguments, int parameter) {
     return arguments->signature->parameters[parameter].kind == TILEC_TENSOR_PARAMETER;
 }
 
-bool is_owner(const Arguments *arguments, int parameter) {
+bool is_owner(const HostArguments *arguments, int parameter) {
     return is_tensor_parameter(arguments, parameter) &&
            arguments->operands[parameter].owner == parameter;
 }
 
-Tensor *tensor_of(const Arguments *arguments, int parameter) {
+HostTensor *tensor_of(const HostArguments *arguments, int parameter) {
     return &arguments->operands[arguments->operands[parameter].owner].tensor;
 }
 
-DLTensor view_of(Tensor *tensor) {
+DLTensor view_of(HostTensor *tensor) {
     DLTensor view = {
         .data = tensor->data, .device = {kDLCPU, 0}, .ndim = tensor->rank, .shape = tensor->shape};
     (void)tilec_type_named(element_name(tensor->type), &view.dtype);
@@ -162,7 +162,7 @@ static void read_tensor(const Binder *binder, int parameter, const char *word) {
 static void read_word(const Binder *binder, const char *name, const char *word) {
     Context *context = binder->context;
     const tilec_signature *signature = binder->signature;
-    Arguments *arguments = binder->arguments;
+    HostArguments *arguments = binder->arguments;
     int parameter = parameter_named(signature, name);
     if (parameter >= 0) {
         arguments->operands[parameter].word = word;
@@ -270,14 +270,14 @@ static void settle_given(const Binder *binder, int index) {
         const char *note =
             format_string(context, "%s: converted %s from %s to %s", parameter->name, operand->word,
                           element_name(operand->tensor.type), element_name(type));
-        Tensor converted = tensor_convert(context, parameter->name, &operand->tensor, type);
+        HostTensor converted = tensor_convert(context, parameter->name, &operand->tensor, type);
         tensor_release(&operand->tensor);
         operand->tensor = converted;
         PUSH(context, binder->arguments->notes, note);
     }
 }
 
-static void list_tensors(Arguments *arguments) {
+static void list_tensors(HostArguments *arguments) {
     for (int i = 0; i < arguments->signature->parameter_count; i++) {
         if (!tensor_of(arguments, i)->data)
             continue;
@@ -288,7 +288,8 @@ static void list_tensors(Arguments *arguments) {
 }
 
 /* Without data, a tensor is still made if it is shared, since that shows only in its address. */
-static bool must_make(const Arguments *arguments, int parameter, const ArgumentRequest *request) {
+static bool must_make(const HostArguments *arguments, int parameter,
+                      const ArgumentRequest *request) {
     if (!is_owner(arguments, parameter) || arguments->operands[parameter].tensor.data)
         return false;
     bool shared = false;
@@ -299,7 +300,7 @@ static bool must_make(const Arguments *arguments, int parameter, const ArgumentR
 
 static void make_missing(const Binder *binder, const tilec_kernel *kernel) {
     Context *context = binder->context;
-    Arguments *arguments = binder->arguments;
+    HostArguments *arguments = binder->arguments;
     tilec_shape *shapes = NULL;
     for (int i = 0; i < binder->signature->parameter_count; i++) {
         if (!must_make(arguments, i, binder->request))
@@ -309,7 +310,7 @@ static void make_missing(const Binder *binder, const tilec_kernel *kernel) {
             check_status(context, tilec_resolve(kernel, arguments->list, arguments->count, shapes));
         }
         const tilec_parameter *parameter = &binder->signature->parameters[i];
-        Tensor *tensor = tensor_of(arguments, i);
+        HostTensor *tensor = tensor_of(arguments, i);
         tensor->type = type_of(binder, parameter);
         tensor->rank = shapes[i].rank;
         memcpy(tensor->shape, shapes[i].extents, sizeof tensor->shape);
@@ -319,8 +320,8 @@ static void make_missing(const Binder *binder, const tilec_kernel *kernel) {
     }
 }
 
-void bind_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
-                    Arguments *arguments) {
+void make_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
+                    HostArguments *arguments) {
     const tilec_signature *signature = tilec_describe(kernel);
     int count = signature->parameter_count;
     arguments->operands = NEW_ARRAY(context, Operand, count);
@@ -345,7 +346,7 @@ void bind_arguments(Context *context, const tilec_kernel *kernel, const Argument
     list_tensors(arguments);
 }
 
-void release_arguments(Arguments *arguments) {
+void release_arguments(HostArguments *arguments) {
     for (int i = 0; arguments->signature && i < arguments->signature->parameter_count; i++)
         tensor_release(&arguments->operands[i].tensor);
     arguments->signature = NULL;

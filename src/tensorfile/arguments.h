@@ -15,10 +15,10 @@ typedef enum { FROM_NOWHERE, FROM_FILE, FROM_LITERAL, FROM_RANDOM, FROM_PARAMETE
 typedef struct {
     const char *word; /* the VALUE, or NULL */
     Origin origin;
-    const char *path; /* of a file, unless the request reads it */
-    int owner;        /* the parameter whose memory it uses: itself, unless FROM_PARAMETER */
-    bool written;     /* of an owner: some output uses its memory */
-    Tensor tensor;    /* of an owner */
+    const char *path;  /* of a file, unless the request reads it */
+    int owner;         /* the parameter whose memory it uses: itself, unless FROM_PARAMETER */
+    bool written;      /* of an owner: some output uses its memory */
+    HostTensor tensor; /* of an owner */
     DLTensor view;
 } Operand;
 
@@ -28,28 +28,28 @@ typedef struct {
     tilec_argument *list; /* one for each parameter in order, then dimensions and types by name */
     int count;
     Words notes; /* on conversions, for the user */
-} Arguments;
+} HostArguments;
 
 typedef struct {
     Words words;
     uint64_t seed;
     bool without_data; /* tensors left out stay out, as tilec_emit and tilec_build allow */
     /* If not NULL, it reads each file in place of the file system, for the parameter `name`. */
-    Tensor (*read)(Context *context, const void *data, const char *word, const char *name);
+    HostTensor (*read)(Context *context, const void *data, const char *word, const char *name);
     const void *data;
 } ArgumentRequest;
 
 /* Whether or not this fails, the caller releases `arguments`, which starts zeroed. */
-void bind_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
-                    Arguments *arguments);
-void release_arguments(Arguments *arguments);
+void make_arguments(Context *context, const tilec_kernel *kernel, const ArgumentRequest *request,
+                    HostArguments *arguments);
+void release_arguments(HostArguments *arguments);
 
-bool is_tensor_parameter(const Arguments *arguments, int parameter);
+bool is_tensor_parameter(const HostArguments *arguments, int parameter);
 /* A tensor parameter that has its own memory. */
-bool is_owner(const Arguments *arguments, int parameter);
-Tensor *tensor_of(const Arguments *arguments, int parameter);
+bool is_owner(const HostArguments *arguments, int parameter);
+HostTensor *tensor_of(const HostArguments *arguments, int parameter);
 /* It points into the tensor. */
-DLTensor view_of(Tensor *tensor);
+DLTensor view_of(HostTensor *tensor);
 
 /* As fail(), for a whole diagnostic of any length. */
 _Noreturn void fail_with_message(Context *context, Fault fault, const char *message);

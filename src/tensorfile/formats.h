@@ -30,14 +30,14 @@ void input_copy(const Input *input, uint64_t offset, uint64_t size, void *to, co
 void *input_load(const Input *input, uint64_t offset, uint64_t size, const char *what);
 /* Gives a tensor whose type and shape are set the data at `offset`: mapped where it is aligned for
  * its type, and otherwise read. */
-void input_tensor(const Input *input, uint64_t offset, Tensor *tensor);
+void input_tensor(const Input *input, uint64_t offset, HostTensor *tensor);
 
 uint64_t little_endian(const unsigned char *bytes, int count);
 /* The index of the chosen key; fails with a list of them if there is none. */
 int choose_key(const Input *input, const Keys *keys, Choice choice);
 
-Tensor read_npy(const Input *input);
-Tensor read_npz(const Input *input, Choice choice);
-Tensor read_safetensors(const Input *input, Choice choice);
+HostTensor read_npy(const Input *input);
+HostTensor read_npz(const Input *input, Choice choice);
+HostTensor read_safetensors(const Input *input, Choice choice);
 
 #endif

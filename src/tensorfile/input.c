@@ -63,7 +63,7 @@ void *input_load(const Input *input, uint64_t offset, uint64_t size, const char 
     return bytes;
 }
 
-static bool map_tensor(const Input *data, Tensor *tensor) {
+static bool map_tensor(const Input *data, HostTensor *tensor) {
     if (data->memory || data->size < LEAST_MAPPED_BYTES ||
         data->start % element_bytes(tensor->type))
         return false;
@@ -80,14 +80,14 @@ static bool map_tensor(const Input *data, Tensor *tensor) {
 }
 
 /* Strides multiply the extents of an empty tensor too. */
-static bool size_overflows(const Tensor *tensor) {
-    Tensor filled = *tensor;
+static bool size_overflows(const HostTensor *tensor) {
+    HostTensor filled = *tensor;
     for (int axis = 0; axis < filled.rank; axis++)
         filled.shape[axis] = larger(filled.shape[axis], 1);
     return tensor_bytes(&filled) == INT64_MAX;
 }
 
-void input_tensor(const Input *input, uint64_t offset, Tensor *tensor) {
+void input_tensor(const Input *input, uint64_t offset, HostTensor *tensor) {
     const char *what = tensor_describe(input->context, tensor);
     if (size_overflows(tensor))
         input_fail(input, "the size of %s overflows", what);
@@ -143,7 +143,7 @@ int choose_key(const Input *input, const Keys *keys, Choice choice) {
          "%s: it has no tensor `%s`", input->name, choice.key);
 }
 
-static Tensor read_any(const Input *input, Choice choice) {
+static HostTensor read_any(const Input *input, Choice choice) {
     char start[32] = "";
     input_copy(input, 0, (uint64_t)smaller(input->size, sizeof start), start, "its start");
     if (!memcmp(start, "\x93NUMPY", 6)) {
@@ -163,7 +163,7 @@ static Tensor read_any(const Input *input, Choice choice) {
 typedef struct {
     Input input;
     Choice choice;
-    Tensor tensor;
+    HostTensor tensor;
 } Reading;
 
 static void read_open_file(Context *context, void *data) {
@@ -176,7 +176,7 @@ static void read_open_file(Context *context, void *data) {
     reading->tensor = read_any(&reading->input, reading->choice);
 }
 
-Tensor tensor_read(Context *context, const char *path, const char *key, const char *name) {
+HostTensor tensor_read(Context *context, const char *path, const char *key, const char *name) {
     Reading reading = {.input = {.context = context, .name = path}, .choice = {key, name}};
     reading.input.descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (reading.input.descriptor < 0)
@@ -188,8 +188,8 @@ Tensor tensor_read(Context *context, const char *path, const char *key, const ch
     return reading.tensor;
 }
 
-Tensor tensor_parse(Context *context, const char *path, const void *bytes, size_t size,
-                    const char *key) {
+HostTensor tensor_parse(Context *context, const char *path, const void *bytes, size_t size,
+                        const char *key) {
     Input input = {context, path, -1, size ? bytes : "", 0, (int64_t)size};
     return read_any(&input, (Choice){key, NULL});
 }

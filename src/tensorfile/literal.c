@@ -14,7 +14,7 @@ enum { UNSEEN = -1, SHOWN_BYTES = 40 };
 typedef struct {
     Context *context;
     const char *name, *text, *at;
-    Tensor tensor; /* without data during the first walk */
+    HostTensor tensor; /* without data during the first walk */
     int64_t stored;
 } Reader;
 
@@ -110,7 +110,7 @@ static void read_item(Reader *reader, int depth) {
         settle_rank(reader, depth + 1);
 }
 
-static Tensor read_shape(Context *context, const char *name, const char *text) {
+static HostTensor read_shape(Context *context, const char *name, const char *text) {
     Reader reader = {.context = context, .name = name, .text = text, .at = text};
     reader.tensor.rank = UNSEEN;
     for (int axis = 0; axis < TENSOR_RANK_LIMIT; axis++)
@@ -122,7 +122,8 @@ static Tensor read_shape(Context *context, const char *name, const char *text) {
     return reader.tensor;
 }
 
-Tensor tensor_from_literal(Context *context, const char *name, const char *text, ElementType type) {
+HostTensor tensor_from_literal(Context *context, const char *name, const char *text,
+                               ElementType type) {
     Reader reader = {.context = context, .name = name, .text = text, .at = text};
     reader.tensor = read_shape(context, name, text);
     reader.tensor.type = type;

@@ -18,7 +18,7 @@ static const char *const codes[ELEMENT_TYPE_COUNT] = {
 typedef struct {
     const Input *input;
     const char *text, *at;
-    Tensor tensor;
+    HostTensor tensor;
     bool big_endian, fortran_order;
 } Header;
 
@@ -116,7 +116,7 @@ static void read_dictionary(Header *header) {
     header->at += strspn(header->at, " \t\r\n");
 }
 
-static void swap_bytes(Tensor *tensor) {
+static void swap_bytes(HostTensor *tensor) {
     int width = element_bytes(tensor->type);
     unsigned char *element = tensor->data;
     for (int64_t left = tensor_count(tensor); left > 0; left--, element += width) {
@@ -126,7 +126,7 @@ static void swap_bytes(Tensor *tensor) {
 }
 
 /* Walks `to` in row-major order, keeping each element's place in column-major `from`. */
-static void copy_from_columns(Tensor *to, const char *from) {
+static void copy_from_columns(HostTensor *to, const char *from) {
     int width = element_bytes(to->type);
     int64_t index[TENSOR_RANK_LIMIT] = {0}, strides[TENSOR_RANK_LIMIT], place = 0;
     for (int axis = 0; axis < to->rank; axis++)
@@ -144,7 +144,7 @@ static void copy_from_columns(Tensor *to, const char *from) {
     }
 }
 
-Tensor read_npy(const Input *input) {
+HostTensor read_npy(const Input *input) {
     unsigned char start[MAGIC_BYTES + 2], length_field[4];
     input_copy(input, 0, sizeof start, start, "the header");
     if (memcmp(start, "\x93NUMPY", MAGIC_BYTES) != 0)
@@ -165,7 +165,7 @@ Tensor read_npy(const Input *input) {
     read_dictionary(&header);
     if (header.at != header.text + length)
         expected(&header, "its end");
-    Tensor stored = header.tensor;
+    HostTensor stored = header.tensor;
     input_tensor(input, offset + length, &stored);
     if (header.big_endian)
         swap_bytes(&stored);
@@ -177,7 +177,7 @@ Tensor read_npy(const Input *input) {
     return header.tensor;
 }
 
-static void write_widened(FILE *stream, const Tensor *tensor) {
+static void write_widened(FILE *stream, const HostTensor *tensor) {
     uint32_t words[WIDENED_AT_ONCE];
     for (int64_t done = 0, count = tensor_count(tensor); done < count;) {
         size_t used = 0;
@@ -188,7 +188,7 @@ static void write_widened(FILE *stream, const Tensor *tensor) {
 }
 
 static void write_npy(Context *context, FILE *stream, const void *data) {
-    const Tensor *tensor = data;
+    const HostTensor *tensor = data;
     ElementType type = tensor->type == TYPE_BF16 ? TYPE_F32 : tensor->type;
     Text header = {.context = context};
     text_print(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
@@ -210,6 +210,6 @@ static void write_npy(Context *context, FILE *stream, const void *data) {
         write_widened(stream, tensor);
 }
 
-OutputFile npy_file(const char *path, const Tensor *tensor) {
+OutputFile npy_file(const char *path, const HostTensor *tensor) {
     return (OutputFile){path, write_npy, tensor};
 }

@@ -160,7 +160,7 @@ static uint64_t checksum_of(const Input *member) {
     return checksum;
 }
 
-Tensor read_npz(const Input *input, Choice choice) {
+HostTensor read_npz(const Input *input, Choice choice) {
     Keys keys = {0};
     Members members = {0};
     read_directory(input, &keys, &members);

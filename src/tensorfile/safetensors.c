@@ -18,7 +18,7 @@ typedef struct {
     Input data;
     Choice choice;
     json_t *header;
-    Tensor tensor;
+    HostTensor tensor;
 } Reading;
 
 static ElementType type_named(const Input *input, const char *dtype) {
@@ -28,7 +28,7 @@ static ElementType type_named(const Input *input, const char *dtype) {
     input_fail(input, "its dtype `%.40s` is not one of tilec's element types", dtype);
 }
 
-static void read_shape(const Input *input, const json_t *shape, Tensor *tensor) {
+static void read_shape(const Input *input, const json_t *shape, HostTensor *tensor) {
     if (!json_is_array(shape))
         input_fail(input, "its shape is not a list");
     if (json_array_size(shape) > TENSOR_RANK_LIMIT)
@@ -64,7 +64,7 @@ static void read_chosen(Context *context, void *data) {
     if (json_unpack_ex(json_object_get(reading->header, key), &error, 0, "{s:s, s:o, s:[II!]}",
                        "dtype", &dtype, "shape", &shape, "data_offsets", &begin, &end))
         input_fail(input, "its header entry is damaged: %s", error.text);
-    Tensor *tensor = &reading->tensor;
+    HostTensor *tensor = &reading->tensor;
     tensor->type = type_named(input, dtype);
     read_shape(input, shape, tensor);
     if (begin < 0 || end < begin || end - begin != tensor_bytes(tensor))
@@ -73,7 +73,7 @@ static void read_chosen(Context *context, void *data) {
     input_tensor(input, (uint64_t)begin, tensor);
 }
 
-Tensor read_safetensors(const Input *input, Choice choice) {
+HostTensor read_safetensors(const Input *input, Choice choice) {
     unsigned char field[LENGTH_BYTES];
     input_copy(input, 0, sizeof field, field, "the header");
     uint64_t length = little_endian(field, LENGTH_BYTES);
@@ -98,7 +98,7 @@ Tensor read_safetensors(const Input *input, Choice choice) {
 }
 
 /* Names are a kernel's identifiers, so they need no escapes. */
-static void print_entry(Text *header, const char *name, const Tensor *tensor, int64_t offset) {
+static void print_entry(Text *header, const char *name, const HostTensor *tensor, int64_t offset) {
     text_print(header, "%s\"%s\":{\"dtype\":\"%s\",\"shape\":[", header->length > 1 ? "," : "",
                name, dtypes[tensor->type]);
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -109,7 +109,7 @@ static void print_entry(Text *header, const char *name, const Tensor *tensor, in
 
 static void write_safetensors(Context *context, FILE *stream, const void *data) {
     const NamedTensors *named = data;
-    const Tensor *tensors = named->tensors.items;
+    const HostTensor *tensors = named->tensors.items;
     int count = named->tensors.count;
     /* The format allows no gaps, so the widest elements go first to keep all aligned. */
     int *order = NEW_ARRAY(context, int, count), placed = 0;

@@ -9,18 +9,18 @@
 
 enum { ALIGNMENT = 64 };
 
-int64_t tensor_count(const Tensor *tensor) {
+int64_t tensor_count(const HostTensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
         count = saturating_product(count, tensor->shape[axis]);
     return count;
 }
 
-int64_t tensor_bytes(const Tensor *tensor) {
+int64_t tensor_bytes(const HostTensor *tensor) {
     return saturating_product(tensor_count(tensor), element_bytes(tensor->type));
 }
 
-const char *tensor_describe(Context *context, const Tensor *tensor) {
+const char *tensor_describe(Context *context, const HostTensor *tensor) {
     Text text = {.context = context};
     text_print(&text, "%s[", element_name(tensor->type));
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -29,12 +29,12 @@ const char *tensor_describe(Context *context, const Tensor *tensor) {
     return text_string(&text);
 }
 
-bool tensor_same_form(const Tensor *a, const Tensor *b) {
+bool tensor_same_form(const HostTensor *a, const HostTensor *b) {
     return a->type == b->type && a->rank == b->rank &&
            !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape);
 }
 
-void tensor_allocate(Context *context, Tensor *tensor) {
+void tensor_allocate(Context *context, HostTensor *tensor) {
     int64_t bytes = tensor_bytes(tensor);
     if (bytes > INT64_MAX - ALIGNMENT)
         fail(context, FAULT_ARGUMENT, NOWHERE, NULL, "the size of a tensor %s overflows",
@@ -44,7 +44,7 @@ void tensor_allocate(Context *context, Tensor *tensor) {
     tensor->mapping = NULL;
 }
 
-void tensor_release(Tensor *tensor) {
+void tensor_release(HostTensor *tensor) {
     if (tensor->mapping)
         (void)munmap(tensor->mapping, tensor->mapped_bytes);
     tensor->mapping = tensor->data = NULL;
@@ -57,12 +57,13 @@ static long double exact_value(Bits bits, ElementType type) {
     return is_signed(type) ? (long double)(int64_t)bits : (long double)bits;
 }
 
-Tensor tensor_convert(Context *context, const char *name, const Tensor *from, ElementType to) {
+HostTensor tensor_convert(Context *context, const char *name, const HostTensor *from,
+                          ElementType to) {
     if (is_float(from->type) && !is_float(to))
         fail(context, FAULT_ARGUMENT, NOWHERE, "round the values, and save them as integers",
              "%s takes %s, but was given %s: floats are not turned into integers", name,
              element_name(to), element_name(from->type));
-    Tensor result = *from;
+    HostTensor result = *from;
     result.type = to;
     tensor_allocate(context, &result);
     for (int64_t i = 0, count = tensor_count(from); i < count; i++) {
@@ -92,7 +93,7 @@ static Bits random_element(uint64_t word, ElementType type) {
     return type == TYPE_I8 || type == TYPE_I16 ? word % 200 - 100 : word % 100;
 }
 
-void tensor_fill_random(Tensor *tensor, uint64_t seed, const char *name) {
+void tensor_fill_random(HostTensor *tensor, uint64_t seed, const char *name) {
     uint64_t state = seed;
     for (; *name; name++)
         state = next_random(&state) ^ (unsigned char)*name;

@@ -14,19 +14,19 @@ enum {
 
 /* The format is told by the content. Without a `key`, a file of several tensors gives the one
  * called `name`. The caller releases the result. */
-Tensor tensor_read(Context *context, const char *path, const char *key, const char *name);
+HostTensor tensor_read(Context *context, const char *path, const char *key, const char *name);
 /* The same, for a file that is already in memory; the result is a copy. */
-Tensor tensor_parse(Context *context, const char *path, const void *bytes, size_t size,
-                    const char *key);
+HostTensor tensor_parse(Context *context, const char *path, const void *bytes, size_t size,
+                        const char *key);
 
 typedef struct {
     LIST(const char *) names;
-    LIST(Tensor) tensors;
+    LIST(HostTensor) tensors;
 } NamedTensors;
 
 /* For write_files, until which the tensors must last. NumPy has no bf16, so it is widened to f32.
  */
-OutputFile npy_file(const char *path, const Tensor *tensor);
+OutputFile npy_file(const char *path, const HostTensor *tensor);
 OutputFile safetensors_file(const char *path, const NamedTensors *named);
 
 #endif
