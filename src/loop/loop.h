@@ -90,6 +90,7 @@ typedef struct Routine {
     int node_count;
     /* The layout of a worker's workspace: LOOP_SLOT takes addresses in it. */
     LIST(Slot) slots;
+    int loop_number; /* which parallel loop they belong to */
     /* For a kernel: the threads of a group, the bytes behind LOOP_SHARED, and if not 0 how many
      * groups should fit on a multiprocessor. */
     int threads;

@@ -1,0 +1,144 @@
+/* Loads, stores and atomics. A caller's tensor may lie at any address, so none assumes more
+ * alignment than its node states. */
+#include "emit/llvm/translate.h"
+
+#include <string.h>
+
+static unsigned alignment_of(const Node *node) {
+    return node->count ? (unsigned)node->count : 1;
+}
+
+static LLVMValueRef vector_mask(const Translator *translator, LLVMValueRef mask, int lanes) {
+    if (!mask)
+        return LLVMConstAllOnes(type_of(translator, vector_kind(TYPE_BOOL, lanes)));
+    bool vector = LLVMGetTypeKind(LLVMTypeOf(mask)) == LLVMVectorTypeKind;
+    return vector ? mask : splat(translator, mask, lanes);
+}
+
+/* The masked intrinsics take (value,) pointer, alignment, mask (, fallback); from LLVM 22 on they
+ * have no alignment operand. */
+static LLVMValueRef call_masked(const Translator *translator, const char *name, Kind kind,
+                                LLVMValueRef value, LLVMValueRef pointer, LLVMValueRef mask) {
+    LLVMTypeRef overloads[] = {type_of(translator, kind), LLVMTypeOf(pointer)};
+    LLVMTypeRef signature = LLVMIntrinsicGetType(
+        translator->context, LLVMLookupIntrinsicID(name, strlen(name)), overloads, 2);
+    LLVMValueRef arguments[4];
+    int count = 0;
+    if (value)
+        arguments[count++] = value;
+    arguments[count++] = pointer;
+    if (LLVMCountParamTypes(signature) == 4)
+        arguments[count++] = i32_constant(translator, 1);
+    arguments[count++] = vector_mask(translator, mask, kind.lanes);
+    if (!value)
+        arguments[count++] = LLVMConstNull(overloads[0]);
+    return call_intrinsic(translator, name, overloads, 2, arguments, count);
+}
+
+static LLVMValueRef plain_access(const Translator *translator, const Node *node, Kind kind,
+                                 LLVMValueRef value) {
+    LLVMValueRef pointer = operand_of(translator, node, 0);
+    LLVMValueRef access =
+        value ? LLVMBuildStore(translator->builder, value, pointer)
+              : LLVMBuildLoad2(translator->builder, type_of(translator, kind), pointer, "");
+    LLVMSetAlignment(access, alignment_of(node));
+    return access;
+}
+
+static LLVMValueRef guarded_access(const Translator *translator, const Node *node, Kind kind,
+                                   LLVMValueRef value, LLVMValueRef condition) {
+    LLVMBuilderRef builder = translator->builder;
+    LLVMBasicBlockRef ways[] = {LLVMGetInsertBlock(builder), add_block(translator, "inside")};
+    LLVMBasicBlockRef after = add_block(translator, "");
+    LLVMBuildCondBr(builder, condition, ways[1], after);
+    LLVMPositionBuilderAtEnd(builder, ways[1]);
+    LLVMValueRef results[] = {LLVMConstNull(type_of(translator, kind)),
+                              plain_access(translator, node, kind, value)};
+    LLVMBuildBr(builder, after);
+    LLVMPositionBuilderAtEnd(builder, after);
+    if (value)
+        return NULL;
+    LLVMValueRef merged = LLVMBuildPhi(builder, type_of(translator, kind), "");
+    LLVMAddIncoming(merged, results, ways, 2);
+    return merged;
+}
+
+static LLVMValueRef consecutive_access(const Translator *translator, const Node *node) {
+    bool stores = node->code == LOOP_STORE;
+    Kind kind = stores ? node->operands[1]->kind : node->kind;
+    LLVMValueRef value = stores ? operand_of(translator, node, 1) : NULL;
+    LLVMValueRef mask = operand_of(translator, node, 1 + stores);
+    if (!mask)
+        return plain_access(translator, node, kind, value);
+    if (node->operands[1 + stores]->kind.lanes == 1)
+        return guarded_access(translator, node, kind, value, mask);
+    return call_masked(translator, stores ? "llvm.masked.store" : "llvm.masked.load", kind, value,
+                       operand_of(translator, node, 0), mask);
+}
+
+static LLVMValueRef scattered_access(const Translator *translator, const Node *node) {
+    bool stores = node->code == LOOP_SCATTER;
+    Kind kind = stores ? node->operands[2]->kind : node->kind;
+    LLVMValueRef offsets = operand_of(translator, node, 1);
+    LLVMValueRef pointers =
+        LLVMBuildGEP2(translator->builder, type_of(translator, scalar_kind(kind.element)),
+                      operand_of(translator, node, 0), &offsets, 1, "");
+    return call_masked(translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
+                       stores ? operand_of(translator, node, 2) : NULL, pointers,
+                       operand_of(translator, node, 2 + stores));
+}
+
+/* LLVM's own float minimum drops NaN, so this swaps until nobody has come between. */
+static LLVMValueRef atomic_float_extreme(const Translator *translator, const Node *node) {
+    LLVMBuilderRef builder = translator->builder;
+    LLVMTypeRef floats = type_of(translator, node->kind);
+    LLVMTypeRef integers =
+        LLVMIntTypeInContext(translator->context, 8 * element_bytes(node->kind.element));
+    LLVMValueRef pointer = operand_of(translator, node, 0);
+    LLVMValueRef seen[2] = {LLVMBuildLoad2(builder, integers, pointer, "")};
+    LLVMSetOrdering(seen[0], LLVMAtomicOrderingMonotonic);
+    LLVMBasicBlockRef ways[] = {LLVMGetInsertBlock(builder), add_block(translator, "swap")};
+    LLVMBasicBlockRef after = add_block(translator, "");
+    LLVMBuildBr(builder, ways[1]);
+    LLVMPositionBuilderAtEnd(builder, ways[1]);
+    LLVMValueRef expected = LLVMBuildPhi(builder, integers, "");
+    LLVMValueRef old = translator->values[node->id] =
+        LLVMBuildBitCast(builder, expected, floats, "");
+    Node extreme = {.code = node->code == LOOP_ATOMIC_MINIMUM ? LOOP_MINIMUM : LOOP_MAXIMUM,
+                    .kind = node->kind,
+                    .operand_count = 2,
+                    .operands = (Node *[]){(Node *)node, node->operands[1]}};
+    LLVMValueRef wanted =
+        LLVMBuildBitCast(builder, translate_arithmetic(translator, &extreme), integers, "");
+    LLVMValueRef swap =
+        LLVMBuildAtomicCmpXchg(builder, pointer, expected, wanted, LLVMAtomicOrderingMonotonic,
+                               LLVMAtomicOrderingMonotonic, false);
+    seen[1] = LLVMBuildExtractValue(builder, swap, 0, "");
+    LLVMAddIncoming(expected, seen, ways, 2);
+    LLVMBuildCondBr(builder, LLVMBuildExtractValue(builder, swap, 1, ""), after, ways[1]);
+    LLVMPositionBuilderAtEnd(builder, after);
+    return old;
+}
+
+static LLVMValueRef atomic(const Translator *translator, const Node *node) {
+    static const LLVMAtomicRMWBinOp operations[][3] = {
+        {LLVMAtomicRMWBinOpAdd, LLVMAtomicRMWBinOpUMin, LLVMAtomicRMWBinOpUMax},
+        {LLVMAtomicRMWBinOpAdd, LLVMAtomicRMWBinOpMin, LLVMAtomicRMWBinOpMax},
+    };
+    ElementType type = node->kind.element;
+    if (is_float(type) && node->code != LOOP_ATOMIC_ADD)
+        return atomic_float_extreme(translator, node);
+    LLVMAtomicRMWBinOp operation = is_float(type)
+                                       ? LLVMAtomicRMWBinOpFAdd
+                                       : operations[is_signed(type)][node->code - LOOP_ATOMIC_ADD];
+    return LLVMBuildAtomicRMW(translator->builder, operation, operand_of(translator, node, 0),
+                              operand_of(translator, node, 1), LLVMAtomicOrderingMonotonic, false);
+}
+
+LLVMValueRef translate_access(const Translator *translator, const Node *node) {
+    if (node->code == LOOP_LOAD || node->code == LOOP_STORE)
+        return consecutive_access(translator, node);
+    if (node->code == LOOP_GATHER || node->code == LOOP_SCATTER)
+        return scattered_access(translator, node);
+    return atomic(translator, node);
+}

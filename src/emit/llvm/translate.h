@@ -1,0 +1,45 @@
+/* Loop IR to LLVM IR, node for node. Nothing here fails or allocates from the context, so no
+ * error ever unwinds past an LLVM object. */
+#ifndef TILEC_EMIT_LLVM_TRANSLATE_H
+#define TILEC_EMIT_LLVM_TRANSLATE_H
+
+#include "loop/loop.h"
+#include "target/target.h"
+
+#include <llvm-c/Core.h>
+
+typedef struct {
+    const Cpu *cpu;
+    LLVMContextRef context;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMValueRef *values; /* by Node.id, with room for the longest routine */
+    LLVMTypeRef *members; /* room for the most slots of a routine */
+    void *table;          /* room for the largest table */
+    LLVMValueRef function;
+    LLVMBasicBlockRef after_loop;
+    LLVMTypeRef workspace;
+} Translator;
+
+/* Adds the unit's host routines to the module. */
+void translate_unit(Translator *translator, const Unit *unit);
+
+/* A new block of the present function. */
+LLVMBasicBlockRef add_block(const Translator *translator, const char *name);
+
+/* Types and operands (values.c). Halves are i16, as they are never computed with. */
+LLVMTypeRef type_of(const Translator *translator, Kind kind);
+LLVMValueRef value_of(const Translator *translator, const Node *node);
+LLVMValueRef operand_of(const Translator *translator, const Node *node, int index);
+LLVMValueRef i32_constant(const Translator *translator, int64_t value);
+LLVMValueRef splat(const Translator *translator, LLVMValueRef scalar, int lanes);
+/* `overloads` are the types that complete the intrinsic's name. */
+LLVMValueRef call_intrinsic(const Translator *translator, const char *name, LLVMTypeRef *overloads,
+                            int overload_count, LLVMValueRef *arguments, int count);
+/* The nodes from LOOP_LANE_INDEX to LOOP_ANY, with LOOP_SCALE and LOOP_PAIR_DOT. */
+LLVMValueRef translate_arithmetic(const Translator *translator, const Node *node);
+
+/* Loads, stores, gathers, scatters and atomics (memory.c). */
+LLVMValueRef translate_access(const Translator *translator, const Node *node);
+
+#endif
