@@ -1,0 +1,189 @@
+/* Calls: binding arguments to parameters, and inlining helpers. */
+#include "front/builtins.h"
+#include "front/hints.h"
+
+#include <string.h>
+
+typedef struct {
+    Items positional, named;
+    LIST(const char *) names;
+} Arguments;
+
+/* A callee's parameters, spelled as a Builtin's are. */
+typedef struct {
+    const char *callee;
+    int count;
+    const char *const *names;
+    int hidden; /* 1 for a method, whose object the caller does not write as an argument */
+} Parameters;
+
+static const char *bare_name(const char *name) {
+    return name + (name[0] == '?' || name[0] == '*' || name[0] == '.');
+}
+
+static const char *usage_hint(Checker *checker, Parameters parameters) {
+    Text text = {.context = checker->context};
+    for (int i = parameters.hidden; i < parameters.count && text.length < 200; i++) {
+        const char *name = parameters.names[i];
+        text_print(&text, "%s%s%s", i > parameters.hidden ? ", " : "", name + (name[0] == '?'),
+                   name[0] == '?' ? "=..." : "");
+    }
+    return FORMAT(checker, "call it as %s%s(%s)", parameters.hidden ? "x" : "", parameters.callee,
+                  text_string(&text));
+}
+
+static void bind_positional(Checker *checker, Parameters parameters, Items given,
+                            const Item **bound) {
+    int taken = 0;
+    for (int i = 0; i < parameters.count; i++) {
+        if (parameters.names[i][0] == '*') {
+            bound[i] = tuple_item(checker, given.count - taken,
+                                  taken < given.count ? &given.items[taken] : NULL);
+            return;
+        }
+        if (taken < given.count)
+            bound[i] = given.items[taken++];
+    }
+    if (taken < given.count)
+        REFUSE(checker, usage_hint(checker, parameters),
+               "too many arguments: %s takes at most %d, and gets %d", bare_name(parameters.callee),
+               parameters.count - parameters.hidden, given.count - parameters.hidden);
+}
+
+static void bind_keyword(Checker *checker, Parameters parameters, const char *name,
+                         const Item *item, const Item **bound) {
+    for (int i = parameters.hidden; i < parameters.count; i++) {
+        if (parameters.names[i][0] == '*' || strcmp(bare_name(parameters.names[i]), name) != 0)
+            continue;
+        if (bound[i])
+            REFUSE(checker, NULL, "%s gets '%s' twice", bare_name(parameters.callee), name);
+        bound[i] = item;
+        return;
+    }
+    const char *hint = hint_for_keyword(name);
+    REFUSE(checker, hint ? hint : usage_hint(checker, parameters), "%s has no parameter '%s'",
+           bare_name(parameters.callee), name);
+}
+
+/* NULL where an optional parameter gets nothing. */
+static const Item **bind_call(Checker *checker, Parameters parameters, const Arguments *arguments) {
+    spend_steps(checker, parameters.count);
+    const Item **bound = NEW_ARRAY(checker->context, const Item *, parameters.count);
+    bind_positional(checker, parameters, arguments->positional, bound);
+    for (int i = 0; i < arguments->named.count; i++)
+        bind_keyword(checker, parameters, arguments->names.items[i], arguments->named.items[i],
+                     bound);
+    for (int i = 0; i < parameters.count; i++)
+        if (!bound[i] && parameters.names[i][0] != '?')
+            REFUSE(checker, usage_hint(checker, parameters), "%s needs the argument '%s'",
+                   bare_name(parameters.callee), parameters.names[i]);
+    return bound;
+}
+
+static const Item *call_builtin(Checker *checker, const Builtin *builtin,
+                                const Arguments *arguments) {
+    Parameters parameters = {builtin->name, 0, builtin->parameters, builtin->name[0] == '.'};
+    while (parameters.count < MAX_BUILTIN_PARAMETERS && builtin->parameters[parameters.count])
+        parameters.count++;
+    const Item **bound = bind_call(checker, parameters, arguments);
+    for (int i = 0; i < parameters.count; i++)
+        if (bound[i] && bound[i]->kind == ITEM_NONE && builtin->parameters[i][0] == '?')
+            bound[i] = NULL;
+    return builtin->call(checker, &(Call){builtin->code, bound});
+}
+
+static Parameters helper_parameters(Checker *checker, const Node *helper) {
+    int count = parameter_count(helper);
+    const char **names = NEW_ARRAY(checker->context, const char *, count);
+    for (int i = 0; i < count; i++) {
+        const Node *parameter = parameter_node(helper, i);
+        names[i] =
+            default_node(parameter) ? FORMAT(checker, "?%s", parameter->text) : parameter->text;
+    }
+    return (Parameters){helper->text, count, names, 0};
+}
+
+static const Item *call_helper(Checker *checker, const Node *helper, const Arguments *arguments) {
+    for (const Frame *frame = checker->frame; frame; frame = frame->caller)
+        if (frame->definition == helper)
+            REFUSE(checker, "helpers are inlined; write a loop", "'%s' calls itself", helper->text);
+    const Item **bound = bind_call(checker, helper_parameters(checker, helper), arguments);
+    push_frame(checker, helper);
+    for (int i = 0; i < parameter_count(helper); i++)
+        if (!bound[i])
+            bound[i] = evaluate_node(checker, default_node(parameter_node(helper, i)));
+    int mark = checker->trail.count;
+    for (int i = 0; i < parameter_count(helper); i++)
+        set_variable(checker, frame_variable(checker, parameter_node(helper, i)->text), bound[i]);
+    const Item *result =
+        run_scope(checker, (Scope){.kind = SCOPE_HELPER}, finish_scope, child(helper, 0));
+    undo_assignments(checker, mark);
+    pop_frame(checker);
+    return result;
+}
+
+static const Item *call_with(Checker *checker, const Item *callee, const Arguments *arguments,
+                             bool result_is_used) {
+    if (callee->kind == ITEM_BUILTIN)
+        return call_builtin(checker, callee->builtin, arguments);
+    if (callee->kind == ITEM_TYPE) {
+        static const char *const names[] = {"x"};
+        Parameters parameters = {element_name(callee->type.element), 1, names, 0};
+        const Item *x = as_number(checker, bind_call(checker, parameters, arguments)[0]);
+        return convert_number(checker, x, callee->type);
+    }
+    if (callee->kind != ITEM_HELPER)
+        REFUSE(checker, callee->kind == ITEM_TENSOR ? "index it with square brackets" : NULL,
+               "cannot call %s", describe_item(checker, callee));
+    const Item *result = call_helper(checker, callee->helper, arguments);
+    if (result_is_used && (result->kind == ITEM_UNUSABLE || result->kind == ITEM_ABSENT))
+        usable_item(checker, result, FORMAT(checker, "the result of '%s'", callee->helper->text));
+    return result;
+}
+
+const Item *call_item(Checker *checker, const Item *callee, int count,
+                      const Item *const *arguments) {
+    Arguments given = {0};
+    for (int i = 0; i < count; i++)
+        PUSH(checker->context, given.positional, arguments[i]);
+    return call_with(checker, callee, &given, true);
+}
+
+/* A method's object becomes its first argument. */
+static const Item *evaluate_callee(Checker *checker, const Node *node, Arguments *arguments) {
+    const Builtin *method = node->kind == NODE_ATTRIBUTE ? find_builtin(node->text, true) : NULL;
+    if (!method)
+        return evaluate_node(checker, node);
+    const Item *object = evaluate_object(checker, node);
+    PUSH(checker->context, arguments->positional, object);
+    return make_item(checker, (Item){ITEM_BUILTIN, .builtin = method});
+}
+
+static const Item *evaluate_place(Checker *checker, const Node *subscript) {
+    const Item *parts[2];
+    parts[0] = evaluate_node(checker, child(subscript, 0));
+    parts[1] = evaluate_index(checker, subscript, parts[0]);
+    if (parts[0]->kind != ITEM_TENSOR)
+        return read_subscript(checker, parts[0], parts[1]);
+    return with_parts(checker, (Item){.kind = ITEM_PLACE}, 2, parts);
+}
+
+const Item *evaluate_call(Checker *checker, const Node *call, bool result_is_used) {
+    Arguments arguments = {0};
+    const Item *callee = evaluate_callee(checker, child(call, 0), &arguments);
+    bool atomic = callee->kind == ITEM_BUILTIN && is_atomic(callee->builtin);
+    for (int i = 1; i < call->children.count; i++) {
+        const Node *node = child(call, i);
+        if (node->kind == NODE_KEYWORD) {
+            evaluate_into(checker, child(node, 0), &arguments.named);
+            PUSH(checker->context, arguments.names, node->text);
+        } else if (atomic && i == 1 && node->kind == NODE_SUBSCRIPT) {
+            const Item *place = evaluate_place(checker, node);
+            PUSH(checker->context, arguments.positional, place);
+        } else {
+            evaluate_into(checker, node, &arguments.positional);
+        }
+    }
+    checker->builder.position = call->position;
+    return call_with(checker, callee, &arguments, result_is_used);
+}

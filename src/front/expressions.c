@@ -1,0 +1,256 @@
+/* Expressions, from left to right as in Python. */
+#include "front/checker.h"
+
+#include "base/suggest.h"
+#include "front/builtins.h"
+#include "front/hints.h"
+
+#include <string.h>
+
+Items unpack_item(Checker *checker, const Item *item) {
+    Items parts = {0};
+    bool has_rows = item->kind == ITEM_NUMBER && item->shape->rank && !item->shape->axes[0].span;
+    if (item->kind != ITEM_TUPLE && !has_rows)
+        REFUSE(checker, NULL, "cannot unpack %s",
+               describe_item(checker, usable_item(checker, item, "this value")));
+    int64_t count = has_rows ? item->shape->axes[0].length : item->count;
+    spend_steps(checker, count);
+    for (int64_t i = 0; i < count; i++) {
+        const Item *part = has_rows
+                               ? read_subscript(checker, item, integer_item(checker, i, LITERAL))
+                               : item->parts[i];
+        PUSH(checker->context, parts, part);
+    }
+    return parts;
+}
+
+void evaluate_into(Checker *checker, const Node *node, Items *items) {
+    const Item *item = evaluate_node(checker, node->kind == NODE_UNPACK ? child(node, 0) : node);
+    Items parts = node->kind == NODE_UNPACK ? unpack_item(checker, item) : (Items){&item, 1, 1};
+    for (int i = 0; i < parts.count; i++)
+        PUSH(checker->context, *items, parts.items[i]);
+}
+
+static const Item *evaluate_parts(Checker *checker, const Node *node) {
+    Items parts = {0};
+    for (int i = 0; i < node->children.count; i++)
+        evaluate_into(checker, child(node, i), &parts);
+    checker->builder.position = node->position;
+    Item model = {node->kind == NODE_SLICE ? ITEM_SLICE : ITEM_TUPLE,
+                  .is_list = node->kind == NODE_LIST};
+    return with_parts(checker, model, parts.count, parts.items);
+}
+
+static void refuse_negative_literals(Checker *checker, const Node *node) {
+    if (node->kind == NODE_TUPLE || node->kind == NODE_SLICE)
+        for (int i = 0; i < (node->kind == NODE_SLICE ? 2 : node->children.count); i++)
+            refuse_negative_literals(checker, child(node, i));
+    const Node *digits = node->kind == NODE_NEGATE ? child(node, 0) : NULL;
+    if (digits && digits->kind == NODE_NUMBER && is_integer(digits->number.type) &&
+        digits->number.bits)
+        FAIL_HINT(checker->context, node->position,
+                  FORMAT(checker, "to count from the end, subtract from the length: N - %s",
+                         digits->text),
+                  "a negative index lies outside; it does not wrap");
+}
+
+const Item *evaluate_index(Checker *checker, const Node *subscript, const Item *base) {
+    if (base->kind != ITEM_TUPLE)
+        refuse_negative_literals(checker, child(subscript, 1));
+    const Item *index = evaluate_node(checker, child(subscript, 1));
+    checker->builder.position = subscript->position;
+    return index;
+}
+
+static const Item *shape_of(Checker *checker, const Item *object) {
+    const Item *lengths[MAX_RANK];
+    int rank = object->kind == ITEM_TENSOR ? object->tensor->rank : object->shape->rank;
+    for (int i = 0; i < rank; i++) {
+        if (object->kind == ITEM_TENSOR) {
+            lengths[i] = convert_number(checker, tensor_extent(checker, object, i),
+                                        (NumberType){TYPE_I64, COUNTED});
+            continue;
+        }
+        Item length = *length_item(checker, object->shape->axes[i]);
+        length.span = object->shape->axes[i].span;
+        lengths[i] = make_item(checker, length);
+    }
+    return tuple_item(checker, rank, lengths);
+}
+
+const Item *span_bound(Checker *checker, const Item *span, bool stop) {
+    int64_t step;
+    if (peek_known(checker, span->parts[1], &step) != KNOWN_CONSTANT || step != 1)
+        REFUSE(checker, "use the loop's own span, and scale afterwards",
+               "only a span of step 1 has a start and a stop");
+    if (!stop)
+        return span->parts[0];
+    return apply_binary(checker, OP_ADD, span->parts[0],
+                        length_item(checker, span->shape->axes[0]));
+}
+
+static _Noreturn void refuse_attribute(Checker *checker, const Item *object, const char *name) {
+    const char *hint = hint_for_attribute(checker->context, name);
+    if (find_builtin(name, true) || !strcmp(name, "T")) {
+        as_number(checker, object);
+        hint = FORMAT(checker, "it is a method: call it, as in x.%s()", name);
+    }
+    if (!hint && !checker->sketching) {
+        Names names = language_names(checker->context, true);
+        hint = suggest_name(checker->context, name, names.items, names.count);
+    }
+    REFUSE(checker, hint, "%s has no attribute '%s'", describe_item(checker, object), name);
+}
+
+const Item *read_attribute(Checker *checker, const Item *object, const char *name) {
+    bool is_tensor = object->kind == ITEM_TENSOR;
+    if ((is_tensor || is_numeric(object)) && !strcmp(name, "shape"))
+        return shape_of(checker, object);
+    if ((is_tensor || is_numeric(object)) && !strcmp(name, "dtype"))
+        return type_item(checker,
+                         is_tensor ? object->tensor->type : tile_type(object->type).element);
+    if (is_numeric(object) && !strcmp(name, "T"))
+        return swap_last_axes(checker, as_number(checker, object));
+    if (object->kind == ITEM_SPAN && !strcmp(name, "index"))
+        return as_number(checker, object);
+    if (object->kind == ITEM_SPAN && (!strcmp(name, "start") || !strcmp(name, "stop")))
+        return span_bound(checker, object, !strcmp(name, "stop"));
+    refuse_attribute(checker, object, name);
+}
+
+static const Item *evaluate_unary(Checker *checker, const Node *node) {
+    const Item *item = evaluate_node(checker, child(node, 0));
+    checker->builder.position = node->position;
+    if (node->kind == NODE_POSITIVE)
+        return as_number(checker, item);
+    if (node->kind == NODE_NOT)
+        item = as_condition(checker, item, "the operand of `not`");
+    return apply_unary(checker, node->kind == NODE_NEGATE ? OP_NEGATE : OP_NOT, item);
+}
+
+static const Item *evaluate_binary(Checker *checker, const Node *node) {
+    const Item *a = evaluate_node(checker, child(node, 0));
+    const Item *b = evaluate_node(checker, child(node, 1));
+    checker->builder.position = node->position;
+    return apply_operator(checker, node->operation, a, b);
+}
+
+static const Item *choose(Checker *checker, const Item *condition, Arm *arm, const void *data) {
+    return usable_item(checker, check_branch(checker, condition, arm, data), "this value");
+}
+
+typedef struct {
+    const Node *node;
+    const Item *left;
+    int link; /* in a chain, the next one */
+} Rest;
+
+static const Item *logic_arm(Checker *checker, bool taken, const void *data) {
+    const Rest *rest = data;
+    if (taken != (rest->node->kind == NODE_AND)) {
+        NumberType type = rest->left->type; /* a bool that decided is known */
+        if (type.element != TYPE_BOOL)
+            return rest->left;
+        return constant_item(
+            checker, (NumberType){TYPE_BOOL, type.typing == TYPED ? TYPED : LITERAL}, taken);
+    }
+    const Item *right = evaluate_node(checker, child(rest->node, 1));
+    checker->builder.position = rest->node->position;
+    as_condition(checker, right, "an operand of `and` or `or`");
+    return right;
+}
+
+static const Item *evaluate_logic(Checker *checker, const Node *node) {
+    const Item *left = evaluate_node(checker, child(node, 0));
+    checker->builder.position = node->position;
+    const Item *condition = as_condition(checker, left, "an operand of `and` or `or`");
+    return choose(checker, condition, logic_arm, &(Rest){node, left, 0});
+}
+
+static const Item *chain_arm(Checker *checker, bool taken, const void *data) {
+    const Rest *rest = data;
+    if (!taken)
+        return truth_item(checker, false);
+    descend(checker);
+    const Node *link = child(rest->node, rest->link);
+    const Item *right = evaluate_node(checker, child(link, 0));
+    checker->builder.position = link->position;
+    const Item *holds = apply_operator(checker, link->operation, rest->left, right);
+    holds = as_condition(checker, holds, "each comparison of a chain");
+    if (rest->link + 1 < rest->node->children.count)
+        holds = choose(checker, holds, chain_arm, &(Rest){rest->node, right, rest->link + 1});
+    checker->depth--;
+    return holds;
+}
+
+static const Item *choice_arm(Checker *checker, bool taken, const void *choice) {
+    return evaluate_node(checker, child(choice, taken ? 1 : 2));
+}
+
+static const Item *evaluate_choice(Checker *checker, const Node *node) {
+    const Item *condition = evaluate_node(checker, child(node, 0));
+    checker->builder.position = node->position;
+    return choose(checker, as_condition(checker, condition, "a condition"), choice_arm, node);
+}
+
+static const Item *evaluate_postfix(Checker *checker, const Node *node) {
+    if (node->kind == NODE_SUBSCRIPT) {
+        const Item *base = evaluate_node(checker, child(node, 0));
+        return read_subscript(checker, base, evaluate_index(checker, node, base));
+    }
+    const Item *object = evaluate_object(checker, node);
+    checker->builder.position = node->position;
+    return read_attribute(checker, object, node->text);
+}
+
+static const Item *evaluate_by_kind(Checker *checker, const Node *node) {
+    static const Item ellipsis = {.kind = ITEM_ELLIPSIS};
+    switch (node->kind) {
+    case NODE_NAME:
+    case NODE_BUILTIN:
+        return read_name(checker, node);
+    case NODE_NUMBER:
+        return constant_item(checker, (NumberType){node->number.type, LITERAL}, node->number.bits);
+    case NODE_STRING:
+        return make_item(checker, (Item){ITEM_STRING, .text = node->text});
+    case NODE_NONE:
+        return &none_item;
+    case NODE_ELLIPSIS:
+        return &ellipsis;
+    case NODE_TUPLE:
+    case NODE_LIST:
+    case NODE_SLICE:
+        return evaluate_parts(checker, node);
+    case NODE_NEGATE:
+    case NODE_POSITIVE:
+    case NODE_INVERT:
+    case NODE_NOT:
+        return evaluate_unary(checker, node);
+    case NODE_BINARY:
+        return evaluate_binary(checker, node);
+    case NODE_CHAIN:
+        return chain_arm(checker, true, &(Rest){node, evaluate_node(checker, child(node, 0)), 1});
+    case NODE_AND:
+    case NODE_OR:
+        return evaluate_logic(checker, node);
+    case NODE_CHOICE:
+        return evaluate_choice(checker, node);
+    case NODE_CALL:
+        return evaluate_call(checker, node, true);
+    case NODE_ATTRIBUTE:
+    case NODE_SUBSCRIPT:
+        return evaluate_postfix(checker, node);
+    CASE_STATEMENTS:
+    CASE_PARTS:
+        break;
+    }
+    UNREACHABLE(checker->context);
+}
+
+const Item *evaluate_node(Checker *checker, const Node *node) {
+    checker->builder.position = node->position;
+    descend(checker);
+    const Item *item = evaluate_by_kind(checker, node);
+    checker->depth--;
+    return item;
+}

@@ -1,0 +1,306 @@
+/* Elementwise operations: promotion, broadcasting, and spelling each in types that the IR takes. */
+#include "front/checker.h"
+
+enum { MAX_OPERANDS = 3 };
+
+/* The operands have their final types. */
+static const Item *build_operation(Checker *checker, Opcode code, NumberType type, int count,
+                                   const Item *const *operands) {
+    Shape shape = {0};
+    Bits constants[MAX_OPERANDS] = {0}, bits;
+    bool constant = true;
+    for (int i = 0; i < count; i++) {
+        if (operands[i]->shape->rank)
+            shape = broadcast_shapes(checker, &shape, operands[i]->shape);
+        constant &= is_known_scalar(operands[i]);
+        constants[i] = operands[i]->bits;
+    }
+    if (constant && fold_constants(code, operands[count - 1]->type, type.element, constants, &bits))
+        return constant_item(checker, type, bits);
+    Value *values[MAX_OPERANDS];
+    for (int i = 0; i < count; i++) {
+        values[i] = value_of(checker, operands[i]);
+        if (!is_scalar(values[i]))
+            values[i] = build_broadcast(&checker->builder, values[i], &shape);
+    }
+    Value *result = build_value(&checker->builder, code, type.element, &shape, count, values);
+    return value_item(checker, result, type.typing);
+}
+
+/* Converts to an element type, and leaves a plain constant a constant. */
+static const Item *to_element(Checker *checker, const Item *number, NumberType type) {
+    if (type.typing != TYPED && is_known_scalar(number))
+        type.typing = LITERAL;
+    return convert_number(checker, number, type);
+}
+
+/* Computes in `type`, or for a half in f32, and rounds once. */
+static const Item *compute_in(Checker *checker, Opcode code, NumberType type, int count,
+                              const Item *const *numbers) {
+    NumberType working = is_half(type.element) ? typed(TYPE_F32) : type;
+    const Item *operands[MAX_OPERANDS];
+    for (int i = 0; i < count; i++)
+        operands[i] = to_element(checker, numbers[i], working);
+    if (opcode_has(code, COMPARES))
+        return build_operation(checker, code, (NumberType){TYPE_BOOL, type.typing}, count,
+                               operands);
+    const Item *result = build_operation(checker, code, working, count, operands);
+    return is_half(type.element) ? convert_number(checker, result, type) : result;
+}
+
+static NumberType float_type(NumberType type) {
+    if (!is_float(type.element))
+        type.element = type.typing == TYPED ? TYPE_F32 : TYPE_F64;
+    return type;
+}
+
+static _Noreturn void refuse_float(Checker *checker, Opcode code) {
+    if (code == OP_CEIL_DIVIDE)
+        REFUSE(checker, "write ceil(a / b)", "cdiv takes integers, not floats");
+    REFUSE(
+        checker,
+        "comparisons need parentheses, as in (a < b) & (c < d); x.view(u32) gives a float's bits",
+        "a bitwise operator takes integers or bools, not floats");
+}
+
+const Item *apply_unary(Checker *checker, Opcode code, const Item *item) {
+    item = as_number(checker, item);
+    NumberType type = item->type;
+    bool rounds = code == OP_FLOOR || code == OP_CEIL || code == OP_TRUNC || code == OP_ROUND;
+    if (code == OP_NOT && is_float(type.element))
+        refuse_float(checker, code);
+    if (rounds && !is_float(type.element))
+        return item;
+    if (!opcode_has(code, ON_INTEGERS))
+        type = float_type(type);
+    if (type.element == TYPE_BOOL && code != OP_NOT) {
+        if (type.typing == TYPED && code == OP_NEGATE)
+            REFUSE(checker, "write ~x for the opposite, or convert first", "cannot negate a bool");
+        if (type.typing == TYPED)
+            return item;
+        type.element = TYPE_I64;
+    }
+    if (code == OP_NEGATE && type.element == TYPE_U64 && type.typing != TYPED) {
+        if (item->bits != (Bits)INT64_MIN)
+            REFUSE(checker, NULL, "this integer does not fit 64 bits");
+        type.element = TYPE_I64;
+    }
+    return compute_in(checker, code, type, 1, &item);
+}
+
+/* NumPy's arithmetic on two bools. Plain ones count as integers, as in Python. */
+static void spell_for_bools(Checker *checker, Opcode *code, NumberType *type) {
+    if (opcode_has(*code, ON_BOOLS))
+        return;
+    if (type->typing != TYPED)
+        type->element = TYPE_I64;
+    else if (*code == OP_ADD || *code == OP_MAXIMUM)
+        *code = OP_OR;
+    else if (*code == OP_MULTIPLY || *code == OP_MINIMUM)
+        *code = OP_AND;
+    else if (*code == OP_SUBTRACT)
+        REFUSE(checker, "write a ^ b, or convert first: i32(a) - b", "cannot subtract bools");
+    else
+        type->element = opcode_has(*code, COMPARES) ? TYPE_U8 : TYPE_I8;
+}
+
+/* A count in the shifted type that shifts everything out if the given one does. */
+static const Item *shift_count(Checker *checker, const Item *count, NumberType type) {
+    int bytes = element_bytes(count->type.element);
+    if (bytes > element_bytes(type.element)) {
+        count = convert_number(checker, count, typed(integer_type(bytes, false)));
+        count = apply_binary(checker, OP_MINIMUM, count, integer_item(checker, 64, LITERAL));
+    }
+    return to_element(checker, count, type);
+}
+
+static const Item *apply_shift(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    if (is_float(a->type.element) || is_float(b->type.element))
+        refuse_float(checker, code);
+    NumberType type = a->type;
+    if (is_plain(a) && is_plain(b)) {
+        type.element = type.element == TYPE_BOOL ? TYPE_I64 : type.element;
+        type.typing = a->type.typing == b->type.typing ? type.typing : COUNTED;
+    } else if (is_plain(a) || type.element == TYPE_BOOL) {
+        type = promote_numbers(checker, 2, (const Item *[]){a, b});
+        type.element = type.element == TYPE_BOOL ? TYPE_I8 : type.element;
+    }
+    const Item *shifted = to_element(checker, a, type);
+    return build_operation(checker, code, type, 2,
+                           (const Item *[]){shifted, shift_count(checker, b, type)});
+}
+
+static bool is_two(const Item *number) {
+    return is_known_scalar(number) && bits_to_double(number->bits, number->type.element) == 2;
+}
+
+const Item *apply_binary(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    a = as_number(checker, a);
+    b = as_number(checker, b);
+    if (code == OP_SHIFT_LEFT || code == OP_SHIFT_RIGHT)
+        return apply_shift(checker, code, a, b);
+    const Item *operands[] = {a, b};
+    NumberType type;
+    if (code != OP_DIVIDE || !find_common_type(a->type, b->type, &type))
+        type = promote_numbers(checker, 2, operands);
+    if (code == OP_DIVIDE)
+        type = float_type(type); /* so a literal need not fit: pixel / 256 */
+    if (is_float(type.element) && !opcode_has(code, ON_FLOATS))
+        refuse_float(checker, code);
+    if (type.element == TYPE_BOOL)
+        spell_for_bools(checker, &code, &type);
+    if (code == OP_POWER && is_two(b)) {
+        code = OP_MULTIPLY;
+        operands[1] = a;
+    }
+    return compute_in(checker, code, type, 2, operands);
+}
+
+const Item *apply_select(Checker *checker, const Item *condition, const Item *a, const Item *b) {
+    condition = as_truth(checker, condition);
+    a = as_number(checker, a);
+    b = as_number(checker, b);
+    NumberType type = promote_numbers(checker, 2, (const Item *[]){a, b});
+    if (!is_plain(condition))
+        type = tile_type(type);
+    else if (type.typing == LITERAL)
+        type.typing = condition->type.typing;
+    a = to_element(checker, a, type);
+    b = to_element(checker, b, type);
+    return build_operation(checker, OP_SELECT, type, 3, (const Item *[]){condition, a, b});
+}
+
+static bool is_integer_scalar(const Item *item) {
+    return is_scalar_item(item) && is_integer(item->type.element);
+}
+
+/* NULL unless a span meets an integer scalar in a way that gives a span. */
+static const Item *move_span(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    const Item *span = a->kind == ITEM_SPAN ? a : b, *scalar = span == a ? b : a;
+    if (span->kind != ITEM_SPAN || !is_integer_scalar(scalar) ||
+        (code != OP_ADD && code != OP_SUBTRACT && code != OP_MULTIPLY))
+        return NULL;
+    scalar = as_integer(checker, scalar, "what moves a span");
+    const Item *start = span == a ? apply_binary(checker, code, span->parts[0], scalar)
+                                  : apply_binary(checker, code, scalar, span->parts[0]);
+    const Item *step = span->parts[1];
+    if (code == OP_MULTIPLY)
+        step = apply_binary(checker, code, step, scalar);
+    else if (code == OP_SUBTRACT && span == b)
+        step = apply_unary(checker, OP_NEGATE, step);
+    return span_item(checker, span->span, start, step);
+}
+
+/* Equality of whole items: types, strings, None, and tuples of those or of scalars. */
+static const Item *items_equal(Checker *checker, const Item *a, const Item *b) {
+    spend_steps(checker, 1);
+    a = usable_item(checker, a, "a part of this tuple");
+    b = usable_item(checker, b, "a part of this tuple");
+    if (is_numeric(a) && is_numeric(b))
+        return as_condition(checker, apply_binary(checker, OP_EQUAL, a, b), "what is compared");
+    if (a->kind != ITEM_TUPLE || b->kind != ITEM_TUPLE || a->count != b->count)
+        return truth_item(checker, same_item(a, b));
+    const Item *equal = truth_item(checker, true);
+    for (int i = 0; i < a->count; i++)
+        equal =
+            apply_binary(checker, OP_AND, equal, items_equal(checker, a->parts[i], b->parts[i]));
+    return equal;
+}
+
+static const Item *tuple_holds(Checker *checker, const Item *item, const Item *tuple) {
+    if (tuple->kind != ITEM_TUPLE)
+        REFUSE(checker, "in a tile, write (tile == x).any()", "`in` looks in a tuple, not in %s",
+               describe_item(checker, tuple));
+    const Item *found = truth_item(checker, false);
+    for (int i = 0; i < tuple->count; i++)
+        found = apply_binary(checker, OP_OR, found, items_equal(checker, item, tuple->parts[i]));
+    return found;
+}
+
+static const Item *items_identical(Checker *checker, const Item *a, const Item *b) {
+    if (is_numeric(a) && is_numeric(b))
+        REFUSE(checker, "compare numbers with ==", "`is` compares with None, or types");
+    return truth_item(checker, same_item(a, b));
+}
+
+static const Item *compare_equal(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    bool data = is_numeric(a) || is_numeric(b) || a->kind == ITEM_TENSOR || b->kind == ITEM_TENSOR;
+    if (data && a->kind != ITEM_NONE && b->kind != ITEM_NONE)
+        return apply_binary(checker, code, a, b);
+    const Item *equal = items_equal(checker, a, b);
+    return code == OP_EQUAL ? equal : apply_unary(checker, OP_NOT, equal);
+}
+
+/* Written a > b, so that a message names the sides in that order. */
+static const Item *compare_reversed(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    a = as_number(checker, a);
+    b = as_number(checker, b);
+    broadcast_shapes(checker, a->shape, b->shape);
+    return apply_binary(checker, code, b, a);
+}
+
+static const Item *join_tuples(Checker *checker, const Item *a, const Item *b) {
+    Items parts = unpack_item(checker, a);
+    for (int i = 0; i < b->count; i++)
+        PUSH(checker->context, parts, b->parts[i]);
+    return with_parts(checker, *a, parts.count, parts.items);
+}
+
+static const Item *apply_arithmetic(Checker *checker, Opcode code, const Item *a, const Item *b) {
+    if (code == OP_ADD && a->kind == ITEM_TUPLE && b->kind == ITEM_TUPLE)
+        return join_tuples(checker, a, b);
+    const Item *span = move_span(checker, code, a, b);
+    return span ? span : apply_binary(checker, code, a, b);
+}
+
+const Item *apply_operator(Checker *checker, Operator operation, const Item *a, const Item *b) {
+    switch (operation) {
+    case OPERATOR_ADD:
+        return apply_arithmetic(checker, OP_ADD, a, b);
+    case OPERATOR_SUBTRACT:
+        return apply_arithmetic(checker, OP_SUBTRACT, a, b);
+    case OPERATOR_MULTIPLY:
+        return apply_arithmetic(checker, OP_MULTIPLY, a, b);
+    case OPERATOR_DIVIDE:
+        return apply_binary(checker, OP_DIVIDE, a, b);
+    case OPERATOR_FLOOR_DIVIDE:
+        return apply_binary(checker, OP_FLOOR_DIVIDE, a, b);
+    case OPERATOR_MODULO:
+        return apply_binary(checker, OP_MODULO, a, b);
+    case OPERATOR_POWER:
+        return apply_binary(checker, OP_POWER, a, b);
+    case OPERATOR_CONTRACT:
+        return contract_tiles(checker, a, b, NULL);
+    case OPERATOR_AND:
+        return apply_binary(checker, OP_AND, a, b);
+    case OPERATOR_OR:
+        return apply_binary(checker, OP_OR, a, b);
+    case OPERATOR_XOR:
+        return apply_binary(checker, OP_XOR, a, b);
+    case OPERATOR_SHIFT_LEFT:
+        return apply_binary(checker, OP_SHIFT_LEFT, a, b);
+    case OPERATOR_SHIFT_RIGHT:
+        return apply_binary(checker, OP_SHIFT_RIGHT, a, b);
+    case OPERATOR_EQUAL:
+        return compare_equal(checker, OP_EQUAL, a, b);
+    case OPERATOR_NOT_EQUAL:
+        return compare_equal(checker, OP_NOT_EQUAL, a, b);
+    case OPERATOR_LESS:
+        return apply_binary(checker, OP_LESS, a, b);
+    case OPERATOR_LESS_EQUAL:
+        return apply_binary(checker, OP_LESS_EQUAL, a, b);
+    case OPERATOR_GREATER:
+        return compare_reversed(checker, OP_LESS, a, b);
+    case OPERATOR_GREATER_EQUAL:
+        return compare_reversed(checker, OP_LESS_EQUAL, a, b);
+    case OPERATOR_IS:
+        return items_identical(checker, a, b);
+    case OPERATOR_IS_NOT:
+        return apply_unary(checker, OP_NOT, items_identical(checker, a, b));
+    case OPERATOR_IN:
+        return tuple_holds(checker, a, b);
+    case OPERATOR_NOT_IN:
+        return apply_unary(checker, OP_NOT, tuple_holds(checker, a, b));
+    }
+    UNREACHABLE(checker->context);
+}

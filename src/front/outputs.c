@@ -1,0 +1,335 @@
+#include "front/outputs.h"
+
+#include "front/index_set.h"
+
+#include <string.h>
+
+enum { MAX_TUPLE_DEPTH = 8 }; /* below it, the places within tuples are forgotten */
+
+typedef LIST(const Node *) Callees;
+
+/* All that an expression may be, as far as tensors go. NULL is nothing of interest. */
+typedef struct Reach {
+    IndexSet tensors; /* one of these parameters */
+    Callees callees;  /* one of these helpers */
+    bool atomic;      /* an atomic function */
+    bool blurred;     /* or a tuple that holds any of the above, at any place and depth */
+    int count, depth;
+    const struct Reach **parts; /* or a tuple of these */
+} Reach;
+
+typedef struct {
+    const Reach *reach;
+    bool read;
+} Holder;
+
+/* One call of a function. A variable may be anything that is ever assigned to it. */
+typedef struct Visit {
+    const Node *definition;
+    struct Visit *caller;
+    Table holders;
+    const Reach *result;
+    bool again; /* a variable grew after it was read */
+} Visit;
+
+typedef struct {
+    Context *context;
+    const Module *module;
+    Visit *visit;
+    IndexSet written;
+    Position position;
+    int steps, depth;
+} Search;
+
+static const Reach *reach_of(Search *search, const Node *node);
+
+static void take_steps(Search *search, int steps) {
+    search->steps += steps;
+    if (search->steps > MAX_CHECK_STEPS)
+        FAIL_HINT(search->context, search->position, "call helpers from a loop",
+                  "the kernel is too large once inlined; the limit is %d steps", MAX_CHECK_STEPS);
+}
+
+static Reach *copy_reach(Search *search, const Reach *reach) {
+    take_steps(search, 2);
+    Reach *copy = NEW(search->context, Reach);
+    if (reach)
+        *copy = *reach;
+    copy->callees.capacity = copy->callees.count; /* so that a push does not share */
+    return copy;
+}
+
+static bool add_callee(Search *search, Reach *reach, const Node *helper) {
+    take_steps(search, reach->callees.count);
+    for (int i = 0; i < reach->callees.count; i++)
+        if (reach->callees.items[i] == helper)
+            return false;
+    PUSH(search->context, reach->callees, helper);
+    return true;
+}
+
+/* All but the parts. Returns whether `into` grew. */
+static bool absorb(Search *search, Reach *into, const Reach *other) {
+    bool grew = index_set_unite(&into->tensors, &other->tensors);
+    grew |= (other->atomic && !into->atomic) || (other->blurred && !into->blurred);
+    into->atomic |= other->atomic;
+    into->blurred |= other->blurred;
+    for (int i = 0; i < other->callees.count; i++)
+        grew |= add_callee(search, into, other->callees.items[i]);
+    return grew;
+}
+
+static const Reach *part_at(const Reach *reach, int index) {
+    return index < reach->count ? reach->parts[index] : NULL;
+}
+
+/* Returns `a` itself if it covers `b`. */
+static const Reach *either(Search *search, const Reach *a, const Reach *b) {
+    if (!a || !b || a == b)
+        return a ? a : b;
+    Reach *both = copy_reach(search, a);
+    bool grew = absorb(search, both, b) || a->count < b->count;
+    both->count = a->count < b->count ? b->count : a->count;
+    both->depth = a->depth < b->depth ? b->depth : a->depth;
+    take_steps(search, both->count);
+    both->parts = NEW_ARRAY(search->context, const Reach *, both->count);
+    for (int i = 0; i < both->count; i++) {
+        both->parts[i] = either(search, part_at(a, i), part_at(b, i));
+        grew |= both->parts[i] != part_at(a, i);
+    }
+    return grew ? both : a;
+}
+
+static const Reach *blur(Search *search, const Reach *reach) {
+    if (!reach)
+        return NULL;
+    Reach *blurred = copy_reach(search, reach);
+    blurred->blurred = true;
+    blurred->count = blurred->depth = 0;
+    for (int i = 0; i < reach->count; i++)
+        if (reach->parts[i])
+            absorb(search, blurred, blur(search, reach->parts[i]));
+    return blurred;
+}
+
+/* What indexing gives; a negative index is one that is not known. Indexing a tensor loads. */
+static const Reach *element(Search *search, const Reach *reach, int64_t index) {
+    if (!reach)
+        return NULL;
+    const Reach *found = reach->blurred ? blur(search, reach) : NULL;
+    for (int i = 0; i < reach->count; i++)
+        if (index < 0 || index == i)
+            found = either(search, found, reach->parts[i]);
+    return found;
+}
+
+static Holder *find_holder(Search *search, const char *name) {
+    Table *holders = &search->visit->holders;
+    Holder *holder = table_get(holders, name, strlen(name));
+    if (!holder) {
+        take_steps(search, 2);
+        holder = NEW(search->context, Holder);
+        table_put(search->context, holders, name, strlen(name), holder);
+    }
+    return holder;
+}
+
+static void hold(Search *search, const char *name, const Reach *reach) {
+    Holder *holder = find_holder(search, name);
+    const Reach *grown = either(search, holder->reach, reach);
+    search->visit->again |= holder->read && grown != holder->reach;
+    holder->reach = grown;
+}
+
+static const Reach *reach_of_name(Search *search, const Node *node) {
+    Holder *holder = find_holder(search, node->text);
+    holder->read = true;
+    const Node *global = find_global(search->module, node->text);
+    if (global && global->kind == NODE_ASSIGN && child(global, 0)->kind == NODE_NAME)
+        global = find_global(search->module, child(global, 0)->text);
+    bool helper = global && global->kind == NODE_HELPER;
+    bool atomic = !strncmp(language_name(search->module, node), "atomic_", strlen("atomic_"));
+    if (holder->reach || (!helper && !atomic))
+        return holder->reach;
+    Reach *callee = copy_reach(search, NULL);
+    callee->atomic = atomic;
+    if (helper)
+        add_callee(search, callee, global);
+    return callee;
+}
+
+static const Reach *reach_of_tuple(Search *search, const Node *node) {
+    Reach *tuple = copy_reach(search, NULL);
+    tuple->count = node->children.count;
+    tuple->parts = NEW_ARRAY(search->context, const Reach *, tuple->count);
+    bool unpacks = false;
+    for (int i = 0; i < tuple->count; i++) {
+        const Reach *part = tuple->parts[i] = reach_of(search, child(node, i));
+        unpacks |= child(node, i)->kind == NODE_UNPACK;
+        if (part && tuple->depth <= part->depth)
+            tuple->depth = part->depth + 1;
+    }
+    return !tuple->depth                               ? NULL
+           : unpacks || tuple->depth > MAX_TUPLE_DEPTH ? blur(search, tuple)
+                                                       : tuple;
+}
+
+/* A literal index, counted from the front; -1 for any other. */
+static int64_t literal_index(const Reach *tuple, const Node *node) {
+    bool negated = node->kind == NODE_NEGATE;
+    node = negated ? child(node, 0) : node;
+    if (!tuple || node->kind != NODE_NUMBER || node->number.bits > (Bits)tuple->count)
+        return -1;
+    return negated ? tuple->count - (int64_t)node->number.bits : (int64_t)node->number.bits;
+}
+
+static const Reach *reach_of_subscript(Search *search, const Node *node) {
+    const Reach *base = reach_of(search, child(node, 0));
+    reach_of(search, child(node, 1));
+    const Reach *part = element(search, base, literal_index(base, child(node, 1)));
+    return child(node, 1)->kind == NODE_SLICE ? blur(search, part) : part;
+}
+
+static void write_to(Search *search, const Node *subscript) {
+    const Reach *base = reach_of(search, child(subscript, 0));
+    if (base)
+        index_set_unite(&search->written, &base->tensors);
+}
+
+static void assign(Search *search, const Node *target, const Reach *reach) {
+    if (target->kind == NODE_NAME) {
+        hold(search, target->text, reach);
+    } else if (target->kind == NODE_SUBSCRIPT) {
+        write_to(search, target);
+        reach_of(search, child(target, 1));
+    } else if (target->kind == NODE_TUPLE || target->kind == NODE_LIST) {
+        for (int i = 0; i < target->children.count; i++)
+            assign(search, child(target, i), element(search, reach, i));
+    }
+}
+
+static const Reach *visit_body(Search *search, Visit *visit) {
+    do {
+        visit->again = false;
+        reach_of(search, child(visit->definition, 0));
+    } while (visit->again);
+    return visit->result;
+}
+
+/* What may reach a parameter. `given` is by child of the call. */
+static const Reach *passed_to(Search *search, const Node *call, const Reach *const *given,
+                              const Node *parameter, int place) {
+    const Reach *passed = NULL;
+    int unpacked = 0; /* how many arguments so far are of unknown number */
+    take_steps(search, call->children.count);
+    for (int i = 1, position = 0; i < call->children.count; i++) {
+        const Node *argument = child(call, i);
+        const Reach *reach = given[i];
+        if (argument->kind == NODE_KEYWORD) {
+            reach = strcmp(argument->text, parameter->text) ? NULL : reach;
+        } else if (argument->kind == NODE_UNPACK) {
+            reach =
+                place < position ? NULL : element(search, reach, unpacked ? -1 : place - position);
+            unpacked++;
+        } else {
+            reach = place == position || (unpacked && place > position) ? reach : NULL;
+            position++;
+        }
+        passed = either(search, passed, reach);
+    }
+    return passed;
+}
+
+static const Reach *visit_helper(Search *search, const Node *helper, const Node *call,
+                                 const Reach *const *given) {
+    for (const Visit *visit = search->visit; visit; visit = visit->caller)
+        if (visit->definition == helper)
+            return NULL; /* the checker refuses recursion */
+    Visit visit = {.definition = helper, .caller = search->visit};
+    search->visit = &visit;
+    for (int i = 0; i < parameter_count(helper); i++) {
+        const Node *parameter = parameter_node(helper, i);
+        if (default_node(parameter))
+            hold(search, parameter->text, reach_of(search, default_node(parameter)));
+        hold(search, parameter->text, passed_to(search, call, given, parameter, i));
+    }
+    const Reach *result = visit_body(search, &visit);
+    search->visit = visit.caller;
+    return result;
+}
+
+static const Reach *reach_of_call(Search *search, const Node *call) {
+    const Reach **given = NEW_ARRAY(search->context, const Reach *, call->children.count);
+    bool passes_any = false;
+    for (int i = 0; i < call->children.count; i++) {
+        given[i] = reach_of(search, child(call, i));
+        passes_any |= i && given[i];
+    }
+    const Reach *callee = given[0], *result = NULL;
+    if (callee && callee->atomic && call->children.count > 1 &&
+        child(call, 1)->kind == NODE_SUBSCRIPT)
+        write_to(search, child(call, 1));
+    /* A helper sees no tensor but those that it is given. */
+    for (int i = 0; callee && passes_any && i < callee->callees.count; i++)
+        result =
+            either(search, result, visit_helper(search, callee->callees.items[i], call, given));
+    return result;
+}
+
+static const Reach *reach_by_kind(Search *search, const Node *node) {
+    if (node->kind == NODE_NAME || node->kind == NODE_BUILTIN)
+        return reach_of_name(search, node);
+    if (node->kind == NODE_TUPLE || node->kind == NODE_LIST)
+        return reach_of_tuple(search, node);
+    if (node->kind == NODE_SUBSCRIPT)
+        return reach_of_subscript(search, node);
+    if (node->kind == NODE_CALL)
+        return reach_of_call(search, node);
+    if (node->kind == NODE_ASSIGN) {
+        const Reach *value = reach_of(search, child(node, 0));
+        for (int i = 1; i < node->children.count; i++)
+            assign(search, child(node, i), value);
+        return NULL;
+    }
+    const Reach *any = NULL;
+    for (int i = 0; i < node->children.count; i++)
+        any = either(search, any, reach_of(search, child(node, i)));
+    if (node->kind == NODE_RETURN)
+        search->visit->result = either(search, search->visit->result, any);
+    if (node->kind == NODE_UPDATE)
+        assign(search, child(node, 0), blur(search, element(search, any, -1)));
+    if (node->kind == NODE_FOR)
+        assign(search, child(node, 0), NULL);
+    if (node->kind == NODE_BINARY) /* which joins tuples */
+        return blur(search, element(search, any, -1));
+    return node->kind == NODE_CHOICE || node->kind == NODE_KEYWORD || node->kind == NODE_UNPACK
+               ? any
+               : NULL;
+}
+
+static const Reach *reach_of(Search *search, const Node *node) {
+    search->position = node->position;
+    take_steps(search, 1);
+    if (++search->depth > 2 * MAX_CHECK_DEPTH) /* blocks count here, and not in the checker */
+        FAIL_AT(search->context, node->position,
+                "this is nested too deeply once inlined; the limit is %d levels", MAX_CHECK_DEPTH);
+    const Reach *reach = reach_by_kind(search, node);
+    search->depth--;
+    return reach;
+}
+
+void mark_outputs(Context *context, const Module *module, const Node *kernel,
+                  Signature *signature) {
+    Visit visit = {.definition = kernel};
+    Search search = {.context = context, .module = module, .visit = &visit};
+    for (int i = 0; i < signature->parameter_count; i++) {
+        if (signature->parameters[i].kind != PARAMETER_TENSOR)
+            continue;
+        Reach *tensor = copy_reach(&search, NULL);
+        index_set_add(&tensor->tensors, i);
+        hold(&search, signature->parameters[i].name, tensor);
+    }
+    visit_body(&search, &visit);
+    for (int i = 0; i < signature->parameter_count; i++)
+        signature->parameters[i].output = index_set_has(&search.written, i);
+}

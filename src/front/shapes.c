@@ -1,0 +1,165 @@
+/* Axes and shapes: matching them, and reading them from items. */
+#include "front/checker.h"
+
+#include "base/integer.h"
+
+const char *describe_axis(Checker *checker, Axis axis) {
+    return axis.span ? axis.span->name : FORMAT(checker, "%lld", (long long)axis.length);
+}
+
+const char *describe_shape(Checker *checker, const Shape *shape) {
+    Text text = {.context = checker->context};
+    for (int i = 0; i < shape->rank; i++)
+        text_print(&text, "%s%.40s", i ? ", " : "", describe_axis(checker, shape->axes[i]));
+    return FORMAT(checker, "(%s)", text_string(&text));
+}
+
+const Shape *keep_shape(Checker *checker, const Shape *shape) {
+    spend_steps(checker, 2);
+    return duplicate(checker->context, shape, 1, sizeof *shape);
+}
+
+void append_axis(Checker *checker, Shape *shape, Axis axis) {
+    if (shape->rank == MAX_RANK)
+        REFUSE(checker, NULL, "this tile has too many axes; the limit is %d", MAX_RANK);
+    shape->axes[shape->rank++] = axis;
+}
+
+bool shape_is_small(const Shape *shape) {
+    int64_t elements = 1;
+    for (int i = 0; i < shape->rank; i++) {
+        Axis axis = shape->axes[i];
+        elements =
+            saturating_product(elements, larger(1, axis.span ? axis.span->size : axis.length));
+    }
+    return elements <= MAX_TILE_ELEMENTS;
+}
+
+void admit_shape(Checker *checker, const Shape *shape) {
+    if (!shape->rank)
+        return;
+    if (checker->in_scan)
+        REFUSE(checker, NULL, "the helper of a scan works on scalars only");
+    if (!checker->in_program)
+        REFUSE(checker, "move it into the loop; `for _ in parallel(1)` is a single program",
+               "a tile can only be made inside a `parallel` loop");
+    if (!shape_is_small(shape))
+        REFUSE(checker, "go over a long axis with a loop: `for n in tiles(N)`",
+               "a tile with axes %s is too large; the limit is %d elements",
+               describe_shape(checker, shape), MAX_TILE_ELEMENTS);
+}
+
+bool shape_has_span(const Shape *shape, const Span *span) {
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->axes[i].span == span)
+            return true;
+    return false;
+}
+
+bool find_broadcast(const Shape *a, const Shape *b, Shape *both) {
+    const Shape *shorter = a->rank < b->rank ? a : b;
+    Shape result = a->rank < b->rank ? *b : *a;
+    for (int i = 0; i < shorter->rank; i++) {
+        Axis *axis = &result.axes[i + result.rank - shorter->rank];
+        if (is_unit(*axis))
+            *axis = shorter->axes[i];
+        else if (!is_unit(shorter->axes[i]) && !same_axis(*axis, shorter->axes[i]))
+            return false;
+    }
+    *both = result;
+    return true;
+}
+
+static bool mixes_span_and_length(const Shape *a, const Shape *b) {
+    for (int i = 1; i <= a->rank && i <= b->rank; i++) {
+        Axis left = a->axes[a->rank - i], right = b->axes[b->rank - i];
+        if (!left.span != !right.span && !is_unit(left) && !is_unit(right))
+            return true;
+    }
+    return false;
+}
+
+static const char *mismatch_hint(const Shape *a, const Shape *b) {
+    const Shape *shorter = a->rank < b->rank ? a : b, *longer = a->rank < b->rank ? b : a;
+    Shape changed = *shorter, both;
+    if (shorter->rank >= 2) {
+        changed.axes[changed.rank - 1] = shorter->axes[changed.rank - 2];
+        changed.axes[changed.rank - 2] = shorter->axes[changed.rank - 1];
+        if (find_broadcast(&changed, longer, &both))
+            return "one side is transposed; swap its last two axes with .T";
+    }
+    if (shorter->rank < longer->rank) {
+        changed = *shorter;
+        changed.axes[changed.rank++] = (Axis){NULL, 1};
+        if (find_broadcast(&changed, longer, &both))
+            return "axes line up from the right; add one with [:, None], or keepdims=True";
+    }
+    if (mixes_span_and_length(a, b))
+        return "a span's last tile may be shorter, so put the span in the shape: zeros((m, 4), "
+               "f32)";
+    return "axes match if they belong to one loop, have the same known length, or one has length 1";
+}
+
+Shape broadcast_shapes(Checker *checker, const Shape *a, const Shape *b) {
+    Shape both;
+    if (!find_broadcast(a, b, &both))
+        REFUSE(checker, mismatch_hint(a, b), "axes %s do not match axes %s",
+               describe_shape(checker, a), describe_shape(checker, b));
+    return both;
+}
+
+Value *stretch_to(Checker *checker, const Item *number, const Shape *shape) {
+    const Shape *from = number->shape;
+    for (int i = 0; i < from->rank; i++) {
+        int to = i + shape->rank - from->rank;
+        if (is_unit(from->axes[i]) || (to >= 0 && same_axis(from->axes[i], shape->axes[to])))
+            continue;
+        Shape both;
+        REFUSE(checker,
+               find_broadcast(from, shape, &both)
+                   ? "the value has an axis that the place lacks; reduce it, or index with it"
+                   : mismatch_hint(from, shape),
+               "a value with axes %s does not fit axes %s", describe_shape(checker, from),
+               describe_shape(checker, shape));
+    }
+    admit_shape(checker, shape);
+    return build_broadcast(&checker->builder, value_of(checker, number), shape);
+}
+
+Axis as_axis(Checker *checker, const Item *item) {
+    if (item->span)
+        return (Axis){item->span, 0};
+    int64_t length;
+    if (!pin_known(checker, as_integer(checker, item, "a length"), &length))
+        REFUSE(checker, "make it from constants and dimensions, or put a span in the shape",
+               "this length is not known when the kernel is compiled");
+    return (Axis){NULL, length};
+}
+
+Shape as_shape(Checker *checker, const Item *item) {
+    bool several = item->kind == ITEM_TUPLE;
+    Shape shape = {0};
+    for (int i = 0; i < (several ? item->count : 1); i++) {
+        Axis axis = as_axis(checker, several ? item->parts[i] : item);
+        if (axis.length < 0)
+            REFUSE(checker, NULL, "a length cannot be negative, and this one is %lld",
+                   (long long)axis.length);
+        append_axis(checker, &shape, axis);
+    }
+    return shape;
+}
+
+int as_axis_number(Checker *checker, const Item *item, int rank) {
+    int64_t axis = as_constant(checker, item, "an axis");
+    if (axis < -rank || axis >= rank)
+        REFUSE(checker, NULL, "there is no axis %lld among %d", (long long)axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+const Item *length_item(Checker *checker, Axis axis) {
+    if (!axis.span)
+        return integer_item(checker, axis.length, COUNTED);
+    Value *length = build_value(&checker->builder, OP_LENGTH, TYPE_I64, NULL, 0, NULL);
+    length->op->span = axis.span;
+    return value_item(checker, length, COUNTED);
+}
