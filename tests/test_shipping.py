@@ -1,0 +1,267 @@
+"""`build`: objects called from plain C, and executables, with no compiler at run time."""
+
+import json
+import platform
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+C_FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+
+PRELUDE = """
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include "kernel.h"
+#define CHECK(claim) if (!(claim)) return printf("line %d: %s\\n", __LINE__, #claim), 1
+"""
+
+MATMUL_PROGRAM = """
+typedef struct { void (*task)(void *, int64_t); void *data; } Job;
+static void *second_task(void *job) { ((Job *)job)->task(((Job *)job)->data, 1); return NULL; }
+static void on_two_threads(void *calls, void (*task)(void *, int64_t), void *data, int64_t count) {
+    Job job = {task, data};
+    pthread_t thread;
+    *(int64_t *)calls += count;
+    pthread_create(&thread, NULL, second_task, &job);
+    task(data, 0);
+    pthread_join(thread, NULL);
+}
+
+static float a[300 * 300], b[300 * 300], c[300 * 300];
+
+static int multiplies(int m, int n, int k, int transposed, const tilec_executor *executor) {
+    const int64_t columns[2] = {1, k};
+    tilec_const_f32_2d left = {a, {m, k}, NULL}, right = {b, {k, n}, transposed ? columns : NULL};
+    tilec_f32_2d product = {c, {m, n}, NULL};
+    c[m * n] = -1;
+    if (matmul_launch(&left, &right, &product, executor) != TILEC_BUILT_OK) return 0;
+    for (int i = 0; i < m * n; i++) {
+        float sum = 0;
+        for (int j = 0; j < k; j++)
+            sum += a[i / n * k + j] * b[transposed ? i % n * k + j : j * n + i % n];
+        if (c[i] != sum) return 0;
+    }
+    return c[m * n] == -1;
+}
+
+int main(void) {
+    for (int i = 0; i < 300 * 300; i++) a[i] = i % 7 - 3, b[i] = i % 11 - 5;
+    CHECK(multiplies(37, 53, 29, 0, NULL) && multiplies(1, 1, 1, 0, NULL));
+    CHECK(multiplies(5, 4, 0, 0, NULL) && multiplies(0, 4, 5, 0, NULL));
+    CHECK(multiplies(37, 53, 29, 1, NULL));
+    int64_t calls = 0;
+    tilec_executor executor = {on_two_threads, &calls, 2, NULL};
+    CHECK(multiplies(290, 299, 280, 0, &executor) && calls > 0);
+
+    const int64_t repeated[2] = {0, 1}, vast[2] = {INT64_MAX, 1};
+    tilec_const_f32_2d good = {a, {2, 2}, NULL}, wide = {a, {2, 3}, NULL};
+    tilec_const_f32_2d absent = {NULL, {2, 2}, NULL}, far = {a, {2, 2}, vast};
+    tilec_f32_2d out = {c, {2, 2}, NULL}, folded = {c, {2, 2}, repeated};
+    CHECK(matmul_launch(&wide, &good, &out, NULL) == TILEC_BUILT_WRONG_SHAPE);
+    CHECK(matmul_launch(NULL, &good, &out, NULL) == TILEC_BUILT_BAD_LAYOUT);
+    CHECK(matmul_launch(&absent, &good, &out, NULL) == TILEC_BUILT_BAD_LAYOUT);
+    CHECK(matmul_launch(&far, &good, &out, NULL) == TILEC_BUILT_BAD_LAYOUT);
+    CHECK(matmul_launch(&good, &good, &folded, NULL) == TILEC_BUILT_OVERLAPPING_OUTPUT);
+    good.shape[0] = out.shape[0] = -2;
+    CHECK(matmul_launch(&good, &good, &out, NULL) == TILEC_BUILT_WRONG_SHAPE);
+    return 0;
+}
+"""
+
+
+def call(*command, status=0, **options):
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=120, check=False, **options
+    )
+    assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
+    return done
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+
+
+def run_program(folder, program, arch="native"):
+    """Links C text with the kernel.o in the folder, and runs it."""
+    (folder / "main.c").write_text(PRELUDE + program)
+    files = [folder / "main.c", folder / "kernel.o", "-o", folder / "main", "-lpthread", "-lm"]
+    if arch == "aarch64" and platform.machine() != "aarch64":
+        require("aarch64-linux-gnu-gcc", "qemu-aarch64")
+        call("aarch64-linux-gnu-gcc", *C_FLAGS, "-O1", "-static", *files)
+        return call("qemu-aarch64", folder / "main")
+    call("cc", *C_FLAGS, "-O1", *files)
+    return call(folder / "main")
+
+
+def build_source(tilec, folder, source, *arguments):
+    (folder / "kernel.tile").write_text(source, encoding="utf-8")
+    tilec("build", folder / "kernel.tile", *arguments, "-o", folder / "kernel.o")
+
+
+@pytest.mark.parametrize("arch", ["native", pytest.param("x86-64-v2", marks=on_x86), "aarch64"])
+def test_one_object_serves_every_size_and_refuses_the_rest(tilec, examples, tmp_path, arch):
+    tilec("build", examples / "matmul.tile", "--arch", arch, "-o", tmp_path / "kernel.o")
+    run_program(tmp_path, MATMUL_PROGRAM, arch)
+
+
+def test_an_object_needs_only_libc_and_exports_one_function(tilec, examples, tmp_path):
+    tilec("build", examples / "attention.tile", "Hq=4", "Hkv=2", "D=8", "Dv=8", "-o", tmp_path / "a.o")
+    needed = set(call("nm", "-u", "-j", tmp_path / "a.o").stdout.split())
+    assert needed <= {"aligned_alloc", "free", "memset", "memcpy", "memmove", "_GLOBAL_OFFSET_TABLE_"}
+    exported = call("nm", "-g", "--defined-only", "-j", tmp_path / "a.o").stdout.split()
+    assert exported == ["attention_launch"]
+    assert "Built with T=f32 Hq=4 D=8 Hkv=2 Dv=8 causal=True" in (tmp_path / "a.h").read_text()
+
+
+def test_overlapping_arguments_take_the_general_variant(tilec, tmp_path):
+    source = """
+@kernel
+def flip(X: i32[N], Y: i32[N]):
+    for _ in parallel(1):
+        Y[:] = X[N - 1 - arange(N)]
+"""
+    build_source(tilec, tmp_path, source, "N=100")
+    run_program(
+        tmp_path,
+        """
+int main(void) {
+    int32_t memory[200];
+    for (int shift = 0; shift <= 100; shift++) {
+        for (int i = 0; i < 200; i++) memory[i] = i;
+        tilec_const_i32_1d x = {memory, {100}, NULL};
+        tilec_i32_1d y = {memory + shift, {100}, NULL};
+        CHECK(flip_launch(&x, &y, NULL) == 0);
+        for (int i = 0; i < 100; i++) CHECK(y.data[i] == 99 - i);
+        x.shape[0] = y.shape[0] = 99; /* it is pinned */
+        CHECK(flip_launch(&x, &y, NULL) == TILEC_BUILT_WRONG_SHAPE);
+    }
+    return 0;
+}""",
+    )
+
+
+def test_scalars_extents_and_asserts(tilec, tmp_path):
+    source = """
+@kernel
+def f(X: f32[2 * N + 1], Y: f64[cdiv(N, k) + N % k + (N >> 1) + k ** 2 + (1 << k)],
+      k: i8, flag: bool, half: f16, wide: f64):
+    assert k != 3
+    for _ in parallel(1):
+        Y[0] = where(flag, f64(half), wide) + k + N
+"""
+    build_source(tilec, tmp_path, source)
+    run_program(
+        tmp_path,
+        """
+int main(void) {
+    float in[15] = {0};
+    double out[32];
+    tilec_const_f32_1d x = {in, {15}, NULL};
+    tilec_f64_1d y = {out, {4 + 1 + 3 + 4 + 4}, NULL};
+    CHECK(f_launch(&x, &y, 2, 7, 0x3800, 9, 7, NULL) == 0 && out[0] == 0.5 + 2 + 7);
+    CHECK(f_launch(&x, &y, 2, 0, 0, 9, 6, NULL) == TILEC_BUILT_WRONG_SHAPE);
+    CHECK(f_launch(&x, &y, 2, 0, 0, 9, INT64_MIN + 7, NULL) == TILEC_BUILT_WRONG_SHAPE);
+    y.shape[0] = -3 - 1 + 3 + 4 + 0;
+    CHECK(f_launch(&x, &y, -2, 0, 0, 9, 7, NULL) == 0 && out[0] == 9 - 2 + 7);
+    y.shape[0] = 3 + 1 + 3 + 9 + 8;
+    CHECK(f_launch(&x, &y, 3, 0, 0, 9, 7, NULL) == 5);
+    return 0;
+}""",
+    )
+
+
+@pytest.mark.parametrize("name", ["free", "int", "_exit", "größe"])
+def test_names_are_inert_in_the_header(tilec, tmp_path, name):
+    source = f"""
+@kernel
+def {name}(NULL: f32[EOF], register: f32[EOF], errno: f32, naïve=1):
+    for double in parallel(tiles(EOF)):
+        register[double] = NULL[double] * errno
+"""
+    build_source(tilec, tmp_path, source)
+    (function,) = re.findall(r"^int32_t (\w+)\(", (tmp_path / "kernel.h").read_text(), re.M)
+    run_program(
+        tmp_path,
+        f"""
+int main(void) {{
+    float in = 3, out;
+    tilec_const_f32_1d x = {{&in, {{1}}, NULL}};
+    tilec_f32_1d y = {{&out, {{1}}, NULL}};
+    return {function}(&x, &y, 2, NULL) || out != 6;
+}}""",
+    )
+
+
+def test_headers_go_together_and_into_cpp(tilec, examples, tmp_path):
+    require("c++")
+    tilec("build", examples / "add.tile", "-o", tmp_path / "add.o")
+    tilec("build", examples / "sobel.tile", "-o", tmp_path / "sobel.o")
+    (tmp_path / "main.cpp").write_text(
+        '#include "add.h"\n#include <tilec.h>\n#include "sobel.h"\n'
+        "int main() { return add_launch(0, 0, 0, 0) != sobel_launch(0, 0, 0); }\n"
+    )
+    flags = [*C_FLAGS[1:], "-I", examples.parent / "include"]
+    call("c++", *flags, "main.cpp", "add.o", "sobel.o", "-lm", cwd=tmp_path)
+    call(tmp_path / "a.out")
+
+
+@pytest.fixture(scope="module")
+def softmax(tilec, examples, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    name = "@$(touch x); -o 'é"  # inert in the linker's command
+    tilec("build", examples / "softmax.tile", "N=5", "-o", name, cwd=folder)
+    assert [path.name for path in folder.iterdir()] == [name]
+    return folder / name
+
+
+def test_an_executable_runs_and_benches_without_the_compiler(softmax, tmp_path):
+    assert not re.search("LLVM|tilec", call("readelf", "-d", softmax).stdout)
+    x = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float32)
+    np.save(tmp_path / "x.npy", np.asfortranarray(x))
+    call(softmax, "run", f"X={tmp_path}/x.npy", "--out", tmp_path / "out", "--threads", "2")
+    expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    np.testing.assert_allclose(np.load(tmp_path / "out" / "Y.npy"), expected, rtol=1e-5)
+    assert json.loads(call(softmax, "bench", "M=3", "--json").stdout)["median_us"] > 0
+
+
+def test_an_executable_refuses_what_it_was_not_built_for(softmax):
+    stderr = call(softmax, "run", "X=[[1,2]]", status=1).stderr
+    assert "X has length 2 on axis 1, but N is 5 in this compiled kernel" in stderr
+    assert "T is given as f64, but is f32" in call(softmax, "run", "M=1", "T=f64", status=1).stderr
+    call(softmax, "run", "M=1", "--verify", status=2)
+
+
+@on_x86
+def test_an_executable_says_what_the_cpu_lacks(tilec, examples, tmp_path):
+    require("qemu-x86_64")
+    for arch in "x86-64-v2", "x86-64-v3":
+        tilec("build", examples / "add.tile", "--arch", arch, "-o", tmp_path / arch)
+    if "libasan" in call("readelf", "-d", tmp_path / arch).stdout:
+        pytest.skip("qemu cannot run a sanitized program")
+    old_cpu = ["qemu-x86_64", "-cpu", "Nehalem"]
+    arguments = ["run", "A=[[1,2]]", "B=[[3,4]]", "--json"]
+    done = call(*old_cpu, tmp_path / "x86-64-v2", *arguments)
+    assert json.loads(done.stdout)["outputs"]["C"]["data"] == [4, 6]
+    done = call(*old_cpu, tmp_path / "x86-64-v3", *arguments, status=1)
+    assert "this CPU lacks avx, which add needs: it was built for x86-64-v3" in done.stderr
+
+
+def test_a_failed_build_leaves_nothing_and_harms_nothing(tilec, examples, tmp_path):
+    source = shutil.copy(examples / "add.tile", tmp_path)
+    (tmp_path / "old").write_text("kept")
+    (tmp_path / "out.h").mkdir()
+    before = sorted(tmp_path.iterdir())
+    assert "kernel's own file" in tilec("build", source, "-o", source, status=2).stderr
+    assert "not a plain file" in tilec("build", source, "-o", tmp_path / "out.o", status=1).stderr
+    assert "No such file" in tilec("build", source, "-o", tmp_path / "no" / "a.o", status=1).stderr
+    tilec("build", examples / "softmax.tile", "-o", tmp_path / "old", status=1)
+    assert sorted(tmp_path.iterdir()) == before
+    assert (tmp_path / "old").read_text() == "kept"
