@@ -113,9 +113,18 @@ def test_one_object_serves_every_size_and_refuses_the_rest(tilec, examples, tmp_
 
 
 def test_an_object_needs_only_libc_and_exports_one_function(tilec, examples, tmp_path):
-    tilec("build", examples / "attention.tile", "Hq=4", "Hkv=2", "D=8", "Dv=8", "-o", tmp_path / "a.o")
+    tilec(
+        "build", examples / "attention.tile", "Hq=4", "Hkv=2", "D=8", "Dv=8", "-o", tmp_path / "a.o"
+    )
     needed = set(call("nm", "-u", "-j", tmp_path / "a.o").stdout.split())
-    assert needed <= {"aligned_alloc", "free", "memset", "memcpy", "memmove", "_GLOBAL_OFFSET_TABLE_"}
+    assert needed <= {
+        "aligned_alloc",
+        "free",
+        "memset",
+        "memcpy",
+        "memmove",
+        "_GLOBAL_OFFSET_TABLE_",
+    }
     exported = call("nm", "-g", "--defined-only", "-j", tmp_path / "a.o").stdout.split()
     assert exported == ["attention_launch"]
     assert "Built with T=f32 Hq=4 D=8 Hkv=2 Dv=8 causal=True" in (tmp_path / "a.h").read_text()
@@ -265,3 +274,26 @@ def test_a_failed_build_leaves_nothing_and_harms_nothing(tilec, examples, tmp_pa
     tilec("build", examples / "softmax.tile", "-o", tmp_path / "old", status=1)
     assert sorted(tmp_path.iterdir()) == before
     assert (tmp_path / "old").read_text() == "kept"
+
+
+def first_program(page):
+    return re.search(r"```c\n(.*?)```", page.read_text(), re.S)[1]
+
+
+def test_the_manuals_object_example(tilec, examples, tmp_path):
+    (tmp_path / "main.c").write_text(first_program(examples.parent / "docs" / "shipping.md"))
+    tilec("build", examples / "matmul.tile", "-o", tmp_path / "matmul.o")
+    call("cc", *C_FLAGS, "main.c", "matmul.o", "-lm", cwd=tmp_path)
+    call(tmp_path / "a.out")
+
+
+def test_the_library_exports_its_header_and_runs_the_manuals_example(tilec, examples, tmp_path):
+    root, library = examples.parent, tilec.path.parent / "libtilec.so"
+    declared = re.findall(r"\b(tilec_\w+)\(", (root / "include" / "tilec.h").read_text())
+    assert set(call("nm", "-D", "--defined-only", "-j", library).stdout.split()) == set(declared)
+    if "san" in " ".join(re.findall(r"lib\w+", call("readelf", "-d", tilec.path).stdout)):
+        pytest.skip("a plain program cannot load a sanitized library")
+    (tmp_path / "main.c").write_text(first_program(root / "docs" / "c.md"))
+    flags = ["-I", root / "include", f"-Wl,-rpath,{library.parent}"]
+    call("cc", *C_FLAGS, *flags, "main.c", library, cwd=tmp_path)
+    assert call(tmp_path / "a.out").stdout == "10 20 30\n"

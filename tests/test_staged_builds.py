@@ -58,7 +58,9 @@ def test_stored_ir_keeps_its_instance_and_positions(tilec, scale, stage):
         result = tilec.json("run", stored, "X=[1,2]", "--target", target, "--verify")
         assert result["outputs"]["Y"] == {"dtype": "i16", "shape": [2], "data": [7, 9]}
     assert f"{scale}:9:5: error:" in tilec("run", stored, "N=100", status=1).stderr
-    assert "shift is given as 6, but is 5" in tilec("run", stored, "N=1", "shift=6", status=1).stderr
+    assert (
+        "shift is given as 6, but is 5" in tilec("run", stored, "N=1", "shift=6", status=1).stderr
+    )
     assert "too late" in tilec("run", stored, "N=1", "--pin", "N", status=2).stderr
     assert "comes after ast" in tilec("emit", stored, "--stage", "ast", status=2).stderr
 

@@ -43,7 +43,8 @@ static inline Kernel *as_kernel(tilec_kernel *kernel) {
 tilec_status derive_kernel(tilec_kernel *kernel, const tilec_option *options, int count,
                            tilec_kernel **derived);
 /* From now on, launches of this kernel with like arguments add these options to its own; so do
- * those of other processes, through the cache. No options undo it. Fails if there is no cache. */
+ * those of other processes, through the cache. No options record that the default won. Fails if
+ * there is no cache. */
 tilec_status remember_tuning(tilec_kernel *kernel, const tilec_argument *arguments, int count,
                              const tilec_option *options, int option_count);
 

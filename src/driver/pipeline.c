@@ -119,7 +119,7 @@ void aim(Compilation *compilation, DLDevice device, bool to_run) {
 }
 
 const Plan *plan_for(Compilation *compilation, const Facts *facts, const Options *options) {
-    const Function *function = prepared_function(compilation);
+    const Function *function = function_for_facts(prepared_function(compilation), facts);
     begin_stage(&compilation->watch, "plan", NULL);
     return make_plan(compilation->context, function, facts, &compilation->target, &options->plan);
 }

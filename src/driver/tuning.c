@@ -13,11 +13,10 @@ void apply_tuning(Compilation *compilation) {
     Context *context = compilation->context;
     Cache cache = open_cache(context);
     Bytes stored;
-    if (!cache.folder || !cache_get(context, &cache, tuning_key(compilation), &stored) ||
-        !stored.length)
+    if (!cache.folder || !cache_get(context, &cache, tuning_key(compilation), &stored))
         return;
     Text note = {.context = context};
-    text_print(&note, "tuned:");
+    text_print(&note, "tuned:%s", stored.length ? "" : " the default plan was the fastest");
     for (const char *at = stored.data; at < stored.data + stored.length;) {
         tilec_option option = {at, at + strlen(at) + 1};
         set_option(context, &compilation->options, option);
