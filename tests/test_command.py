@@ -226,5 +226,7 @@ def test_help_is_complete_and_agrees_with_the_manual(tilec, examples, command):
 
 @pytest.mark.parametrize("command", ["run", "explain", "emit"])
 def test_the_example_in_the_help_works(tilec, examples, command):
-    example = re.search(r"^example:\n  tilec ([^>\n]*)", tilec("help", command).stdout, re.MULTILINE)
+    example = re.search(
+        r"^example:\n  tilec ([^>\n]*)", tilec("help", command).stdout, re.MULTILINE
+    )
     assert tilec(*shlex.split(example[1]), cwd=examples.parent).stdout

@@ -19,7 +19,7 @@ import pytest
 
 FILES = ["results.json", "report.md", "report.svg", "provenance.json", "evidence.tar.xz"]
 QUICK = {"rounds": 2, "samples": 3, "warm_up_ms": 0, "sample_ms": 0.2}
-ODD_NAME = "<b>é & *more*|\"x\" ../$(y)"
+ODD_NAME = '<b>é & *more*|"x" ../$(y)'
 
 # Adds A and B, reports the next of a list of times, and then does what its first argument says.
 PEER = """
@@ -340,7 +340,9 @@ def test_a_library_that_changes_in_mid_run_voids_the_study(compare, old_build, f
     ],
 )
 def test_a_bad_visit_fails_the_study(compare, action, finding):
-    assert finding in compare(arms=[{"options": {"target": "interp"}}, peer(action)], status=1).stderr
+    assert (
+        finding in compare(arms=[{"options": {"target": "interp"}}, peer(action)], status=1).stderr
+    )
 
 
 def test_an_interrupted_study_cannot_pass_for_a_finished_one(tilec, examples, tmp_path):

@@ -1,0 +1,64 @@
+"""Tuning. Which candidate wins depends on the machine, so no test here asks."""
+
+import numpy as np
+import pytest
+
+SIZES = ["M=48", "N=80", "K=40"]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return {"TILEC_CACHE": tmp_path / "cache"}
+
+
+def choices(plan):
+    return [(loop["tiles"], [mma["group"] for mma in loop["mmas"]]) for loop in plan["loops"]]
+
+
+def test_the_winner_is_found_by_like_launches_alone(tilec, examples, cache):
+    call = [examples / "matmul.tile", *SIZES]
+    assert "tuned" not in tilec("explain", *call, env=cache).stdout
+    report = tilec.json("tune", *call, "--budget", "1", env=cache)
+    assert report["verified"]
+    assert report["stored"]
+    assert report["range"][0] <= report["ratio"] <= min(1, report["range"][1])
+
+    assert "tuned" in tilec("explain", *call, env=cache).stdout
+    options = [f"--{name}={value}" for name, value in report["options"].items()]
+    by_options = tilec.json("explain", *call, *options, env={"TILEC_CACHE": "off"})
+    assert choices(tilec.json("explain", *call, env=cache)) == choices(by_options)
+    tilec("run", *call, "--verify", env=cache)
+    assert "tuned" not in tilec("explain", *call, "T=f64", env=cache).stdout
+    assert "tuned" not in tilec("explain", *call, "--math", "precise", env=cache).stdout
+
+
+def test_without_time_or_a_cache_it_says_so(tilec, examples):
+    call = ["tune", examples / "add.tile", "M=4", "N=4", "--budget", "0"]
+    printed = tilec(*call, env={"TILEC_CACHE": "off"}).stdout
+    assert "measured 0 candidates" in printed
+    assert "not stored, since the cache is off" in printed
+    assert "no plan to tune" in tilec(*call, "--target", "interp", status=2).stderr
+
+
+def test_fixed_choices_leave_nothing_to_try(tilec, examples, cache):
+    fixed = ["--mma-cap=0", "--mma-group=4", "--full-tile=off"]
+    for tiles in (["--math=precise"], ["--tile=m=4,n=16,k=8"]):
+        report = tilec.json("tune", examples / "matmul.tile", *SIZES, *fixed, *tiles, env=cache)
+        assert (report["measured"], report["options"]) == (0, {})
+
+
+def test_a_kernel_that_fails_its_check_is_not_stored(tilec, tmp_path, cache):
+    kernel = tmp_path / "leaning.tile"
+    kernel.write_text(
+        "@kernel\ndef leaning(Y: i64[N]):\n    for n in parallel(tiles(N)):\n        Y[n] = len(n)\n"
+    )
+    assert "Y[" in tilec("tune", kernel, "N=999", "--budget", "0", status=1, env=cache).stderr
+    assert "tuned" not in tilec("explain", kernel, "N=999", env=cache).stdout
+
+
+def test_a_gpu_is_tuned_too(tilec, examples, cache, tmp_path):
+    tilec.require("opencl")
+    np.save(tmp_path / "x.npy", np.ones((4, 100), np.float32))
+    call = [examples / "softmax.tile:softmax", f"X={tmp_path}/x.npy", "--target", "opencl"]
+    assert tilec.json("tune", *call, "--budget", "1", env=cache)["verified"]
+    assert "tuned" in tilec("explain", *call, env=cache).stdout
