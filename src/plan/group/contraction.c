@@ -8,6 +8,7 @@ enum {
     WARPGROUP_ROW_BITS = 6,
     WARPGROUP_THREAD_BITS = 7,
     UNROLLED_MULTIPLIES = 2048,
+    MAX_TENSOR_MAPS = 8, /* that a launch can pass */
 };
 
 static int source_axis(const Factor *factor, int axis) {
@@ -285,13 +286,14 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
     factor->reason = why_not_copy(planner, factor, swizzled->inner);
     if (factor->reason)
         return;
-    if (bulk) {
+    if (bulk && planner->tensor_maps < MAX_TENSOR_MAPS) {
         factor->reason = has_foreseeable_control(planner, factor->place)
                              ? why_not_box(planner->plan, factor->source->op, swizzled,
                                            factor->depth, &factor->box)
                              : "the loops round it depend on tiles";
         if (!factor->reason) {
             factor->feed = FEED_BULK;
+            planner->tensor_maps++;
             return;
         }
     }
@@ -355,6 +357,7 @@ static void plan_bulk_store(Planner *planner, const Op *op) {
                               "the copy engine stores it");
     step->buffer->line = op->position.line;
     step->buffer->needs_shared = true;
+    planner->tensor_maps++;
     keep_buffer(planner, step->buffer, op);
 }
 
@@ -369,6 +372,7 @@ void plan_feeds(Planner *planner) {
         warpgroups |= contraction->unit == UNIT_WARPGROUP;
     }
     for (const Op *op = planner->body->first; op; op = op->next)
-        if (op->code == OP_STORE && bulk && warpgroups && planner->bulk_stores)
+        if (op->code == OP_STORE && warpgroups && planner->bulk_stores &&
+            planner->tensor_maps > 0 && planner->tensor_maps < MAX_TENSOR_MAPS)
             plan_bulk_store(planner, op);
 }
