@@ -72,12 +72,16 @@ static Node *spaced(Writer *writer, Node *vector, int step) {
     return put_shuffle(writer, vector, put_constant(writer, vector->kind, 0), lanes * step, picks);
 }
 
+static bool has_masks(const Lowering *lowering, const Address *address) {
+    int least = lowering->plan->target->cpu.least_masked_bytes;
+    return !lowering->on_gpu && least && element_bytes(address->base->kind.element) >= least;
+}
+
 /* Whether a masked access to all that lies between the lanes beats a gather or a scatter. */
 static bool is_shuffled(const Lowering *lowering, const Address *address, int lanes) {
-    int least = lowering->plan->target->cpu.least_masked_bytes;
     int64_t step = address->offset.step;
-    return !lowering->on_gpu && least && element_bytes(address->base->kind.element) >= least &&
-           step > 1 && step <= WIDEST_SHUFFLED_STEP && step * lanes <= MAX_LANES;
+    return has_masks(lowering, address) && step > 1 && step <= WIDEST_SHUFFLED_STEP &&
+           step * lanes <= MAX_LANES;
 }
 
 static Node *spaced_mask(Writer *writer, const Address *address, int lanes) {
@@ -105,6 +109,8 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
             return value;
         return put_select(writer, mask, value, put_constant(writer, value->kind, 0));
     }
+    if (mask && has_masks(lowering, address)) /* spares a branch */
+        mask = put_splat(writer, mask, lanes);
     if (step == 1)
         return put_load(writer, pointer_to_lane(writer, address, 0), lanes, mask);
     if (step == -1)

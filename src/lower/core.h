@@ -220,6 +220,8 @@ Lanes compute_element(Lowering *lowering, const Value *value, const Point *point
 /* lower_element remembers what it has read: call this after writing storage that it may read
  * again. lower_region does between operations. */
 void forget_elements(Lowering *lowering);
+/* Spares the reading of what has just been written. */
+void remember_element(Lowering *lowering, const Value *value, const Point *point, Lanes element);
 /* The point of its tile that a take or a put names. `inside` becomes the test of the bounds that
  * are not proved, or NULL; the result's mask includes it. */
 Point indexed_point(Lowering *lowering, const Op *op, const Point *point, Node **inside);

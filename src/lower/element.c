@@ -265,26 +265,43 @@ Lanes compute_element(Lowering *lowering, const Value *value, const Point *point
     return uniform(load_at(lowering, &address, value->type, point->lanes));
 }
 
+typedef struct {
+    int64_t words[5 + 2 * MAX_RANK];
+    size_t bytes;
+} Key;
+
+static Key key_of(const Lowering *lowering, const Value *value, const Point *point) {
+    Key key = {{lowering->epoch, value->id, point->lanes, point->regular,
+                point->mask ? point->mask->id : -1},
+               0};
+    int count = 5;
+    for (int a = 0; a < value->shape.rank; a++) {
+        key.words[count++] = point->at[a].node->id;
+        key.words[count++] = point->at[a].step;
+    }
+    key.bytes = (size_t)count * sizeof(int64_t);
+    return key;
+}
+
+void remember_element(Lowering *lowering, const Value *value, const Point *point, Lanes element) {
+    Key key = key_of(lowering, value, point);
+    table_put(lowering->context, &lowering->elements, key.words, key.bytes,
+              duplicate(lowering->context, &element, 1, sizeof element));
+}
+
 Lanes lower_element(Lowering *lowering, const Value *value, const Point *point) {
     if (is_scalar(value))
         return uniform(scalar_of(lowering, value));
     if (is_empty(&value->shape))
         return zero_of(lowering, value->type);
-    int64_t key[5 + 2 * MAX_RANK] = {lowering->epoch, value->id, point->lanes, point->regular,
-                                     point->mask ? point->mask->id : -1};
-    size_t length = 5;
-    for (int a = 0; a < value->shape.rank; a++) {
-        key[length++] = point->at[a].node->id;
-        key[length++] = point->at[a].step;
-    }
-    Lanes *known = table_get(&lowering->elements, key, length * sizeof *key);
+    Key key = key_of(lowering, value, point);
+    const Lanes *known = table_get(&lowering->elements, key.words, key.bytes);
     if (known && is_visible(known->node))
         return *known;
     const Mapper *mapper = lowering->mapper;
     Lanes element = mapper->is_stored(lowering, value) ? mapper->read(lowering, value, point)
                                                        : compute_element(lowering, value, point);
-    table_put(lowering->context, &lowering->elements, key, length * sizeof *key,
-              duplicate(lowering->context, &element, 1, sizeof element));
+    remember_element(lowering, value, point, element);
     return element;
 }
 

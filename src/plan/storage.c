@@ -12,6 +12,7 @@ enum {
     MOST_ROOTS = 16,        /* these two keep compile time linear, and recursion shallow */
     DEEPEST_CHAIN = 96,
     MOST_WRITES_CHECKED = 64,
+    KNOWN_INDEX_DEPTH = 5,
 };
 
 typedef struct {
@@ -53,7 +54,7 @@ const Value *behind_views(const Value *value, int *axes) {
     return value;
 }
 
-static bool can_be_lazy(const Op *op) {
+bool can_be_lazy(const Op *op) {
     Opcode code = op->code;
     return (opcode_has(code, ELEMENTWISE) || code == OP_ARRAY || code == OP_IOTA ||
             code == OP_VIEW || code == OP_RESHAPE || code == OP_CONCATENATE || code == OP_TAKE ||
@@ -111,6 +112,7 @@ static void add_read(Planner *planner, const Value *value, Read read) {
         if (twin->root == read.root && twin->operand == read.operand) {
             twin->same_point = twin->same_point && read.same_point;
             twin->repeated = twin->repeated || read.repeated;
+            twin->indexed = twin->indexed || read.indexed;
             return;
         }
     }
@@ -132,12 +134,26 @@ static bool broadcasts(const Op *view) {
     return false;
 }
 
+static bool is_known_index(const Value *value, int depth) {
+    const Op *op = value->op;
+    if (!op || !depth)
+        return false;
+    if (op->code != OP_VIEW && !opcode_has(op->code, ELEMENTWISE))
+        return op->code == OP_CONSTANT || op->code == OP_IOTA;
+    for (int i = 0; i < op->operands.count; i++)
+        if (!is_known_index(operand(op, i), depth - 1))
+            return false;
+    return true;
+}
+
 /* Extends a read of an operation's result to its operand. */
 static Read read_through(Read read, const Op *op, int index) {
     bool gathered = op->code == OP_TAKE && index == 0;
     bool multiplied = op->code == OP_MMA && index < 2;
     read.same_point = read.same_point && keeps_point(op) && !gathered && !multiplied;
     read.repeated = read.repeated || multiplied || (op->code == OP_VIEW && broadcasts(op));
+    for (int i = 1; gathered && i < op->operands.count; i++)
+        read.indexed = read.indexed || !is_known_index(operand(op, i), KNOWN_INDEX_DEPTH);
     return read;
 }
 
@@ -250,7 +266,8 @@ static void decide(Planner *planner, const Op *op) {
         store_results(planner, op);
     }
     for (int i = 0; op->code != OP_PRINT && i < op->operands.count; i++)
-        add_read(planner, operand(op, i), read_through((Read){op, i, true, false}, op, i));
+        add_read(planner, operand(op, i),
+                 read_through((Read){.root = op, .operand = i, .same_point = true}, op, i));
 }
 
 /* Whether `op` may write `value` over `old`, reading it only through that operand (or any, if -1).

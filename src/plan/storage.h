@@ -20,6 +20,7 @@ typedef struct {
     int operand;     /* the root's operand that leads here */
     bool same_point; /* only elementwise work lies between, so it is read at that operand's point */
     bool repeated;   /* an element may be read many times for each time it is defined */
+    bool indexed;    /* a take lies between, whose indexes are only known at run time */
 } Read;
 
 typedef struct {
@@ -55,6 +56,9 @@ static inline int first_carried_argument(const Op *loop) {
 static inline bool is_sequential_loop(const Op *op) {
     return op && (op->code == OP_FOR || op->code == OP_WHILE);
 }
+
+/* Whether an operation gives a tile that could be computed where it is read. */
+bool can_be_lazy(const Op *op);
 
 /* A rough count of the vector instructions of one elementwise operation. */
 int operation_work(const Op *op);

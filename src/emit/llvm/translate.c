@@ -128,6 +128,15 @@ static LLVMValueRef translate_table(const Translator *translator, const Node *no
     return table;
 }
 
+static LLVMValueRef translate_static(const Translator *translator, const Node *node) {
+    LLVMTypeRef type =
+        LLVMArrayType2(LLVMInt64TypeInContext(translator->context), (uint64_t)node->count);
+    LLVMValueRef words = LLVMAddGlobal(translator->module, type, "words");
+    LLVMSetInitializer(words, LLVMConstNull(type));
+    LLVMSetLinkage(words, LLVMPrivateLinkage);
+    return words;
+}
+
 static LLVMValueRef translate_prefetch(const Translator *translator, const Node *node) {
     enum { READ = 0, DATA = 1 };
     LLVMValueRef arguments[] = {operand_of(translator, node, 0), i32_constant(translator, READ),
@@ -171,6 +180,8 @@ static LLVMValueRef translate_node(Translator *translator, const Node *node) {
         return translate_storage(translator, node);
     if (code == LOOP_ROUTINE)
         return LLVMGetNamedFunction(translator->module, node->routine->name);
+    if (code == LOOP_STATIC)
+        return translate_static(translator, node);
     if (code == LOOP_CALL)
         return translate_call(translator, node);
     if (code == LOOP_PREFETCH)

@@ -1,0 +1,252 @@
+/* An mma is plain loops round one micro-kernel: a block of accumulators in registers that shares a
+ * loop over K. The Contraction says how large the block is, and which way its vectors run. */
+#include "lower/cpu/worker.h"
+
+#include "base/integer.h"
+
+typedef struct {
+    const Op *op;
+    const Contraction *plan;
+    const Shape *shape;
+    Point base;
+    Run rows, columns;
+    int width;           /* accumulators in each row of the present block */
+    Node **accumulators; /* variables, row by row */
+} Kernel;
+
+static bool is_paired(const Kernel *kernel) {
+    return kernel->plan->form == FORM_OUTER && kernel->plan->terms == 2;
+}
+
+static Point row_point(Worker *worker, const Kernel *kernel, int row) {
+    Point point = kernel->base;
+    if (kernel->plan->row_axis != NO_AXIS)
+        point.at[kernel->plan->row_axis] = uniform(clamped_index(worker, kernel->rows, row));
+    return point;
+}
+
+/* The outputs of one accumulator of the outer form, or of one row of the dot form. */
+static Point output_point(Worker *worker, const Kernel *kernel, int row, int column, int lanes) {
+    Point point = row_point(worker, kernel, row);
+    return vector_point(worker, &point, kernel->plan->column_axis, kernel->columns,
+                        (int64_t)column * lanes, lanes);
+}
+
+static Node *read_pair(Worker *worker, const Buffer *buffer, Point *point) {
+    Writer *writer = worker->writer;
+    int paired = buffer->layout.paired;
+    if (paired != NO_AXIS) {
+        point->at[paired].node = put_with(writer, LOOP_SHIFT_RIGHT, point->at[paired].node, 1);
+        return load_buffer(worker, buffer, point);
+    }
+    Address address = buffer_address(worker, buffer, point);
+    Node *pointer = put_offset(writer, address.base, address.offset.node);
+    return put_load(writer, put_retype(writer, pointer, TYPE_I32), 1, NULL);
+}
+
+/* Operands are read at the tile behind their views, so that equal reads are made once. */
+static Node *read_operand(Worker *worker, const Kernel *kernel, int side, const Point *point,
+                          Table *read) {
+    Lowering *lowering = worker->lowering;
+    int axes[MAX_RANK];
+    const Value *source = behind_views(operand(kernel->op, side), axes);
+    Point there = origin_point(worker);
+    int64_t key[2 + MAX_RANK] = {side};
+    for (int a = 0; a <= kernel->shape->rank; a++) {
+        if (axes[a] == NO_AXIS || axis_limit(lowering->plan, source->shape.axes[axes[a]]) == 1)
+            continue;
+        there.at[axes[a]] = point->at[a];
+        key[2 + a] = point->at[a].node->id;
+        if (varies_by_lane(point->at[a])) {
+            there.lanes = point->lanes;
+            there.mask = point->mask;
+        }
+    }
+    Node *node = table_get(read, key, sizeof key);
+    if (node)
+        return node;
+    const Buffer *buffer = worker->program->buffers[source->id];
+    if (is_paired(kernel))
+        node = read_pair(worker, buffer, &there);
+    else
+        node = buffer ? load_buffer(worker, buffer, &there)
+                      : settle(lowering, lower_element(lowering, source, &there), there.lanes);
+    node = put_splat(worker->writer, lower_convert(lowering, node, result_of(kernel->op)->type),
+                     point->lanes);
+    table_put(lowering->context, read, key, sizeof key, node);
+    return node;
+}
+
+static void add_terms(Worker *worker, Run run, void *data) {
+    Lowering *lowering = worker->lowering;
+    Writer *writer = worker->writer;
+    const Kernel *kernel = data;
+    const Contraction *plan = kernel->plan;
+    int k_axis = kernel->shape->rank;
+    Table read = {0};
+    for (int row = 0; row < kernel->rows.size; row++) {
+        for (int column = 0; column < kernel->width; column++) {
+            Point point;
+            if (plan->form == FORM_OUTER) {
+                point = output_point(worker, kernel, row, column, plan->lanes);
+                point.at[k_axis] = uniform(run.start);
+            } else {
+                point = row_point(worker, kernel, row);
+                if (plan->column_axis != NO_AXIS)
+                    point.at[plan->column_axis] =
+                        uniform(clamped_index(worker, kernel->columns, column));
+                point = vector_point(worker, &point, k_axis, run, 0, plan->lanes);
+            }
+            Node *b = read_operand(worker, kernel, 1, &point, &read);
+            Node *a = read_operand(worker, kernel, 0, &point, &read);
+            Node *variable = kernel->accumulators[row * kernel->width + column];
+            Node *sum = put_get(writer, variable);
+            Node *next = is_paired(kernel) ? PUT(writer, LOOP_PAIR_DOT, sum->kind, a, b, sum)
+                                           : lower_multiply_add(lowering, a, b, sum);
+            bool cut = plan->form == FORM_DOT && point.mask;
+            put_set(writer, variable, cut ? put_select(writer, point.mask, next, sum) : next);
+        }
+    }
+}
+
+static void run_over_k(Worker *worker, Kernel *kernel) {
+    Writer *writer = worker->writer;
+    const Contraction *plan = kernel->plan;
+    Axis k = operand(kernel->op, 0)->shape.axes[kernel->shape->rank];
+    Node *length = axis_length(worker->lowering, k), *end = length;
+    if (!plan->rolled && length->code == LOOP_CONSTANT) {
+        for_runs(worker, k, (Blocking){.size = plan->terms, .tail = plan->terms, .unrolled = true},
+                 add_terms, kernel);
+        return;
+    }
+    if (plan->form == FORM_DOT)
+        end = put_with(writer, LOOP_AND, length, -plan->terms);
+    Node *index = begin_for(writer, put_i64(writer, 0), end, put_i64(writer, plan->terms));
+    index->name = "k_loop";
+    add_terms(worker, (Run){index, plan->terms, NULL}, kernel);
+    end_block(writer);
+    Node *ragged = put_binary(writer, LOOP_LESS, end, length);
+    if (plan->form == FORM_DOT && !(ragged->code == LOOP_CONSTANT && !ragged->bits)) {
+        begin_if(writer, ragged);
+        add_terms(worker, (Run){end, plan->terms, length}, kernel);
+        end_block(writer);
+    }
+}
+
+/* Each of a and b holds `count` sums, spread over equal runs of its lanes. The result holds both
+ * lots over half as many lanes each; with b NULL it is half as wide. Whatever the block's shape,
+ * each sum adds its lanes in the same order. */
+static Node *fold_sums(Worker *worker, Node *a, Node *b, int count) {
+    int lanes = a->kind.lanes, run = lanes / count, width = b ? lanes : lanes / 2;
+    int picks[2][MAX_LANES];
+    for (int lane = 0; lane < width; lane++) {
+        picks[0][lane] = lane / (run / 2) * run + lane % (run / 2);
+        picks[1][lane] = picks[0][lane] + run / 2;
+    }
+    Node *low = put_shuffle(worker->writer, a, b ? b : a, width, picks[0]);
+    Node *high = put_shuffle(worker->writer, a, b ? b : a, width, picks[1]);
+    return put_binary(worker->writer, LOOP_ADD, low, high);
+}
+
+/* Adds up the lanes of each of `total` vectors. Returns how many sums each vector then holds. */
+static int sum_lanes(Worker *worker, Node **vectors, int total) {
+    int count = 1;
+    while (count < vectors[0]->kind.lanes) {
+        if (total == 1) {
+            vectors[0] = fold_sums(worker, vectors[0], NULL, count);
+            continue;
+        }
+        for (int i = 0; i < total; i += 2)
+            vectors[i / 2] =
+                fold_sums(worker, vectors[i], vectors[i + 1 < total ? i + 1 : i], count);
+        total = (total + 1) / 2;
+        count *= 2;
+    }
+    return count;
+}
+
+static Node *starting_value(Worker *worker, const Kernel *kernel, const Point *point) {
+    return spread(worker->lowering, lower_element(worker->lowering, operand(kernel->op, 2), point),
+                  point->lanes);
+}
+
+static void finish_dots(Worker *worker, const Kernel *kernel, Node **sums) {
+    int rows = (int)kernel->rows.size, width = kernel->width;
+    int each = sum_lanes(worker, sums, rows * width);
+    Node **results = NEW_ARRAY(worker->lowering->context, Node *, rows);
+    Bits start;
+    bool from_zero = is_constant(operand(kernel->op, 2), &start) && !start;
+    for (int row = 0; row < rows; row++) {
+        int picks[MAX_LANES];
+        for (int column = 0; column < width; column++)
+            picks[column] = (row * width + column) % each;
+        Node *vector = sums[row * width / each];
+        results[row] = put_shuffle(worker->writer, vector, vector, width, picks);
+        Point point = output_point(worker, kernel, row, 0, width);
+        if (!from_zero)
+            results[row] = put_binary(worker->writer, LOOP_ADD,
+                                      starting_value(worker, kernel, &point), results[row]);
+    }
+    for (int row = 0; row < rows; row++) {
+        Point point = output_point(worker, kernel, row, 0, width);
+        write_value(worker, result_of(kernel->op), &point, results[row]);
+    }
+}
+
+/* A ragged block repeats its last row. All are read before any is written, so that is harmless. */
+static void run_block(Worker *worker, Run columns, void *data) {
+    Writer *writer = worker->writer;
+    Kernel *kernel = data;
+    const Contraction *plan = kernel->plan;
+    bool outer = plan->form == FORM_OUTER;
+    kernel->columns = columns;
+    kernel->width = outer ? (int)divide_up(columns.size, plan->lanes)
+                          : lanes_along(worker->program, columns.size);
+    int count = (int)kernel->rows.size * kernel->width;
+    Node **sums = kernel->accumulators = NEW_ARRAY(worker->lowering->context, Node *, count);
+    Node *zero = put_constant(writer, vector_kind(result_of(kernel->op)->type, plan->lanes), 0);
+    for (int i = 0; i < count; i++) {
+        Point point =
+            output_point(worker, kernel, i / kernel->width, i % kernel->width, plan->lanes);
+        sums[i] = put_variable(writer, outer ? starting_value(worker, kernel, &point) : zero);
+    }
+    run_over_k(worker, kernel);
+    for (int i = 0; i < count; i++)
+        sums[i] = put_get(writer, sums[i]);
+    for (int i = 0; outer && i < count; i++) {
+        Point point =
+            output_point(worker, kernel, i / kernel->width, i % kernel->width, plan->lanes);
+        write_value(worker, result_of(kernel->op), &point, sums[i]);
+    }
+    if (!outer)
+        finish_dots(worker, kernel, sums);
+}
+
+static Axis axis_or_single(const Shape *shape, int axis) {
+    return axis == NO_AXIS ? (Axis){.length = 1} : shape->axes[axis];
+}
+
+static void run_rows(Worker *worker, Run rows, void *data) {
+    Kernel *kernel = data;
+    kernel->rows = rows;
+    for_runs(worker, axis_or_single(kernel->shape, kernel->plan->column_axis),
+             kernel->plan->columns, run_block, kernel);
+}
+
+static void run_matrix(Worker *worker, const Point *points, int count, void *data) {
+    Kernel *kernel = data;
+    (void)count;
+    kernel->base = points[0];
+    for_runs(worker, axis_or_single(kernel->shape, kernel->plan->row_axis), kernel->plan->rows,
+             run_rows, kernel);
+}
+
+void lower_cpu_contraction(Worker *worker, const Op *op) {
+    const Contraction *plan = worker->program->steps[op->id].contraction;
+    Kernel kernel = {.op = op, .plan = plan, .shape = &result_of(op)->shape};
+    Nest batch = {.axis = NO_AXIS, .source = NO_AXIS, .width = 1, .unrolled = plan->rows.unrolled};
+    Point origin = origin_point(worker);
+    for_points(worker, kernel.shape,
+               all_axes(kernel.shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis),
+               batch, &origin, run_matrix, &kernel);
+}

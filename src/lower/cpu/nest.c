@@ -1,0 +1,179 @@
+/* Loops over axes and shapes. They run over a tile's real length, so a short tile costs less. */
+#include "lower/cpu/worker.h"
+
+#include "base/integer.h"
+
+enum { LONGEST_TINY_AXIS = 4 };
+
+static void visit_loop(Worker *worker, Node *start, Node *stop, Run run, VisitRun visit,
+                       void *data) {
+    run.start = begin_for(worker->writer, start, stop, put_i64(worker->writer, run.size));
+    visit(worker, run, data);
+    end_block(worker->writer);
+}
+
+static void for_known_runs(Worker *worker, int64_t length, Blocking blocking, VisitRun visit,
+                           void *data) {
+    Writer *writer = worker->writer;
+    int64_t size = blocking.size, end = length - length % size;
+    if (blocking.unrolled || end == size)
+        for (int64_t start = 0; start < end; start += size)
+            visit(worker, (Run){put_i64(writer, start), size, NULL}, data);
+    else if (end)
+        visit_loop(worker, put_i64(writer, 0), put_i64(writer, end), (Run){.size = size}, visit,
+                   data);
+    if (end < length)
+        visit(worker, (Run){put_i64(writer, end), length - end, NULL}, data);
+}
+
+/* block_copies counts what this writes. */
+void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data) {
+    Writer *writer = worker->writer;
+    Node *length = axis_length(worker->lowering, axis), *zero = put_i64(writer, 0);
+    int64_t most = axis_limit(worker->lowering->plan, axis), size = blocking.size, known;
+    if (known_integer(length, &known) &&
+        (known % size == 0 || !blocking.all_ragged || blocking.unrolled)) {
+        for_known_runs(worker, known, blocking, visit, data);
+    } else if (blocking.unrolled) {
+        for (int64_t start = 0; start < most; start += size) {
+            Run run = {put_i64(writer, start), smaller(size, most - start),
+                       size > 1 ? length : NULL};
+            if (start)
+                begin_if(writer, put_binary(writer, LOOP_LESS, run.start, length));
+            visit(worker, run, data);
+            if (start)
+                end_block(writer);
+        }
+    } else if (most <= blocking.tail) {
+        visit(worker, (Run){zero, blocking.tail, length}, data);
+    } else {
+        Node *end = zero;
+        if (size == 1 || (most >= size && !blocking.all_ragged)) {
+            Node *natural = put_convert(writer, length, TYPE_U64);
+            Node *rest =
+                put_convert(writer, put_with(writer, LOOP_REMAINDER, natural, size), TYPE_I64);
+            end = put_binary(writer, LOOP_SUBTRACT, length, rest);
+            visit_loop(worker, zero, end, (Run){.size = size}, visit, data);
+        }
+        if (size > 1)
+            visit_loop(worker, end, length,
+                       (Run){.size = blocking.tail, .limit = blocking.tail > 1 ? length : NULL},
+                       visit, data);
+    }
+}
+
+Node *clamped_index(Worker *worker, Run run, int64_t offset) {
+    Writer *writer = worker->writer;
+    Node *index = put_with(writer, LOOP_ADD, run.start, smaller(offset, run.size - 1));
+    if (!run.limit || !offset)
+        return index;
+    return put_binary(writer, LOOP_MINIMUM, index, put_with(writer, LOOP_SUBTRACT, run.limit, 1));
+}
+
+Point vector_point(Worker *worker, const Point *base, int axis, Run run, int64_t offset,
+                   int lanes) {
+    Writer *writer = worker->writer;
+    Point point = *base;
+    if (axis == NO_AXIS)
+        return point;
+    point.lanes = lanes;
+    point.at[axis] = (Lanes){put_with(writer, LOOP_ADD, run.start, offset), lanes > 1};
+    if (run.limit || offset + lanes > run.size) {
+        Node *left = run.limit ? put_binary(writer, LOOP_SUBTRACT, run.limit, point.at[axis].node)
+                               : put_i64(writer, run.size - offset);
+        Lanes lane = {put_integer(writer, TYPE_I32, 0), 1};
+        point.mask = put_binary(writer, LOOP_LESS, spread(worker->lowering, lane, lanes),
+                                put_convert(writer, left, TYPE_I32));
+        /* Only the first lane of a run is sure to exist. */
+        point.regular = lanes > 1;
+    }
+    return point;
+}
+
+Point origin_point(Worker *worker) {
+    Point point = {.lanes = 1, .regular = true};
+    for (int a = 0; a < MAX_RANK; a++)
+        point.at[a] = uniform(put_i64(worker->writer, 0));
+    return point;
+}
+
+typedef struct {
+    const Shape *shape;
+    Nest nest;
+    int order[MAX_RANK], count, level;
+    Point points[WIDEST_NEST];
+    int width;
+    VisitPoints visit;
+    void *data;
+} Walk;
+
+static void walk_on(Worker *worker, Walk *walk);
+
+static void enter_run(Worker *worker, Run run, void *data) {
+    Walk *walk = data;
+    int axis = walk->order[walk->level], width = walk->width;
+    Point first = walk->points[0];
+    if (axis == walk->nest.axis) {
+        int lanes = lanes_along(worker->program,
+                                axis_limit(worker->lowering->plan, walk->shape->axes[axis]));
+        if (walk->nest.padded) {
+            run.limit = NULL;
+            run.size = round_up(run.size, lanes);
+        }
+        walk->width = (int)divide_up(run.size, lanes);
+        for (int i = 0; i < walk->width; i++)
+            walk->points[i] = vector_point(worker, &first, axis, run, (int64_t)i * lanes, lanes);
+    } else {
+        for (int i = 0; i < width; i++)
+            walk->points[i].at[axis] = uniform(run.start);
+    }
+    walk->level++;
+    walk_on(worker, walk);
+    walk->level--;
+    walk->width = width;
+    walk->points[0] = first;
+}
+
+static bool is_tiny(Axis axis) {
+    return !axis.span && axis.length <= LONGEST_TINY_AXIS;
+}
+
+static void walk_on(Worker *worker, Walk *walk) {
+    if (walk->level == walk->count) {
+        walk->visit(worker, walk->points, walk->width, walk->data);
+        return;
+    }
+    int a = walk->order[walk->level];
+    Axis axis = walk->shape->axes[a];
+    /* Only an axis inside the vectors' comes last without being theirs. */
+    bool inside = walk->level == walk->count - 1 && walk->nest.axis != NO_AXIS && walk->level &&
+                  walk->order[walk->level - 1] == walk->nest.axis;
+    Blocking blocking = {.size = 1, .tail = 1, .unrolled = walk->nest.unrolled || inside};
+    if (a == walk->nest.axis) {
+        blocking.tail = lanes_along(worker->program, axis_limit(worker->lowering->plan, axis));
+        blocking.size = blocking.tail * walk->nest.width;
+        blocking.all_ragged = walk->nest.padded && walk->nest.width == 1;
+    }
+    for_runs(worker, axis, blocking, enter_run, walk);
+}
+
+void for_points(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, const Point *base,
+                VisitPoints visit, void *data) {
+    Walk *walk = NEW(worker->lowering->context, Walk);
+    *walk = (Walk){
+        .shape = shape, .nest = nest, .points = {*base}, .width = 1, .visit = visit, .data = data};
+    if (!(axes & axis_bit(nest.axis)))
+        walk->nest.axis = NO_AXIS;
+    /* A tiny last axis, as from `stack`, goes inside the vectors, where its elements share work. */
+    int last = shape->rank - 1;
+    bool tiny = walk->nest.axis != NO_AXIS && last != nest.axis && (axes >> last & 1) &&
+                is_tiny(shape->axes[last]);
+    for (int a = 0; a < shape->rank - tiny; a++)
+        if ((axes >> a & 1) && a != walk->nest.axis)
+            walk->order[walk->count++] = a;
+    if (walk->nest.axis != NO_AXIS)
+        walk->order[walk->count++] = nest.axis;
+    if (tiny)
+        walk->order[walk->count++] = last;
+    walk_on(worker, walk);
+}

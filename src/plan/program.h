@@ -1,0 +1,107 @@
+/* How one worker runs a whole program: a buffer for each stored tile, and a loop nest for each
+ * root (plan/storage.h). Every choice here affects speed alone: any layout can be read and
+ * written from any nest. */
+#ifndef TILEC_PLAN_PROGRAM_H
+#define TILEC_PLAN_PROGRAM_H
+
+#include "plan/storage.h"
+
+enum { NO_AXIS = -1, NO_SLOT = -1, WIDEST_NEST = 4, LONGEST_SORTING_NETWORK = 16 };
+
+/* The inner axis is contiguous, and padded so that whole vectors fit. */
+typedef struct {
+    ElementType type; /* a contraction's operand may be held wider than it is */
+    int inner;
+    /* If not 0, the inner axis is cut into panels this wide, each holding all the other axes. */
+    int64_t panel;
+    /* An axis whose elements are held in pairs, as the halves of an i32; or NO_AXIS. */
+    int paired;
+    int64_t strides[MAX_RANK], panel_stride, elements;
+} Layout;
+
+typedef struct {
+    const Value *owner;
+    Layout layout;
+    int slot;     /* its snapshot's place in LoopPlan.snapshots, or NO_SLOT if it is in registers */
+    bool dynamic; /* some index into it is only known at run time */
+    const char *reason;
+} Buffer;
+
+/* Loops over a shape. */
+typedef struct {
+    int axis;      /* along which vectors run, or NO_AXIS */
+    int source;    /* if not `axis`: values are computed along this one, and transposed in blocks */
+    int width;     /* vectors in each step */
+    bool unrolled; /* no loops, so that every index is a constant */
+    bool padded;   /* it touches only buffers, so the last vector needs no mask */
+} Nest;
+
+/* An axis in blocks of `size` elements, and what is left in blocks of `tail`. */
+typedef struct {
+    int64_t size, tail;
+    bool unrolled;
+    bool all_ragged; /* every block takes the tail's code, so that there is only one copy */
+} Blocking;
+
+typedef enum {
+    FORM_OUTER, /* vectors run along the outputs' columns; each output keeps its order of terms */
+    FORM_DOT,   /* vectors run along K, and their lanes are added up at the end */
+} Form;
+
+/* The one description of an mma, which both the resource plan and the lowering read. A block of
+ * outputs shares one loop over K. */
+typedef struct {
+    Form form;
+    int row_axis, column_axis; /* of the result, or NO_AXIS; its other axes are plain loops */
+    Blocking rows, columns;    /* in elements */
+    int lanes;
+    int terms;     /* of K in each step: 1, a pair, or the dot form's lanes */
+    int group;     /* accumulators in a block */
+    bool rolled;   /* K is a loop even where its length is known */
+    bool packs[2]; /* the operand is copied into the layout that the block reads best */
+    const char *rolling_reason;
+} Contraction;
+
+typedef struct {
+    Nest nest;
+    Nest *moves;              /* of a loop or a yield: for each value that it passes on */
+    Nest copy;                /* of a put: for the unchanged elements */
+    Contraction *contraction; /* of an mma */
+    const Value *fills;       /* of a reduce: a tile that it computes and stores on its way */
+    bool deferred;            /* that tile's own step */
+    int spare;                /* of a long sort: the slot for merging */
+} Step;
+
+typedef struct ProgramPlan {
+    int lanes;
+    const TileStorage *tiles; /* by Value.id */
+    Buffer **buffers;         /* by Value.id: its home's */
+    Buffer **asides;          /* by Value.id, for TileStorage.aside */
+    Step *steps;              /* by Op.id */
+    bool *spreads;            /* by counter: its tiles may shrink to give each worker its share */
+    double cycles_per_index;  /* of the whole iteration space: says how many workers pay */
+} ProgramPlan;
+
+/* A short axis gets a short vector. */
+static inline int lanes_along(const ProgramPlan *program, int64_t limit) {
+    int lanes = 1;
+    while (lanes < program->lanes && lanes < limit)
+        lanes *= 2;
+    return lanes;
+}
+
+/* The side of the square blocks in which a nest transposes. */
+static inline int transposed_lanes(const ProgramPlan *program, int64_t one, int64_t other) {
+    int lanes = lanes_along(program, one < other ? one : other);
+    return lanes < 16 ? lanes : 16;
+}
+
+static inline bool sorts_by_network(Axis axis) {
+    return !axis.span && axis.length <= LONGEST_SORTING_NETWORK;
+}
+
+/* How many copies of a block's code an axis of this length takes; `known` if it is exactly that
+ * long, and not just at most. */
+int block_copies(Blocking blocking, int64_t length, bool known);
+
+#endif
