@@ -24,10 +24,6 @@ bool opcode_has(Opcode code, Trait traits) {
     return (opcodes[code].traits & (int)traits) != 0;
 }
 
-int opcode_count(void) {
-    return COUNT_OF(opcodes);
-}
-
 bool opcode_uses(Opcode code, Attribute attributes) {
     static const Attribute used[COUNT_OF(opcodes)] = {
         [OP_CONSTANT] = ATTRIBUTE_BITS,

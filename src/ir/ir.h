@@ -165,7 +165,6 @@ int opcode_operands(Opcode code);
 bool opcode_has(Opcode code, Trait traits); /* any of them */
 bool opcode_uses(Opcode code, Attribute attributes);
 int opcode_regions(Opcode code);
-int opcode_count(void);
 
 static inline Value *operand(const Op *op, int index) {
     return op->operands.items[index];

@@ -1,0 +1,151 @@
+#include "ir/document.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { SHOWN_STEPS = 32 };
+
+static void print_place(Text *text, const Part *part, int steps) {
+    if (!part->parent)
+        return;
+    if (steps)
+        print_place(text, part->parent, steps - 1);
+    else
+        text_print(text, "..");
+    if (part->key)
+        text_print(text, "%s%s", text->length ? "." : "", part->key);
+    else
+        text_print(text, "[%d]", part->index);
+}
+
+void refuse_part(const Part *part, const char *format, ...) {
+    char problem[400];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(problem, sizeof problem, format, arguments);
+    va_end(arguments);
+    Text place = {.context = part->context};
+    print_place(&place, part, SHOWN_STEPS);
+    FAIL_HINT(part->context, NOWHERE, "the file is damaged or was edited; emit it again",
+              "%s: error: at %s: %s", part->file, place.length ? text_string(&place) : "the top",
+              problem);
+}
+
+static void expect(const Part *part, bool fits, const char *kind) {
+    if (!fits)
+        refuse_part(part, part->value ? "expected %s" : "%s is missing", kind);
+}
+
+bool part_exists(const Part *part) {
+    return part->value && !json_is_null(part->value);
+}
+
+bool part_is_integer(const Part *part) {
+    return json_is_integer(part->value);
+}
+
+Part part_member(const Part *object, const char *key) {
+    expect(object, json_is_object(object->value), "an object");
+    return (Part){object->context, object->file, json_object_get(object->value, key),
+                  object,          key,          0};
+}
+
+int part_count(const Part *array, int most) {
+    expect(array, !array->value || json_is_array(array->value), "an array");
+    if (json_array_size(array->value) > (size_t)most)
+        refuse_part(array, "expected at most %d items", most);
+    return (int)json_array_size(array->value);
+}
+
+Part part_item(const Part *array, int index) {
+    expect(array, json_is_array(array->value), "an array");
+    json_t *item = json_array_get(array->value, (size_t)index);
+    return (Part){array->context, array->file, item, array, NULL, index};
+}
+
+int64_t part_integer(const Part *part, int64_t least, int64_t most) {
+    expect(part, json_is_integer(part->value), "an integer");
+    int64_t value = json_integer_value(part->value);
+    if (value < least || value > most)
+        refuse_part(part, "%" PRId64 " is not from %" PRId64 " to %" PRId64, value, least, most);
+    return value;
+}
+
+bool part_flag(const Part *part) {
+    expect(part, !part->value || json_is_boolean(part->value), "true or false");
+    return json_is_true(part->value);
+}
+
+const char *part_string(const Part *part) {
+    expect(part, json_is_string(part->value), "a string");
+    return copy_string(part->context, json_string_value(part->value),
+                       json_string_length(part->value));
+}
+
+const char *part_name(const Part *part) {
+    const char *name = part_string(part);
+    bool valid = *name && !isdigit((unsigned char)*name);
+    for (const unsigned char *at = (const unsigned char *)name; *at; at++)
+        valid &= *at >= 0x80 || *at == '_' || isalnum(*at);
+    expect(part, valid, "a name of letters, digits and underscores");
+    return name;
+}
+
+int part_choice(const Part *part, const char *const *choices, int count) {
+    expect(part, json_is_string(part->value), "a string");
+    for (int i = 0; i < count; i++)
+        if (choices[i] && !strcmp(choices[i], json_string_value(part->value)))
+            return i;
+    refuse_part(part, "\"%.40s\" means nothing here", json_string_value(part->value));
+}
+
+Position part_position(const Part *part) {
+    if (!part_count(part, 2))
+        return NOWHERE;
+    Part line = part_item(part, 0), column = part_item(part, 1);
+    int32_t first = (int32_t)part_integer(&line, 0, INT32_MAX / 2);
+    return (Position){first, (int32_t)part_integer(&column, 0, INT32_MAX / 2)};
+}
+
+typedef struct {
+    Part root;
+    int version;
+    void (*read)(const Part *root, void *data);
+    void *data;
+} Reading;
+
+static void read_root(Context *context, void *data) {
+    const Reading *reading = data;
+    Part member = part_member(&reading->root, "version");
+    int64_t version = part_integer(&member, 1, INT64_MAX);
+    if (version != reading->version)
+        FAIL_HINT(context, NOWHERE, "emit it again from the kernel's source",
+                  "%s: error: at version: it has version %" PRId64 ", but this tilec reads %d",
+                  reading->root.file, version, reading->version);
+    reading->read(&reading->root, reading->data);
+}
+
+void read_document(Context *context, const char *file, const char *bytes, size_t length,
+                   int version, void (*read)(const Part *root, void *data), void *data) {
+    if (length > MAX_DOCUMENT_BYTES)
+        FAIL_AT(context, NOWHERE, "%s: error: a stored stage has at most %d MiB", file,
+                MAX_DOCUMENT_BYTES >> 20);
+    json_error_t error;
+    json_t *root = json_loadb(bytes, length, JSON_REJECT_DUPLICATES, &error);
+    if (!root && (json_error_code(&error) == json_error_out_of_memory || !error.text[0]))
+        fail(context, FAULT_MEMORY, NOWHERE, NULL, "out of memory while reading %s", file);
+    if (!root)
+        FAIL_AT(context, NOWHERE, "%s:%d:%d: error: invalid JSON: %s", file, error.line,
+                error.column, error.text);
+    Reading reading = {{.context = context, .file = file, .value = root}, version, read, data};
+    bool finished = context_try(context, read_root, &reading);
+    json_decref(root);
+    if (!finished)
+        fail_again(context);
+}

@@ -1,0 +1,404 @@
+/* One operation stands on each line, so that two files compare well. */
+#include "ir/json.h"
+
+#include "base/json.h"
+#include "ir/clone.h"
+#include "ir/json_signature.h"
+#include "ir/verify.h"
+
+#include <inttypes.h>
+
+static const char *const opcode_names[] = {
+#define OP(name, text, operands, traits) text,
+#include "ir/ops.def"
+#undef OP
+};
+static const char *const binding_names[] = {[BIND_THREAD] = "thread", [BIND_GROUP] = "group"};
+static const char *const stage_names[] = {"ir", "prepared"};
+static const char *const math_names[] = {"default", "precise"};
+
+static const char *comma(int index) {
+    return index ? ", " : "";
+}
+
+static void write_name(Text *text, const char *name) {
+    if (!name)
+        return;
+    text_print(text, ", \"name\": ");
+    text_quote(text, name);
+}
+
+static void write_values(Text *text, const Values *values) {
+    text_print(text, "[");
+    for (int i = 0; i < values->count; i++) {
+        const Value *value = values->items[i];
+        text_print(text, "%s{\"id\": %d, \"type\": \"%s\"", comma(i), value->id,
+                   element_name(value->type));
+        for (int a = 0; a < value->shape.rank; a++) {
+            Axis axis = value->shape.axes[a];
+            text_print(text, "%s", a ? ", " : ", \"shape\": [");
+            if (axis.span)
+                text_print(text, "{\"span\": %d}", axis.span->id);
+            else
+                text_print(text, "%" PRId64, axis.length);
+        }
+        text_print(text, "%s", is_scalar(value) ? "" : "]");
+        write_name(text, value->name);
+        text_print(text, "}");
+    }
+    text_print(text, "]");
+}
+
+static void write_counters(Text *text, const Op *op) {
+    text_print(text, ", \"counters\": [");
+    for (int i = 0; i < op->counters.count; i++) {
+        Counter counter = op->counters.items[i];
+        text_print(text, "%s{\"step\": %" PRId64, comma(i), counter.step);
+        write_name(text, counter.name);
+        if (counter.span)
+            text_print(text, ", \"span\": %d, \"size\": %" PRId64, counter.span->id,
+                       counter.span->size);
+        text_print(text, "}");
+    }
+    text_print(text, "]");
+}
+
+static void write_lists(Text *text, const Op *op) {
+    if (opcode_uses(op->code, ATTRIBUTE_DATA)) {
+        text_print(text, ", \"data\": [");
+        for (int i = 0, count = (int)known_elements(&result_of(op)->shape); i < count; i++) {
+            text_print(text, "%s", comma(i));
+            write_bits(text, op->data[i], result_of(op)->type);
+        }
+        text_print(text, "]");
+    }
+    if (opcode_uses(op->code, ATTRIBUTE_AXES | ATTRIBUTE_REDUCED)) {
+        text_print(text, ", \"axes\": [");
+        for (int axis = 0, count = 0; axis < operand(op, 0)->shape.rank; axis++)
+            if (op->code == OP_VIEW || op->reduced >> axis & 1)
+                text_print(text, "%s%d", comma(count++),
+                           op->code == OP_VIEW ? op->axes[axis] : axis);
+        text_print(text, "]");
+    }
+    if (opcode_uses(op->code, ATTRIBUTE_COUNTERS))
+        write_counters(text, op);
+}
+
+static void write_attributes(Text *text, const Op *op) {
+    if (opcode_uses(op->code, ATTRIBUTE_BITS)) {
+        text_print(text, ", \"value\": ");
+        write_bits(text, op->bits, result_of(op)->type);
+    }
+    if (opcode_uses(op->code, ATTRIBUTE_INDEX))
+        text_print(text, ", \"index\": %d", op->index);
+    if (opcode_uses(op->code, ATTRIBUTE_COMBINER))
+        text_print(text, ", \"combiner\": \"%s\"", opcode_text(op->combiner));
+    if (opcode_uses(op->code, ATTRIBUTE_TENSOR))
+        text_print(text, ", \"tensor\": %d", op->tensor->id);
+    if (op->code == OP_SCRATCH) {
+        write_name(text, op->tensor->name);
+        text_print(text, ", \"type\": \"%s\"", element_name(op->tensor->type));
+    }
+    if (opcode_uses(op->code, ATTRIBUTE_SPAN))
+        text_print(text, ", \"span\": %d", op->span->id);
+    if (opcode_uses(op->code, ATTRIBUTE_BINDING) && op->binding != BIND_NONE)
+        text_print(text, ", \"bind\": \"%s\"", binding_names[op->binding]);
+    if (opcode_uses(op->code, ATTRIBUTE_TEXT)) {
+        text_print(text, ", \"text\": ");
+        text_quote(text, op->text);
+    }
+    write_lists(text, op);
+}
+
+static void write_region(Text *text, const Region *region, int depth) {
+    text_print(text, "{\"arguments\": ");
+    write_values(text, &region->arguments);
+    text_print(text, ", \"ops\": [");
+    for (const Op *op = region->first; op; op = op->next) {
+        text_print(text, "\n%*s{\"op\": \"%s\", \"at\": [%d, %d]", depth, "", opcode_text(op->code),
+                   op->position.line, op->position.column);
+        for (int i = 0; i < op->operands.count; i++)
+            text_print(text, "%s%d", i ? ", " : ", \"operands\": [", operand(op, i)->id);
+        text_print(text, "%s", op->operands.count ? "]" : "");
+        if (op->results.count) {
+            text_print(text, ", \"results\": ");
+            write_values(text, &op->results);
+        }
+        write_attributes(text, op);
+        for (int i = 0; i < 2 && op->regions[i]; i++) {
+            text_print(text, "%s", i ? ", " : ", \"regions\": [");
+            write_region(text, op->regions[i], depth + 1);
+        }
+        text_print(text, "%s}%s", op->regions[0] ? "]" : "", op->next ? "," : "");
+    }
+    text_print(text, "]}");
+}
+
+const char *function_to_json(Context *context, const Function *function) {
+    function = clone_function(context, function);
+    Text text = {.context = context};
+    text_print(&text, "{\"version\": %d, \"stage\": \"%s\",", IR_JSON_VERSION,
+               stage_names[function->prepared]);
+    if (function->prepared)
+        text_print(&text, " \"math\": \"%s\",", math_names[function->precise]);
+    text_print(&text, "\n \"source\": {\"name\": ");
+    text_quote(&text, function->source ? function->source->name : "<unknown>");
+    text_print(&text, ", \"text\": ");
+    text_quote(&text, function->source ? function->source->text : NULL);
+    text_print(&text, "},\n \"signature\": ");
+    write_signature(&text, function->signature, &function->instance);
+    if (function->apart) {
+        text_print(&text, ",\n \"apart\": ");
+        write_region(&text, function->apart->body, 2);
+    }
+    text_print(&text, ",\n \"body\": ");
+    write_region(&text, function->body, 2);
+    text_print(&text, "}\n");
+    return text_string(&text);
+}
+
+/* The file's ids are labels: each table gives what one of them stands for. */
+typedef struct {
+    Builder builder;
+    Table values, spans, tensors;
+    int depth;
+} Reader;
+
+static void define_label(Table *table, const Part *part, void *thing) {
+    int64_t id = part_integer(part, 0, INT64_MAX);
+    if (table_get(table, &id, sizeof id))
+        refuse_part(part, "the id %" PRId64 " is taken", id);
+    table_put(part->context, table, &id, sizeof id, thing);
+}
+
+static void *find_label(const Table *table, const Part *part, const char *kind) {
+    int64_t id = part_integer(part, 0, INT64_MAX);
+    void *thing = table_get(table, &id, sizeof id);
+    if (!thing)
+        refuse_part(part, "no %s %" PRId64 " is defined before this", kind, id);
+    return thing;
+}
+
+static const char *read_optional_name(const Part *object) {
+    Part name = part_member(object, "name");
+    return part_exists(&name) ? part_name(&name) : NULL;
+}
+
+static Shape read_shape(const Reader *reader, const Part *part) {
+    Shape shape = {.rank = part_count(part, MAX_RANK)};
+    for (int a = 0; a < shape.rank; a++) {
+        Part axis = part_item(part, a);
+        if (part_is_integer(&axis)) {
+            shape.axes[a].length = part_integer(&axis, 0, MAX_TILE_ELEMENTS);
+        } else {
+            Part span = part_member(&axis, "span");
+            shape.axes[a].span = find_label(&reader->spans, &span, "span");
+        }
+    }
+    return shape;
+}
+
+/* The results of `op`, or if that is NULL the arguments of the builder's region. */
+static void read_values(Reader *reader, const Part *list, Op *op) {
+    Builder *builder = &reader->builder;
+    for (int i = 0, count = part_count(list, INT32_MAX); i < count; i++) {
+        Part item = part_item(list, i), id = part_member(&item, "id");
+        Part type = part_member(&item, "type"), axes = part_member(&item, "shape");
+        Shape shape = read_shape(reader, &axes);
+        Value *value = op ? add_result(builder, op, read_type(&type), &shape)
+                          : add_argument(builder, builder->region, read_type(&type), &shape);
+        value->name = read_optional_name(&item);
+        define_label(&reader->values, &id, value);
+    }
+}
+
+static void read_counters(Reader *reader, const Part *list, Op *op) {
+    for (int i = 0, count = part_count(list, INT32_MAX); i < count; i++) {
+        Part item = part_item(list, i), step = part_member(&item, "step");
+        Part span = part_member(&item, "span"), size = part_member(&item, "size");
+        const char *name = read_optional_name(&item);
+        bool tiled = part_exists(&span);
+        int64_t most = tiled ? part_integer(&size, 0, MAX_TILE_ELEMENTS) : 0;
+        Counter counter = add_counter(&reader->builder, op, name,
+                                      part_integer(&step, INT64_MIN, INT64_MAX), tiled, most);
+        if (tiled)
+            define_label(&reader->spans, &span, counter.span);
+    }
+}
+
+static void read_axes(const Part *list, Op *op) {
+    int count = part_count(list, MAX_RANK);
+    if (op->code == OP_VIEW && op->operands.count && count != operand(op, 0)->shape.rank)
+        refuse_part(list, "expected a place for each of the operand's axes");
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(list, i);
+        if (op->code == OP_VIEW)
+            op->axes[i] = (int)part_integer(&item, -1, MAX_RANK - 1);
+        else
+            op->reduced |= 1U << part_integer(&item, 0, MAX_RANK - 1);
+    }
+}
+
+static void read_tensor(Reader *reader, const Part *part, Op *op) {
+    Part id = part_member(part, "tensor");
+    if (op->code != OP_SCRATCH) {
+        op->tensor = find_label(&reader->tensors, &id, "tensor");
+        return;
+    }
+    Part name = part_member(part, "name"), type = part_member(part, "type");
+    const char *text = part_name(&name);
+    op->tensor = new_scratch_tensor(&reader->builder, text, read_type(&type), op->operands.count);
+    op->tensor->scratch = op;
+    define_label(&reader->tensors, &id, op->tensor);
+}
+
+static void read_attributes(Reader *reader, const Part *part, Op *op) {
+    Part index = part_member(part, "index"), combiner = part_member(part, "combiner");
+    Part span = part_member(part, "span"), bind = part_member(part, "bind");
+    Part text = part_member(part, "text"), axes = part_member(part, "axes");
+    Part counters = part_member(part, "counters");
+    if (opcode_uses(op->code, ATTRIBUTE_INDEX))
+        op->index = (int)part_integer(&index, 0, INT32_MAX);
+    if (opcode_uses(op->code, ATTRIBUTE_COMBINER))
+        op->combiner = (Opcode)part_choice(&combiner, opcode_names, COUNT_OF(opcode_names));
+    if (opcode_uses(op->code, ATTRIBUTE_TENSOR))
+        read_tensor(reader, part, op);
+    if (opcode_uses(op->code, ATTRIBUTE_SPAN))
+        op->span = find_label(&reader->spans, &span, "span");
+    if (opcode_uses(op->code, ATTRIBUTE_BINDING) && part_exists(&bind))
+        op->binding = (Binding)part_choice(&bind, binding_names, COUNT_OF(binding_names));
+    if (opcode_uses(op->code, ATTRIBUTE_TEXT))
+        op->text = part_string(&text);
+    if (opcode_uses(op->code, ATTRIBUTE_AXES | ATTRIBUTE_REDUCED))
+        read_axes(&axes, op);
+    if (opcode_uses(op->code, ATTRIBUTE_COUNTERS))
+        read_counters(reader, &counters, op);
+}
+
+/* These depend on the result's type. */
+static void read_contents(const Part *part, Op *op) {
+    if (!opcode_uses(op->code, ATTRIBUTE_BITS | ATTRIBUTE_DATA))
+        return;
+    if (op->results.count != 1)
+        refuse_part(part, "it has one result");
+    const Value *result = result_of(op);
+    Part contents = part_member(part, op->code == OP_ARRAY ? "data" : "value");
+    if (op->code == OP_CONSTANT) {
+        op->bits = read_bits(&contents, result->type);
+        return;
+    }
+    int count = part_count(&contents, MAX_TILE_ELEMENTS);
+    if (count != known_elements(&result->shape))
+        refuse_part(&contents, "expected an item for each element of the result");
+    Bits *data = NEW_ARRAY(part->context, Bits, count);
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(&contents, i);
+        data[i] = read_bits(&item, result->type);
+    }
+    op->data = data;
+}
+
+static void read_region(Reader *reader, const Part *part, Region *region);
+
+static void read_op(Reader *reader, const Part *part) {
+    Builder *builder = &reader->builder;
+    Part name = part_member(part, "op"), at = part_member(part, "at");
+    Part operands = part_member(part, "operands"), results = part_member(part, "results");
+    Part regions = part_member(part, "regions");
+    builder->position = part_position(&at);
+    Op *op = build_op(builder, (Opcode)part_choice(&name, opcode_names, COUNT_OF(opcode_names)), 0,
+                      NULL);
+    for (int i = 0, count = part_count(&operands, INT32_MAX); i < count; i++) {
+        Part item = part_item(&operands, i);
+        Value *value = find_label(&reader->values, &item, "value");
+        PUSH(part->context, op->operands, value);
+    }
+    read_attributes(reader, part, op);
+    for (int i = 0, count = part_count(&regions, opcode_regions(op->code)); i < count; i++) {
+        Part item = part_item(&regions, i);
+        read_region(reader, &item, new_region(builder, op));
+    }
+    read_values(reader, &results, op);
+    read_contents(part, op);
+}
+
+static void read_region(Reader *reader, const Part *part, Region *region) {
+    if (++reader->depth > MAX_REGION_DEPTH)
+        refuse_part(part, "regions nest more than %d deep", MAX_REGION_DEPTH);
+    Region *outside = reader->builder.region;
+    reader->builder.region = region;
+    Part arguments = part_member(part, "arguments"), ops = part_member(part, "ops");
+    read_values(reader, &arguments, NULL);
+    for (int i = 0, count = part_count(&ops, INT32_MAX); i < count; i++) {
+        Part item = part_item(&ops, i);
+        read_op(reader, &item);
+    }
+    reader->builder.region = outside;
+    reader->depth--;
+}
+
+static const Part *keep_part(Part part) {
+    return duplicate(part.context, &part, 1, sizeof part);
+}
+
+/* Where an operation stands in the file; for NULL, the body. */
+static const Part *find_part(const Part *body, const Op *op) {
+    if (!op)
+        return body;
+    const Op *owner = op->parent->owner;
+    const Part *region = body;
+    if (owner) {
+        const Part *regions = keep_part(part_member(find_part(body, owner), "regions"));
+        region = keep_part(part_item(regions, op->parent != owner->regions[0]));
+    }
+    int index = 0;
+    for (const Op *earlier = op->previous; earlier; earlier = earlier->previous)
+        index++;
+    return keep_part(part_item(keep_part(part_member(region, "ops")), index));
+}
+
+/* `model` gives all but the body. */
+static Function *read_body(const Part *body, const Function *model) {
+    Context *context = body->context;
+    Function *function = new_function(context, model->signature, model->instance);
+    function->prepared = model->prepared;
+    function->precise = model->precise;
+    Reader reader = {.builder = {.context = context, .function = function}};
+    for (int64_t id = 0; id < function->tensors.count; id++)
+        table_put(context, &reader.tensors, &id, sizeof id, function->tensors.items[id]);
+    read_region(&reader, body, function->body);
+    Flaw flaw;
+    if (find_flaw(context, function, &flaw))
+        refuse_part(find_part(body, flaw.op), "invalid %s: %s",
+                    flaw.op ? opcode_text(flaw.op->code) : "body", flaw.problem);
+    return function;
+}
+
+static const Source *read_source(const Part *part) {
+    Part name = part_member(part, "name"), text = part_member(part, "text");
+    Source *source = NEW(part->context, Source);
+    source->name = part_string(&name);
+    source->text = part_exists(&text) ? part_string(&text) : NULL;
+    return source;
+}
+
+static void read_function(const Part *root, void *data) {
+    Part stage = part_member(root, "stage"), math = part_member(root, "math");
+    Part source = part_member(root, "source"), signature = part_member(root, "signature");
+    Part body = part_member(root, "body"), apart = part_member(root, "apart");
+    Function model = {.prepared = part_choice(&stage, stage_names, COUNT_OF(stage_names))};
+    model.precise = model.prepared && part_choice(&math, math_names, COUNT_OF(math_names));
+    root->context->source = read_source(&source);
+    model.signature = read_signature(&signature, &model.instance);
+    Function *function = *(Function **)data = read_body(&body, &model);
+    if (part_exists(&apart) && !model.prepared)
+        refuse_part(&apart, "only prepared IR has a second form");
+    if (part_exists(&apart))
+        function->apart = read_body(&apart, &model);
+}
+
+Function *function_from_json(Context *context, const char *name, const char *bytes, size_t length) {
+    Function *function;
+    read_document(context, name, bytes, length, IR_JSON_VERSION, read_function, &function);
+    return function;
+}

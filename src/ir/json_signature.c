@@ -1,0 +1,271 @@
+#include "ir/json_signature.h"
+
+#include "base/json.h"
+#include "base/table.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_NAMES = 4096, MAX_EXTENT_DEPTH = 1000 };
+
+static const char *const parameter_kinds[] = {[PARAMETER_TENSOR] = "tensor",
+                                              [PARAMETER_SCALAR] = "scalar",
+                                              [PARAMETER_CONSTANT] = "constant"};
+
+static const char *const extent_kinds[] = {
+    [EXTENT_DIMENSION] = "dimension",
+    [EXTENT_PARAMETER] = "parameter",
+    [EXTENT_ADD] = "+",
+    [EXTENT_SUBTRACT] = "-",
+    [EXTENT_MULTIPLY] = "*",
+    [EXTENT_FLOOR_DIVIDE] = "//",
+    [EXTENT_CEIL_DIVIDE] = "cdiv",
+    [EXTENT_MODULO] = "%",
+    [EXTENT_POWER] = "**",
+    [EXTENT_SHIFT_LEFT] = "<<",
+    [EXTENT_SHIFT_RIGHT] = ">>",
+    [EXTENT_MINIMUM] = "min",
+    [EXTENT_MAXIMUM] = "max",
+};
+
+void write_bits(Text *text, Bits bits, ElementType type) {
+    if (is_float(type) || (type == TYPE_U64 && bits > INT64_MAX))
+        text_print(text, "\"0x%0*" PRIx64 "\"", 2 * element_bytes(type), bits);
+    else
+        text_print(text, "%" PRId64, (int64_t)bits);
+}
+
+Bits read_bits(const Part *part, ElementType type) {
+    if (!is_float(type) && (type != TYPE_U64 || part_is_integer(part)))
+        return (Bits)part_integer(part, (int64_t)element_lowest(type),
+                                  type == TYPE_U64 ? INT64_MAX : (int64_t)element_highest(type));
+    const char *string = part_string(part);
+    size_t digits = 2 * (size_t)element_bytes(type);
+    if (strncmp(string, "0x", 2) != 0 || strspn(string + 2, "0123456789abcdefABCDEF") != digits ||
+        string[2 + digits])
+        refuse_part(part, "expected the bits of an %s, as 0x and %zu digits", element_name(type),
+                    digits);
+    return strtoull(string, NULL, 16);
+}
+
+ElementType read_type(const Part *part) {
+    const char *name = part_string(part);
+    ElementType type;
+    if (!element_named(name, &type))
+        refuse_part(part, "\"%.40s\" is not an element type", name);
+    return type;
+}
+
+static void write_number(Text *text, const char *key, Number number) {
+    text_print(text, ", \"%s\": [\"%s\", ", key, element_name(number.type));
+    write_bits(text, number.bits, number.type);
+    text_print(text, "]");
+}
+
+static Number read_number(const Part *part) {
+    Part first = part_item(part, 0), second = part_item(part, 1);
+    ElementType type = read_type(&first);
+    if (type != TYPE_BOOL && type != TYPE_I64 && type != TYPE_U64 && type != TYPE_F64)
+        refuse_part(&first, "a plain number is bool, i64, u64 or f64");
+    return (Number){type, read_bits(&second, type)};
+}
+
+static void write_extent(Text *text, const Extent *extent) {
+    if (extent->kind == EXTENT_LITERAL) {
+        text_print(text, "%" PRId64, extent->value);
+        return;
+    }
+    text_print(text, "[\"%s\", ", extent_kinds[extent->kind]);
+    if (extent->kind == EXTENT_DIMENSION || extent->kind == EXTENT_PARAMETER) {
+        text_print(text, "%" PRId64, extent->value);
+    } else {
+        write_extent(text, extent->left);
+        text_print(text, ", ");
+        write_extent(text, extent->right);
+    }
+    text_print(text, "]");
+}
+
+static void write_parameter(Text *text, const Parameter *parameter, const Number *constant) {
+    text_print(text, "{\"name\": ");
+    text_quote(text, parameter->name);
+    text_print(text, ", \"kind\": \"%s\", \"at\": [%d, %d]", parameter_kinds[parameter->kind],
+               parameter->position.line, parameter->position.column);
+    if (parameter->kind == PARAMETER_CONSTANT)
+        write_number(text, "value", *constant);
+    else if (parameter->type_variable < 0)
+        text_print(text, ", \"type\": \"%s\"", element_name(parameter->type));
+    else
+        text_print(text, ", \"type\": %d", parameter->type_variable);
+    if (parameter->has_default || parameter->kind == PARAMETER_CONSTANT)
+        write_number(text, "default", parameter->default_value);
+    if (parameter->kind == PARAMETER_TENSOR) {
+        text_print(text, ", \"output\": %s, \"extents\": [", parameter->output ? "true" : "false");
+        for (int axis = 0; axis < parameter->rank; axis++) {
+            text_print(text, "%s", axis ? ", " : "");
+            write_extent(text, parameter->extents[axis]);
+        }
+        text_print(text, "]");
+    }
+    text_print(text, "}");
+}
+
+void write_signature(Text *text, const Signature *signature, const Instance *instance) {
+    text_print(text, "{\"name\": ");
+    text_quote(text, signature->name);
+    text_print(text, ", \"at\": [%d, %d],\n  \"dimensions\": [", signature->position.line,
+               signature->position.column);
+    for (int i = 0; i < signature->dimension_count; i++) {
+        text_print(text, "%s{\"name\": ", i ? ", " : "");
+        text_quote(text, signature->dimensions[i]);
+        if (instance->pinned[i] != UNKNOWN_SIZE)
+            text_print(text, ", \"pinned\": %" PRId64, instance->pinned[i]);
+        text_print(text, "}");
+    }
+    text_print(text, "],\n  \"type_variables\": [");
+    for (int i = 0; i < signature->type_variable_count; i++) {
+        text_print(text, "%s{\"name\": ", i ? ", " : "");
+        text_quote(text, signature->type_variables[i]);
+        text_print(text, ", \"type\": \"%s\"}", element_name(instance->types[i]));
+    }
+    text_print(text, "],\n  \"parameters\": [");
+    for (int i = 0; i < signature->parameter_count; i++) {
+        text_print(text, "%s\n   ", i ? "," : "");
+        write_parameter(text, &signature->parameters[i], &instance->constants[i]);
+    }
+    text_print(text, "]}");
+}
+
+typedef struct {
+    Signature *signature;
+    Instance *instance;
+    Table names;
+} Reader;
+
+static const char *read_new_name(Reader *reader, const Part *object) {
+    Part member = part_member(object, "name");
+    const char *name = part_name(&member);
+    if (table_get(&reader->names, name, strlen(name)))
+        refuse_part(&member, "the name %.40s is taken", name);
+    table_put(object->context, &reader->names, name, strlen(name), reader);
+    return name;
+}
+
+static bool is_integer_parameter(const Reader *reader, int index) {
+    const Parameter *parameter = &reader->signature->parameters[index];
+    if (parameter->kind == PARAMETER_CONSTANT)
+        return !is_float(reader->instance->constants[index].type);
+    int variable = parameter->type_variable;
+    return parameter->kind == PARAMETER_SCALAR &&
+           !is_float(variable < 0 ? parameter->type : reader->instance->types[variable]);
+}
+
+static const Extent *read_extent(const Reader *reader, const Part *part, int depth) {
+    Extent *extent = NEW(part->context, Extent);
+    if (part_is_integer(part)) {
+        extent->value = part_integer(part, INT64_MIN, INT64_MAX);
+        return extent;
+    }
+    if (depth > MAX_EXTENT_DEPTH)
+        refuse_part(part, "an extent nests more than %d deep", MAX_EXTENT_DEPTH);
+    Part kind = part_item(part, 0), left = part_item(part, 1), right = part_item(part, 2);
+    extent->kind = (ExtentKind)part_choice(&kind, extent_kinds, COUNT_OF(extent_kinds));
+    if (extent->kind == EXTENT_DIMENSION) {
+        extent->value = part_integer(&left, 0, reader->signature->dimension_count - 1);
+    } else if (extent->kind == EXTENT_PARAMETER) {
+        extent->value = part_integer(&left, 0, reader->signature->parameter_count - 1);
+        if (!is_integer_parameter(reader, (int)extent->value))
+            refuse_part(&left, "an extent may only use a parameter that is an integer");
+    } else {
+        extent->left = read_extent(reader, &left, depth + 1);
+        extent->right = read_extent(reader, &right, depth + 1);
+    }
+    return extent;
+}
+
+static void read_parameter(Reader *reader, const Part *part, int index) {
+    Parameter *parameter = &reader->signature->parameters[index];
+    Part kind = part_member(part, "kind"), at = part_member(part, "at");
+    Part type = part_member(part, "type"), value = part_member(part, "value");
+    Part fallback = part_member(part, "default"), output = part_member(part, "output");
+    parameter->name = read_new_name(reader, part);
+    parameter->kind = (ParameterKind)part_choice(&kind, parameter_kinds, COUNT_OF(parameter_kinds));
+    parameter->position = part_position(&at);
+    parameter->type_variable = -1;
+    if (parameter->kind == PARAMETER_CONSTANT)
+        reader->instance->constants[index] = read_number(&value);
+    else if (part_is_integer(&type))
+        parameter->type_variable =
+            (int)part_integer(&type, 0, reader->signature->type_variable_count - 1);
+    else
+        parameter->type = read_type(&type);
+    parameter->output = parameter->kind == PARAMETER_TENSOR && part_flag(&output);
+    parameter->has_default = parameter->kind == PARAMETER_CONSTANT ||
+                             (parameter->kind == PARAMETER_SCALAR && part_exists(&fallback));
+    if (parameter->has_default)
+        parameter->default_value = read_number(&fallback);
+}
+
+static void read_extents(const Reader *reader, const Part *part, Parameter *parameter) {
+    Part extents = part_member(part, "extents");
+    parameter->rank = part_count(&extents, MAX_TENSOR_RANK);
+    if (!parameter->rank)
+        refuse_part(&extents, "a tensor has 1 to %d axes", MAX_TENSOR_RANK);
+    for (int axis = 0; axis < parameter->rank; axis++) {
+        Part extent = part_item(&extents, axis);
+        parameter->extents[axis] = read_extent(reader, &extent, 0);
+    }
+}
+
+static void read_parameters(Reader *reader, const Part *list) {
+    Signature *signature = reader->signature;
+    int count = signature->parameter_count = part_count(list, MAX_NAMES);
+    signature->parameters = NEW_ARRAY(list->context, Parameter, count);
+    reader->instance->constants = NEW_ARRAY(list->context, Number, count);
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(list, i);
+        read_parameter(reader, &item, i);
+    }
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(list, i);
+        if (signature->parameters[i].kind == PARAMETER_TENSOR)
+            read_extents(reader, &item, &signature->parameters[i]);
+    }
+}
+
+static void read_dimensions(Reader *reader, const Part *list) {
+    int count = reader->signature->dimension_count = part_count(list, MAX_NAMES);
+    reader->signature->dimensions = NEW_ARRAY(list->context, const char *, count);
+    reader->instance->pinned = NEW_ARRAY(list->context, int64_t, count);
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(list, i), pinned = part_member(&item, "pinned");
+        reader->signature->dimensions[i] = read_new_name(reader, &item);
+        reader->instance->pinned[i] =
+            part_exists(&pinned) ? part_integer(&pinned, 0, INT64_MAX) : UNKNOWN_SIZE;
+    }
+}
+
+static void read_type_variables(Reader *reader, const Part *list) {
+    int count = reader->signature->type_variable_count = part_count(list, MAX_NAMES);
+    reader->signature->type_variables = NEW_ARRAY(list->context, const char *, count);
+    reader->instance->types = NEW_ARRAY(list->context, ElementType, count);
+    for (int i = 0; i < count; i++) {
+        Part item = part_item(list, i), type = part_member(&item, "type");
+        reader->signature->type_variables[i] = read_new_name(reader, &item);
+        reader->instance->types[i] = read_type(&type);
+    }
+}
+
+const Signature *read_signature(const Part *part, Instance *instance) {
+    Reader reader = {NEW(part->context, Signature), instance, {0}};
+    Part name = part_member(part, "name"), at = part_member(part, "at");
+    Part dimensions = part_member(part, "dimensions"), types = part_member(part, "type_variables");
+    Part parameters = part_member(part, "parameters");
+    reader.signature->name = part_name(&name);
+    reader.signature->position = part_position(&at);
+    read_dimensions(&reader, &dimensions);
+    read_type_variables(&reader, &types);
+    read_parameters(&reader, &parameters);
+    return reader.signature;
+}
