@@ -10,16 +10,16 @@ static unsigned alignment_of(const Node *node) {
 
 static LLVMValueRef vector_mask(const Translator *translator, LLVMValueRef mask, int lanes) {
     if (!mask)
-        return LLVMConstAllOnes(type_of(translator, vector_kind(TYPE_BOOL, lanes)));
+        return LLVMConstAllOnes(translate_kind(translator, vector_kind(TYPE_BOOL, lanes)));
     bool vector = LLVMGetTypeKind(LLVMTypeOf(mask)) == LLVMVectorTypeKind;
-    return vector ? mask : splat(translator, mask, lanes);
+    return vector ? mask : splat_lanes(translator, mask, lanes);
 }
 
 /* The masked intrinsics take (value,) pointer, alignment, mask (, fallback); from LLVM 22 on they
  * have no alignment operand. */
 static LLVMValueRef call_masked(const Translator *translator, const char *name, Kind kind,
                                 LLVMValueRef value, LLVMValueRef pointer, LLVMValueRef mask) {
-    LLVMTypeRef overloads[] = {type_of(translator, kind), LLVMTypeOf(pointer)};
+    LLVMTypeRef overloads[] = {translate_kind(translator, kind), LLVMTypeOf(pointer)};
     LLVMTypeRef signature = LLVMIntrinsicGetType(
         translator->context, LLVMLookupIntrinsicID(name, strlen(name)), overloads, 2);
     LLVMValueRef arguments[4];
@@ -40,7 +40,7 @@ static LLVMValueRef plain_access(const Translator *translator, const Node *node,
     LLVMValueRef pointer = operand_of(translator, node, 0);
     LLVMValueRef access =
         value ? LLVMBuildStore(translator->builder, value, pointer)
-              : LLVMBuildLoad2(translator->builder, type_of(translator, kind), pointer, "");
+              : LLVMBuildLoad2(translator->builder, translate_kind(translator, kind), pointer, "");
     LLVMSetAlignment(access, alignment_of(node));
     return access;
 }
@@ -52,13 +52,13 @@ static LLVMValueRef guarded_access(const Translator *translator, const Node *nod
     LLVMBasicBlockRef after = add_block(translator, "");
     LLVMBuildCondBr(builder, condition, ways[1], after);
     LLVMPositionBuilderAtEnd(builder, ways[1]);
-    LLVMValueRef results[] = {LLVMConstNull(type_of(translator, kind)),
+    LLVMValueRef results[] = {LLVMConstNull(translate_kind(translator, kind)),
                               plain_access(translator, node, kind, value)};
     LLVMBuildBr(builder, after);
     LLVMPositionBuilderAtEnd(builder, after);
     if (value)
         return NULL;
-    LLVMValueRef merged = LLVMBuildPhi(builder, type_of(translator, kind), "");
+    LLVMValueRef merged = LLVMBuildPhi(builder, translate_kind(translator, kind), "");
     LLVMAddIncoming(merged, results, ways, 2);
     return merged;
 }
@@ -81,7 +81,7 @@ static LLVMValueRef scattered_access(const Translator *translator, const Node *n
     Kind kind = stores ? node->operands[2]->kind : node->kind;
     LLVMValueRef offsets = operand_of(translator, node, 1);
     LLVMValueRef pointers =
-        LLVMBuildGEP2(translator->builder, type_of(translator, scalar_kind(kind.element)),
+        LLVMBuildGEP2(translator->builder, translate_kind(translator, scalar_kind(kind.element)),
                       operand_of(translator, node, 0), &offsets, 1, "");
     return call_masked(translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
                        stores ? operand_of(translator, node, 2) : NULL, pointers,
@@ -91,7 +91,7 @@ static LLVMValueRef scattered_access(const Translator *translator, const Node *n
 /* LLVM's own float minimum drops NaN, so this swaps until nobody has come between. */
 static LLVMValueRef atomic_float_extreme(const Translator *translator, const Node *node) {
     LLVMBuilderRef builder = translator->builder;
-    LLVMTypeRef floats = type_of(translator, node->kind);
+    LLVMTypeRef floats = translate_kind(translator, node->kind);
     LLVMTypeRef integers =
         LLVMIntTypeInContext(translator->context, 8 * element_bytes(node->kind.element));
     LLVMValueRef pointer = operand_of(translator, node, 0);

@@ -46,7 +46,7 @@ static void translate_for(Translator *translator, const Node *node) {
     LLVMBasicBlockRef after = add_block(translator, "");
     LLVMBuildCondBr(builder, LLVMBuildICmp(builder, below, counts[0], stop, ""), body, after);
     enter_block(translator, body);
-    LLVMValueRef counter = LLVMBuildPhi(builder, type_of(translator, node->kind), "");
+    LLVMValueRef counter = LLVMBuildPhi(builder, translate_kind(translator, node->kind), "");
     translator->values[node->id] = counter;
     translate_loop_body(translator, node, after);
     counts[1] = (with_sign ? LLVMBuildNSWAdd : LLVMBuildNUWAdd)(
@@ -93,8 +93,8 @@ static LLVMTypeRef function_type(const Translator *translator, Kind result, Node
                                  int count) {
     LLVMTypeRef types[count + 1];
     for (int i = 0; i < count; i++)
-        types[i] = type_of(translator, parameters[i]->kind);
-    return LLVMFunctionType(type_of(translator, result), types, count, false);
+        types[i] = translate_kind(translator, parameters[i]->kind);
+    return LLVMFunctionType(translate_kind(translator, result), types, count, false);
 }
 
 static LLVMValueRef translate_call(const Translator *translator, const Node *node) {
@@ -105,7 +105,7 @@ static LLVMValueRef translate_call(const Translator *translator, const Node *nod
     LLVMTypeRef type = function_type(translator, node->kind, node->operands + 1, count);
     const Node *callee = node->operands[0];
     if (callee->code != LOOP_SYMBOL)
-        return LLVMBuildCall2(translator->builder, type, value_of(translator, callee), arguments,
+        return LLVMBuildCall2(translator->builder, type, translated(translator, callee), arguments,
                               count, "");
     LLVMValueRef function = LLVMGetNamedFunction(translator->module, callee->name);
     if (!function)
@@ -150,16 +150,16 @@ static LLVMValueRef translate_storage(const Translator *translator, const Node *
     LLVMBuilderRef builder = translator->builder;
     Code code = node->code;
     LLVMValueRef a = operand_of(translator, node, 0), b = operand_of(translator, node, 1);
-    LLVMTypeRef element = type_of(translator, scalar_kind(node->kind.element));
+    LLVMTypeRef element = translate_kind(translator, scalar_kind(node->kind.element));
     if (code == LOOP_OFFSET)
         return LLVMBuildGEP2(builder, element, a, &b, 1, "");
     if (code == LOOP_SLOT)
         return LLVMBuildStructGEP2(builder, translator->workspace, a, (unsigned)node->count,
                                    "snapshot");
     if (code == LOOP_VARIABLE)
-        return allocate_on_stack(translator, type_of(translator, node->kind));
+        return allocate_on_stack(translator, translate_kind(translator, node->kind));
     if (code == LOOP_GET)
-        return LLVMBuildLoad2(builder, type_of(translator, node->kind), a, "");
+        return LLVMBuildLoad2(builder, translate_kind(translator, node->kind), a, "");
     if (code == LOOP_SET)
         return LLVMBuildStore(builder, b, a);
     LLVMValueRef array =

@@ -28,11 +28,11 @@ void translate_unit(Translator *translator, const Unit *unit);
 LLVMBasicBlockRef add_block(const Translator *translator, const char *name);
 
 /* Types and operands (values.c). Halves are i16, as they are never computed with. */
-LLVMTypeRef type_of(const Translator *translator, Kind kind);
-LLVMValueRef value_of(const Translator *translator, const Node *node);
+LLVMTypeRef translate_kind(const Translator *translator, Kind kind);
+LLVMValueRef translated(const Translator *translator, const Node *node);
 LLVMValueRef operand_of(const Translator *translator, const Node *node, int index);
 LLVMValueRef i32_constant(const Translator *translator, int64_t value);
-LLVMValueRef splat(const Translator *translator, LLVMValueRef scalar, int lanes);
+LLVMValueRef splat_lanes(const Translator *translator, LLVMValueRef scalar, int lanes);
 /* `overloads` are the types that complete the intrinsic's name. */
 LLVMValueRef call_intrinsic(const Translator *translator, const char *name, LLVMTypeRef *overloads,
                             int overload_count, LLVMValueRef *arguments, int count);

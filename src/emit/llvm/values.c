@@ -16,7 +16,7 @@ static LLVMTypeRef with_lanes(LLVMTypeRef element, int lanes) {
     return lanes > 1 ? LLVMVectorType(element, lanes) : element;
 }
 
-LLVMTypeRef type_of(const Translator *translator, Kind kind) {
+LLVMTypeRef translate_kind(const Translator *translator, Kind kind) {
     if (!kind.lanes)
         return LLVMVoidTypeInContext(translator->context);
     if (kind.space)
@@ -25,13 +25,13 @@ LLVMTypeRef type_of(const Translator *translator, Kind kind) {
 }
 
 static LLVMTypeRef integers_like(const Translator *translator, Kind kind) {
-    return type_of(translator,
-                   vector_kind(integer_type(element_bytes(kind.element), true), kind.lanes));
+    return translate_kind(translator,
+                          vector_kind(integer_type(element_bytes(kind.element), true), kind.lanes));
 }
 
 static LLVMValueRef constant_of(const Translator *translator, Kind kind, Bits bits) {
     if (kind.space)
-        return LLVMConstNull(type_of(translator, kind));
+        return LLVMConstNull(translate_kind(translator, kind));
     unsigned width = kind.element == TYPE_BOOL ? 1 : 8 * element_bytes(kind.element);
     LLVMValueRef lanes[MAX_LANES];
     lanes[0] = LLVMConstInt(LLVMIntTypeInContext(translator->context, width),
@@ -42,7 +42,7 @@ static LLVMValueRef constant_of(const Translator *translator, Kind kind, Bits bi
     return kind.lanes > 1 ? LLVMConstVector(lanes, kind.lanes) : lanes[0];
 }
 
-LLVMValueRef value_of(const Translator *translator, const Node *node) {
+LLVMValueRef translated(const Translator *translator, const Node *node) {
     if (node->code == LOOP_PARAMETER)
         return LLVMGetParam(translator->function, (unsigned)node->count);
     return node->code == LOOP_CONSTANT ? constant_of(translator, node->kind, node->bits)
@@ -50,14 +50,14 @@ LLVMValueRef value_of(const Translator *translator, const Node *node) {
 }
 
 LLVMValueRef operand_of(const Translator *translator, const Node *node, int index) {
-    return index < node->operand_count ? value_of(translator, node->operands[index]) : NULL;
+    return index < node->operand_count ? translated(translator, node->operands[index]) : NULL;
 }
 
 LLVMValueRef i32_constant(const Translator *translator, int64_t value) {
     return constant_of(translator, scalar_kind(TYPE_I32), (Bits)value);
 }
 
-LLVMValueRef splat(const Translator *translator, LLVMValueRef scalar, int lanes) {
+LLVMValueRef splat_lanes(const Translator *translator, LLVMValueRef scalar, int lanes) {
     LLVMValueRef nothing = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(scalar), lanes));
     LLVMValueRef first = LLVMBuildInsertElement(translator->builder, nothing, scalar,
                                                 i32_constant(translator, 0), "");
@@ -75,7 +75,7 @@ LLVMValueRef call_intrinsic(const Translator *translator, const char *name, LLVM
 
 /* An intrinsic that takes the node's operands, all of its result's type. */
 static LLVMValueRef call_alike(const Translator *translator, const Node *node, const char *name) {
-    LLVMTypeRef type = type_of(translator, node->kind);
+    LLVMTypeRef type = translate_kind(translator, node->kind);
     LLVMValueRef arguments[3];
     for (int i = 0; i < node->operand_count; i++)
         arguments[i] = operand_of(translator, node, i);
@@ -103,7 +103,7 @@ static LLVMValueRef x86_extreme(const Translator *translator, const Node *node) 
         LLVMValueRef differ = LLVMBuildXor(builder, ways[0], ways[1], "");
         bits = LLVMBuildXor(builder, bits, LLVMBuildAnd(builder, differ, sign, ""), "");
     }
-    return LLVMBuildBitCast(builder, bits, type_of(translator, node->kind), "");
+    return LLVMBuildBitCast(builder, bits, translate_kind(translator, node->kind), "");
 }
 
 static LLVMValueRef extreme(const Translator *translator, const Node *node) {
@@ -132,7 +132,7 @@ static LLVMValueRef convert(const Translator *translator, const Node *node) {
     LLVMBuilderRef builder = translator->builder;
     ElementType from = node->operands[0]->kind.element, to = node->kind.element;
     LLVMValueRef value = operand_of(translator, node, 0);
-    LLVMTypeRef type = type_of(translator, node->kind);
+    LLVMTypeRef type = translate_kind(translator, node->kind);
     LLVMTypeRef halves = with_lanes(LLVMHalfTypeInContext(translator->context), node->kind.lanes);
     if (from == TYPE_F16)
         return LLVMBuildFPExt(builder, LLVMBuildBitCast(builder, value, halves, ""), type, "");
@@ -153,7 +153,7 @@ static LLVMValueRef bitcast(const Translator *translator, const Node *node) {
     bool from = node->operands[0]->kind.space, to = node->kind.space;
     LLVMOpcode cast = from == to ? LLVMBitCast : from ? LLVMPtrToInt : LLVMIntToPtr;
     return LLVMBuildCast(translator->builder, cast, operand_of(translator, node, 0),
-                         type_of(translator, node->kind), "");
+                         translate_kind(translator, node->kind), "");
 }
 
 static LLVMValueRef lane_numbers(const Translator *translator, Kind kind, const Bits *numbers) {
@@ -165,7 +165,7 @@ static LLVMValueRef lane_numbers(const Translator *translator, Kind kind, const 
 }
 
 static LLVMValueRef vector_of(const Translator *translator, const Node *node) {
-    LLVMValueRef vector = LLVMGetPoison(type_of(translator, node->kind));
+    LLVMValueRef vector = LLVMGetPoison(translate_kind(translator, node->kind));
     for (int lane = 0; lane < node->kind.lanes; lane++)
         vector =
             LLVMBuildInsertElement(translator->builder, vector, operand_of(translator, node, lane),
@@ -196,7 +196,7 @@ static LLVMValueRef scale(const Translator *translator, const Node *node) {
 /* LLVM joins the product and the sum where the CPU has vpdpwssd. */
 static LLVMValueRef pair_dot(const Translator *translator, const Node *node) {
     int lanes = node->kind.lanes;
-    LLVMTypeRef halves = type_of(translator, vector_kind(TYPE_I16, 2 * lanes));
+    LLVMTypeRef halves = translate_kind(translator, vector_kind(TYPE_I16, 2 * lanes));
     LLVMValueRef pairs[2];
     for (int i = 0; i < 2; i++)
         pairs[i] =
@@ -211,7 +211,7 @@ static LLVMValueRef pair_dot(const Translator *translator, const Node *node) {
 static LLVMValueRef absolute(const Translator *translator, const Node *node) {
     if (is_float(node->kind.element))
         return call_alike(translator, node, "llvm.fabs");
-    LLVMTypeRef type = type_of(translator, node->kind);
+    LLVMTypeRef type = translate_kind(translator, node->kind);
     LLVMValueRef arguments[] = {operand_of(translator, node, 0),
                                 constant_of(translator, scalar_kind(TYPE_BOOL), false)};
     return call_intrinsic(translator, "llvm.abs", &type, 1, arguments, 2);
@@ -260,7 +260,7 @@ LLVMValueRef translate_arithmetic(const Translator *translator, const Node *node
     if (code == LOOP_SELECT)
         return LLVMBuildSelect(builder, a, b, operand_of(translator, node, 2), "");
     if (code == LOOP_SPLAT)
-        return splat(translator, a, kind.lanes);
+        return splat_lanes(translator, a, kind.lanes);
     if (code == LOOP_EXTRACT)
         return LLVMBuildExtractElement(builder, a, i32_constant(translator, node->count), "");
     if (code == LOOP_SHUFFLE)
