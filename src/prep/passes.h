@@ -16,8 +16,6 @@ typedef struct {
 /* Folds constants, applies identities, computes on the smallest shapes, shares equal operations,
  * and then removes what is dead. */
 void simplify(Prep *prep);
-/* Removes prints, and whatever no store, atomic or assert depends on. */
-void remove_dead_code(Prep *prep);
 /* Writes out short loops with constant bounds, so that their tiles fuse. */
 void unroll_short_loops(Prep *prep);
 /* acc + a @ b becomes mma(a, b, acc). */

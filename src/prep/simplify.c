@@ -1,5 +1,6 @@
 /* The walk of simplify: control flow, sizes, and sharing equal operations. */
 #include "base/table.h"
+#include "ir/sweep.h"
 #include "prep/passes.h"
 
 enum { MAX_SHARED_OPERANDS = MAX_RANK + 2, MAX_SPECULATED = 6 };
@@ -218,5 +219,5 @@ void simplify(Prep *prep) {
     Function *function = prep->function;
     Simplifier simplifier = {.writes = NEW_ARRAY(context, int, 1 + function->tensors.count)};
     rewrite(context, function, before_regions, after_regions, &simplifier);
-    remove_dead_code(prep);
+    sweep_function(context, function, false);
 }
