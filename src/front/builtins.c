@@ -104,7 +104,7 @@ static const Item *call_scratch(Checker *checker, const Call *call) {
         extents.items[i] = as_integer(checker, extents.items[i], "an extent");
         if (is_known_scalar(extents.items[i]) && extents.items[i]->bits > INT64_MAX)
             REFUSE(checker, NULL, "an extent cannot be negative");
-        values[i] = value_of(checker, extents.items[i]);
+        values[i] = number_value(checker, extents.items[i]);
     }
     ElementType type = as_type(checker, call->arguments[1]);
     Op *op = build_op(&checker->builder, OP_SCRATCH, extents.count, values);
@@ -141,7 +141,7 @@ static void print_item(Checker *checker, const Item *item, Printout *out) {
         text_print(&out->text, "%s",
                    item->kind == ITEM_NONE ? "None" : element_name(item->type.element));
     } else {
-        Value *value = value_of(checker, as_number(checker, item));
+        Value *value = number_value(checker, as_number(checker, item));
         PUSH(checker->context, out->values, value);
         text_print(&out->text, "\1");
     }

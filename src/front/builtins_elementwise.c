@@ -78,7 +78,7 @@ static const Item *call_view(Checker *checker, const Call *call) {
     Bits bits;
     if (is_known_scalar(x) && fold_constants(OP_BITCAST, x->type, to, &x->bits, &bits))
         return constant_item(checker, typed(to), bits);
-    Value *value = value_of(checker, x);
+    Value *value = number_value(checker, x);
     return value_item(checker, build_value(&checker->builder, OP_BITCAST, to, x->shape, 1, &value),
                       TYPED);
 }

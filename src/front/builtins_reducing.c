@@ -151,7 +151,7 @@ static Value *combined_value(Checker *checker, const Item *item, ElementType typ
         REFUSE(checker, "convert the tile before the scan",
                "the helper of a scan over %s must keep that type, and gives %s", element_name(type),
                describe_item(checker, item));
-    return value_of(checker, convert_number(checker, item, common));
+    return number_value(checker, convert_number(checker, item, common));
 }
 
 /* Returns the scan's results in place of the combined scalars. */

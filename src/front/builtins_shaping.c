@@ -130,7 +130,7 @@ static const Item *call_reshape(Checker *checker, const Call *call) {
         append_axis(checker, &shape, axis);
     }
     match_reshape(checker, x->shape, &shape);
-    Value *value = value_of(checker, x);
+    Value *value = number_value(checker, x);
     if (!shape.rank || is_scalar(value) || same_shape(x->shape, &shape))
         return value_item(checker, build_broadcast(&checker->builder, value, &shape), TYPED);
     return value_item(
@@ -216,7 +216,7 @@ static const Item *stack_along(Checker *checker, Items parts, int axis) {
         axes[i] = i + (i >= axis);
     }
     for (int i = 0; i < parts.count; i++) {
-        Value *value = value_of(checker, parts.items[i]);
+        Value *value = number_value(checker, parts.items[i]);
         parts.items[i] =
             value_item(checker, build_view(&checker->builder, value, &shape, axes), TYPED);
     }

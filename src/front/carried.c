@@ -175,7 +175,7 @@ static void run_pass(Checker *checker, Loop *loop) {
     checker->builder.position = loop->node->position;
     Value *bounds[2];
     for (int i = 0; loop->range && i < 2; i++)
-        bounds[i] = value_of(checker, loop->range->parts[i]);
+        bounds[i] = number_value(checker, loop->range->parts[i]);
     loop->op = loop->range ? build_op(&checker->builder, OP_FOR, 2, bounds)
                            : build_op(&checker->builder, OP_WHILE, 0, NULL);
     open_region(checker, loop->op);
@@ -263,7 +263,7 @@ static const Item *finish_loop(Checker *checker, const Loop *loop) {
     Builder outside = checker->builder;
     checker->builder.region = yield->parent;
     checker->builder.before = yield;
-    Value *go_on = value_of(checker, loop->iteration->parts[ITERATION_GO_ON]);
+    Value *go_on = number_value(checker, loop->iteration->parts[ITERATION_GO_ON]);
     PUSH(checker->context, yield->operands, go_on);
     checker->builder = outside;
     const Item *after =

@@ -201,6 +201,6 @@ Function *check_routine(Context *context, const Module *module, const char *help
             value_item(checker, add_argument(builder, builder->region, type, NULL), TYPED);
     const Item *callee = make_item(checker, (Item){ITEM_HELPER, .helper = definition});
     const Item *result = as_number(checker, call_item(checker, callee, count, arguments));
-    Value *value = value_of(checker, convert_number(checker, result, typed(type)));
+    Value *value = number_value(checker, convert_number(checker, result, typed(type)));
     return finish_function(checker, 1, &value);
 }

@@ -207,7 +207,7 @@ const Item *as_integer(Checker *checker, const Item *item, const char *what);
 /* An integer that no dimension goes into. */
 int64_t as_constant(Checker *checker, const Item *item, const char *what);
 ElementType as_type(Checker *checker, const Item *item);
-Value *value_of(Checker *checker, const Item *number);
+Value *number_value(Checker *checker, const Item *number);
 /* As astype does. */
 const Item *convert_number(Checker *checker, const Item *number, NumberType type);
 /* False for u64 with a signed type. */

@@ -142,7 +142,7 @@ static Value *integer_index(Checker *checker, const Item *item) {
                is_float(item->type.element) ? "divide integers with //, or convert with i64(x)"
                                             : "there are no masks: write where(mask, a, b)",
                "an index must be an integer, not %s", describe_item(checker, item));
-    return value_of(checker, convert_number(checker, item, typed(TYPE_I64)));
+    return number_value(checker, convert_number(checker, item, typed(TYPE_I64)));
 }
 
 static bool is_index_tile(const Item *item) {
@@ -325,7 +325,7 @@ const Item *read_subscript(Checker *checker, const Item *base, const Item *index
     if (awaits_axes(checker, base))
         return base;
     const Access *access = resolve_access(checker, as_typed(checker, base), index);
-    Value *tile = value_of(checker, access->base);
+    Value *tile = number_value(checker, access->base);
     if (takes_everything(access))
         return with_new_axes(access, tile);
     return accessed_result(access, build_access(access, OP_TAKE, 1, &tile), tile->type);
@@ -348,7 +348,7 @@ void store_subscript(Checker *checker, const Item *tensor, const Item *index, co
 
 const Item *put_subscript(Checker *checker, const Item *tile, const Item *index, const Item *item) {
     const Access *access = resolve_access(checker, as_typed(checker, tile), index);
-    Value *old = value_of(checker, access->base);
+    Value *old = number_value(checker, access->base);
     Value *value = written_value(access, item, old->type);
     if (takes_everything(access))
         return value_item(checker, value, TYPED);

@@ -91,7 +91,7 @@ static void check_parallel(Checker *checker, const Node *node, const Item *grid)
                "`parallel` loops do not nest");
     Value *bounds[2 * MAX_RANK];
     for (int i = 0; i < 2 * grid->count; i++)
-        bounds[i] = value_of(checker, grid->parts[i / 2]->parts[i % 2]);
+        bounds[i] = number_value(checker, grid->parts[i / 2]->parts[i % 2]);
     Op *loop = build_op(&checker->builder, OP_PARALLEL, 2 * grid->count, bounds);
     loop->binding = grid->binding;
     open_region(checker, loop);

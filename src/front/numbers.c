@@ -78,7 +78,7 @@ ElementType as_type(Checker *checker, const Item *item) {
     return item->type.element;
 }
 
-Value *value_of(Checker *checker, const Item *number) {
+Value *number_value(Checker *checker, const Item *number) {
     return number->value ? number->value
                          : build_constant(&checker->builder, number->type.element, number->bits);
 }
@@ -92,7 +92,7 @@ const Item *convert_number(Checker *checker, const Item *number, NumberType type
     const Item *constant = constant_item(
         checker, type, bits_convert(number->bits, number->type.element, type.element));
     /* What is counted is never a constant, or a branch on it would be chosen before checking. */
-    return type.typing == COUNTED ? value_item(checker, value_of(checker, constant), COUNTED)
+    return type.typing == COUNTED ? value_item(checker, number_value(checker, constant), COUNTED)
                                   : constant;
 }
 

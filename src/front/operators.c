@@ -19,7 +19,7 @@ static const Item *build_operation(Checker *checker, Opcode code, NumberType typ
         return constant_item(checker, type, bits);
     Value *values[MAX_OPERANDS];
     for (int i = 0; i < count; i++) {
-        values[i] = value_of(checker, operands[i]);
+        values[i] = number_value(checker, operands[i]);
         if (!is_scalar(values[i]))
             values[i] = build_broadcast(&checker->builder, values[i], &shape);
     }

@@ -123,7 +123,7 @@ Value *stretch_to(Checker *checker, const Item *number, const Shape *shape) {
                describe_shape(checker, shape));
     }
     admit_shape(checker, shape);
-    return build_broadcast(&checker->builder, value_of(checker, number), shape);
+    return build_broadcast(&checker->builder, number_value(checker, number), shape);
 }
 
 Axis as_axis(Checker *checker, const Item *item) {

@@ -221,7 +221,7 @@ static void check_assert(Checker *checker, const Node *node) {
         !checker->failed_assert.line)
         checker->failed_assert = node->position;
     if (condition->value || !holds) {
-        Value *value = value_of(checker, condition);
+        Value *value = number_value(checker, condition);
         build_op(&checker->builder, OP_ASSERT, 1, &value);
     }
 }
