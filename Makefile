@@ -1,0 +1,64 @@
+# A thin front to CMake. On Debian and Ubuntu each target first installs what it lacks.
+# `make BUILD=build-clang CC=clang` or `make BUILD=build-19 LLVM=19` builds another way.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+export LLVM
+
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM),-DTILEC_LLVM=$(LLVM)) $(CMAKE_FLAGS)
+CTEST = ctest -j $(JOBS) --output-on-failure --timeout 600 --test-dir
+PYTEST = .venv/bin/python -m pytest -q
+
+.PHONY: all demo test test-slow test-sanitized lint fuzz install clean test-build
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	$(CONFIGURE) -B $(BUILD) -DTILEC_TESTS=OFF
+	cmake --build $(BUILD) -j $(JOBS)
+
+demo: all
+	@scripts/demo $(BUILD)/tilec
+
+test-build:
+	@scripts/setup build test
+	$(CONFIGURE) -B $(BUILD) -DTILEC_TESTS=ON
+	cmake --build $(BUILD) -j $(JOBS)
+
+test: test-build
+	$(CTEST) $(BUILD)
+	TILEC=$(BUILD)/tilec $(PYTEST) -n $(JOBS) -m "not slow"
+
+# Long sweeps, and the tests that need PyTorch or download a model.
+test-slow: test-build
+	@scripts/setup slow
+	TILEC=$(BUILD)/tilec $(PYTEST) -m slow
+
+# Under ASan and UBSan, with the IR verified after every pass.
+test-sanitized: export LSAN_OPTIONS = suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
+test-sanitized: test-build
+	$(CONFIGURE) -B $(BUILD)-sanitized -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g" \
+	    -DTILEC_SANITIZE=address,undefined
+	cmake --build $(BUILD)-sanitized -j $(JOBS)
+	$(CTEST) $(BUILD)-sanitized
+	TILEC=$(BUILD)-sanitized/tilec $(PYTEST) -n $(JOBS) -m "not slow"
+
+lint: test-build
+	@scripts/setup lint
+	scripts/lint $(BUILD)
+
+# Each parser under libFuzzer, for FUZZ_SECONDS.
+FUZZ_SECONDS ?= 600
+fuzz:
+	@scripts/setup build fuzz
+	$(CONFIGURE) -B build-fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug -DTILEC_TESTS=OFF \
+	    -DCMAKE_C_FLAGS_DEBUG="-O1 -g" -DTILEC_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build build-fuzz -j $(JOBS) --target fuzzers
+	tests/fuzz/run build-fuzz $(FUZZ_SECONDS)
+
+install: all
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitized build-fuzz
