@@ -1,4 +1,4 @@
-"""A study's peer: `torch.add(A, B, out=C)`, in dispatch time. Its argument is the request's path."""
+"""A study's peer: `torch.add(A, B, out=C)`, in dispatch time. Its argument is a request."""
 
 import json
 import sys

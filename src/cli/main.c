@@ -140,19 +140,19 @@ static void perform_targets(Session *session) {
     (void)printf("%s", json ? "{\"targets\": [" : "");
     const char *name;
     for (int i = 0; (name = tilec_target_name(i)); i++) {
-        char *description = NULL;
-        bool available = tilec_probe(name, &description) == TILEC_OK;
-        const char *detail = available ? description : tilec_error();
+        bool available = tilec_probe(name, &session->library_text) == TILEC_OK;
+        const char *detail = available ? session->library_text : tilec_error();
         if (json) {
             (void)printf("%s{\"name\": \"%s\", \"available\": %s, \"detail\": ", i ? ", " : "",
                          name, available ? "true" : "false");
-            print_json_string(detail);
+            print_json_string(session->context, detail);
             (void)putchar('}');
         } else {
             (void)printf("%-7s %-4s %.*s\n", name, available ? "yes" : "no",
                          (int)strcspn(detail, "\n"), detail);
         }
-        free(description);
+        free(session->library_text);
+        session->library_text = NULL;
     }
     (void)printf("%s", json ? "]}\n" : "");
 }

@@ -1,6 +1,7 @@
 #include "cli/print.h"
 
 #include "base/integer.h"
+#include "base/json.h"
 #include "base/list.h"
 #include "base/text.h"
 
@@ -48,17 +49,10 @@ void print_json_real(double value) {
     (void)printf("%s%s", text, strpbrk(text, ".e") ? "" : ".0");
 }
 
-void print_json_string(const char *text) {
-    (void)putchar('"');
-    for (; *text; text++) {
-        if (*text == '"' || *text == '\\' || *text == '\n')
-            (void)printf("\\%c", *text == '\n' ? 'n' : *text);
-        else if ((unsigned char)*text < ' ')
-            (void)printf("\\u%04x", *text);
-        else
-            (void)putchar(*text);
-    }
-    (void)putchar('"');
+void print_json_string(Context *context, const char *string) {
+    Text text = {.context = context};
+    text_quote(&text, string);
+    (void)fputs(text_string(&text), stdout);
 }
 
 void print_json_tensor(const HostTensor *tensor) {

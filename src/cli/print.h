@@ -11,6 +11,6 @@ void print_tensor(Context *context, const HostTensor *tensor);
 void print_json_tensor(const HostTensor *tensor);
 /* Exact; NaN and the infinities are strings. */
 void print_json_real(double value);
-void print_json_string(const char *text);
+void print_json_string(Context *context, const char *string);
 
 #endif

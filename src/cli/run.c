@@ -67,18 +67,18 @@ static void write_outputs(const Session *session, const NamedTensors *outputs) {
     write_files(session->context, files.items, files.count);
 }
 
-static void print_json_outputs(const NamedTensors *outputs, const char *verdict) {
+static void print_json_outputs(Context *context, const NamedTensors *outputs, const char *verdict) {
     (void)printf("{\"outputs\": {");
     for (int i = 0; i < outputs->names.count; i++) {
         (void)printf("%s", i ? ", " : "");
-        print_json_string(outputs->names.items[i]);
+        print_json_string(context, outputs->names.items[i]);
         (void)printf(": ");
         print_json_tensor(&outputs->tensors.items[i]);
     }
     (void)printf("}");
     if (verdict) {
         (void)printf(", \"verified\": true, \"verification\": ");
-        print_json_string(verdict);
+        print_json_string(context, verdict);
     }
     (void)printf("}\n");
 }
@@ -87,7 +87,7 @@ void finish_run(Session *session, const char *verdict) {
     NamedTensors outputs = outputs_of(session);
     write_outputs(session, &outputs);
     if (session->flags[FLAG_JSON]) {
-        print_json_outputs(&outputs, verdict);
+        print_json_outputs(session->context, &outputs, verdict);
     } else {
         for (int i = 0; i < outputs.names.count; i++) {
             (void)printf("%s: %s\n", outputs.names.items[i],
@@ -136,7 +136,7 @@ static void print_json_measurement(const Session *session, const Measurement *me
     (void)printf("], \"compile_us\": {");
     for (int i = 0; i < session->stage_count; i++) {
         (void)printf("%s", i ? ", " : "");
-        print_json_string(session->stages[i].name);
+        print_json_string(session->context, session->stages[i].name);
         (void)printf(": %.1f", session->stages[i].microseconds);
     }
     (void)printf("}, \"timed\": \"%s\", \"repeats\": %" PRId64

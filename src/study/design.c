@@ -109,21 +109,21 @@ const char *word_value(const char *word) {
     return strchr(word, '=') + 1;
 }
 
-static int find_word(const Words *words, const char *name) {
+static const char **find_word(const Words *words, const char *name) {
     size_t length = strlen(name);
     for (int i = 0; i < words->count; i++)
         if (!strncmp(words->items[i], name, length) && words->items[i][length] == '=')
-            return i;
-    return -1;
+            return &words->items[i];
+    return NULL;
 }
 
 void set_word(Context *context, Words *words, const char *name, const char *value) {
     const char *word = format_string(context, "%s=%s", name, value);
-    int index = find_word(words, name);
-    if (index < 0)
-        PUSH(context, *words, word);
+    const char **present = find_word(words, name);
+    if (present)
+        *present = word;
     else
-        words->items[index] = word;
+        PUSH(context, *words, word);
 }
 
 static Words overridden(Context *context, const Words *general, const Words *particular) {
@@ -142,8 +142,8 @@ Words options_of(Context *context, const Case *of, const Arm *arm) {
 
 const char *target_of(Context *context, const Case *of, const Arm *arm) {
     Words options = options_of(context, of, arm);
-    int index = find_word(&options, "target");
-    return index < 0 ? "cpu" : word_value(options.items[index]);
+    const char **word = find_word(&options, "target");
+    return word ? word_value(*word) : "cpu";
 }
 
 bool is_gpu_target(const char *target) {

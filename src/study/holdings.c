@@ -1,7 +1,8 @@
 #include "study/holdings.h"
 
+#include "base/json.h"
+
 #include <stdarg.h>
-#include <string.h>
 
 struct Holding {
     struct Holding *older;
@@ -91,15 +92,13 @@ void set_json(Holdings *holdings, json_t *object, const char *key, json_t *value
 }
 
 json_t *json_of_text(Holdings *holdings, const char *text) {
+    Text quoted = {.context = holdings->context};
+    text_quote(&quoted, text);
     json_t **value = hold_json(holdings);
-    *value = json_string(text);
-    if (*value)
-        return *value;
-    char *plain = duplicate(holdings->context, text, strlen(text) + 1, 1);
-    for (char *at = plain; *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    return make_json(holdings, "s", plain);
+    *value = json_loads(text_string(&quoted), JSON_DECODE_ANY, NULL);
+    if (!*value)
+        fail_to_build(holdings->context);
+    return *value;
 }
 
 json_t *json_of_texts(Holdings *holdings, const char *const *texts, int count) {

@@ -24,7 +24,7 @@ json_t *make_json(Holdings *holdings, const char *format, ...);
 json_t *parse_json(Holdings *holdings, const char *name, const char *bytes, size_t length);
 void append_json(Holdings *holdings, json_t *array, json_t *item);
 void set_json(Holdings *holdings, json_t *object, const char *key, json_t *value);
-/* Any bytes, such as a path's: those that are not UTF-8 become `?`. */
+/* Any bytes, such as a path's: those that are not UTF-8 are replaced. */
 json_t *json_of_text(Holdings *holdings, const char *text);
 json_t *json_of_texts(Holdings *holdings, const char *const *texts, int count);
 

@@ -33,7 +33,7 @@ void *input_load(const Input *input, uint64_t offset, uint64_t size, const char 
 void input_tensor(const Input *input, uint64_t offset, HostTensor *tensor);
 
 uint64_t little_endian(const unsigned char *bytes, int count);
-/* The index of the chosen key; fails with a list of them if there is none. */
+/* The index of the chosen one of some keys; fails with a list of them if there is none. */
 int choose_key(const Input *input, const Keys *keys, Choice choice);
 
 HostTensor read_npy(const Input *input);

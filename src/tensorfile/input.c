@@ -128,8 +128,6 @@ static const char *list_keys(Context *context, const Keys *keys) {
 
 int choose_key(const Input *input, const Keys *keys, Choice choice) {
     Context *context = input->context;
-    if (!keys->count)
-        input_fail(input, "it holds no tensors");
     int found = find_key(input, keys, choice.key ? choice.key : choice.name);
     if (found >= 0)
         return found;

@@ -128,9 +128,9 @@ static void swap_bytes(HostTensor *tensor) {
 /* Walks `to` in row-major order, keeping each element's place in column-major `from`. */
 static void copy_from_columns(HostTensor *to, const char *from) {
     int width = element_bytes(to->type);
-    int64_t index[TENSOR_RANK_LIMIT] = {0}, strides[TENSOR_RANK_LIMIT], place = 0;
-    for (int axis = 0; axis < to->rank; axis++)
-        strides[axis] = axis ? strides[axis - 1] * to->shape[axis - 1] : width;
+    int64_t index[TENSOR_RANK_LIMIT] = {0}, strides[TENSOR_RANK_LIMIT] = {0}, place = 0;
+    for (int64_t axis = 0, stride = width; axis < to->rank; stride *= to->shape[axis++])
+        strides[axis] = stride;
     for (int64_t i = 0, count = tensor_count(to); i < count; i++) {
         memcpy((char *)to->data + i * width, from + place, (size_t)width);
         for (int axis = to->rank - 1; axis >= 0; axis--) {

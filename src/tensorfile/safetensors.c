@@ -52,8 +52,9 @@ static void read_chosen(Context *context, void *data) {
         if (strcmp(key, "__metadata__") != 0)
             PUSH(context, keys, key);
     }
+    if (!keys.count)
+        input_fail(input, "it holds no tensors");
     int chosen = choose_key(input, &keys, reading->choice);
-    REQUIRE(context, chosen < keys.count);
     key = keys.items[chosen];
     input->name = format_string(context, "%s:%s", input->name, key);
 
