@@ -84,7 +84,9 @@ def printed_arrays():
     yield np.arange(1001, dtype=np.int32)
 
 
-@pytest.mark.parametrize("array", printed_arrays(), ids=lambda array: f"{array.dtype}{array.shape}")
+@pytest.mark.parametrize(
+    "array", list(printed_arrays()), ids=lambda array: f"{array.dtype}{array.shape}"
+)
 def test_outputs_print_as_in_numpy(tilec, tmp_path, array):
     if array.dtype.kind == "f" and np.lib.NumpyVersion(np.__version__) < "2.3.0":
         pytest.skip("NumPy 2.3 changed where narrow floats get exponents")

@@ -177,9 +177,7 @@ static const Command commands[] = {
      TAKES(BUDGET) | TAKES(SEED) | TAKES(JSON) | TAKES(TRACE), true, perform_tune},
     {"compare", "STUDY.json --out DIR", "runs a paired A/B study, and writes its evidence",
      "bench/studies/attention-cap.json --out evidence", TAKES(EVIDENCE), false, perform_compare},
-    {"audit", "DIR [OTHER]",
-     "derives a study's results again from its evidence, or says which generated code two studies "
-     "share",
+    {"audit", "DIR [OTHER]", "checks a study against its evidence, or compares the code of two",
      "evidence", 0, false, perform_audit},
     {"targets", "[--json]", "lists what this machine can run, and why not the rest", NULL,
      TAKES(JSON), false, perform_targets},

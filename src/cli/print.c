@@ -203,6 +203,7 @@ static void extend_row(const Layout *layout, Text *line, const char *word, int w
 
 static void print_row(Layout *layout, int axis) {
     Text line = {.context = layout->context};
+    (void)putchar('[');
     for (int64_t i = 0; i < layout->tensor->shape[axis]; i++) {
         if (skips_middle(layout, axis, i)) {
             extend_row(layout, &line, "...", 3);
@@ -210,7 +211,7 @@ static void print_row(Layout *layout, int axis) {
         }
         extend_row(layout, &line, layout->cells[layout->printed++], layout->width);
     }
-    (void)printf("[%s]", text_string(&line));
+    (void)printf("%s]", text_string(&line));
 }
 
 static void print_gap(const Layout *layout, int axis) {
