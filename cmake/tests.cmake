@@ -20,3 +20,4 @@ foreach(source IN LISTS unit_tests)
   # What one test needs beyond that stands beside it.
   include("${PROJECT_SOURCE_DIR}/tests/unit/${name}.cmake" OPTIONAL)
 endforeach()
+add_subdirectory(tests/differential)

@@ -52,7 +52,9 @@ FITS = {
         lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / mp.log1p(f), -0.293, 0.4143, {F32: 8}
     ),
     "atanh": Fit(log_series, lambda z: z, 0, 0.02944, {F64: 7}),
-    "power": Fit(lambda z: (3 * log_series(z) - 1) / z, lambda z: z**2 / 3, 0, 0.03, {F32: 3, F64: 7}),
+    "power": Fit(
+        lambda z: (3 * log_series(z) - 1) / z, lambda z: z**2 / 3, 0, 0.03, {F32: 3, F64: 7}
+    ),
     "sin": Fit(lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z, lambda z: z, 0, 0.64, {F32: 3, F64: 6}),
     "cos": Fit(lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z, 0, 0.64, {F32: 3, F64: 6}),
     "erf_f32": erf_fit(4.0, {F32: 8}),
@@ -96,7 +98,9 @@ def rounded_fit(fit: Fit, bits: int) -> tuple[list[float], float]:
     middle, half = mp.mpf(fit.low + fit.high) / 2, mp.mpf(fit.high - fit.low) / 2
     xs = [middle - half * mp.cospi((i + mp.mpf(0.5)) / GRID) for i in range(GRID)]
     ys, weights = [fit.target(x) for x in xs], [abs(fit.weight(x)) for x in xs]
-    coefficients = [float(mp.fadd(c, 0, prec=bits)) for c in remez(xs, ys, weights, fit.terms[bits])]
+    coefficients = [
+        float(mp.fadd(c, 0, prec=bits)) for c in remez(xs, ys, weights, fit.terms[bits])
+    ]
     return coefficients, float(max(map(abs, errors_of(coefficients, xs, ys, weights))) * 2**bits)
 
 

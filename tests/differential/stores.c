@@ -1,0 +1,230 @@
+/* Stores and atomics. Each output is indexed one-to-one by every key counter, so its elements are
+ * shared out between the programs; its other indexes are the program's own to vary. */
+#include "generator.h"
+
+static Slot span_key(Generator *g, const Counter *counter, Size *extent, bool tile_allowed) {
+    Axis axis = counter->axis;
+    Slot slot = {.shape = {1, {axis}}};
+    if (!tile_allowed || !CHANCE(12)) {
+        slot.text = axis_index(g, axis, extent, false);
+        return slot;
+    }
+    slot.is_tile = true;
+    *extent = axis.extent;
+    slot.text = TEXT("%s.index%s", axis.span, ONE_OF("", " ^ 1", " ^ 5"));
+    if (CHANCE(40)) {
+        int width = NUMBER_OF(2, 3, 4);
+        slot.text = TEXT("%d * %s[:, None] + arange(%d)", width, axis.span, width);
+        slot.shape = with_axis(slot.shape, 1, known_axis(g, width));
+        *extent = (Size){TEXT("%d * %s", width, axis.extent.text), width * axis.extent.value};
+    }
+    return slot;
+}
+
+static Slot scalar_key(Generator *g, const Counter *counter, Size *extent, bool tile_allowed) {
+    const char *name = counter->name;
+    *extent = counter->axis.extent;
+    if (counter->axis.span)
+        return (Slot){.text = TEXT("%s.start", name)};
+    if (!CHANCE(25))
+        return (Slot){.text = name};
+    if (!CHANCE(50))
+        return (Slot){.text = TEXT("%s%s", ONE_OF("1 + ", "2 * ", "1 ^ "), name)};
+    int width = NUMBER_OF(2, 3, 4, 8);
+    *extent = (Size){TEXT("%d * %s", width, extent->text), width * extent->value};
+    Slot slot = {.shape = {1, {known_axis(g, width)}}, .is_tile = tile_allowed && CHANCE(50)};
+    slot.text = slot.is_tile ? TEXT("%s * %d + arange(%d)", name, width, width)
+                             : TEXT("%s * %d:%s * %d + %d", name, width, name, width, width);
+    return slot;
+}
+
+/* A place in the making. A slot that is `open` takes other indexes on later visits. */
+typedef struct {
+    Indexes indexes;
+    Slot slots[MOST_INDEXES];
+    bool open[MOST_INDEXES], has_tile;
+} Draft;
+
+static void add_slot(Generator *g, Draft *draft, Slot slot, Size extent, bool open) {
+    int count = draft->indexes.count, at = CHANCE(15) ? DRAW(count + 1) : count;
+    for (int i = count; i > at; i--) {
+        draft->slots[i] = draft->slots[i - 1];
+        draft->open[i] = draft->open[i - 1];
+    }
+    draft->slots[at] = slot;
+    draft->open[at] = open;
+    draft->has_tile |= slot.is_tile;
+    insert_index(&draft->indexes, at, slot.text, extent);
+}
+
+static Shape slots_shape(const Slot *slots, int count) {
+    Shape shape = {0};
+    for (int i = 0; i < count; i++)
+        for (int a = 0; a < slots[i].shape.rank; a++)
+            shape = with_axis(shape, shape.rank, slots[i].shape.axes[a]);
+    return shape;
+}
+
+static int axes_so_far(const Draft *draft) {
+    return slots_shape(draft->slots, draft->indexes.count).rank;
+}
+
+/* With all the axes of `shape`; false if that would take too many. */
+static bool draft_place(Generator *g, Draft *draft, Shape shape) {
+    for (int i = 0; i < g->counters.count; i++) {
+        const Counter *counter = &g->counters.items[i];
+        int at = counter->axis.span ? find_axis(&shape, counter->axis) : -1;
+        if (!counter->key && (counter->axis.span || draft->indexes.count > 2 || CHANCE(30)))
+            continue;
+        if (draft->indexes.count == MOST_INDEXES || axes_so_far(draft) + 2 > MOST_AXES)
+            return false;
+        Size extent;
+        bool spans = counter->axis.span && (at >= 0 || counter->axis.unsized || !CHANCE(60));
+        Slot slot = (spans ? span_key : scalar_key)(g, counter, &extent, !draft->has_tile);
+        add_slot(g, draft, slot, extent, !counter->key);
+        if (at >= 0)
+            shape = without_axis(shape, at);
+    }
+    for (int a = 0; a < shape.rank; a++) {
+        Axis axis = shape.axes[a];
+        Shape before = slots_shape(draft->slots, draft->indexes.count);
+        if (draft->indexes.count == MOST_INDEXES || before.rank == MOST_AXES ||
+            (axis.span && find_axis(&before, axis) >= 0))
+            return false;
+        Size extent;
+        Slot slot = {.shape = {1, {axis}}};
+        slot.text = axis_index(g, axis, &extent, true);
+        add_slot(g, draft, slot, extent, true);
+    }
+    Shape whole = slots_shape(draft->slots, draft->indexes.count);
+    int64_t elements = 1;
+    for (int a = 0; a < whole.rank; a++)
+        elements *= whole.axes[a].length;
+    return elements <= 4 * MOST_TILE_ELEMENTS;
+}
+
+/* Gives the text of the place. */
+static const char *make_place(Generator *g, const Draft *draft, Want kind) {
+    Place place = {.tensor = new_tensor(g, "Y", kind.type, &draft->indexes)};
+    Tensor *tensor = place.tensor;
+    tensor->output = true;
+    tensor->rough = kind.rough;
+    tensor->scratch = CHANCE(8);
+    if (!tensor->scratch && CHANCE(20))
+        tensor->alias = new_name(g, "Alias");
+    for (int i = 0; i < tensor->rank; i++) {
+        place.slots[i] = draft->open[i] ? (Slot){0} : draft->slots[i];
+        if (draft->open[i] && CHANCE(50))
+            tensor->alias_reverses = i;
+    }
+    PUSH(g->context, g->places, place);
+    return TEXT("%s[%s]", tensor->name, join(g, draft->indexes.texts, tensor->rank));
+}
+
+void store_variable(Generator *g, Variable variable) {
+    Draft draft = {0};
+    if (!draft_place(g, &draft, variable.kind.shape))
+        return;
+    Shape shape = slots_shape(draft.slots, draft.indexes.count);
+    line(g, "%s = %s", make_place(g, &draft, variable.kind),
+         align(g, variable.name, &variable.kind.shape, &shape));
+}
+
+void new_store(Generator *g) {
+    Draft draft = {0};
+    if (!draft_place(g, &draft, any_shape(g)))
+        return;
+    Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
+    const char *value = broadcastable(g, want);
+    line(g, "%s = %s", make_place(g, &draft, want), value);
+    if (CHANCE(30))
+        revisit_place(g);
+}
+
+static Slot open_slot(Generator *g, const Shape *others, bool *has_tile) {
+    Axis axis = sized_axis(g, others);
+    if (!CHANCE(75) || others->rank >= MOST_AXES - 1 || (axis.span && find_axis(others, axis) >= 0))
+        return (Slot){.text = small_integer(g)};
+    Slot slot = {.shape = {1, {axis}}, .is_tile = !*has_tile && CHANCE(25)};
+    *has_tile |= slot.is_tile;
+    slot.text = slot.is_tile ? TEXT("%s - 1 - %s", axis.extent.text, ramp(g, axis))
+                             : axis_index(g, axis, &(Size){0}, false);
+    return slot;
+}
+
+static const char *visit(Generator *g, Place place, Shape *shape) {
+    const Tensor *tensor = place.tensor;
+    const char *texts[MOST_INDEXES];
+    bool has_tile = false;
+    for (int i = 0; i < tensor->rank; i++)
+        has_tile |= place.slots[i].is_tile;
+    for (int i = 0; i < tensor->rank; i++) {
+        Shape others = slots_shape(place.slots, tensor->rank);
+        if (!place.slots[i].text)
+            place.slots[i] = open_slot(g, &others, &has_tile);
+        texts[i] = place.slots[i].text;
+    }
+    *shape = slots_shape(place.slots, tensor->rank);
+    const char *name = tensor->alias && CHANCE(60) ? tensor->alias : tensor->name;
+    return TEXT("%s[%s]", name, join(g, texts, tensor->rank));
+}
+
+static const char *any_atomic(Generator *g) {
+    return ONE_OF("atomic_add", "atomic_max", "atomic_min");
+}
+
+/* Loads, stores and atomics on a program's own elements, which must keep their order. */
+void revisit_place(Generator *g) {
+    Lottery lottery = start_lottery(g);
+    for (int i = g->first_place; i < g->places.count; i++)
+        offer(&lottery, i, g->places.items[i].tensor->identity);
+    if (lottery.chosen < 0)
+        return;
+    Place place = g->places.items[lottery.chosen];
+    Want want = {.type = place.tensor->type, .depth = 1, .rough = place.tensor->rough};
+    const char *text = visit(g, place, &want.shape);
+    int form = DRAW(6);
+    if (form == 1 && want.type != TYPE_BOOL) {
+        const char *name = ONE_OF("+=", "-=", "*=");
+        line(g, "%s %s %s", text, name, broadcastable(g, want));
+    } else if (form == 2 && element_bytes(want.type) >= 4) {
+        const char *name = any_atomic(g);
+        define(g, want, TEXT("%s(%s, %s)", name, text, broadcastable(g, want)));
+    } else if (form < 3) {
+        line(g, "%s = %s", text, broadcastable(g, want));
+    } else {
+        const char *loaded = define(g, want, text);
+        Shape shape;
+        const char *target = form > 3 ? visit(g, place, &shape) : NULL;
+        const char *moved = target ? align(g, loaded, &want.shape, &shape) : NULL;
+        if (moved)
+            line(g, "%s = %s", target, moved);
+        else if (target)
+            line(g, "%s = %s", target, broadcastable(g, (Want){want.type, shape, 0, want.rough}));
+    }
+}
+
+/* On elements that all programs share, with values whose order cannot matter. */
+void shared_atomic(Generator *g) {
+    Shape shape = any_shape(g);
+    for (int i = 0; i < g->counters.count; i++) {
+        Axis axis = g->counters.items[i].axis;
+        if (axis.unsized && find_axis(&shape, axis) < 0 && !has_room(&shape, axis))
+            return;
+        if (axis.unsized && find_axis(&shape, axis) < 0)
+            shape = with_axis(shape, 0, axis);
+    }
+    ElementType type = (ElementType)NUMBER_OF(TYPE_I32, TYPE_F32, TYPE_I64, TYPE_U32, TYPE_U64,
+                                              TYPE_F64, TYPE_F32);
+    const char *name = any_atomic(g);
+    bool counts = is_float(type) && strcmp(name, "atomic_add") == 0;
+    const char *value = broadcastable(g, (Want){counts ? TYPE_I32 : type, shape, 1, false});
+    Indexes indexes = any_indexes(g, &shape);
+    Tensor *tensor = new_tensor(g, "Shared", type, &indexes);
+    tensor->output = true;
+    if (counts) {
+        tensor->fill = FILL_INDEX;
+        value = TEXT("%s(%s & 1)", element_name(type), value);
+    }
+    line(g, "%s(%s[%s], %s)", name, tensor->name, join(g, indexes.texts, indexes.count), value);
+}

@@ -1,0 +1,34 @@
+/* Runs one case on its target and on the interpreter, and compares all the memory of the two.
+ *
+ * A case is a kernel whose launch is described in comments:
+ *     #: option NAME VALUE
+ *     #: integer NAME 3, real NAME 0.5, bool NAME 1     a dimension or a scalar
+ *     #: memory TYPE ELEMENTS FILL SEED first|last      that end touches an unreadable page
+ *     #: tensor NAME ORIGIN EXTENT:STRIDE ...           a view of the memory above it
+ *     #: tolerance 5e-5                                 without one, the bits must be the same
+ * FILL is small, index, special (small, with NaN and infinities), real or wild. */
+#ifndef TILEC_DIFFERENTIAL_TRIAL_H
+#define TILEC_DIFFERENTIAL_TRIAL_H
+
+typedef enum {
+    VERDICT_SAME,
+    VERDICT_UNSTABLE, /* the interpreter and the f64 oracle differ, so the case proves nothing */
+    VERDICT_REFUSED,  /* for a limit that the case sets, or something that the target lacks */
+    /* The rest are failures. */
+    VERDICT_INVALID, /* the interpreter did not run it */
+    VERDICT_ERROR,
+    VERDICT_WRONG,
+    VERDICT_CRASH,
+    VERDICT_TIMEOUT,
+} VerdictKind;
+enum { VERDICT_KINDS = VERDICT_TIMEOUT + 1 };
+
+typedef struct {
+    VerdictKind kind;
+    char message[1024];
+} Verdict;
+
+/* A `target` that is not NULL takes the place of the case's own. */
+Verdict run_trial(const char *text, const char *target);
+
+#endif

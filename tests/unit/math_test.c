@@ -1,0 +1,299 @@
+/* The math functions against MPFR, with each multiply rounded (`precise`) and fused (`default`).
+ *
+ *     math_test                        every f16 and bf16, and samples of f32 and f64
+ *     math_test TYPE COUNT [NAME]      prints the worst error over COUNT inputs. With `f32 all`
+ * they are every f32, and libm in f64 stands in for MPFR. */
+#include "support.h"
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "signature/element.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <mpfr.h>
+#include <tilec.h>
+
+enum { BLOCK = 1 << 16, MODES = 2, TEST_SAMPLES = 1 << 14, EVERY_INPUT = 0 };
+
+static int exact_rsqrt(mpfr_ptr result, mpfr_srcptr x, mpfr_rnd_t rounding) {
+    mpfr_sqrt(result, x, rounding);
+    return mpfr_ui_div(result, 1, result, rounding);
+}
+
+static int exact_sigmoid(mpfr_ptr result, mpfr_srcptr x, mpfr_rnd_t rounding) {
+    mpfr_neg(result, x, rounding);
+    mpfr_exp(result, result, rounding);
+    mpfr_add_ui(result, result, 1, rounding);
+    return mpfr_ui_div(result, 1, result, rounding);
+}
+
+static double quick_rsqrt(double x) {
+    return 1 / sqrt(x);
+}
+
+static double quick_sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* Without `exact` it is the power, which has two arguments. */
+typedef struct {
+    const char *name;
+    int (*exact)(mpfr_ptr, mpfr_srcptr, mpfr_rnd_t);
+    double (*quick)(double);
+} MathFunction;
+
+static const MathFunction functions[] = {
+    {"exp", mpfr_exp, exp},
+    {"exp2", mpfr_exp2, exp2},
+    {"expm1", mpfr_expm1, expm1},
+    {"log", mpfr_log, log},
+    {"log2", mpfr_log2, log2},
+    {"log1p", mpfr_log1p, log1p},
+    {"sin", mpfr_sin, sin},
+    {"cos", mpfr_cos, cos},
+    {"tanh", mpfr_tanh, tanh},
+    {"sigmoid", exact_sigmoid, quick_sigmoid},
+    {"erf", mpfr_erf, erf},
+    {"sqrt", mpfr_sqrt, sqrt},
+    {"rsqrt", exact_rsqrt, quick_rsqrt},
+    {"power", NULL, NULL},
+};
+
+typedef struct {
+    double ulp, x, y;
+} Worst;
+
+typedef struct {
+    const MathFunction *function;
+    ElementType type;
+    int64_t count;
+    bool every_input;
+    uint64_t random;
+    int digits, least_exponent;
+    double largest;
+    Worst worst[MODES];
+} Measurement;
+
+static uint64_t next_random(Measurement *m) {
+    m->random = m->random * 6364136223846793005 + 1442695040888963407;
+    return m->random ^ m->random >> 29;
+}
+
+static double uniform(Measurement *m) {
+    return (double)(next_random(m) >> 11) * 0x1p-52 - 1;
+}
+
+static const double edges[] = {0.0, -0.0,  1,      -1,     0.5,    -0.5,     2,
+                               -2,  3,     -3,     1e30,   -1e30,  INFINITY, -INFINITY,
+                               NAN, 1e-42, 1e-310, 5e-324, 3.4e38, 1.7e308};
+
+/* Any bits, moderate numbers, and the neighbours of the places where routines are at their worst.
+ */
+static Bits sample(Measurement *m) {
+    double value = uniform(m);
+    int kind = (int)(next_random(m) >> 61), size = (int)(next_random(m) >> 58);
+    if (kind < 2)
+        return bits_wrap(next_random(m), m->type);
+    if (kind < 5)
+        return bits_from_double(ldexp(value, size % 14 - 3), m->type);
+    if (kind == 5)
+        return bits_from_double(1 + ldexp(value, -size % m->digits), m->type);
+    if (kind == 6)
+        return bits_from_double(round(ldexp(value, size % 32)) * M_PI_2, m->type);
+    /* The f64 nearest to a multiple of pi / 2, and the overflow and underflow of exp. */
+    if (size == 0)
+        return bits_from_double(0x1.6ac5b262ca1ffp+849, m->type);
+    return bits_from_double(log(m->largest) * (size % 2 ? 1 : -1) * (1 + value / 5), m->type);
+}
+
+/* Mostly such that the power is neither 0 nor infinite. */
+static Bits sample_exponent(Measurement *m, double base) {
+    double reach = log2(m->largest) * 1.2 * uniform(m) / log2(fabs(base));
+    int kind = (int)(next_random(m) >> 62);
+    if (kind == 0)
+        return sample(m);
+    return bits_from_double(kind == 1 || base < 0 ? round(reach) : reach, m->type);
+}
+
+static void choose_inputs(Measurement *m, int64_t index, Bits *x, Bits *y) {
+    int count = COUNT_OF(edges);
+    bool on_edge = !m->every_input && index < count * count;
+    *x = m->every_input ? (Bits)index
+         : on_edge      ? bits_from_double(edges[index % count], m->type)
+                        : sample(m);
+    *y = 0;
+    if (!m->function->exact)
+        *y = on_edge ? bits_from_double(edges[index / count], m->type)
+                     : sample_exponent(m, bits_to_double(*x, m->type));
+}
+
+/* The true value is high + low. */
+typedef struct {
+    double high, low;
+    bool special; /* C99 names the result, or it is a power that the type can hold */
+} Truth;
+
+static Truth truth_of(const Measurement *m, double x, double y) {
+    if (m->every_input && m->type == TYPE_F32)
+        return (Truth){m->function->quick(x), 0, x == 0 || !isfinite(x)};
+    MPFR_DECL_INIT(first, 53);
+    MPFR_DECL_INIT(second, 53);
+    MPFR_DECL_INIT(wide, 80);
+    MPFR_DECL_INIT(narrow, 40);
+    mpfr_ptr result = m->type == TYPE_F64 ? wide : narrow;
+    mpfr_set_d(first, x, MPFR_RNDN);
+    mpfr_set_d(second, y, MPFR_RNDN);
+    int inexact = m->function->exact ? m->function->exact(result, first, MPFR_RNDN)
+                                     : mpfr_pow(result, first, second, MPFR_RNDN);
+    Truth truth = {.high = mpfr_get_d(result, MPFR_RNDN)};
+    mpfr_sub_d(result, result, truth.high, MPFR_RNDN);
+    truth.low = isfinite(truth.high) ? mpfr_get_d(result, MPFR_RNDN) : 0;
+    bool held = bits_to_double(bits_from_double(truth.high, m->type), m->type) == truth.high;
+    truth.special =
+        x == 0 || !isfinite(x) || (!m->function->exact && !inexact && held && !truth.low);
+    return truth;
+}
+
+static double ulp_error(const Measurement *m, double got, Truth truth) {
+    if (isnan(got) || isnan(truth.high))
+        return isnan(got) && isnan(truth.high) ? 0 : INFINITY;
+    if (signbit(got) != signbit(truth.high) || (truth.special && got != truth.high))
+        return INFINITY;
+    if (isinf(got) && fabs(truth.high) >= m->largest)
+        return 0;
+    if (isinf(truth.high))
+        return INFINITY;
+    int exponent = (int)(f64_as_bits(truth.high) >> 52 & 0x7ff) - 1023;
+    int last_digit = (int)larger(exponent, m->least_exponent) - m->digits + 1;
+    double error = fabs(got - truth.high - truth.low);
+    if (m->type == TYPE_F64)
+        return ldexp(error, -last_digit);
+    return error * bits_as_f64((Bits)(1023 - last_digit) << 52);
+}
+
+static void check(Context *context, tilec_status status) {
+    if (status != TILEC_OK)
+        fail(context, FAULT_KERNEL, NOWHERE, NULL, "%s", tilec_error());
+}
+
+static tilec_kernel *math_kernel(Context *context, const MathFunction *function, int mode) {
+    const char *text = format_string(
+        context,
+        "@kernel\ndef apply(X: T[N], Y: T[N], Z: T[N]):\n"
+        "    for n in parallel(tiles(N)):\n        Z[n] = %s\n",
+        function->exact ? format_string(context, "%s(X[n])", function->name) : "X[n] ** Y[n]");
+    tilec_option options[] = {{"math", mode ? "default" : "precise"}, {"threads", "1"}};
+    tilec_module *module;
+    tilec_kernel *kernel;
+    check(context, tilec_load("math.tile", text, strlen(text), NULL, &module));
+    check(context, tilec_select(module, NULL, options, COUNT_OF(options), &kernel));
+    tilec_free_module(module);
+    return kernel;
+}
+
+static void launch(Context *context, tilec_kernel *kernel, ElementType type, int64_t count,
+                   char *const data[3]) {
+    DLTensor tensors[3];
+    tilec_argument arguments[3];
+    for (int i = 0; i < 3; i++) {
+        tensors[i] = (DLTensor){.data = data[i], .device = {kDLCPU, 0}, .ndim = 1, .shape = &count};
+        tilec_type_named(element_name(type), &tensors[i].dtype);
+        arguments[i] = (tilec_argument){NULL, TILEC_TENSOR, {.tensor = &tensors[i]}};
+    }
+    check(context, tilec_launch(kernel, arguments, 3, NULL));
+}
+
+static void describe_type(Measurement *m) {
+    m->digits = __builtin_ctzll(element_highest(m->type)) + 1;
+    m->largest = bits_to_double(element_highest(m->type) - 1, m->type);
+    m->least_exponent = 1 - ilogb(m->largest);
+}
+
+static void measure(Context *context, void *data) {
+    Measurement *m = data;
+    describe_type(m);
+    ElementType type = m->type;
+    int64_t width = element_bytes(type);
+    char *xs = allocate(context, BLOCK, 8), *ys = allocate(context, BLOCK, 8), *results[MODES];
+    tilec_kernel *kernels[MODES];
+    for (int mode = 0; mode < MODES; mode++) {
+        kernels[mode] = math_kernel(context, m->function, mode);
+        results[mode] = allocate(context, BLOCK, 8);
+    }
+    for (int64_t first = 0; first < m->count; first += BLOCK) {
+        int64_t count = smaller(BLOCK, m->count - first);
+        for (int64_t i = 0; i < count; i++) {
+            Bits x, y;
+            choose_inputs(m, first + i, &x, &y);
+            bits_store(xs + i * width, type, x);
+            bits_store(ys + i * width, type, y);
+        }
+        for (int mode = 0; mode < MODES; mode++)
+            launch(context, kernels[mode], type, count, (char *[]){xs, ys, results[mode]});
+        for (int64_t i = 0; i < count; i++) {
+            double x = bits_to_double(bits_load(xs + i * width, type), type);
+            double y = bits_to_double(bits_load(ys + i * width, type), type);
+            Truth truth = truth_of(m, x, y);
+            for (int mode = 0; mode < MODES; mode++) {
+                double got = bits_to_double(bits_load(results[mode] + i * width, type), type);
+                double error = ulp_error(m, got, truth);
+                if (error > m->worst[mode].ulp)
+                    m->worst[mode] = (Worst){error, x, y};
+            }
+        }
+    }
+    for (int mode = 0; mode < MODES; mode++)
+        tilec_free_kernel(kernels[mode]);
+}
+
+/* Gives how many functions exceed the bound. Halves are computed in f32, so they nearly round once.
+ */
+static int measure_all(ElementType type, int64_t count, const char *only, bool quiet) {
+    int failures = 0;
+    for (int f = 0; f < COUNT_OF(functions); f++) {
+        Measurement m = {&functions[f], type, count, count == EVERY_INPUT, .random = 1};
+        if (m.every_input)
+            m.count = (int64_t)1 << (is_half(type) ? 16 : 32);
+        if ((only && strcmp(only, m.function->name) != 0) ||
+            (m.every_input && type == TYPE_F32 && !m.function->quick))
+            continue;
+        run_in_context(measure, &m);
+        bool fails = fmax(m.worst[0].ulp, m.worst[1].ulp) > (is_half(type) ? 0.501 : 4);
+        failures += fails;
+        if (fails || !quiet)
+            printf("%-8s %-4s precise %.3f ulp at %.17g %g, default %.3f ulp at %.17g %g\n",
+                   m.function->name, element_name(type), m.worst[0].ulp, m.worst[0].x, m.worst[0].y,
+                   m.worst[1].ulp, m.worst[1].x, m.worst[1].y);
+        (void)fflush(stdout);
+    }
+    return failures;
+}
+
+static void every_half_is_within_half_an_ulp(void **state) {
+    (void)state;
+    assert_int_equal(measure_all(TYPE_F16, EVERY_INPUT, NULL, true), 0);
+    assert_int_equal(measure_all(TYPE_BF16, EVERY_INPUT, NULL, true), 0);
+}
+
+static void samples_are_within_four_ulp(void **state) {
+    (void)state;
+    assert_int_equal(measure_all(TYPE_F32, TEST_SAMPLES, NULL, true), 0);
+    assert_int_equal(measure_all(TYPE_F64, TEST_SAMPLES, NULL, true), 0);
+}
+
+int main(int count, char **words) {
+    setenv("TILEC_CACHE", "off", 1);
+    ElementType type;
+    if (count > 2 && element_named(words[1], &type) && is_float(type))
+        return measure_all(type,
+                           strcmp(words[2], "all") ? strtoll(words[2], NULL, 10) : EVERY_INPUT,
+                           words[3], false);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_half_is_within_half_an_ulp),
+        cmocka_unit_test(samples_are_within_four_ulp),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
