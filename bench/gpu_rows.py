@@ -227,7 +227,9 @@ def attention(dtype: Any, settings: Settings, *shape: int) -> Contest:
     if dtype == torch.bfloat16 and q.shape == k.shape == v.shape and lq % 128 == 0:
         peers["triton"] = partial(triton_kernels.causal_attention, q, k, v, theirs)
     if lq == 1:
-        ours = partial(settings.kernel("attention", "attention_split"), q[:, :, 0], k, v, out[:, :, 0])
+        ours = partial(
+            settings.kernel("attention", "attention_split"), q[:, :, 0], k, v, out[:, :, 0]
+        )
     else:
         ours = partial(settings.kernel("attention"), q, k, v, out)
     parts = zip(q.split(1), k.split(1), v.split(1))

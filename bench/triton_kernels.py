@@ -18,7 +18,9 @@ ROW_CONFIGS = [triton.Config({}, num_warps=warps) for warps in (4, 8, 16)]
 
 @tuned([triton.Config({"BLOCK": block}) for block in (512, 1024, 2048)], "count")
 @triton.jit
-def add_kernel(a: tl.tensor, b: tl.tensor, c: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
+def add_kernel(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < count
     tl.store(c + at, tl.load(a + at, inside) + tl.load(b + at, inside), inside)
@@ -56,7 +58,13 @@ def softmax(x: Any, y: Any) -> Any:
 @tuned(ROW_CONFIGS, "n", "CENTRED")
 @triton.jit
 def norm_kernel(
-    x: tl.tensor, gain: tl.tensor, bias: tl.tensor, y: tl.tensor, n: tl.tensor, CENTRED: tl.constexpr, BLOCK: tl.constexpr
+    x: tl.tensor,
+    gain: tl.tensor,
+    bias: tl.tensor,
+    y: tl.tensor,
+    n: tl.tensor,
+    CENTRED: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     column = tl.arange(0, BLOCK)
     at, inside = tl.program_id(0) * n + column, column < n
@@ -178,7 +186,14 @@ def absorb_keys(
 )
 @triton.jit
 def attention_kernel(
-    q: tl.tensor, k: tl.tensor, v: tl.tensor, o: tl.tensor, L: tl.tensor, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    o: tl.tensor,
+    L: tl.tensor,
+    D: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
 ) -> None:
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * BM  # the longest rows first
     head = tl.program_id(1).to(tl.int64) * L * D

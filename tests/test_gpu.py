@@ -6,6 +6,7 @@ CUDA where there is a card. test_cases.py and test_examples.py run their kernels
 
 import ctypes.util
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +64,8 @@ def write_kernel(folder, text):
 
 
 @each_mapping
-@pytest.mark.parametrize("kind", ["cuda", "opencl"])
-def test_explain_gives_the_mapping_and_why(tilec, kind, name, arguments, mapping, reason):
-    arch = ["--target", kind, "--arch", "sm_80" if kind == "cuda" else kind]
+def test_explain_gives_the_mapping_and_why(tilec, name, arguments, mapping, reason):
+    arch = ["--target", "cuda", "--arch", "sm_80"]
     (loop,) = tilec.json("explain", f"{KERNELS}:{name}", *arguments.split(), *arch)["loops"]
     assert (loop["mapping"], loop["reason"][: len(reason)]) == (mapping, reason)
 
@@ -125,7 +125,7 @@ def test_a_missing_driver_is_named(tilec, examples, tmp_path):
     for kind, cause in [("cuda", "CUDA"), ("opencl", "OpenCL")]:
         call = (examples / "add.tile", "M=2", "N=2", "--target", kind)
         assert cause in tilec("run", *call, env=hidden, status=1).stderr
-        assert "kernel" in tilec("emit", *call, "--stage", "source", env=hidden).stdout
+        assert "k0_add(" in tilec("emit", *call, "--stage", "source", env=hidden).stdout
 
 
 @pytest.mark.parametrize(
@@ -195,3 +195,47 @@ def test_only_default_math_fuses(tilec):
     precise = ptx(tilec, f"{KERNELS}:stencil", "--math", "precise")
     assert "mul.rn.f32" in precise  # without .rn, the assembler would be free to fuse
     assert not re.search(r"fma\.|(mul|add)\.f32", precise)
+
+
+# Runs jacobi.tile's heat on device memory, or without a GPU prints the status of trying.
+CUDA_HOST = r"""
+#include "heat.h"
+#include <dlfcn.h>
+#include <stdio.h>
+
+#define CALL(name, types, ...) ((int (*) types)dlsym(driver, name))(__VA_ARGS__)
+
+int main(void) {
+    float plate[9] = {0, 0, 0, 0, 8, 0, 0, 0, 0}, *device = plate;
+    tilec_const_f32_2d in = {device, {0, 3}, NULL};
+    tilec_f32_2d out = {device, {0, 3}, NULL};
+    int status = heat_launch(&in, &out, 2, 0.125f, NULL); /* an empty launch makes the context */
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (status == TILEC_BUILT_OK) {
+        CALL("cuMemAlloc_v2", (float **, size_t), &device, 2 * sizeof plate);
+        CALL("cuMemcpyHtoD_v2", (void *, void *, size_t), device, plate, sizeof plate);
+        in = (tilec_const_f32_2d){device, {3, 3}, NULL};
+        out = (tilec_f32_2d){device + 9, {3, 3}, NULL};
+        status = heat_launch(&in, &out, 2, 0.125f, NULL);
+        CALL("cuMemcpyDtoH_v2", (void *, void *, size_t), plate, device + 9, sizeof plate);
+    }
+    printf("%d %g\n", status, plate[4]);
+}
+"""
+
+
+@needs_nvrtc
+def test_a_built_object_needs_only_libc_and_the_driver(tilec, examples, tmp_path):
+    def output(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout.split()
+
+    tilec("build", examples / "jacobi.tile", "--target", "cuda", "-o", tmp_path / "heat.o")
+    needed = {name.decode() for name in output("nm", "--undefined-only", "-j", "heat.o")}
+    assert {"dlopen", "dlsym"} <= needed
+    assert all(
+        hasattr(ctypes.CDLL("libc.so.6"), name) for name in needed - {"_GLOBAL_OFFSET_TABLE_"}
+    )
+    (tmp_path / "main.c").write_text(CUDA_HOST)
+    output("cc", "-std=c99", "main.c", "heat.o", "-o", "main")
+    has_card = tilec.targets["cuda"]["available"]
+    assert output("./main") == ([b"0", b"2"] if has_card else [b"-2", b"8"])

@@ -1,6 +1,7 @@
 /* Ships a kernel: its likely variant and a general one, as an object or an executable. */
 #include "base/text.h"
 #include "driver/files.h"
+#include "driver/gpu_ship.h"
 #include "driver/header.h"
 #include "driver/link.h"
 #include "driver/pipeline.h"
@@ -10,6 +11,7 @@
 #include "runtime/manifest.h"
 #include "runtime/status.h"
 #include "signature/gather.h"
+#include "target/gpu.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -77,17 +79,20 @@ static void build_object(Compilation *compilation, const char *path) {
     const Function *function = compilation->checked;
     const char *header_path = format_string(context, "%.*sh", (int)strlen(path) - 1, path);
     check_destination(context, compilation->kernel, header_path);
-    if (compilation->target.gpu)
+    const Gpu *gpu = compilation->target.gpu;
+    if (gpu && gpu->device != DEVICE_CUDA)
         fail(context, FAULT_USAGE, NOWHERE, "build an executable, or emit the source",
              "there are no objects for this target");
     Unit *unit = NEW(context, Unit);
     Routine *entry = lower_variants(compilation, unit, ROUTINE_INTERNAL);
+    if (gpu)
+        entry = lower_cuda_entry(context, unit, entry, gpu_image(compilation, unit));
     lower_typed_function(context, unit, typed_function_name(context, function->signature), function,
-                         entry);
+                         entry, gpu != NULL);
     Bytes object = run_llvm(compilation, unit, LLVM_OBJECT);
     begin_stage(&compilation->watch, "write", NULL);
-    const char *header =
-        write_header(context, function, machine_name(context, &compilation->target.cpu));
+    const char *header = write_header(
+        context, function, gpu ? gpu->arch : machine_name(context, &compilation->target.cpu));
     write_pair(context, (const char *[]){path, header_path},
                (Bytes[]){object, {header, strlen(header)}});
 }

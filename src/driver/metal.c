@@ -2,6 +2,7 @@
 #include "driver/metal.h"
 
 #include "base/integer.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "driver/jit.h"
 #include "emit/source.h"
@@ -20,21 +21,6 @@ typedef struct {
     int buffer_count, steps;
 } Recorder;
 
-static void append_string(Text *text, const char *string) {
-    text_print(text, "\"");
-    for (const char *at = string; *at; at++) {
-        if (*at == '\n')
-            text_print(text, "\\n");
-        else if (*at == '"' || *at == '\\')
-            text_print(text, "\\%c", *at);
-        else if ((unsigned char)*at < ' ')
-            text_print(text, "\\u%04x", (unsigned)*at);
-        else
-            text_append(text, at, 1);
-    }
-    text_print(text, "\"");
-}
-
 static void append_numbers(Text *text, const char *key, const int64_t *numbers, int count) {
     text_print(text, ", \"%s\": [", key);
     for (int i = 0; i < count; i++)
@@ -50,7 +36,7 @@ static void begin_item(Text *list) {
 static int64_t begin_buffer(Recorder *recorder, const char *name, const char *role, int64_t bytes) {
     begin_item(&recorder->buffers);
     text_print(&recorder->buffers, "\"name\": ");
-    append_string(&recorder->buffers, name);
+    text_quote(&recorder->buffers, name);
     text_print(&recorder->buffers, ", \"role\": \"%s\", \"bytes\": %" PRId64, role, bytes);
     return ++recorder->buffer_count;
 }
@@ -171,8 +157,8 @@ static Text missing_values(Context *context, const Arguments *arguments) {
                             arguments->slices[index].given)
             continue;
         text_print(&names, "%s", names.length ? ", " : "");
-        append_string(&names,
-                      index < 0 ? signature->dimensions[i] : signature->parameters[index].name);
+        text_quote(&names,
+                   index < 0 ? signature->dimensions[i] : signature->parameters[index].name);
     }
     return names;
 }
@@ -196,7 +182,7 @@ const char *describe_for_metal(Compilation *compilation, const Unit *unit) {
     else
         append_steps(&json, compilation, unit);
     text_print(&json, "  \"source\": ");
-    append_string(&json, emit_source(context, unit, compilation->target.gpu, false));
+    text_quote(&json, emit_source(context, unit, compilation->target.gpu, false));
     text_print(&json, "\n}\n");
     return text_string(&json);
 }

@@ -18,9 +18,10 @@ Routine *lower_dispatch(Context *context, Unit *unit, const char *name, Linkage 
  *   - for each tensor, a pointer to {data, int64_t shape[rank], const int64_t *strides or NULL};
  *     for each scalar, its value, with a bool as u8 and a half as u16;
  *   - each dimension that is_explicit_dimension, as i64;
- *   - a pointer to a tilec_executor, or NULL. */
+ *   - a pointer to a tilec_executor, or NULL.
+ * With `pass_executor`, `entry` takes that pointer in place of Services. */
 void lower_typed_function(Context *context, Unit *unit, const char *name, const Function *function,
-                          Routine *entry);
+                          Routine *entry, bool pass_executor);
 /* Whether it is neither pinned nor the whole of some extent. */
 bool is_explicit_dimension(const Function *function, int dimension);
 ElementType parameter_type(const Function *function, int parameter);

@@ -299,7 +299,7 @@ static Node *lay_out_words(const Wrapper *wrapper) {
 }
 
 void lower_typed_function(Context *context, Unit *unit, const char *name, const Function *function,
-                          Routine *entry) {
+                          Routine *entry, bool pass_executor) {
     Kind status = scalar_kind(TYPE_I32);
     Writer *writer = begin_routine(context, unit, name, ROUTINE_EXPORTED, status);
     Wrapper wrapper = {writer, function,
@@ -309,7 +309,7 @@ void lower_typed_function(Context *context, Unit *unit, const char *name, const 
     Node *executor = put_parameter(writer, ADDRESS, "executor");
     check_arguments(&wrapper);
     Node *words = lay_out_words(&wrapper);
-    Node *services = put_executor_services(writer, unit, executor);
+    Node *services = pass_executor ? executor : put_executor_services(writer, unit, executor);
     Node *code = put_node(writer, (Node){.code = LOOP_ROUTINE, .kind = ADDRESS, .routine = entry});
     PUT(writer, LOOP_RETURN, NO_KIND, PUT(writer, LOOP_CALL, status, code, words, services));
     end_routine(writer);

@@ -236,7 +236,8 @@ static bool meet_in_one_thread(const Proof *proof, const Op *access, const Op *s
     if (access->tensor != store->tensor &&
         tensor_overlap(analysis, access->tensor, store->tensor) != OVERLAP_IDENTICAL)
         return false;
-    if (runs_once(proof, access->parent) && runs_once(proof, store->parent) &&
+    /* Indexes that equal those of an access outside all loops are the same in every iteration. */
+    if ((runs_once(proof, access->parent) || runs_once(proof, store->parent)) &&
         (access == store || same_elements(analysis, access, store)))
         return one_to_one(analysis, store);
     return share_coordinates(proof, access, store);
