@@ -100,6 +100,11 @@ static Node *lower_math(Lowering *lowering, Opcode code, ElementType type, Node 
         if (code == OP_EXP || code == OP_EXP2 || code == OP_RSQRT)
             return put_unary(writer, code == OP_RSQRT ? LOOP_FAST_RSQRT : LOOP_FAST_EXP2, x);
     }
+    const Cpu *cpu = &plan->target->cpu;
+    if (code == OP_SCALE && !lowering->on_gpu && cpu->scaling &&
+        x->kind.lanes == operands[1]->kind.lanes &&
+        x->kind.lanes * element_bytes(type) == cpu->vector_bytes)
+        return put_binary(writer, LOOP_SCALE, x, operands[1]);
     return lower_routine(lowering, prelude_routine(lowering->prelude, code, type), operands);
 }
 
