@@ -3,7 +3,8 @@
 
 #include "lower/group/state.h"
 
-enum { MAX_GROUPS = 1 << 30 };
+/* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
+enum { MAX_THREADS = 1 << 30 };
 
 /* Loads count as stored, so that they come here to be made wide. */
 static bool is_stored(Lowering *lowering, const Value *value) {
@@ -139,42 +140,48 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
     return coordinates;
 }
 
-/* Each group takes one program in each round. Uneven programs are dealt back and forth, so that no
- * group always gets the longest. */
-static void run_programs(Group *group, const Programs *programs, bool produces) {
-    Lowering *lowering = group->lowering;
+static Node *grid_number(Group *group, Code code) {
     Writer *writer = group->writer;
-    Kind word = scalar_kind(TYPE_I32);
-    Node *groups = put_convert(writer, PUT(writer, LOOP_GROUP_COUNT, word, NULL), TYPE_I64);
-    Node *own = put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, word, NULL), TYPE_I64);
-    start_rings(group);
-    Node *variable = put_variable(writer, own);
-    Node *stride =
-        group->plan->order.uneven
-            ? put_variable(writer,
-                           put_with(writer, LOOP_ADD,
-                                    put_with(writer, LOOP_MULTIPLY,
-                                             put_binary(writer, LOOP_SUBTRACT, groups, own), 2),
-                                    -1))
-            : NULL;
-    begin_forever(writer);
-    Node *index = put_get(writer, variable);
-    enter_program(lowering, programs,
-                  group->plan->order.band > 1 ? banded_coordinates(group, programs, index)
-                                              : program_coordinates(lowering, programs, index));
+    Node *number = put_convert(writer, PUT(writer, code, scalar_kind(TYPE_I32), NULL), TYPE_U32);
+    return put_convert(writer, number, TYPE_I64);
+}
+
+static void run_program(Group *group, const Programs *programs, Node *index, bool produces) {
+    enter_program(group->lowering, programs,
+                  group->plan->order.band > 1
+                      ? banded_coordinates(group, programs, index)
+                      : program_coordinates(group->lowering, programs, index));
     if (produces)
         produce_region(group, group->loop->regions[0]);
     else
-        lower_region(lowering, group->loop->regions[0]);
-    Node *jump = stride ? put_get(writer, stride) : groups;
-    if (stride)
-        put_set(
-            writer, stride,
-            put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_MULTIPLY, groups, 2), jump));
-    index = put_binary(writer, LOOP_ADD, index, jump);
-    put_set(writer, variable, index);
-    put_break_if(writer,
-                 put_binary(writer, LOOP_LESS_EQUAL, capture(lowering, programs->count), index));
+        lower_region(group->lowering, group->loop->regions[0]);
+}
+
+/* Each group takes one program in each round. Uneven programs are dealt back and forth, so that no
+ * group always gets the longest. */
+static void run_programs(Group *group, const Programs *programs, bool produces) {
+    Writer *writer = group->writer;
+    Node *own = grid_number(group, LOOP_GROUP_INDEX),
+         *groups = grid_number(group, LOOP_GROUP_COUNT);
+    start_rings(group);
+    if (!group->plan->persistent) {
+        Node *first = capture(group->lowering, group->first_program);
+        run_program(group, programs, put_binary(writer, LOOP_ADD, first, own), produces);
+        return;
+    }
+    Node *round = put_variable(writer, put_i64(writer, 0)), *place = put_variable(writer, own);
+    begin_forever(writer);
+    run_program(group, programs,
+                put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place)),
+                produces);
+    put_set(writer, round, put_binary(writer, LOOP_ADD, put_get(writer, round), groups));
+    if (group->plan->order.uneven)
+        put_set(writer, place,
+                put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_ADD, groups, -1),
+                           put_get(writer, place)));
+    Node *next = put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place));
+    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL,
+                                    capture(group->lowering, programs->count), next));
     group->pending.accesses.count = 0;
     drain(group);
     end_block(writer);
@@ -233,21 +240,29 @@ static void allocate_workspace(Lowering *host, Group *group, Node *groups) {
     Writer *writer = group->writer;
     int64_t bytes = group->plan->workspace_bytes;
     Node *memory = host_allocate(host, put_with(host->writer, LOOP_MULTIPLY, groups, bytes), false);
-    Node *own =
-        put_convert(writer, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL), TYPE_I64);
+    Node *own = grid_number(group, LOOP_GROUP_INDEX);
     group->workspace =
         put_offset(writer, put_retype(writer, capture(group->lowering, memory), TYPE_U8),
                    put_with(writer, LOOP_MULTIPLY, own, bytes));
 }
 
+/* Without persistent groups there is one for each program, in as many launches as that takes. */
 void lower_group_loop(Lowering *host, const LoopPlan *loop) {
+    Writer *writer = host->writer;
     const GroupPlan *plan = loop->group;
     Programs programs = count_programs(host, loop->loop);
-    Node *most = plan->persistent
-                     ? put_with(host->writer, LOOP_MULTIPLY, host_workers(host), plan->resident)
-                     : put_i64(host->writer, MAX_GROUPS);
-    Node *groups = put_binary(host->writer, LOOP_MINIMUM, programs.count, most);
     Group *group = begin_kernel(host, loop);
+    Node *groups;
+    if (plan->persistent) {
+        groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
+        groups = put_binary(writer, LOOP_MINIMUM, programs.count, groups);
+    } else {
+        int64_t most = MAX_THREADS / plan->threads;
+        group->first_program =
+            begin_for(writer, put_i64(writer, 0), programs.count, put_i64(writer, most));
+        groups = put_binary(writer, LOOP_SUBTRACT, programs.count, group->first_program);
+        groups = put_with(writer, LOOP_MINIMUM, groups, most);
+    }
     if (plan->workspace_bytes)
         allocate_workspace(host, group, groups);
     if (plan->producer_threads)
@@ -257,4 +272,6 @@ void lower_group_loop(Lowering *host, const LoopPlan *loop) {
     host_launch(host, group->lowering, groups);
     if (plan->workspace_bytes)
         host_release_last(host);
+    if (!plan->persistent)
+        end_block(writer);
 }

@@ -26,10 +26,11 @@ typedef struct {
     const GroupPlan *plan;
     const Op *loop;
     Node *thread, *workspace;
-    Node *warp_start;  /* the warp's first thread, in a form that the compiler knows is uniform */
-    Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
-    Ring *rings;       /* by Factor.id */
-    bool *granted;     /* by Value.id: a guard that holds in the body being written */
+    Node *first_program; /* of the launch, in the entry, unless groups are persistent */
+    Node *warp_start;    /* the warp's first thread, in a form that the compiler knows is uniform */
+    Node ***registers;   /* by the id of a Tile's value: nodes, variables, or NULL where not live */
+    Ring *rings;         /* by Factor.id */
+    bool *granted;       /* by Value.id: a guard that holds in the body being written */
     Traffic pending, wanted;     /* since the last barrier, and in the work about to be written */
     int reads_seen, writes_seen; /* of buffers, ever */
     int *writes_before;          /* by Op.id: writes_seen where the loop began */

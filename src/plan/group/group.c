@@ -8,6 +8,7 @@
 
 enum {
     USUAL_THREAD_BITS = 8,
+    SHORT_AXIS = 16,
     THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
     LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
 };
@@ -34,8 +35,13 @@ static SpanPlan *span_plan(const Search *search, const Span *span) {
 static void add_free_spans(Search *search, const Op *loop) {
     for (int i = 0; i < loop->counters.count; i++) {
         const Span *span = loop->counters.items[i].span;
-        if (span && span_plan(search, span)->size == 0)
-            PUSH(search->plan->context, search->free, span);
+        SpanPlan *plan = span ? span_plan(search, span) : NULL;
+        if (!plan || plan->size != 0)
+            continue;
+        PUSH(search->plan->context, search->free, span);
+        /* Padding a short axis costs a group less than a second tile would. */
+        if (plan->most <= SHORT_AXIS)
+            plan->count = plan->most;
     }
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     Sweeps sweeps;
     LIST(Tile *) tiles;
     LIST(Contraction *) contractions;
+    Buffer *last_exchange;
     int tensor_maps;
     int registers; /* an estimate, for each thread */
     bool spills_registers;

@@ -188,6 +188,10 @@ static void plan_exchange(Planner *planner, const Op *op, const Layout *layout, 
                    "threads combine their parts of a reduction");
     buffer->needs_shared = true;
     step_of(planner, op)->buffer = buffer;
+    /* Two in a row that share no memory need no barrier between them. */
+    if (planner->last_exchange)
+        keep_buffer(planner, planner->last_exchange, op);
+    planner->last_exchange = buffer;
 }
 
 /* With few lines, a scan has chunks of about the square root of its length. */
