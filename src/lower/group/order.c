@@ -25,7 +25,7 @@ static Line begin_lines(Group *group, const Op *op, int64_t pieces) {
                  put_with(writer, LOOP_REMAINDER, rest, pieces),
                  length_of(group, shape->axes[op->index])};
     rest = put_with(writer, LOOP_DIVIDE, rest, pieces);
-    Node *inside = put_bool(writer, true);
+    Node *inside = NULL;
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         if (axis == op->index)
             continue;
@@ -36,7 +36,7 @@ static Line begin_lines(Group *group, const Op *op, int64_t pieces) {
                           put_binary(writer, LOOP_LESS, line.point.at[axis].node,
                                      length_of(group, shape->axes[axis])));
     }
-    begin_if(writer, inside);
+    begin_if(writer, inside ? inside : put_bool(writer, true));
     return line;
 }
 
