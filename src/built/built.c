@@ -87,7 +87,7 @@ static void open_kernel(Context *context, void *data) {
     base->source = &kernel->source;
     base->signature = &kernel->manifest.signature;
     base->fixed = &kernel->manifest.instance;
-    base->description = describe_signature(context, base->signature);
+    base->description = describe_signature(context, base->signature, base->fixed);
     base->has_target = true;
     base->target = kernel->manifest.device;
     base->find_code = find_built_code;

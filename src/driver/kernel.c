@@ -56,7 +56,7 @@ static void take_signature(Context *context, Kernel *kernel, const char *name) {
                                      : kernel_signature(context, module->syntax, index);
     base->fixed = module->stored ? &module->stored->instance : NULL;
     check_signature_limits(context, base->signature);
-    base->description = describe_signature(context, base->signature);
+    base->description = describe_signature(context, base->signature, base->fixed);
 }
 
 static int dimension_to_pin(Context *context, const Signature *signature, const char *name) {

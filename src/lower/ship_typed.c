@@ -120,8 +120,11 @@ static Node *scalar_value(const Wrapper *wrapper, int64_t parameter) {
 
 static Node *evaluate(const Wrapper *wrapper, const Extent *extent) {
     Writer *writer = wrapper->writer;
-    Node *a = extent->left ? bounded(writer, evaluate(wrapper, extent->left)) : NULL;
-    Node *b = extent->right ? bounded(writer, evaluate(wrapper, extent->right)) : NULL;
+    Node *a = put_i64(writer, 0), *b = a;
+    if (extent->left) {
+        a = bounded(writer, evaluate(wrapper, extent->left));
+        b = bounded(writer, evaluate(wrapper, extent->right));
+    }
     switch (extent->kind) {
     case EXTENT_LITERAL:
         return put_i64(writer, extent->value);

@@ -105,7 +105,8 @@ const char *describe_names(Context *context, const Signature *signature) {
     return text.length ? text_string(&text) : "nothing";
 }
 
-tilec_signature describe_signature(Context *context, const Signature *signature) {
+tilec_signature describe_signature(Context *context, const Signature *signature,
+                                   const Instance *fixed) {
     static const tilec_parameter_kind kinds[] = {[PARAMETER_TENSOR] = TILEC_TENSOR_PARAMETER,
                                                  [PARAMETER_SCALAR] = TILEC_SCALAR_PARAMETER,
                                                  [PARAMETER_CONSTANT] = TILEC_CONSTANT_PARAMETER};
@@ -114,12 +115,15 @@ tilec_signature describe_signature(Context *context, const Signature *signature)
         const Parameter *from = &signature->parameters[i];
         bool constant = from->kind == PARAMETER_CONSTANT;
         bool variable = !constant && from->type_variable >= 0;
-        ElementType type = variable ? TYPE_F32 : constant ? from->default_value.type : from->type;
+        ElementType type = constant ? from->default_value.type : from->type;
+        if (variable)
+            type = fixed ? fixed->types[from->type_variable] : TYPE_F32;
         parameters[i] = (tilec_parameter){
             .name = from->name,
             .declaration = describe_parameter(context, signature, i),
             .kind = kinds[from->kind],
-            .type_variable = variable ? signature->type_variables[from->type_variable] : NULL,
+            .type_variable =
+                variable && !fixed ? signature->type_variables[from->type_variable] : NULL,
             .type = dlpack_type(type),
             .rank = from->kind == PARAMETER_TENSOR ? from->rank : 0,
             .output = from->output,

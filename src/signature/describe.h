@@ -2,7 +2,7 @@
 #ifndef TILEC_SIGNATURE_DESCRIBE_H
 #define TILEC_SIGNATURE_DESCRIBE_H
 
-#include "signature/signature.h"
+#include "signature/facts.h"
 #include "tilec.h"
 
 const char *describe_number(Context *context, Number number);
@@ -11,6 +11,8 @@ const char *describe_extent(Context *context, const Signature *signature, const 
 const char *describe_parameter(Context *context, const Signature *signature, int index);
 /* Every name that an argument may have, between commas. */
 const char *describe_names(Context *context, const Signature *signature);
-tilec_signature describe_signature(Context *context, const Signature *signature);
+/* `fixed`, if not NULL, has settled the type variables. */
+tilec_signature describe_signature(Context *context, const Signature *signature,
+                                   const Instance *fixed);
 
 #endif

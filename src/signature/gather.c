@@ -16,7 +16,7 @@ static TensorFacts tensor_facts(const Arguments *arguments, int parameter, bool 
     uint64_t bytes = (uint64_t)arguments->slices[parameter].element_bytes;
     uint64_t strides = 0;
     uint8_t unit = 0;
-    for (int axis = tensor.rank - 1; axis >= 0; axis--) {
+    for (int axis = (int)smaller(tensor.rank, MAX_TENSOR_RANK) - 1; axis >= 0; axis--) {
         if (!unit && tensor.strides[axis] == 1)
             unit = (uint8_t)(1 << axis);
         else
