@@ -21,7 +21,9 @@ TYPES = {**references.TYPES, "i8": np.int8}
 
 def build(description, folder):
     exports = "".join(f"EXPORT_KERNEL({kernel['name']})\n" for kernel in description["kernels"])
-    (folder / "kernels.cpp").write_text(description["source"] + exports)
+    # The stand-in defines `threadgroup` away, which would spoil the attribute of that name.
+    source = description["source"].replace("[[threadgroup(0)]]", "")
+    (folder / "kernels.cpp").write_text(source + exports)
     flags = "-std=c++17 -shared -fPIC -ffp-contract=off -Wno-attributes -fsanitize=undefined"
     flags += " -fno-sanitize=pointer-overflow -fsanitize-undefined-trap-on-error"
     compiler = os.environ.get("CXX", "c++")
@@ -48,7 +50,7 @@ def dispatch(description, library, tensors):
             memory[index].ctypes.data + description["buffers"][index]["offset"]
             for index in step["buffers"]
         ]
-        getattr(library, f"dispatch_{kernel['name']}")(
+        assert getattr(library, f"dispatch_{kernel['name']}")(
             (ctypes.c_void_p * len(addresses))(*addresses),
             step["grid"],
             kernel["threads"],
