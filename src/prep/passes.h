@@ -29,6 +29,8 @@ void hoist_invariants(Prep *prep);
 
 /* A sum that is kept in a tensor moves into a variable, and its loops move innermost. */
 void promote_sums(Prep *prep);
+/* Integer products and their sum get one width, where the kernel cannot tell. */
+void match_sum_widths(Prep *prep);
 /* A loop that adds up one term at a time takes a tile of them: by mma if they are products. */
 void tile_sums(Prep *prep);
 /* Counters of scalar programs become spans. */

@@ -12,6 +12,7 @@ static const struct {
     {"simplify", simplify, false},
     {"hoist", hoist_invariants, false},
     {"promote-sums", promote_sums, true},
+    {"match-widths", match_sum_widths, true},
     {"unroll", unroll_short_loops, false},
     {"tile-sums", tile_sums, true},
     {"widen-programs", widen_programs, true},
