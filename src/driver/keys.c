@@ -29,22 +29,6 @@ static void add_target(Text *parts, const Target *target) {
     add_string(parts, target->gpu ? gpu_identity(parts->context, target) : NULL);
 }
 
-Key tuning_key(const Compilation *compilation) {
-    const tilec_kernel *kernel = &compilation->kernel->base;
-    Text parts = {.context = compilation->context};
-    add_string(&parts, TILEC_VERSION);
-    add_string(&parts, kernel->source ? kernel->source->text : NULL);
-    add_string(&parts, kernel->signature->name);
-    Digest digest;
-    digest_arguments(compilation->arguments, compilation->target.gpu, &digest);
-    add_bytes(&parts, digest.bytes, digest.length);
-    for (int i = 0; i < kernel->signature->dimension_count; i++)
-        text_print(&parts, "%" PRId64 ",", compilation->checked->instance.pinned[i]);
-    add_string(&parts, options_identity(parts.context, &compilation->kernel->options));
-    add_target(&parts, &compilation->target);
-    return key_of(parts.data, parts.length);
-}
-
 static bool holds_address(const struct dl_phdr_info *module, uintptr_t address) {
     for (int i = 0; i < module->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
@@ -74,14 +58,36 @@ static int find_own_build_id(struct dl_phdr_info *module, size_t size, void *fou
     return 1;
 }
 
-bool code_key(const Compilation *compilation, Key *key) {
-    Bytes build_id = {0};
-    dl_iterate_phdr(find_own_build_id, &build_id);
-    if (!build_id.length)
-        return false;
+/* Empty if there is none. */
+static Bytes own_build_id(void) {
+    Bytes id = {"", 0};
+    dl_iterate_phdr(find_own_build_id, &id);
+    return id;
+}
+
+Key tuning_key(const Compilation *compilation) {
+    const tilec_kernel *kernel = &compilation->kernel->base;
     Text parts = {.context = compilation->context};
+    Bytes build_id = own_build_id();
     add_bytes(&parts, build_id.data, build_id.length);
     add_string(&parts, llvm_version());
+    add_string(&parts, kernel->source ? kernel->source->text : NULL);
+    add_string(&parts, kernel->signature->name);
+    Digest digest;
+    digest_arguments(compilation->arguments, compilation->target.gpu, &digest);
+    add_bytes(&parts, digest.bytes, digest.length);
+    for (int i = 0; i < kernel->signature->dimension_count; i++)
+        text_print(&parts, "%" PRId64 ",", compilation->checked->instance.pinned[i]);
+    add_string(&parts, options_identity(parts.context, &compilation->kernel->options));
+    add_target(&parts, &compilation->target);
+    return key_of(parts.data, parts.length);
+}
+
+bool code_key(const Compilation *compilation, Key *key) {
+    if (!own_build_id().length)
+        return false;
+    Text parts = {.context = compilation->context};
+
     add_bytes(&parts, tuning_key(compilation).bytes, sizeof(Key));
     add_bytes(&parts, compilation->kernel->module->contents.bytes, sizeof(Key));
     add_string(&parts, options_identity(parts.context, &compilation->options));

@@ -134,7 +134,7 @@ const Unit *lowered_unit(Compilation *compilation) {
 
 static void on_llvm_step(void *watch, const char *step) {
     if (step)
-        begin_stage(watch, "llvm", step);
+        begin_stage(watch, step, NULL);
 }
 
 Bytes run_llvm(Compilation *compilation, const Unit *unit, LlvmOutput output) {

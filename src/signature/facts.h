@@ -14,7 +14,7 @@ typedef struct {
 } Instance;
 
 /* A hint for the cost model alone: code stays right for a size outside its class. */
-typedef enum { SIZE_LARGE, SIZE_UP_TO_256, SIZE_UP_TO_16, SIZE_ONE } SizeClass;
+typedef enum { SIZE_LARGE, SIZE_UP_TO_256, SIZE_UP_TO_64, SIZE_UP_TO_16, SIZE_ONE } SizeClass;
 
 typedef enum {
     OVERLAP_OTHER,     /* anything is possible */

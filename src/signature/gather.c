@@ -8,7 +8,10 @@
 static SizeClass size_class(int64_t size) {
     if (size == UNKNOWN_SIZE || size > 256)
         return SIZE_LARGE;
-    return size > 16 ? SIZE_UP_TO_256 : size > 1 ? SIZE_UP_TO_16 : SIZE_ONE;
+    return size > 64   ? SIZE_UP_TO_256
+           : size > 16 ? SIZE_UP_TO_64
+           : size > 1  ? SIZE_UP_TO_16
+                       : SIZE_ONE;
 }
 
 static TensorFacts tensor_facts(const Arguments *arguments, int parameter, bool for_gpu) {

@@ -148,7 +148,7 @@ CONTEXT_TEST(facts_tell_strides_and_overlap) {
              *columns = VIEW(base + 40, F32_TYPE, INTEGERS(1, 2), 2, 20);
     Facts facts = facts_of(context, rows, columns, rows);
     assert_int_equal(facts.size_classes[0], SIZE_UP_TO_16);
-    assert_int_equal(facts.size_classes[1], SIZE_UP_TO_256);
+    assert_int_equal(facts.size_classes[1], SIZE_UP_TO_64);
     assert_true(facts.small && facts.tensors[0].aligned && !facts.tensors[1].aligned);
     assert_int_equal(facts.tensors[0].unit_strides, 2);
     assert_int_equal(facts.tensors[1].unit_strides, 1);

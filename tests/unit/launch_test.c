@@ -46,7 +46,7 @@ static void a_growing_size_compiles_once_for_each_class(void **state) {
     tilec_kernel *kernel = COUNTED(ADD_SOURCE, &counts, "threads", "1");
     for (int columns = 1; columns < 600; columns++)
         assert_true(adds(kernel, 2, columns, NULL));
-    assert_int_equal(counts.loaded, 4);
+    assert_int_equal(counts.loaded, 5);
     assert_int_equal(counts.open, 0);
     tilec_free_kernel(kernel);
 }
