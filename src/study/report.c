@@ -22,7 +22,7 @@ static const char *escaped(Context *context, const char *name) {
 }
 
 const char *format_ratio(Context *context, double ratio) {
-    return format_string(context, ratio >= 0.1 && ratio < 10 ? "%.3f" : "%.4g", ratio);
+    return format_string(context, ratio < 0.1 ? "%#.3g" : ratio < 10 ? "%.3f" : "%.1f", ratio);
 }
 
 static const char *format_workspace(Context *context, const ArmResult *arm) {
