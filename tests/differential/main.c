@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static const char usage[] =
     "usage: differential [OPTIONS] [CASE.tile ...]\n"
@@ -14,6 +15,7 @@ static const char usage[] =
     "  --target NAME   cpu, opencl, cuda or interp; for a file, in place of its own\n"
     "  --first SEED    the first seed (0)\n"
     "  --count N       how many seeds (100)\n"
+    "  --for N         start no seed after N seconds\n"
     "  --shrink N      the most attempts at a smaller case (400)\n"
     "  --seconds N     the most processor time for one case (20)\n"
     "  --out FOLDER    write failing cases there, not to standard output\n"
@@ -26,6 +28,7 @@ typedef struct {
     const char *target, *folder;
     uint64_t seed, count;
     int attempts;
+    time_t deadline; /* 0 for none */
     bool show;
     Worker worker;
     const char *path;
@@ -112,11 +115,15 @@ static void in_context(void (*work)(Context *context, void *data), Run *run) {
 }
 
 static bool read_options(Run *run, int count, char **words) {
-    static const struct option options[] = {
-        {"target", required_argument, NULL, 't'},  {"first", required_argument, NULL, 'f'},
-        {"count", required_argument, NULL, 'c'},   {"shrink", required_argument, NULL, 'a'},
-        {"seconds", required_argument, NULL, 's'}, {"out", required_argument, NULL, 'o'},
-        {"show", no_argument, NULL, 'w'},          {0}};
+    static const struct option options[] = {{"target", required_argument, NULL, 't'},
+                                            {"first", required_argument, NULL, 'f'},
+                                            {"count", required_argument, NULL, 'c'},
+                                            {"shrink", required_argument, NULL, 'a'},
+                                            {"seconds", required_argument, NULL, 's'},
+                                            {"out", required_argument, NULL, 'o'},
+                                            {"for", required_argument, NULL, 'd'},
+                                            {"show", no_argument, NULL, 'w'},
+                                            {0}};
     for (int code; (code = getopt_long(count, words, "", options, NULL)) != -1;) {
         uint64_t number = optarg ? strtoull(optarg, NULL, 10) : 0;
         if (code == 't')
@@ -125,6 +132,8 @@ static bool read_options(Run *run, int count, char **words) {
             run->seed = number;
         else if (code == 'c')
             run->count = number;
+        else if (code == 'd')
+            run->deadline = time(NULL) + (time_t)number;
         else if (code == 'a')
             run->attempts = (int)number;
         else if (code == 's')
@@ -139,6 +148,10 @@ static bool read_options(Run *run, int count, char **words) {
     return true;
 }
 
+static bool is_late(const Run *run) {
+    return run->deadline && time(NULL) >= run->deadline;
+}
+
 int main(int count, char **words) {
     Run run = {.count = 100, .attempts = 400, .worker.seconds = 20};
     if (!read_options(&run, count, words)) {
@@ -151,7 +164,7 @@ int main(int count, char **words) {
         run.path = words[i];
         in_context(run_file, &run);
     }
-    for (uint64_t i = 0; optind == count && i < run.count; i++, run.seed++)
+    for (uint64_t i = 0; optind == count && i < run.count && !is_late(&run); i++, run.seed++)
         in_context(run_seed, &run);
 
     int failures = stop_worker(&run.worker) != 0;

@@ -310,10 +310,12 @@ static bool run_reference(Trial *trial) {
     return false;
 }
 
+/* The `tile` option may name a loop that turns out to compute nothing, and so is gone. */
 static bool is_fair_refusal(const Trial *trial, tilec_status status) {
     const char *message = tilec_error();
     return status != TILEC_INTERNAL_ERROR &&
-           (strstr(message, "lacks") || (trial->limited && strstr(message, "workspace")));
+           (strstr(message, "lacks") || strstr(message, "the tile option names") ||
+            (trial->limited && strstr(message, "workspace")));
 }
 
 static void run(Context *context, void *data) {
