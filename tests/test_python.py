@@ -133,6 +133,16 @@ def test_buffers_serve_as_arrays():
     assert list(y) == [3, 2, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cupy", "jax.numpy"])
+def test_other_libraries(name):
+    library = pytest.importorskip(name)
+    x = library.asarray(GRID)
+    y = scale(x.T + 1)
+    assert type(y) is type(x) and y.device == x.device
+    assert (y - 2).tolist() == (GRID.T * 2).tolist()
+
+
 def test_more_elements_than_32_bits_count():
     x = np.frombuffer(mmap.mmap(-1, 2**32 + 5), np.uint8)  # only the pages touched take memory
     x[0], x[-1] = 7, 9

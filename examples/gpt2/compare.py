@@ -2,6 +2,7 @@
 """Checks this GPT-2 against transformers', then times the two in turn on the same threads."""
 
 import argparse
+import inspect
 import itertools
 import statistics
 import sys
@@ -33,9 +34,10 @@ def parse_arguments() -> argparse.Namespace:
 def greedy(peer: Any, prompt: list[int]) -> Iterator[int]:
     """A bare loop round the peer, which is faster than its own `generate`."""
     tokens, cache = torch.tensor([prompt], device=peer.device), None
+    name = "cache" if "cache" in inspect.signature(peer.forward).parameters else "past_key_values"
     while True:
-        output = peer(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = output.logits.argmax(-1), output.past_key_values
+        output = peer(tokens, use_cache=True, logits_to_keep=1, **{name: cache})
+        tokens, cache = output.logits.argmax(-1), getattr(output, name)
         yield int(tokens)
 
 

@@ -35,14 +35,31 @@ static bool choose_executor(const Arguments *arguments, tilec_executor *executor
     return true;
 }
 
+/* Such a library may read the outputs on any stream, so they must be ready on return. */
+static bool hides_its_stream(const Slot *slot) {
+    return !exchange_api(slot) && !library_field(slot, LIBRARY_STREAM);
+}
+
+static tilec_status launch_and_wait(const Arguments *arguments, const tilec_executor *executor) {
+    tilec_call *call = NULL;
+    tilec_status status =
+        tilec_prepare(arguments->program->kernel, arguments->list, arguments->count, &call);
+    if (status == TILEC_OK)
+        status = tilec_run(call, executor, 1, NULL);
+    tilec_free_call(call);
+    return status;
+}
+
 static bool run(const Arguments *arguments) {
     tilec_executor executor = {0};
     if (!choose_executor(arguments, &executor))
         return false;
     const Program *program = arguments->program;
+    bool wait = executor.stream && hides_its_stream(first_tensor(arguments));
     PyThreadState *thread = PyEval_SaveThread();
     tilec_status status =
-        tilec_launch(program->kernel, arguments->list, arguments->count, &executor);
+        wait ? launch_and_wait(arguments, &executor)
+             : tilec_launch(program->kernel, arguments->list, arguments->count, &executor);
     PyEval_RestoreThread(thread);
     if (status != TILEC_OK)
         raise_last_error(program);
