@@ -159,6 +159,24 @@ static bool choose(Candidate *candidates, int count, Quality quality) {
     return best != NULL;
 }
 
+/* For two counters without spans. Programs have no order, so this changes nothing they can see. */
+static void swap_counters(Op *program, int a, int b) {
+    Counter counter = program->counters.items[a];
+    program->counters.items[a] = program->counters.items[b];
+    program->counters.items[b] = counter;
+    Value **bounds = program->operands.items, **arguments = program->regions[0]->arguments.items;
+    Value *held[] = {bounds[2 * a], bounds[2 * a + 1], arguments[a]};
+    bounds[2 * a] = bounds[2 * b];
+    bounds[2 * a + 1] = bounds[2 * b + 1];
+    arguments[a] = arguments[b];
+    bounds[2 * b] = held[0];
+    bounds[2 * b + 1] = held[1];
+    arguments[b] = held[2];
+    arguments[a]->index = a;
+    arguments[b]->index = b;
+}
+
+/* At most two are chosen, and their axes stand in the order of the result's. */
 static void widen_counters(Prep *prep, Op *program, bool scalar) {
     int count = program->counters.count;
     Candidate *candidates = NEW_ARRAY(prep->context, Candidate, count);
@@ -168,10 +186,17 @@ static void widen_counters(Prep *prep, Op *program, bool scalar) {
     chosen += choose(candidates, count, FEEDS_RIGHT);
     if (scalar && chosen < WIDENED_AXES && choose(candidates, count, CONTIGUOUS) && !chosen)
         choose(candidates, count, ANY);
-    for (int axis = MAX_TENSOR_RANK - 1; axis >= -1; axis--)
-        for (int i = count - 1; i >= 0; i--)
-            if (candidates[i].chosen && candidates[i].stored_axis == axis)
-                widen_if_possible(prep, program, i);
+    int first = 0, second = count - 1;
+    while (first < second && !candidates[first].chosen)
+        first++;
+    while (second > first && !candidates[second].chosen)
+        second--;
+    if (candidates[first].stored_axis > candidates[second].stored_axis)
+        swap_counters(program, first, second);
+    if (candidates[second].chosen)
+        widen_if_possible(prep, program, second);
+    if (first != second)
+        widen_if_possible(prep, program, first);
 }
 
 void widen_programs(Prep *prep) {

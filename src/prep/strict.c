@@ -36,6 +36,14 @@ static _Noreturn void refuse(Context *context, SummedProduct found) {
               obstacles[found.obstacle].cause);
 }
 
+/* Whether a sum stands in a branch, or in what is left of one. */
+static bool is_conditional(const Op *sum) {
+    for (const Op *op = sum->next; op; op = op->next)
+        if (op->code == OP_SELECT && (operand(op, 1)->op == sum || operand(op, 2)->op == sum))
+            return true;
+    return sum->parent->owner->code == OP_IF;
+}
+
 static Obstacle loop_obstacle(const Function *function, const Dependents *dependents,
                               SummedProduct found) {
     const Op *program = enclosing_program(found.sum);
@@ -43,12 +51,10 @@ static Obstacle loop_obstacle(const Function *function, const Dependents *depend
         return OBSTACLE_BIND;
     if (found.obstacle != OBSTACLE_NONE)
         return found.obstacle;
-    if (found.sum->parent != dependents->loop->regions[0] &&
-        found.sum->parent->owner->code == OP_IF && dependents->loop->code == OP_FOR &&
-        is_number(operand(dependents->loop->regions[0]->last, 0), 1))
-        return OBSTACLE_CONDITION;
     Steps steps = {0};
     Obstacle obstacle = find_steps(dependents, &steps);
+    if (obstacle == OBSTACLE_CARRIED && is_conditional(found.sum))
+        return OBSTACLE_CONDITION;
     if (obstacle == OBSTACLE_NONE && reorders_sum(function, dependents, &steps))
         return OBSTACLE_ORDER;
     return obstacle;

@@ -47,8 +47,7 @@ static bool multiplies_data(const Dependents *dependents, const Value *value) {
 static SummedProduct product_in(const Dependents *dependents, const Value *term, int depth) {
     Op *op = term->op;
     if (multiplies_data(dependents, term))
-        return (SummedProduct){op, NULL,
-                               element_bytes(term->type) < 4 ? OBSTACLE_NARROW : OBSTACLE_NONE};
+        return (SummedProduct){.product = op};
     if (!op || !depth ||
         (op->code != OP_VIEW && op->code != OP_MULTIPLY && op->code != OP_CONVERT &&
          op->code != OP_SELECT))
@@ -182,7 +181,7 @@ static bool keeps_order(const Function *function, ElementType type) {
 }
 
 bool is_contractible(const Function *function, const Dependents *dependents, const Value *term) {
-    if (!defined_by(term, OP_MULTIPLY) || element_bytes(term->type) < 4)
+    if (!defined_by(term, OP_MULTIPLY))
         return false;
     if (multiplies_data(dependents, term))
         return true;
@@ -248,8 +247,6 @@ SummedProduct find_reduced_product(const Function *function, const Op *reduce, i
     bool plain = found.product == term->op && !(reduce->reduced & (reduce->reduced - 1));
     if (program && program->binding != BIND_NONE)
         found.obstacle = OBSTACLE_BIND;
-    else if (element_bytes(term->type) < 4)
-        found.obstacle = OBSTACLE_NARROW;
     else if (found.obstacle == OBSTACLE_NONE && !plain && keeps_order(function, term->type))
         found.obstacle = OBSTACLE_ORDER;
     return found;
@@ -294,5 +291,8 @@ Value *build_contraction(Builder *builder, const Value *product, int axis, bool 
         factors[0] = build_unary(builder, OP_NEGATE, factors[0]);
     a = build_factor(builder, factors[0], &product->shape, axis);
     b = build_factor(builder, factors[1], &product->shape, axis);
-    return build_value(builder, OP_MMA, acc->type, &acc->shape, 3, (Value *[]){a, b, acc});
+    /* Narrow integers wrap to the same bits whether that happens at each step or at the end. */
+    Value *wide = element_bytes(acc->type) < 4 ? build_convert(builder, acc, TYPE_I32) : acc;
+    wide = build_value(builder, OP_MMA, wide->type, &acc->shape, 3, (Value *[]){a, b, wide});
+    return build_convert(builder, wide, acc->type);
 }

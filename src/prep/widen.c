@@ -69,10 +69,10 @@ static void spread_through(Dependents *dependents, const Op *op) {
 Dependents find_dependents(Context *context, Op *loop, int counter) {
     Dependents dependents = {context, loop, counter, {0}};
     const Region *body = loop->regions[0];
-    if (loop->code == OP_WHILE)
-        mark_all(&dependents, &body->arguments);
-    else
+    if (loop->code == OP_PARALLEL)
         mark(&dependents, body->arguments.items[counter]);
+    else
+        mark_all(&dependents, &body->arguments);
     for (size_t before = 0; before != dependents.values.count;) {
         before = dependents.values.count;
         for (const Op *op = body->first; op; op = walk_next(body, op))

@@ -7,8 +7,7 @@
 #include "base/table.h"
 #include "prep/rewrite.h"
 
-/* The values in a loop that may differ between the iterations of one counter. A `while` has no
- * counter, so there they are those that depend on what it carries. */
+/* The values in a loop that may differ between the iterations of one counter, or of a `while`. */
 typedef struct {
     Context *context;
     Op *loop;
@@ -24,8 +23,9 @@ bool has_dependent_operand(const Dependents *dependents, const Op *op, int first
  * with one more axis, or if a tile would grow too large. */
 bool can_widen(const Dependents *dependents);
 
-/* The loop's own yield is left as it is. `kept` are values of the loop's region or outside it,
- * which are replaced with their wide forms, broadcast where they do not depend on the counter. */
+/* What the loop carries is left as it is, and only its yield may use that. `kept` are values of the
+ * loop's region or outside it, which are replaced with their wide forms, broadcast where they do
+ * not depend on the counter. */
 void widen_loop(Function *function, Dependents *dependents, Values *kept);
 
 #endif
