@@ -50,12 +50,12 @@ lint: test-build
 
 # Each parser under libFuzzer, for FUZZ_SECONDS.
 FUZZ_SECONDS ?= 600
-fuzz:
-	@scripts/setup build fuzz
-	$(CONFIGURE) -B build-fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug -DTILEC_TESTS=OFF \
+fuzz: test-build
+	@scripts/setup fuzz
+	$(CONFIGURE) -B build-fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug \
 	    -DCMAKE_C_FLAGS_DEBUG="-O1 -g" -DTILEC_SANITIZE=address,undefined,fuzzer-no-link
 	cmake --build build-fuzz -j $(JOBS) --target fuzzers
-	tests/fuzz/run build-fuzz $(FUZZ_SECONDS)
+	.venv/bin/python tests/fuzz/run.py build-fuzz $(BUILD)/tilec $(FUZZ_SECONDS)
 
 install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
