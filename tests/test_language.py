@@ -205,8 +205,8 @@ def test_errors_count_lines_and_characters(tilec, tmp_path, contents, words):
 
 
 def doubling(body):
-    helpers = "".join(f"def f{i + 1}(x, f=f{i}): return {body}\n" for i in range(60))
-    return "def f0(x): return x\n" + helpers
+    helpers = "".join(f"def h{i + 1}(x, f=h{i}): return {body}\n" for i in range(60))
+    return "def h0(x): return x\n" + helpers
 
 
 PAST_LIMITS = {
@@ -215,10 +215,10 @@ PAST_LIMITS = {
     "unrolled in a loop": one_program(
         ["for j in range(4):", "    for i in unroll(10**12): Y[i] = missing"], "Y: f32[4]"
     ),
-    "inlined": doubling("f(x) * f(x)") + one_program(["Y[0] = f60(Y[0])"], "Y: f32[4]"),
-    "inlined tensors": doubling("f(f(x))") + one_program(["f60(Y)[0] = 1"], "Y: f32[4]"),
-    "tuple": doubling("f(x + x)") + one_program(["f60((1,))"], "Y: f32[4]"),
-    "tree of tuples": doubling("f((x, x))") + one_program(["print(f60(1))"], "Y: f32[4]"),
+    "inlined": doubling("f(x) * f(x)") + one_program(["Y[0] = h60(Y[0])"], "Y: f32[4]"),
+    "inlined tensors": doubling("f(f(x))") + one_program(["h60(Y)[0] = 1"], "Y: f32[4]"),
+    "tuple": doubling("f(x + x)") + one_program(["h60((1,))"], "Y: f32[4]"),
+    "tree of tuples": doubling("f((x, x))") + one_program(["print(h60(1))"], "Y: f32[4]"),
     "tile": one_program(["Y[0] = zeros((1 << 40, 1 << 40), f32).sum()"], "Y: f32[4]"),
     "source": "x = [" + "0," * 2**21 + "]",
 }

@@ -72,8 +72,9 @@ static Bytes whole(const char *text) {
 static Bytes show_syntax(Compilation *compilation, bool json) {
     Context *context = compilation->context;
     const Module *syntax = compilation->kernel->module->syntax;
+    const char *kernel = compilation->kernel->base.signature->name;
     begin_stage(&compilation->watch, "print", NULL);
-    return whole(json ? module_to_json(context, syntax) : module_to_text(context, syntax));
+    return whole(json ? module_to_json(context, syntax, kernel) : module_to_text(context, syntax));
 }
 
 static Bytes show_function(Compilation *compilation, const Function *function, bool json) {

@@ -49,6 +49,8 @@ static int find_kernel(Context *context, const tilec_module *module, const char 
 static void take_signature(Context *context, Kernel *kernel, const char *name) {
     const tilec_module *module = kernel->module;
     tilec_kernel *base = &kernel->base;
+    if (!name && module->syntax)
+        name = module_chosen_kernel(module->syntax);
     int index = find_kernel(context, module, name);
     context->source = base->source =
         module->stored ? module->stored->source : module_source(module->syntax);

@@ -27,8 +27,10 @@ Function *check_routine(Context *context, const Module *module, const char *help
 
 /* The syntax tree, as text and as versioned JSON that keeps the positions and the source. */
 const char *module_to_text(Context *context, const Module *module);
-const char *module_to_json(Context *context, const Module *module);
+const char *module_to_json(Context *context, const Module *module, const char *chosen_kernel);
 const Module *module_from_json(Context *context, const char *name, const char *bytes,
                                size_t length);
+/* The kernel that a stored tree was written for; NULL for a module that was parsed. */
+const char *module_chosen_kernel(const Module *module);
 
 #endif

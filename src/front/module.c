@@ -132,3 +132,7 @@ int module_kernel_count(const Module *module) {
 const char *module_kernel_name(const Module *module, int kernel) {
     return module->kernels.items[kernel]->text;
 }
+
+const char *module_chosen_kernel(const Module *module) {
+    return module->chosen_kernel;
+}

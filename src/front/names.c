@@ -115,7 +115,7 @@ static const char *nearest_name(Checker *checker, const char *name) {
     for (int i = 0; i < tree->children.count; i++) {
         const Node *node = child(tree, i);
         node = node->kind == NODE_ASSIGN ? child(node, 1) : node;
-        if (node->text)
+        if (node->text && node->kind != NODE_KERNEL)
             PUSH(checker->context, names, node->text);
     }
     return suggest_name(checker->context, name, names.items, names.count);

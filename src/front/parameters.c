@@ -50,6 +50,8 @@ static void read_type(Reader *reader, const Node *node, Parameter *parameter) {
         FAIL_HINT(reader->context, node->position,
                   "write a tensor as X: f32[M, N] and a scalar as eps: f32, without quotes",
                   "expected an element type");
+    if (node->kind == NODE_NAME && element_named(node->text, &parameter->type))
+        return;
     bool capitalised = node->kind == NODE_NAME && node->text[0] >= 'A' && node->text[0] <= 'Z';
     if (!capitalised || is_module_constant(reader, node->text)) {
         parameter->type = as_type(reader->checker, evaluate_node(reader->checker, node));

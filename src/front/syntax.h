@@ -81,6 +81,7 @@ struct Module {
     const Node *tree;
     Table globals; /* by name: the definition, or the assignment that makes the constant */
     LIST(const Node *) kernels;
+    const char *chosen_kernel;
 };
 
 static inline Node *child(const Node *node, int index) {

@@ -1,6 +1,7 @@
 /* The syntax tree as JSON:
  *
- *     {"stage": "ast", "version": 1, "source": {"name": ..., "text": ...}, "tree": NODE}
+ *     {"stage": "ast", "version": 1, "kernel": ..., "source": {"name": ..., "text": ...},
+ *      "tree": NODE}
  *     NODE = {"node": "binary", "at": [line, column], "text": "+", "children": [NODE, ...]}
  *
  * The tree is what is compiled; the source is there for messages to quote. */
@@ -30,10 +31,11 @@ static void write_node(Text *text, const Node *node, int depth) {
     text_print(text, node->children.count ? "]}" : "}");
 }
 
-const char *module_to_json(Context *context, const Module *module) {
+const char *module_to_json(Context *context, const Module *module, const char *chosen_kernel) {
     Text text = {.context = context};
-    text_print(&text,
-               "{\"stage\": \"ast\", \"version\": %d,\n\"source\": {\"name\": ", AST_JSON_VERSION);
+    text_print(&text, "{\"stage\": \"ast\", \"version\": %d, \"kernel\": ", AST_JSON_VERSION);
+    text_quote(&text, chosen_kernel);
+    text_print(&text, ",\n\"source\": {\"name\": ");
     text_quote(&text, module->source.name);
     text_print(&text, ", \"text\": ");
     text_quote(&text, module->source.text);
@@ -114,6 +116,11 @@ static void read_module(const Part *root, void *result) {
     Module *module = new_module(root->context, file, bytes, strlen(bytes));
     Part tree = part_member(root, "tree");
     define_module(root->context, module, read_node(&tree, 'm', 1));
+    Part kernel = part_member(root, "kernel");
+    module->chosen_kernel = part_string(&kernel);
+    const Node *chosen = find_global(module, module->chosen_kernel);
+    if (!chosen || chosen->kind != NODE_KERNEL)
+        refuse_part(&kernel, "the tree has no kernel of that name");
     *(Module **)result = module;
 }
 

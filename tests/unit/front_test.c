@@ -211,10 +211,10 @@ CONTEXT_TEST(nested_loops_are_not_checked_exponentially_often) {
 
 static const char *helper_chain(Context *context, const char *body, int count) {
     Text text = {.context = context};
-    text_print(&text, "def f0(x): return x\n");
+    text_print(&text, "def h0(x): return x\n");
     for (int i = 1; i <= count; i++)
-        text_print(&text, "def f%d(x, f=f%d): return %s\n", i, i - 1, body);
-    text_print(&text, PROGRAM_HEAD "        Y[m, n] = f%d(s)\n", count);
+        text_print(&text, "def h%d(x, f=h%d): return %s\n", i, i - 1, body);
+    text_print(&text, PROGRAM_HEAD "        Y[m, n] = h%d(s)\n", count);
     return text_string(&text);
 }
 
@@ -255,16 +255,18 @@ static const char *replaced(Context *context, const char *text, const char *old,
 CONTEXT_TEST(a_stored_tree_gives_the_same_function_and_is_verified) {
     Job parsed = {.text = read_project_file(context, "examples/attention.tile"), .size = 8};
     check_last_kernel(context, &parsed);
-    const char *json = module_to_json(context, parsed.module);
+    const char *json = module_to_json(context, parsed.module, "attention");
     Job stored = {.module = module_from_json(context, "k.json", json, strlen(json)), .size = 8};
     check_last_kernel(context, &stored);
-    assert_string_equal(module_to_json(context, stored.module), json);
+    assert_string_equal(module_to_json(context, stored.module, module_chosen_kernel(stored.module)),
+                        json);
     assert_string_equal(module_to_text(context, stored.module),
                         module_to_text(context, parsed.module));
     assert_string_equal(function_to_text(context, stored.function),
                         function_to_text(context, parsed.function));
 
     static const char *const edits[][3] = {
+        {"\"kernel\": \"attention\"", "\"kernel\": \"absorb\"", "no kernel of that name"},
         {"\"version\": 1", "\"version\": 2", "version 2"},
         {"\"node\": \"negate\"", "\"node\": \"minus\"", "tree.children[0].children[0].node"},
         {"\"node\": \"negate\"", "\"node\": \"return\"", "cannot stand here"},
