@@ -59,7 +59,7 @@ def test_random_inputs_follow_the_seed_and_the_name(tilec, scale):
     assert 0.99 < a.max() <= 1
     assert abs(np.corrcoef(a, b)[0, 1]) < 0.1
     assert data(tilec, pair, "A=random", "B=[0,0]", "--seed", "0") == [*a[:2], 0, 0]
-    assert data(tilec, pair, "N=2", "--seed=1")[:2] != list(a[:2])
+    assert data(tilec, pair, "N=2e0", "--seed=1")[:2] != list(a[:2])
     assert set(data(tilec, pair, "N=2000", "T=i32")) == set(range(100))
 
 
@@ -104,7 +104,7 @@ def test_outputs_print_as_in_numpy(tilec, tmp_path, array):
     [
         ("", 2, "see `tilec --help`"),
         ("rnu FILE", 2, "did you mean `run`?"),
-        ("run", 2, "needs a kernel's file"),
+        ("run N=2 FILE", 2, "needs a kernel's file first"),
         ("run FILE:scael", 2, "no kernel"),
         ("run FILE N=2 --verfy", 2, "did you mean `--verify`?"),
         ("run FILE N=2 --mma_cap 8", 2, "did you mean `--mma-cap`?"),

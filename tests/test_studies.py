@@ -228,6 +228,9 @@ CHANGES = {
     "it changed guard bytes": lambda f: f.edit_json(
         VISIT, lambda visit: visit["report"].update(guards_intact=False)
     ),
+    "the study has M=41, but its call.json has M=40": lambda f: f.replace(
+        "study.json", b'"M": 40', b'"M": 41'
+    ),
     "report.md differs": lambda f: (f.folder / "report.md").write_text("B is faster"),
     "report.svg differs": lambda f: (f.folder / "report.svg").write_text("<svg/>"),
     "voids it": lambda f: f.provenance["after"]["sha256"].popitem(),
@@ -347,8 +350,7 @@ def test_a_bad_visit_fails_the_study(compare, action, finding):
 
 def test_an_interrupted_study_cannot_pass_for_a_finished_one(tilec, examples, tmp_path):
     """Also that progress shows on a terminal."""
-    wait = "print('waiting', file=open('ready', 'w'), flush=True); signal.pause()"
-    study = write_study(tmp_path, examples, arms=[{}, peer(wait)])
+    study = write_study(tmp_path, examples, arms=[{}, peer("signal.pause()")])
     screen, terminal = pty.openpty()
     call = [tilec.path, "compare", study, "--out", tmp_path / "out"]
     with subprocess.Popen(call, stderr=terminal, start_new_session=True) as running:
@@ -388,7 +390,8 @@ def test_a_wrong_study_file(compare, changes, finding):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_study_file_as_windows_saves_it(tilec, examples, tmp_path, encoding):
-    study = write_study(tmp_path, examples, title="é", samples=3.0, options={"target": "interp"})
+    options = {"target": "interp", "threads": 1.0, "strict": False}
+    study = write_study(tmp_path, examples, title="é", samples=3.0, options=options)
     text = json.dumps(json.loads(study.read_text()), indent="\t", ensure_ascii=False)
     study.write_text(text, encoding=encoding, newline="\r\n")
     tilec("compare", study, "--out", tmp_path / "out")

@@ -7,15 +7,20 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Only bounds the reading; the library has its own limits for source and for stored stages. */
 enum { KERNEL_FILE_LIMIT = 1 << 28 };
 
+static bool looks_like_argument(const char *word) {
+    return word[strcspn(word, "=./")] == '=' && access(word, F_OK);
+}
+
 static void open_kernel(Session *session) {
     Context *context = session->context;
     Words *operands = &session->operands;
-    if (!operands->count)
-        fail_usage(session, NULL, "`%s` needs a kernel's file", session->command->name);
+    if (!operands->count || looks_like_argument(operands->items[0]))
+        fail_usage(session, NULL, "`%s` needs a kernel's file first", session->command->name);
     const char *name, *path = split_path(context, operands->items[0], &name);
     operands->items++;
     operands->count--;

@@ -73,7 +73,7 @@ static Words archive_inputs(Comparison *comparison, int case_index,
             set_word(context, &words, parameter->type_variable, element_name(tensor->type));
         if (arguments->operands[i].origin == FROM_NOWHERE)
             continue;
-        const char *file = format_string(context, "inputs/%s.npy", parameter->name);
+        const char *file = input_file(context, parameter->name);
         const char *member = case_path(context, case_index, "%s", file);
         OutputFile output = npy_file(path_from(context, comparison->scratch, member), tensor);
         write_files(context, &output, 1);

@@ -109,7 +109,7 @@ const char *word_value(const char *word) {
     return strchr(word, '=') + 1;
 }
 
-static const char **find_word(const Words *words, const char *name) {
+const char **find_word(const Words *words, const char *name) {
     size_t length = strlen(name);
     for (int i = 0; i < words->count; i++)
         if (!strncmp(words->items[i], name, length) && words->items[i][length] == '=')
@@ -154,35 +154,43 @@ bool is_compiled(Context *context, const Case *of, const Arm *arm) {
     return !is_peer(arm) && strcmp(target_of(context, of, arm), "interp") != 0;
 }
 
+static const char *spell_argument(Place place) {
+    if (json_is_string(place.value))
+        return read_line(place, NULL, STUDY_FILE_LIMIT);
+    return json_text(place.context, place.value, JSON_COMPACT);
+}
+
+static const char *spell_option(Place place) {
+    if (json_is_boolean(place.value))
+        return json_is_true(place.value) ? "on" : "off";
+    if (json_is_real(place.value)) /* 4.0 is 4 */
+        return format_string(place.context, "%.17g", json_real_value(place.value));
+    return spell_argument(place);
+}
+
 /* An object's members as the command line would give them. */
-static Words read_settings(Place object, const char *yes, const char *no) {
+static Words read_settings(Place object, const char *(*spell)(Place value)) {
     Words words = {0};
     if (object.value &&
         (!json_is_object(object.value) || json_object_size(object.value) > SETTING_LIMIT))
         refuse(object, NULL, "must be an object of at most %d names and values", SETTING_LIMIT);
-    const char *key, *text;
+    const char *key;
     json_t *value;
     json_object_foreach(object.value, key, value) {
         if (!*key || strchr(key, '=') || json_is_object(value) || json_is_null(value))
             refuse(member(object, key), NULL,
                    "must be a name with a string, number, boolean or list");
-        if (json_is_boolean(value))
-            text = json_is_true(value) ? yes : no;
-        else if (json_is_string(value))
-            text = read_line(member(object, key), NULL, STUDY_FILE_LIMIT);
-        else
-            text = json_text(object.context, value, JSON_COMPACT);
-        set_word(object.context, &words, key, text);
+        set_word(object.context, &words, key, spell(member(object, key)));
     }
     return words;
 }
 
 static Words read_options(Place owner) {
-    return read_settings(member(owner, "options"), "on", "off");
+    return read_settings(member(owner, "options"), spell_option);
 }
 
 static Words read_arguments(Place owner) {
-    return read_settings(member(owner, "arguments"), "True", "False");
+    return read_settings(member(owner, "arguments"), spell_argument);
 }
 
 static Arm read_arm(Place place, int index) {

@@ -61,6 +61,8 @@ bool is_compiled(Context *context, const Case *of, const Arm *arm);
 /* The parts of NAME=VALUE. */
 const char *word_name(Context *context, const char *word);
 const char *word_value(const char *word);
+/* NULL if there is none of that name. */
+const char **find_word(const Words *words, const char *name);
 /* Replaces the word of that name, or adds one. */
 void set_word(Context *context, Words *words, const char *name, const char *value);
 

@@ -36,6 +36,10 @@ const char *case_path(Context *context, int case_index, const char *format, ...)
     return format_string(context, "cases/%d/%s", case_index, inside);
 }
 
+const char *input_file(Context *context, const char *name) {
+    return format_string(context, "inputs/%s.npy", name);
+}
+
 const char *code_path(Context *context, int case_index, int arm, Code code) {
     return case_path(context, case_index, "%s/%s", arm_letter(arm), code_files[code].file);
 }

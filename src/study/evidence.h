@@ -40,6 +40,8 @@ typedef struct {
 extern const CodeFile code_files[CODE_COUNT];
 
 const char *case_path(Context *context, int case_index, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Within its case's folder. */
+const char *input_file(Context *context, const char *name);
 const char *code_path(Context *context, int case_index, int arm, Code code);
 const char *visit_path(Context *context, int case_index, int round, int arm);
 

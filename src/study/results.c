@@ -65,9 +65,22 @@ static ArmResult derive_arm(const Design *design, Oracle *oracle, int case_index
     return result;
 }
 
+/* The archived call must say what the study says, but for the tensors, which it has as files. */
+static void check_call(Context *context, const Case *declared, const Oracle *oracle) {
+    for (int i = 0; i < declared->arguments.count; i++) {
+        const char *word = declared->arguments.items[i], *name = word_name(context, word);
+        const char **called = find_word(&oracle->words, name);
+        if (!called || (strcmp(*called, word) != 0 &&
+                        strcmp(word_value(*called), input_file(context, name)) != 0))
+            FAIL_AT(context, NOWHERE, "case \"%s\": the study has %s, but its call.json has %s",
+                    declared->name, word, called ? *called : "nothing");
+    }
+}
+
 CaseResult derive_case(const Design *design, Oracle *oracle, int case_index) {
     Context *context = oracle->evidence->holdings->context;
     CaseResult result = {.ratios = NEW_ARRAY(context, double, design->rounds), .least = INFINITY};
+    check_call(context, &design->cases.items[case_index], oracle);
     for (int arm = 0; arm < ARM_COUNT; arm++)
         result.arms[arm] = derive_arm(design, oracle, case_index, arm);
     for (int round = 0; round < design->rounds; round++) {

@@ -5,6 +5,7 @@
 #include "tensorfile/tensorfile.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -120,6 +121,15 @@ static tilec_argument read_number(Context *context, const char *name, const char
     return (tilec_argument){.kind = TILEC_REAL, .as.real = real};
 }
 
+/* Where only an integer can be meant, `1e3` and `2.0` are integers. */
+static tilec_argument read_whole_number(Context *context, const char *name, const char *word) {
+    tilec_argument argument = read_number(context, name, word);
+    if (argument.kind != TILEC_REAL || !(fabs(argument.as.real) < 0x1p53) ||
+        argument.as.real != trunc(argument.as.real))
+        return argument;
+    return (tilec_argument){.kind = TILEC_INTEGER, .as.integer = (int64_t)argument.as.real};
+}
+
 static tilec_argument read_type(Context *context, const char *name, const char *word) {
     tilec_argument argument = {.kind = TILEC_TYPE};
     if (tilec_type_named(word, &argument.as.type))
@@ -175,7 +185,7 @@ static void read_word(const Binder *binder, const char *name, const char *word) 
     int variable = type_variable_named(signature, name);
     if (variable < 0 && index_of(signature->dimensions, signature->dimension_count, name) < 0)
         refuse_name(binder, name);
-    tilec_argument argument = (variable < 0 ? read_number : read_type)(context, name, word);
+    tilec_argument argument = (variable < 0 ? read_whole_number : read_type)(context, name, word);
     argument.name = name;
     arguments->list[arguments->count++] = argument;
     if (variable >= 0)
