@@ -42,6 +42,7 @@ class Command:
         assert status is None or done.returncode == status, (
             f"{' '.join(map(str, done.args))}\nexit status {done.returncode}\n{done.stderr}"
         )
+        assert "Sanitizer" not in done.stderr, done.stderr  # whose exit status is 1 too
         return done
 
     def json(self, *arguments, **options):
