@@ -194,7 +194,8 @@ void tilec_release(tilec_kernel *kernel, void *memory);
 /* Waits for earlier work on tilec's stream, and for the copy. */
 tilec_status tilec_copy(tilec_kernel *kernel, void *to, const void *from, size_t bytes,
                         tilec_direction direction);
-/* Waits for the work queued on the executor's stream, and reports its failure. */
+/* Waits for the executor's stream on the GPU of the kernel's last launch, and reports a failure
+ * of the work queued there. */
 tilec_status tilec_wait(tilec_kernel *kernel, const tilec_executor *executor);
 
 /* NULL past the last. */

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 C_FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+LIBC_SYMBOLS = {"aligned_alloc", "free", "memcpy", "memmove", "memset"}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
 
 PRELUDE = """
@@ -117,14 +118,7 @@ def test_an_object_needs_only_libc_and_exports_one_function(tilec, examples, tmp
         "build", examples / "attention.tile", "Hq=4", "Hkv=2", "D=8", "Dv=8", "-o", tmp_path / "a.o"
     )
     needed = set(call("nm", "-u", "-j", tmp_path / "a.o").stdout.split())
-    assert needed <= {
-        "aligned_alloc",
-        "free",
-        "memset",
-        "memcpy",
-        "memmove",
-        "_GLOBAL_OFFSET_TABLE_",
-    }
+    assert needed <= LIBC_SYMBOLS
     exported = call("nm", "-g", "--defined-only", "-j", tmp_path / "a.o").stdout.split()
     assert exported == ["attention_launch"]
     assert "Built with T=f32 Hq=4 D=8 Hkv=2 Dv=8 causal=True" in (tmp_path / "a.h").read_text()

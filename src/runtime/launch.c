@@ -115,6 +115,8 @@ static void prepare(Context *context, void *data) {
     tilec_kernel *kernel = call->request.kernel;
     bind_request(context, &call->request, BIND_TO_LAUNCH, &call->arguments);
     Place place = open_place(context, choose_device(context, kernel, &call->arguments));
+    if (place.runtime && !same_device(place.id, atomic_load(&kernel->last_gpu)))
+        atomic_store(&kernel->last_gpu, place.id);
     call->mirrored = !same_device(place.id, call->arguments.device);
     if (call->mirrored)
         make_mirror(context, &call->mirror, &call->arguments, place, MIRROR_ALL);

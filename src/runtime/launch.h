@@ -6,6 +6,8 @@
 #include "runtime/place.h"
 #include "signature/arguments.h"
 
+#include <stdatomic.h>
+
 typedef struct Executable {
     Place place;
     Entry entry;
@@ -22,6 +24,8 @@ struct tilec_kernel {
     bool has_target; /* else the tensors' device decides */
     DLDeviceType target;
     int64_t threads;
+    /* of its launches, for tilec_wait; zeroed before the first */
+    _Alignas(8) _Atomic(DLDevice) last_gpu;
     /* Code that is right for the arguments, which lie at `place`. It lives as long as the kernel.
      */
     const Executable *(*find_code)(Context *context, tilec_kernel *kernel,

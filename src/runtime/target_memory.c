@@ -3,7 +3,7 @@
 #include "runtime/status.h"
 
 typedef struct {
-    const tilec_kernel *kernel;
+    tilec_kernel *kernel;
     void *to; /* also what is allocated or released, and the stream to wait for */
     const void *from;
     size_t bytes;
@@ -53,7 +53,8 @@ tilec_status tilec_copy(tilec_kernel *kernel, void *to, const void *from, size_t
 
 static void wait_for_stream(Context *context, void *data) {
     Transfer *transfer = data;
-    Place place = place_of(context, transfer);
+    DLDevice last = atomic_load(&transfer->kernel->last_gpu);
+    Place place = last.device_type ? open_place(context, last) : place_of(context, transfer);
     if (place.runtime)
         place.runtime->wait(context, place.device, transfer->to);
 }
