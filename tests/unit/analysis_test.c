@@ -146,6 +146,40 @@ CONTEXT_TEST(accesses_are_proved_equal_or_apart) {
     }
 }
 
+CONTEXT_TEST(scratch_is_proved_overwritten) {
+    static const struct {
+        bool proved;
+        const char *shape, *body;
+    } cases[] = {
+        {true, "M, N", TILES "  S[m, n] = 1"},
+        {true, "2, N, M", TILES "  S[:, n, m] = 1"},
+        {true, "M, N", " for i, j in parallel(M, N, bind='thread'):\n  S[i, j] = 1"},
+        {true, "4 * M, 1", " for i, _ in parallel(M, 2):\n  S[i * 4 + arange(4), 0] = 1"},
+        {false, "4 * M, 1", " for i in parallel(M):\n  S[i * 4 + arange(3), 0] = 1"},
+        {false, "4 * M, 2", " for i in parallel(M):\n  S[i * 4 + arange(4), 0] = 1"},
+        {false, "M, N + 1", TILES "  S[m, n] = 1"},
+        {false, "M, N", TILES "  S[m, n + 1] = 1"},
+        {false, "M, N", TILES "  S[m, n.start] = 1"},
+        {false, "M, N", TILES "  S[m, arange(1) + n.start] = 1"},
+        {false, "M, N", TILES "  S[m, n - n.start] = 1"},
+        {false, "M, 1", TILES "  S[m, 0] = 1"},
+        {false, "M, M", TILES "  S[m.index, m.index] = 1"},
+        {false, "M, N", TILES "  S[m, n] += 1"},
+        {false, "M, N", TILES "  S[m, n] = 1\n  Y[m, n] = S[m + 1, n]"},
+        {false, "M, N", TILES "  if s > 0:\n   S[m, n] = 1"},
+        {false, "M, 1", " for t in range(s):\n  for i in parallel(M):\n   S[i, 0] = 1"},
+        {false, "M, 1", " for i in parallel(range(1, M)):\n  S[i, 0] = 1"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const Function *function =
+            prepared_body(context, format_string(context, " S = scratch((%s), f32)\n%s",
+                                                 cases[i].shape, cases[i].body));
+        if (scratch_is_overwritten(analyse(context, function, &small_facts),
+                                   find_op(function, OP_SCRATCH, 0)->tensor) != cases[i].proved)
+            fail_msg("wrong about\n%s", cases[i].body);
+    }
+}
+
 CONTEXT_TEST(slopes_and_ranges_follow_views) {
     const Function *function =
         prepared_body(context, TILES "  V[3 * m[:, None] - 2 * n + m[:, None] // 2] = 1");
@@ -343,6 +377,7 @@ int main(void) {
         cmocka_unit_test(indexes_are_proved_inside),
         cmocka_unit_test(stores_are_proved_one_to_one),
         cmocka_unit_test(accesses_are_proved_equal_or_apart),
+        cmocka_unit_test(scratch_is_proved_overwritten),
         cmocka_unit_test(slopes_and_ranges_follow_views),
         cmocka_unit_test(claims_hold_in_the_interpreter),
     };
