@@ -16,8 +16,8 @@ static double unknown(const Guesser *guesser) {
 
 static double guess_dimension(const Guesser *guesser, int index) {
     static const double typical[] = {[SIZE_LARGE] = 2048,
-                                     [SIZE_UP_TO_256] = 192,
-                                     [SIZE_UP_TO_64] = 48,
+                                     [SIZE_UP_TO_256] = 256,
+                                     [SIZE_UP_TO_64] = 64,
                                      [SIZE_UP_TO_16] = 8,
                                      [SIZE_ONE] = 1};
     static const double most[] = {[SIZE_LARGE] = INT32_MAX,

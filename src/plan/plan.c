@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "plan/expect.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -66,6 +67,8 @@ static void start_span(Plan *plan, const Span *span, bool *named) {
     SpanPlan *chosen = &plan->spans[span->id];
     chosen->count = expected_count(plan, span->loop, span->counter, false);
     chosen->most = larger(chosen->count, expected_count(plan, span->loop, span->counter, true));
+    chosen->exact = defined_by(operand(span->loop, 2 * span->counter), OP_CONSTANT) &&
+                    defined_by(operand(span->loop, 2 * span->counter + 1), OP_CONSTANT);
     if (span->size) {
         chosen->size = span->size;
         chosen->reason = "the kernel gives it";
@@ -85,6 +88,28 @@ static void start_span(Plan *plan, const Span *span, bool *named) {
     }
 }
 
+static bool is_word_character(char c) {
+    return isalnum((unsigned char)c) || c == '_';
+}
+
+/* Whether a name that no span has any longer may have been a loop that prep removed. */
+static bool was_optimised_away(const Plan *plan, const char *name) {
+    const Region *body = plan->function->body;
+    for (const Op *op = body->first; op; op = walk_next(body, op))
+        for (int i = 0; i < op->counters.count; i++)
+            if (op->counters.items[i].name && !strcmp(op->counters.items[i].name, name))
+                return false;
+    const char *text = plan->function->source ? plan->function->source->text : NULL;
+    for (const char *at = text; at && (at = strstr(at, name)); at++) {
+        const char *after = at + strlen(name);
+        bool whole = (at == text || !is_word_character(at[-1])) && !is_word_character(*after);
+        after += strspn(after, " \t");
+        if (whole && (*after == ',' || !strncmp(after, "in", 2)))
+            return true;
+    }
+    return false;
+}
+
 static void start_spans(Plan *plan) {
     const Region *body = plan->function->body;
     bool *named = NEW_ARRAY(plan->context, bool, plan->options->tile_count);
@@ -99,7 +124,7 @@ static void start_spans(Plan *plan) {
         }
     }
     for (int i = 0; i < plan->options->tile_count; i++)
-        if (!named[i])
+        if (!named[i] && !was_optimised_away(plan, plan->options->tiles[i].name))
             fail(
                 plan->context, FAULT_USAGE, NOWHERE,
                 names.length ? format_string(plan->context, "it can size %s", names.data) : NULL,

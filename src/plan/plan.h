@@ -14,6 +14,7 @@ typedef struct {
     int64_t granule;  /* if not 0, a launch may use any smaller multiple of it, to divide evenly */
     int64_t count;    /* how many indexes the loop is expected to cover: for costs alone */
     int64_t most;     /* and at most, if its dimensions stay in their size classes */
+    bool exact;       /* `count` is no guess */
     bool always_full; /* every tile has `size` elements */
     bool full_body;   /* full tiles get a body of their own, in which the length is a constant */
     const char *reason;

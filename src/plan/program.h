@@ -6,7 +6,7 @@
 
 #include "plan/storage.h"
 
-enum { NO_AXIS = -1, NO_SLOT = -1, WIDEST_NEST = 4, LONGEST_SORTING_NETWORK = 16 };
+enum { NO_AXIS = -1, NO_SLOT = -1, MOST_PARTIALS = 4, LONGEST_SORTING_NETWORK = 16 };
 
 /* The inner axis is contiguous, and padded so that whole vectors fit. */
 typedef struct {
@@ -22,10 +22,20 @@ typedef struct {
 typedef struct {
     const Value *owner;
     Layout layout;
-    int slot;     /* its snapshot's place in LoopPlan.snapshots, or NO_SLOT if it is in registers */
+    int slot;     /* its snapshot's place in LoopPlan.snapshots, or NO_SLOT: in registers, or see
+                     `store` */
     bool dynamic; /* some index into it is only known at run time */
     const char *reason;
+    /* If `loop` carries it from the scalar `start` and only contractions touch it there, the first
+     * of them starts from that scalar, and the buffer is filled only if none ran. */
+    const Op *loop;
+    const Value *start;
+    const Op *store; /* and if not NULL, the buffer is the place that this would store it to */
 } Buffer;
+
+static inline bool in_registers(const Buffer *buffer) {
+    return buffer->slot == NO_SLOT && !buffer->store;
+}
 
 /* Loops over a shape. */
 typedef struct {
@@ -34,11 +44,14 @@ typedef struct {
     int width;     /* vectors in each step */
     bool unrolled; /* no loops, so that every index is a constant */
     bool padded;   /* it touches only buffers, so the last vector needs no mask */
+    int ahead;     /* if not 0, tensors are prefetched this many steps on along `ahead_axis` */
+    int ahead_axis;
 } Nest;
 
 /* An axis in blocks of `size` elements, and what is left in blocks of `tail`. */
 typedef struct {
     int64_t size, tail;
+    int64_t middle; /* if not 0, one whole block of this size may come between the two */
     bool unrolled;
     bool all_ragged; /* every block takes the tail's code, so that there is only one copy */
 } Blocking;
@@ -68,7 +81,7 @@ typedef struct {
     Nest copy;                /* of a put: for the unchanged elements */
     Contraction *contraction; /* of an mma */
     const Value *fills;       /* of a reduce: a tile that it computes and stores on its way */
-    bool deferred;            /* that tile's own step */
+    bool deferred;            /* that tile's own step; or a store that has nothing left to do */
     int spare;                /* of a long sort: the slot for merging */
 } Step;
 

@@ -67,6 +67,8 @@ static Lanes offset_in_panels(Worker *worker, const Layout *layout, const Point 
 /* A paired axis is indexed by its pairs. */
 Address buffer_address(Worker *worker, const Buffer *buffer, const Point *point) {
     Lowering *lowering = worker->lowering;
+    if (buffer->store)
+        return lower_address(lowering, buffer->store, point);
     const Shape *shape = &buffer->owner->shape;
     const Layout *layout = &buffer->layout;
     Lanes offset = uniform(put_i64(worker->writer, 0));
@@ -96,7 +98,7 @@ static Address lane_address(Worker *worker, const Address *address, int lane) {
 
 /* Registers have no masks and no gathers: each lane that lies in the buffer goes by itself. */
 static bool goes_by_lane(const Buffer *buffer, const Address *address, int lanes) {
-    return buffer->slot == NO_SLOT && lanes > 1 && varies_by_lane(address->offset) &&
+    return in_registers(buffer) && lanes > 1 && varies_by_lane(address->offset) &&
            (address->mask || address->offset.step != 1);
 }
 
@@ -142,4 +144,27 @@ void write_value(Worker *worker, const Value *value, const Point *point, Node *n
         worker->lowering->scalars[value->id] = node;
     else
         store_buffer(worker, worker->program->buffers[value->id], point, node);
+}
+
+void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps) {
+    enum { SECOND_CACHE = 2 };
+    Lowering *lowering = worker->lowering;
+    Writer *writer = worker->writer;
+    const TensorNodes *tensor = tensor_nodes(lowering, access->tensor);
+    Address address = lower_address(lowering, access, point);
+    Node *distance = put_i64(writer, 0);
+    for (int a = 0; a < access->tensor->rank; a++) {
+        int64_t slope = 0;
+        slope_along(lowering->plan->analysis, operand(access, first_index(access) + a), axis,
+                    &slope);
+        distance = put_binary(writer, LOOP_ADD, distance,
+                              put_with(writer, LOOP_MULTIPLY, tensor->strides[a],
+                                       (int64_t)((Bits)slope * (Bits)steps)));
+    }
+    Node *pointer = put_offset(writer, put_offset(writer, address.base, distance),
+                               put_extract(writer, address.offset.node, 0));
+    put_node(writer, (Node){.code = LOOP_PREFETCH,
+                            .operand_count = 1,
+                            .operands = &pointer,
+                            .count = SECOND_CACHE});
 }

@@ -12,6 +12,7 @@ typedef struct {
     Run rows, columns;
     int width;           /* accumulators in each row of the present block */
     Node **accumulators; /* variables, row by row */
+    Node *unstarted; /* if not NULL: whether the outputs are still to take their buffer's start */
 } Kernel;
 
 static bool is_paired(const Kernel *kernel) {
@@ -165,31 +166,66 @@ static int sum_lanes(Worker *worker, Node **vectors, int total) {
     return count;
 }
 
-static Node *starting_value(Worker *worker, const Kernel *kernel, const Point *point) {
-    return spread(worker->lowering, lower_element(worker->lowering, operand(kernel->op, 2), point),
-                  point->lanes);
+/* The vectors in which a block's outputs are read and written. */
+typedef struct {
+    int count, width, lanes;
+} Outputs;
+
+static Outputs outputs_of(const Kernel *kernel) {
+    int rows = (int)kernel->rows.size;
+    return kernel->plan->form == FORM_OUTER
+               ? (Outputs){rows * kernel->width, kernel->width, kernel->plan->lanes}
+               : (Outputs){rows, 1, kernel->width};
 }
 
+static Point nth_output(Worker *worker, const Kernel *kernel, int index) {
+    Outputs outputs = outputs_of(kernel);
+    return output_point(worker, kernel, index / outputs.width, index % outputs.width,
+                        outputs.lanes);
+}
+
+/* Variables that hold what the products are added onto. */
+static Node **start_outputs(Worker *worker, const Kernel *kernel) {
+    Lowering *lowering = worker->lowering;
+    Writer *writer = worker->writer;
+    const Value *value = operand(kernel->op, 2);
+    Outputs outputs = outputs_of(kernel);
+    Node **variables = NEW_ARRAY(lowering->context, Node *, outputs.count);
+    for (int i = 0; i < outputs.count; i++)
+        variables[i] = declare_variable(writer, vector_kind(value->type, outputs.lanes));
+    if (kernel->unstarted) {
+        begin_if(writer, kernel->unstarted);
+        for (int i = 0; i < outputs.count; i++)
+            put_set(writer, variables[i],
+                    scalar_of(lowering, worker->program->buffers[value->id]->start));
+        begin_else(writer);
+    }
+    for (int i = 0; i < outputs.count; i++) {
+        Point point = nth_output(worker, kernel, i);
+        put_set(writer, variables[i],
+                spread(lowering, lower_element(lowering, value, &point), point.lanes));
+    }
+    if (kernel->unstarted)
+        end_block(writer);
+    return variables;
+}
+
+/* Turns the accumulators' sums into a vector for each row. */
 static void finish_dots(Worker *worker, const Kernel *kernel, Node **sums) {
+    Writer *writer = worker->writer;
     int rows = (int)kernel->rows.size, width = kernel->width;
     int each = sum_lanes(worker, sums, rows * width);
-    Node **results = NEW_ARRAY(worker->lowering->context, Node *, rows);
     Bits start;
     bool from_zero = is_constant(operand(kernel->op, 2), &start) && !start;
-    for (int row = 0; row < rows; row++) {
+    Node **starts = from_zero ? NULL : start_outputs(worker, kernel);
+    for (int row = rows - 1; row >= 0; row--) {
         int picks[MAX_LANES];
         for (int column = 0; column < width; column++)
             picks[column] = (row * width + column) % each;
         Node *vector = sums[row * width / each];
-        results[row] = put_shuffle(worker->writer, vector, vector, width, picks);
-        Point point = output_point(worker, kernel, row, 0, width);
-        if (!from_zero)
-            results[row] = put_binary(worker->writer, LOOP_ADD,
-                                      starting_value(worker, kernel, &point), results[row]);
-    }
-    for (int row = 0; row < rows; row++) {
-        Point point = output_point(worker, kernel, row, 0, width);
-        write_value(worker, result_of(kernel->op), &point, results[row]);
+        sums[row] = put_shuffle(writer, vector, vector, width, picks);
+        if (starts)
+            sums[row] = put_binary(writer, LOOP_ADD, put_get(writer, starts[row]), sums[row]);
     }
 }
 
@@ -203,23 +239,20 @@ static void run_block(Worker *worker, Run columns, void *data) {
     kernel->width = outer ? (int)divide_up(columns.size, plan->lanes)
                           : lanes_along(worker->program, columns.size);
     int count = (int)kernel->rows.size * kernel->width;
-    Node **sums = kernel->accumulators = NEW_ARRAY(worker->lowering->context, Node *, count);
-    Node *zero = put_constant(writer, vector_kind(result_of(kernel->op)->type, plan->lanes), 0);
-    for (int i = 0; i < count; i++) {
-        Point point =
-            output_point(worker, kernel, i / kernel->width, i % kernel->width, plan->lanes);
-        sums[i] = put_variable(writer, outer ? starting_value(worker, kernel, &point) : zero);
-    }
+    Node **sums = kernel->accumulators =
+        outer ? start_outputs(worker, kernel) : NEW_ARRAY(worker->lowering->context, Node *, count);
+    for (int i = 0; !outer && i < count; i++)
+        sums[i] = put_variable(
+            writer, put_constant(writer, vector_kind(result_of(kernel->op)->type, plan->lanes), 0));
     run_over_k(worker, kernel);
     for (int i = 0; i < count; i++)
         sums[i] = put_get(writer, sums[i]);
-    for (int i = 0; outer && i < count; i++) {
-        Point point =
-            output_point(worker, kernel, i / kernel->width, i % kernel->width, plan->lanes);
-        write_value(worker, result_of(kernel->op), &point, sums[i]);
-    }
     if (!outer)
         finish_dots(worker, kernel, sums);
+    for (int i = 0; i < outputs_of(kernel).count; i++) {
+        Point point = nth_output(worker, kernel, i);
+        write_value(worker, result_of(kernel->op), &point, sums[i]);
+    }
 }
 
 static Axis axis_or_single(const Shape *shape, int axis) {
@@ -245,6 +278,12 @@ void lower_cpu_contraction(Worker *worker, const Op *op) {
     const Contraction *plan = worker->program->steps[op->id].contraction;
     Kernel kernel = {.op = op, .plan = plan, .shape = &result_of(op)->shape};
     Nest batch = {.axis = NO_AXIS, .source = NO_AXIS, .width = 1, .unrolled = plan->rows.unrolled};
+    const Buffer *buffer = worker->program->buffers[result_of(op)->id];
+    Node *unstarted = buffer ? worker->unstarted[buffer->owner->id] : NULL;
+    if (unstarted) {
+        kernel.unstarted = put_get(worker->writer, unstarted);
+        put_set(worker->writer, unstarted, put_bool(worker->writer, false));
+    }
     Point origin = origin_point(worker);
     for_points(worker, kernel.shape,
                all_axes(kernel.shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis),

@@ -55,6 +55,14 @@ void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void
             end = put_binary(writer, LOOP_SUBTRACT, length, rest);
             visit_loop(worker, zero, end, (Run){.size = size}, visit, data);
         }
+        if (blocking.middle && most >= blocking.middle) {
+            Node *further = put_with(writer, LOOP_ADD, end, blocking.middle);
+            Node *fits = put_binary(writer, LOOP_LESS_EQUAL, further, length);
+            begin_if(writer, fits);
+            visit(worker, (Run){end, blocking.middle, NULL}, data);
+            end_block(writer);
+            end = put_select(writer, fits, further, end);
+        }
         if (size > 1)
             visit_loop(worker, end, length,
                        (Run){.size = blocking.tail, .limit = blocking.tail > 1 ? length : NULL},
@@ -101,7 +109,7 @@ typedef struct {
     const Shape *shape;
     Nest nest;
     int order[MAX_RANK], count, level;
-    Point points[WIDEST_NEST];
+    Point *points; /* the present step's vectors */
     int width;
     VisitPoints visit;
     void *data;
@@ -159,9 +167,9 @@ static void walk_on(Worker *worker, Walk *walk) {
 
 void for_points(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, const Point *base,
                 VisitPoints visit, void *data) {
-    Walk *walk = NEW(worker->lowering->context, Walk);
-    *walk = (Walk){
-        .shape = shape, .nest = nest, .points = {*base}, .width = 1, .visit = visit, .data = data};
+    Walk *walk = &(Walk){.shape = shape, .nest = nest, .width = 1, .visit = visit, .data = data};
+    walk->points = NEW_ARRAY(worker->lowering->context, Point, larger(nest.width, 1));
+    walk->points[0] = *base;
     if (!(axes & axis_bit(nest.axis)))
         walk->nest.axis = NO_AXIS;
     /* A tiny last axis, as from `stack`, goes inside the vectors, where its elements share work. */

@@ -15,10 +15,8 @@ static Lanes read_stored(Lowering *lowering, const Value *value, const Point *po
 typedef void (*LowerRoot)(Worker *worker, const Op *op);
 
 static void lower_definition(Worker *worker, const Op *op) {
-    const Step *step = &worker->program->steps[op->id];
-    if (!step->deferred)
-        fill_with_tile(worker, worker->program->buffers[result_of(op)->id], result_of(op), true,
-                       step->nest);
+    fill_with_tile(worker, worker->program->buffers[result_of(op)->id], result_of(op), true,
+                   worker->program->steps[op->id].nest);
 }
 
 static LowerRoot lowering_of(const Worker *worker, const Op *op) {
@@ -37,8 +35,35 @@ static LowerRoot lowering_of(const Worker *worker, const Op *op) {
                              : NULL;
 }
 
+static void lower_accumulating_loop(Worker *worker, const Op *loop) {
+    Writer *writer = worker->writer;
+    Buffer *const *buffers = worker->program->buffers;
+    for (int i = 0; i < loop->results.count; i++) {
+        const Buffer *buffer = buffers[loop->results.items[i]->id];
+        if (buffer && buffer->loop == loop)
+            worker->unstarted[buffer->owner->id] = put_variable(writer, put_bool(writer, true));
+    }
+    lower_plain_op(worker->lowering, loop);
+    for (int i = 0; i < loop->results.count; i++) {
+        const Buffer *buffer = buffers[loop->results.items[i]->id];
+        if (!buffer || buffer->loop != loop)
+            continue;
+        begin_if(writer, put_get(writer, worker->unstarted[buffer->owner->id]));
+        fill_with_tile(worker, buffer, operand(loop, first_carried_operand(loop) + i), false,
+                       worker->program->steps[loop->id].moves[i]);
+        end_block(writer);
+        worker->unstarted[buffer->owner->id] = NULL;
+    }
+}
+
 static bool lower_root(Lowering *lowering, const Op *op) {
     Worker *worker = lowering->mapping;
+    if (worker->program->steps[op->id].deferred)
+        return true;
+    if (is_sequential_loop(op)) {
+        lower_accumulating_loop(worker, op);
+        return true;
+    }
     LowerRoot lower = lowering_of(worker, op);
     if (!lower)
         return false;
@@ -63,7 +88,7 @@ static void move_tiles(Lowering *lowering, const Op *edge, int count, Value *con
         for (int i = 0; i < count; i++) {
             const Buffer *buffer = program->buffers[to[i]->id];
             const Buffer *aside = edge->code == OP_YIELD ? program->asides[to[i]->id] : NULL;
-            if (!buffer || buffer == program->buffers[from[i]->id])
+            if (!buffer || buffer == program->buffers[from[i]->id] || buffer->loop == edge)
                 continue;
             if (phase == (aside ? SET_ASIDE : MOVE))
                 fill_with_tile(worker, aside ? aside : buffer, from[i], false, nests[i]);
@@ -80,7 +105,10 @@ static void lower_body(Lowering *lowering, void *loop) {
 void lower_program(Lowering *lowering, const LoopPlan *loop, Node *workspace) {
     static const Mapper mapper = {is_stored, read_stored, lower_root, move_tiles};
     Routine *routine = lowering->writer->routine;
-    Worker worker = {lowering, lowering->writer, loop->program, workspace, {0}};
+    Worker worker = {
+        lowering,      lowering->writer,
+        loop->program, workspace,
+        {0},           NEW_ARRAY(lowering->context, Node *, lowering->plan->function->value_count)};
     routine->loop_number = loop_number(lowering->plan, loop->loop);
     for (int i = 0; i < loop->snapshots.count; i++)
         PUSH(lowering->context, routine->slots,

@@ -14,8 +14,8 @@ typedef struct {
     const Step *step;
     const Shape *shape;
     bool across; /* the vectors run along a reduced axis */
-    Partial variables[WIDEST_NEST];
-    Point outputs[WIDEST_NEST];
+    Partial variables[MOST_PARTIALS];
+    Point outputs[MOST_PARTIALS];
     int count;
 } Reduction;
 
@@ -115,7 +115,7 @@ static Partial half_of(Worker *worker, Partial whole, int half) {
 }
 
 static Partial join_all(Worker *worker, const Reduction *reduction) {
-    Partial partials[WIDEST_NEST] = {0};
+    Partial partials[MOST_PARTIALS] = {0};
     for (int i = 0; i < reduction->count; i++)
         partials[i] = get(worker, reduction->variables[i]);
     for (int gap = 1; gap < reduction->count; gap *= 2)

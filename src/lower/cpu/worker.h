@@ -11,6 +11,8 @@ typedef struct {
     const ProgramPlan *program;
     Node *workspace;
     Table arrays; /* by Buffer: those in registers */
+    Node *
+        *unstarted; /* by the owner's Value.id: a variable, true while a buffer awaits its start */
 } Worker;
 
 /* Buffers (buffer.c). */
@@ -22,6 +24,10 @@ Node *load_buffer(Worker *worker, const Buffer *buffer, const Point *point);
 void store_buffer(Worker *worker, const Buffer *buffer, const Point *point, Node *value);
 /* To a tile's buffer; or, if the value is a scalar, defines it. */
 void write_value(Worker *worker, const Value *value, const Point *point, Node *node);
+
+/* Prefetches what an access will touch `steps` on along an axis on which its indexes have slopes.
+ */
+void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps);
 
 /* Nests (nest.c). */
 

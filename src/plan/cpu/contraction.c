@@ -12,7 +12,7 @@ enum {
     MOST_VECTORS = 8,
     SPARE_REGISTERS = 1,
     SHORT_UNROLLING = 128, /* multiply-adds; longer code gains nothing over a loop */
-    FOLLOWED_STREAMS = 16, /* rows that a prefetcher can follow at once */
+    FOLLOWED_STREAMS = 8,  /* rows that a prefetcher can follow at once */
 };
 #define MULTIPLY_ADD_LATENCY 4.0
 #define LOST_STREAM_CYCLES 30.0
@@ -23,7 +23,9 @@ int block_copies(Blocking blocking, int64_t length, bool known) {
         return (int)divide_up(length, blocking.size);
     if (known && (length % blocking.size == 0 || !blocking.all_ragged))
         return (full > 0) + (length % blocking.size != 0);
-    return blocking.all_ragged || blocking.size == 1 || !full || length <= blocking.tail ? 1 : 2;
+    if (blocking.all_ragged || blocking.size == 1 || length <= blocking.tail)
+        return 1;
+    return 1 + (full > 0) + (blocking.middle && length >= blocking.middle);
 }
 
 static const Shape *outputs(const Op *mma) {
@@ -124,11 +126,15 @@ static double block_cycles(const Draft *draft, const Op *mma, const Contraction 
     for (int side = 0; side < 2; side++)
         reading += work[side] * (varies(draft, mma, side, plan->row_axis) ? rows : 1) *
                    (varies(draft, mma, side, plan->column_axis) ? columns : 1);
+    double length = typical_length(draft, &operand(mma, 0)->shape, k_axis(mma));
+    if (plan->form == FORM_DOT &&
+        2 * (rows + columns) * length * element_bytes(type) > (double)cpu->level1_bytes)
+        reading *= 3; /* whole vectors of both operands come from the second cache */
     bool fused = is_float(type) ? cpu->fma && !draft->plan->options->precise : plan->terms == 2;
     double arithmetic = accumulators * (fused ? 1 : 2);
     double step = fmax(fmax(arithmetic, reading) / 2, (arithmetic + reading + 2) / 3.6);
     step = fmax(step, MULTIPLY_ADD_LATENCY) + reading / 20;
-    double steps = ceil(typical_length(draft, &operand(mma, 0)->shape, k_axis(mma)) / plan->terms);
+    double steps = ceil(length / plan->terms);
     double ending = plan->form == FORM_DOT ? 1.3 * accumulators + 2 * rows + 12 : accumulators + 8;
     return steps * step + ending;
 }
@@ -136,30 +142,40 @@ static double block_cycles(const Draft *draft, const Op *mma, const Contraction 
 typedef struct {
     double size, count;
 } Blocks;
+enum { FULL, MIDDLE, TAIL, BLOCK_KINDS };
 
-/* The full blocks and the tail's, in units of `unit` elements. */
+static void count_blocks(Blocks *blocks, double length, double weight) {
+    for (int kind = FULL; kind < BLOCK_KINDS; kind++) {
+        double size = blocks[kind].size;
+        double count = !size ? 0 : kind == TAIL ? ceil(length / size) : floor(length / size);
+        blocks[kind].count += weight * count;
+        length -= count * size;
+    }
+}
+
+/* In units of `unit` elements. */
 static void split(const Draft *draft, const Op *mma, int axis, Blocking blocking, int unit,
                   Blocks *blocks) {
     double length = ceil(typical_length(draft, outputs(mma), axis) / unit);
-    double size = ceil((double)blocking.size / unit), tail = ceil((double)blocking.tail / unit);
+    double size = ceil((double)blocking.size / unit);
     const Span *span = axis == NO_AXIS ? NULL : outputs(mma)->axes[axis].span;
-    double left = fmod(length, size);
-    blocks[0] = (Blocks){size, floor(length / size)};
-    blocks[1] = span ? (Blocks){tail, ceil(left / tail)} : (Blocks){left, left > 0};
-    /* Where the true length is open, a wider block leaves a longer tail on average. */
+    blocks[FULL] = (Blocks){size, 0};
+    blocks[MIDDLE] = (Blocks){span ? (double)blocking.middle / unit : 0, 0};
+    blocks[TAIL] = (Blocks){span ? ceil((double)blocking.tail / unit) : fmod(length, size), 0};
+    /* A length that is only a guess is as likely to be a round number as any below it. */
     const SpanPlan *chosen = span ? &draft->plan->spans[span->id] : NULL;
-    if (chosen && chosen->most > chosen->count && chosen->size > chosen->count) {
-        left = fmin(length, (size - 1) / 2);
-        blocks[0].count = (length - left) / size;
-        blocks[1].count = (left + (tail - 1) / 2) / tail;
-    }
+    int others =
+        chosen && !chosen->exact && chosen->size >= chosen->count ? (int)fmin(size, length / 2) : 0;
+    count_blocks(blocks, length, others ? 0.5 : 1);
+    for (int less = 1; less <= others; less++)
+        count_blocks(blocks, length - less, 0.5 / others * length / (length - less));
 }
 
 Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan) {
     const Shape *shape = outputs(mma);
     double work[] = {reading_work(draft, mma, plan, 0), reading_work(draft, mma, plan, 1)};
     int unit = plan->form == FORM_OUTER ? plan->lanes : 1;
-    Blocks rows[2], columns[2];
+    Blocks rows[BLOCK_KINDS], columns[BLOCK_KINDS];
     split(draft, mma, plan->row_axis, plan->rows, 1, rows);
     split(draft, mma, plan->column_axis, plan->columns, unit, columns);
     double area = typical_length(draft, shape, plan->row_axis) *
@@ -169,10 +185,12 @@ Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan) {
     double vectors = elements_of(draft, shape) / plan->lanes;
 
     Costed costed = {.accesses = 2 * vectors + 0.02 * vectors * terms / (double)plan->rows.size};
-    for (int r = 0; r < 2; r++)
-        for (int c = 0; c < 2; c++)
-            costed.cycles += batch * rows[r].count * columns[c].count *
-                             block_cycles(draft, mma, plan, work, rows[r].size, columns[c].size);
+    for (int r = 0; r < BLOCK_KINDS; r++)
+        for (int c = 0; c < BLOCK_KINDS; c++)
+            if (rows[r].count > 0 && columns[c].count > 0)
+                costed.cycles +=
+                    batch * rows[r].count * columns[c].count *
+                    block_cycles(draft, mma, plan, work, rows[r].size, columns[c].size);
     Work start = work_along(draft, operand(mma, 2), plan->column_axis, false);
     costed.cycles += vectors * start.instructions / 2;
     /* Reading many rows a strip at a time leaves the prefetcher nothing to follow. */
@@ -249,6 +267,7 @@ static void try_blocks(Shaper *shaper, Contraction plan, double packing) {
             plan.group = rows * columns;
             plan.rows = (Blocking){.size = rows, .tail = rows > 2 ? 2 : 1};
             plan.columns = (Blocking){.size = columns * unit, .tail = outer ? unit : columns};
+            plan.columns.middle = outer && columns >= 4 ? (columns + 1) / 2 * unit : 0;
             double cycles = contraction_cost(draft, shaper->mma, &plan).cycles + packing;
             bool better = given && plan.group != shaper->best.group
                               ? plan.group > shaper->best.group

@@ -53,12 +53,39 @@ static Nest charge(Draft *draft, const Op *op, Costed costed) {
     return costed.nest;
 }
 
+/* Short rows end before the processor's own prefetcher has caught on. */
+static void plan_prefetch(const Draft *draft, const Op *load, Nest *nest) {
+    enum { BYTES_AHEAD = 4096 };
+    const Shape *shape = accessed_shape(load);
+    int axis = shape->rank - 1;
+    while (axis >= 0 && (axis == nest->source || limit_of(draft, shape, axis) <= 1))
+        axis--;
+    int64_t step;
+    if (axis < 0 || nest->unrolled || nest->source == NO_AXIS ||
+        draft->plan->target->device != DEVICE_CPU ||
+        !memory_step(draft->plan, load, nest->source, &step) || step != 1)
+        return;
+    for (int i = 0; i < load->operands.count; i++)
+        if (!slope_along(draft->plan->analysis, operand(load, i), axis, &step))
+            return;
+    int64_t row = limit_of(draft, shape, nest->source) * element_bytes(load->tensor->type);
+    nest->ahead_axis = axis;
+    nest->ahead = (int)divide_up(BYTES_AHEAD, row);
+    if (nest->source != nest->axis)
+        nest->ahead = transposed_lanes(draft->program, limit_of(draft, shape, nest->axis),
+                                       limit_of(draft, shape, nest->source));
+}
+
 static Nest plan_fill(Draft *draft, const Op *op, const Value *to, const Value *from,
                       bool computed) {
     const Layout *layout = &buffer_for(draft, to)->layout;
     Costed costed = best_fill(draft, from, computed, layout->inner);
     if (layout->paired != NO_AXIS)
         costed.nest = (Nest){.axis = layout->inner, .source = layout->inner, .width = 1};
+    if (layout->panel && costed.nest.source == costed.nest.axis && layout->paired == NO_AXIS)
+        costed.nest.width = (int)(layout->panel / draft->program->lanes);
+    if (computed && from->op->code == OP_LOAD)
+        plan_prefetch(draft, from->op, &costed.nest);
     prefer_inner(draft, to, costed.nest.axis);
     return charge(draft, op, costed);
 }
@@ -74,6 +101,11 @@ static void plan_moves(Draft *draft, const Op *edge, int count, Value *const *to
         Buffer *buffer = buffer_for(draft, to[i]);
         if (program->buffers[from[i]->id] == buffer) {
             step->moves[i].unrolled = true;
+            continue;
+        }
+        if (buffer->loop == edge) {
+            step->moves[i] = best_fill(draft, from[i], false, buffer->layout.inner).nest;
+            step->moves[i].padded = !buffer->store;
             continue;
         }
         step->moves[i] = plan_fill(draft, edge, to[i], from[i], false);
@@ -181,9 +213,11 @@ static void plan_sequential_loop(Draft *draft, const Op *op, Contraction *const 
     int count = op->results.count;
     for (int i = 0; i < count; i++)
         if (!is_scalar(carried[i]))
-            buffer_for(draft, op->results.items[i]), buffer_for(draft, carried[i]);
+            draft->program->buffers[op->results.items[i]->id] = buffer_for(draft, carried[i]);
     plan_region(draft, body, shaped);
     plan_moves(draft, body->last, count, carried, body->last->operands.items + 1);
+    for (int i = 0; i < count; i++)
+        plan_accumulator(draft, op, i);
     plan_moves(draft, op, count, carried, op->operands.items + first_carried_operand(op));
     draft->cycles += executions(draft, body->last) * ITERATION_CYCLES;
 }
@@ -195,6 +229,11 @@ static void plan_put(Draft *draft, const Op *op) {
         step->copy = plan_fill(draft, op, result_of(op), operand(op, 0), false);
     prefer_inner(draft, result_of(op), NO_AXIS);
     step->nest = charge(draft, op, best_write(draft, op));
+}
+
+static bool is_kept_in_tensor(const Draft *draft, const Op *store) {
+    const Buffer *buffer = draft->program->buffers[operand(store, 0)->id];
+    return buffer && buffer->store == store;
 }
 
 static void plan_op(Draft *draft, const Op *op, Contraction *const *shaped) {
@@ -214,6 +253,8 @@ static void plan_op(Draft *draft, const Op *op, Contraction *const *shaped) {
         plan_contraction(draft, op, shaped);
     } else if (code == OP_REDUCE || code == OP_ARG_REDUCE) {
         plan_reduction(draft, op);
+    } else if (code == OP_STORE && is_kept_in_tensor(draft, op)) {
+        step->deferred = true;
     } else if (code == OP_PUT) {
         plan_put(draft, op);
     } else if (opcode_has(code, WRITES_MEMORY) || code == OP_SCAN || code == OP_SORT ||
@@ -261,7 +302,9 @@ static double spill_cycles(const Draft *draft) {
     double bytes = draft->streamed;
     for (int i = 0; i < draft->buffers.count; i++) {
         const Buffer *buffer = draft->buffers.items[i];
-        bytes += elements_of(draft, &buffer->owner->shape) * element_bytes(buffer->layout.type);
+        if (!buffer->store)
+            bytes += (double)tile_elements(draft->plan, &buffer->owner->shape) *
+                     element_bytes(buffer->layout.type);
     }
     double first = fmin(1, fmax(0, bytes / (double)cpu->level1_bytes - 0.5));
     double second = fmax(0, bytes / (double)cpu->level2_bytes - 0.6);

@@ -76,6 +76,11 @@ Choices contraction_choices(const Draft *draft, const Op *mma);
 Contraction *shape_contraction(Draft *draft, const Op *mma);
 Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *contraction);
 
+/* Accumulators (accumulator.c). */
+
+/* Sets the start, loop and store of one carried tile's buffer, where they apply. */
+void plan_accumulator(Draft *draft, const Op *loop, int carried);
+
 /* Drafts (draft.c). */
 
 /* At the plan's present tile sizes. `undemanded` is the loop's storage without any packing. */

@@ -230,7 +230,8 @@ static Costed best_along(Draft *draft, const Value *value, bool computed, int ax
         if (source == axis || lanes < 4)
             continue;
         Work work = sum_of(work_along(draft, value, source, computed), writing);
-        work.instructions += 1.5 * log2(lanes);
+        /* Each row of a block has its own address and bounds. */
+        work.instructions = 2 * work.instructions + 2 * log2(lanes);
         Costed turned = cost_nest(draft, shape, axis, work);
         double side = typical_length(draft, shape, source);
         turned.cycles *= (double)lanes_along(draft->program, limit_of(draft, shape, axis)) / lanes *
@@ -308,7 +309,7 @@ static Costed cost_reduction(Draft *draft, const Op *op, int axis) {
     int lanes = lanes_along(draft->program, limit);
     /* Long work overlaps with itself anyway, and need not be written out again. */
     bool light = work.instructions <= 24 && op->code == OP_REDUCE && axis != NO_AXIS;
-    costed.nest.width = (int)smaller(light ? WIDEST_NEST : 1, divide_up(larger(limit, 1), lanes));
+    costed.nest.width = (int)smaller(light ? MOST_PARTIALS : 1, divide_up(larger(limit, 1), lanes));
     costed.nest.padded = costed.nest.padded && !across;
     double vectors = rows_of(draft, shape, axis) * vectors_of(draft, shape, axis);
     costed.cycles = fmax(costed.cycles, vectors * LATENCY / costed.nest.width);

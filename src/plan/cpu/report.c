@@ -145,7 +145,12 @@ static void report_op(const Draft *draft, const Op *op) {
     const Step *step = &program->steps[op->id];
     if (op->code == OP_MMA)
         report_contraction(draft, op);
-    if (op->code == OP_STORE)
+    if (op->code == OP_STORE && step->deferred)
+        note(draft, op,
+             format_string(context, "%s accumulates straight in %s",
+                           tile_name(draft, operand(op, 0)), op->tensor->name),
+             "nothing else touches either");
+    else if (op->code == OP_STORE)
         report_nest(draft, op, format_string(context, "the store to %s", op->tensor->name),
                     accessed_shape(op));
     if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
@@ -171,7 +176,7 @@ void report_draft(const Draft *draft) {
         report_op(draft, op);
     for (int i = 0; i < draft->buffers.count; i++) {
         const Value *owner = draft->buffers.items[i]->owner;
-        if (draft->buffers.items[i]->slot == NO_SLOT && owner->name &&
+        if (in_registers(draft->buffers.items[i]) && owner->name &&
             tile_elements(draft->plan, &owner->shape) > 1)
             note(draft, owner->op ? owner->op : owner->region->owner,
                  format_string(draft->plan->context, "%s stays in registers", owner->name),

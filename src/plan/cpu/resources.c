@@ -139,7 +139,7 @@ void place_buffers(Draft *draft, bool publish) {
             elements <= 1 || (!buffer->dynamic && elements <= draft->plan->options->register_tile);
         int64_t bytes =
             saturating_product(buffer->layout.elements, element_bytes(buffer->layout.type));
-        buffer->slot = registers
+        buffer->slot = registers || buffer->store
                            ? NO_SLOT
                            : add_snapshot(draft, publish, buffer->owner, bytes, buffer->reason);
     }

@@ -4,13 +4,17 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "plan/expect.h"
 #include "target/gpu.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum {
     FIRST_SIZE = 64,
+    FLAT_ROWS = 8,
+    FLAT_COLUMNS = 2048,
     ROUNDS = 4,
     EFFORT = 60000, /* operations drafted in all, which keeps long kernels quick to plan */
     LEAST_DRAFTS = 24,
@@ -72,6 +76,11 @@ static double idleness(const Search *search) {
 
 static Score draft_now(Search *search, Draft *draft) {
     search->drafts_left--;
+    for (int i = 0; i < search->open.count; i++) { /* a loop's bounds may follow another's size */
+        const Span *span = search->open.items[i];
+        search->plan->spans[span->id].count =
+            expected_count(search->plan, span->loop, span->counter, false);
+    }
     *draft =
         make_draft(search->plan, search->loop, search->lanes, search->undemanded, search->choices);
     Score score = {.cycles = draft->cycles * idleness(search)};
@@ -95,16 +104,20 @@ static bool improves(Search *search, double margin) {
     return better;
 }
 
-static int64_t next_size(int64_t size) {
+/* Sizes between the powers of two would leave the usual counts a ragged last tile. */
+static int64_t next_size(const SpanPlan *span, int64_t size) {
     bool power_of_two = !(size & (size - 1));
-    return size < 16 || size >= 1024 ? 2 * size : power_of_two ? size + size / 2 : size + size / 3;
+    if (!power_of_two)
+        return size + size / 3;
+    bool between = size >= 32 && size < 512 && (span->exact || span->count >= 8 * size);
+    return between ? size + size / 2 : 2 * size;
 }
 
 static bool vary_size(Search *search, const Span *span) {
     enum { LARGEST_SIZE = 16384 };
     const SpanPlan *chosen = &search->plan->spans[span->id];
     int64_t first = chosen->size, best = first;
-    for (int64_t size = 1; size <= LARGEST_SIZE; size = next_size(size)) {
+    for (int64_t size = 1; size <= LARGEST_SIZE; size = next_size(chosen, size)) {
         int64_t tried = smaller(size, chosen->most);
         if (tried != first && (search->drafts_left > 0 || search->score.excess > 0)) {
             set_span_size(search->plan, span, tried, true);
@@ -138,7 +151,7 @@ static bool vary_choice(Search *search, const Op *mma) {
     for (int i = 0; i < choices.count && (search->drafts_left > 0 || search->score.excess > 0);
          i++) {
         search->choices[mma->id] = choices.items[i];
-        if (!same_choice(choices.items[i], first) && improves(search, 0.99))
+        if (!same_choice(choices.items[i], first) && improves(search, i ? 0.98 : 1.01))
             best = choices.items[i];
     }
     search->choices[mma->id] = best;
@@ -156,6 +169,35 @@ static void descend(Search *search) {
         for (int i = search->open.count - 1; i >= 0; i--)
             moved |= vary_size(search, search->open.items[i]);
     }
+}
+
+/* Streaming through an operand wants long rows and few of them at a time, which no single step
+ * from square tiles leads to. */
+static void try_flat_tiles(Search *search) {
+    Plan *plan = search->plan;
+    Context *context = plan->context;
+    Search flat = *search;
+    flat.choices =
+        duplicate(context, search->choices, (size_t)plan->function->op_count, sizeof(Choice));
+    size_t bytes = (size_t)plan->function->span_count * sizeof(SpanPlan);
+    const SpanPlan *square = duplicate(context, plan->spans, 1, bytes);
+    for (int i = 0; i < search->open.count; i++) {
+        const Span *span = search->open.items[i];
+        int64_t size = span->loop->code == OP_PARALLEL ? FLAT_COLUMNS : FLAT_ROWS;
+        set_span_size(plan, span, smaller(size, plan->spans[span->id].most), true);
+    }
+    for (int i = 0; i < search->mmas.count; i++)
+        flat.choices[search->mmas.items[i]->id] =
+            contraction_choices(&search->best, search->mmas.items[i]).items[0];
+    Draft draft;
+    bool promising = draft_now(&flat, &draft).cycles < 1.5 * search->score.cycles;
+    if (promising)
+        descend(&flat);
+    if (promising && flat.score.excess <= search->score.excess &&
+        flat.score.cycles < search->score.cycles)
+        *search = flat;
+    else
+        memcpy(plan->spans, square, bytes);
 }
 
 static void note_rejection(Search *search, int line, const char *choice) {
@@ -304,6 +346,8 @@ void plan_program(Plan *plan, LoopPlan *loop) {
     Search search = {.plan = plan, .loop = loop};
     start_search(&search);
     descend(&search);
+    if (search.mmas.count && search.open.count > 1)
+        try_flat_tiles(&search);
     /* The best of all is also the best of those admitted, if it is admitted itself. */
     search.limited = true;
     if (search.best.bytes > plan->options->workspace_limit)

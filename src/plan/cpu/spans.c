@@ -9,13 +9,11 @@ enum {
 
 void set_span_size(Plan *plan, const Span *span, int64_t size, bool open) {
     SpanPlan *chosen = &plan->spans[span->id];
-    Bits start, stop;
-    bool known = is_constant(operand(span->loop, 2 * span->counter), &start) &&
-                 is_constant(operand(span->loop, 2 * span->counter + 1), &stop);
     chosen->size = size;
     /* A launch may shrink an open tile of a parallel loop. */
     bool shrinks = open && span->loop->code == OP_PARALLEL && size > SHORT_TILE;
-    chosen->always_full = known && !shrinks && (stop - start) % (Bits)size == 0;
+    chosen->always_full =
+        chosen->exact && chosen->count < INT32_MAX && !shrinks && chosen->count % size == 0;
     FullTile option = plan->options->full_tile;
     bool pays = !open && size <= SHORT_TILE && chosen->count >= 2 * size;
     chosen->full_body = size > 1 && !chosen->always_full && plan->target->device == DEVICE_CPU &&
