@@ -331,7 +331,7 @@ def test_a_library_that_changes_in_mid_run_voids_the_study(compare, old_build, f
 @pytest.mark.parametrize(
     ("action", "finding"),
     [
-        ("c[-1] += visit == 2", 'case "small", round 1, arm B: wrong output'),
+        ("c[-1] += visit == 3", 'case "small", round 1, arm B: wrong output'),
         ("report['guards_intact'] = False", "it changed guard bytes"),
         ("del report['inputs_unchanged']", "inputs_unchanged"),
         ("b.write_bytes(a.read_bytes())", "it changed the input file B.npy"),
@@ -343,9 +343,7 @@ def test_a_library_that_changes_in_mid_run_voids_the_study(compare, old_build, f
     ],
 )
 def test_a_bad_visit_fails_the_study(compare, action, finding):
-    assert (
-        finding in compare(arms=[{"options": {"target": "interp"}}, peer(action)], status=1).stderr
-    )
+    assert finding in compare(arms=[peer(), peer(action)], status=1).stderr
 
 
 def test_an_interrupted_study_cannot_pass_for_a_finished_one(tilec, examples, tmp_path):

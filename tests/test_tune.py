@@ -18,7 +18,7 @@ def choices(plan):
 def test_the_winner_is_found_by_like_launches_alone(tilec, examples, cache):
     call = [examples / "matmul.tile", *SIZES]
     assert "tuned" not in tilec("explain", *call, env=cache).stdout
-    report = tilec.json("tune", *call, "--budget", "1", env=cache)
+    report = tilec.json("tune", *call, "--budget", "0.5", env=cache)
     assert report["verified"]
     assert report["stored"]
     assert report["range"][0] <= report["ratio"] <= min(1, report["range"][1])
@@ -60,5 +60,5 @@ def test_a_gpu_is_tuned_too(tilec, examples, cache, tmp_path):
     tilec.require("opencl")
     np.save(tmp_path / "x.npy", np.ones((4, 100), np.float32))
     call = [examples / "softmax.tile:softmax", f"X={tmp_path}/x.npy", "--target", "opencl"]
-    assert tilec.json("tune", *call, "--budget", "1", env=cache)["verified"]
+    assert tilec.json("tune", *call, "--budget", "0.5", env=cache)["verified"]
     assert "tuned" in tilec("explain", *call, env=cache).stdout

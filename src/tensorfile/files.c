@@ -35,37 +35,64 @@ typedef struct {
     FILE *stream;
 } Writing;
 
-static void open_draft(Context *context, Writing *writing, int index) {
-    const char *path = writing->files[index].path, *slash = strrchr(path, '/');
-    struct stat status;
-    if (!stat(path, &status) && !S_ISREG(status.st_mode))
-        fail(context, FAULT_ARGUMENT, NOWHERE, NULL, "%s: cannot replace it: it is not a file",
-             path);
-    const char *folder = copy_string(context, path, slash ? (size_t)(slash + 1 - path) : 0);
-    make_folders(context, folder);
+static const char *draft_name(Context *context, const char *folder, int attempt) {
+    return format_string(context, "%s.tilec-%d-%d", folder, getpid(), attempt);
+}
+
+/* Where the system allows, a draft has no name until it is whole, so even a kill leaves no part. */
+static void open_draft(Context *context, Writing *writing, int index, const char *folder) {
+    int descriptor = access("/proc/self/fd", X_OK)
+                         ? -1
+                         : open(*folder ? folder : ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (descriptor >= 0 && !(writing->stream = fdopen(descriptor, "wb")))
+        (void)close(descriptor);
     for (int attempt = index; !writing->stream; attempt++) {
-        const char *draft = format_string(context, "%s.tilec-%d-%d", folder, getpid(), attempt);
+        const char *draft = draft_name(context, folder, attempt);
         writing->stream = fopen(draft, "wbxe");
         if (writing->stream)
             writing->drafts[index] = draft;
         else if (errno != EEXIST)
+            fail_on_file(context, writing->files[index].path, "write it");
+    }
+}
+
+static void close_draft(Context *context, Writing *writing, int index, const char *folder) {
+    const char *path = writing->files[index].path;
+    FILE *stream = writing->stream;
+    if (ferror(stream) || fflush(stream))
+        fail_on_file(context, path, "write it");
+    const char *open_file = format_string(context, "/proc/self/fd/%d", fileno(stream));
+    for (int attempt = index; !writing->drafts[index]; attempt++) {
+        const char *draft = draft_name(context, folder, attempt);
+        if (!linkat(AT_FDCWD, open_file, AT_FDCWD, draft, AT_SYMLINK_FOLLOW))
+            writing->drafts[index] = draft;
+        else if (errno != EEXIST)
             fail_on_file(context, path, "write it");
     }
+    writing->stream = NULL;
+    if (fclose(stream))
+        fail_on_file(context, path, "write it");
+}
+
+static void write_draft(Context *context, Writing *writing, int index) {
+    const OutputFile *file = &writing->files[index];
+    struct stat status;
+    if (!stat(file->path, &status) && !S_ISREG(status.st_mode))
+        fail(context, FAULT_ARGUMENT, NOWHERE, NULL, "%s: cannot replace it: it is not a file",
+             file->path);
+    const char *slash = strrchr(file->path, '/');
+    const char *folder =
+        copy_string(context, file->path, slash ? (size_t)(slash + 1 - file->path) : 0);
+    make_folders(context, folder);
+    open_draft(context, writing, index, folder);
+    file->write(context, writing->stream, file->data);
+    close_draft(context, writing, index, folder);
 }
 
 static void write_drafts(Context *context, void *data) {
     Writing *writing = data;
-    for (int i = 0; i < writing->count; i++) {
-        const OutputFile *file = &writing->files[i];
-        open_draft(context, writing, i);
-        FILE *stream = writing->stream;
-        file->write(context, stream, file->data);
-        if (ferror(stream) || fflush(stream))
-            fail_on_file(context, file->path, "write it");
-        writing->stream = NULL;
-        if (fclose(stream))
-            fail_on_file(context, file->path, "write it");
-    }
+    for (int i = 0; i < writing->count; i++)
+        write_draft(context, writing, i);
     for (int i = 0; i < writing->count; i++) {
         if (rename(writing->drafts[i], writing->files[i].path))
             fail_on_file(context, writing->files[i].path, "write it");
