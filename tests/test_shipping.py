@@ -14,7 +14,6 @@ LIBC_SYMBOLS = {"aligned_alloc", "free", "memcpy", "memmove", "memset"}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
 
 PRELUDE = """
-#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,7 +92,7 @@ def require(*programs):
 def run_program(folder, program, arch="native"):
     """Links C text with the kernel.o in the folder, and runs it."""
     (folder / "main.c").write_text(PRELUDE + program)
-    files = [folder / "main.c", folder / "kernel.o", "-o", folder / "main", "-lpthread", "-lm"]
+    files = [folder / "main.c", folder / "kernel.o", "-o", folder / "main", "-lpthread"]
     if arch == "aarch64" and platform.machine() != "aarch64":
         require("aarch64-linux-gnu-gcc", "qemu-aarch64")
         call("aarch64-linux-gnu-gcc", *C_FLAGS, "-O1", "-static", *files)
@@ -212,7 +211,7 @@ def test_headers_go_together_and_into_cpp(tilec, examples, tmp_path):
         "int main() { return add_launch(0, 0, 0, 0) != sobel_launch(0, 0, 0); }\n"
     )
     flags = [*C_FLAGS[1:], "-I", examples.parent / "include"]
-    call("c++", *flags, "main.cpp", "add.o", "sobel.o", "-lm", cwd=tmp_path)
+    call("c++", *flags, "main.cpp", "add.o", "sobel.o", cwd=tmp_path)
     call(tmp_path / "a.out")
 
 
@@ -277,7 +276,7 @@ def first_program(page):
 def test_the_manuals_object_example(tilec, examples, tmp_path):
     (tmp_path / "main.c").write_text(first_program(examples.parent / "docs" / "shipping.md"))
     tilec("build", examples / "matmul.tile", "-o", tmp_path / "matmul.o")
-    call("cc", *C_FLAGS, "main.c", "matmul.o", "-lm", cwd=tmp_path)
+    call("cc", *C_FLAGS, "main.c", "matmul.o", cwd=tmp_path)
     call(tmp_path / "a.out")
 
 
