@@ -5,10 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__SANITIZE_ADDRESS__)
+#ifndef __has_feature
+#define __has_feature(name) 0 /* NOLINT(bugprone-reserved-identifier) */
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define CHUNK_BYTES 0 /* an allocation each, so that the sanitizer sees overruns */
 #else
-#define CHUNK_BYTES (1 << 16)
+#define CHUNK_BYTES 65536
 #endif
 
 struct Chunk {

@@ -167,8 +167,8 @@ static const Item *call_print(Checker *checker, const Call *call) {
 static const Builtin control_builtins[] = {
     {"range", {"start", "?stop", "?step"}, call_range, 0},
     {"unroll", {"start", "?stop", "?step"}, call_unroll, 0},
-    {"tiles", {"x", "?size"}, call_tiles, 0},
-    {"parallel", {"*ranges", "?bind"}, call_parallel, 0},
+    {"tiles", {"x", "~size"}, call_tiles, 0},
+    {"parallel", {"*ranges", "~bind"}, call_parallel, 0},
     {"len", {"x"}, call_len, 0},
     {"scratch", {"shape", "dtype"}, call_scratch, 0},
     {"atomic_add", {"place", "value"}, call_atomic, OP_ADD},

@@ -8,13 +8,14 @@ enum { MAX_BUILTIN_PARAMETERS = 3 };
 
 typedef struct {
     Opcode code;
-    const Item *const *arguments; /* NULL for an optional one that is left out, or is None */
+    const Item *const *arguments; /* NULL for one that is left out */
 } Call;
 
 struct Builtin {
     /* A method's starts with a dot, and its object is the first argument. */
     const char *name;
-    /* ?name is optional. *name takes the remaining positional arguments, as a tuple. */
+    /* ?name is optional, and ~name may be None as well. *name takes the remaining positional
+     * arguments, as a tuple. */
     const char *parameters[MAX_BUILTIN_PARAMETERS];
     const Item *(*call)(Checker *checker, const Call *call);
     Opcode code; /* for a call that serves several */

@@ -89,7 +89,7 @@ const Builtin elementwise_builtins[] = {
     {"where", {"condition", "x", "y"}, call_where, 0},
     {"minimum", {"a", "b"}, call_binary, OP_MINIMUM},
     {"maximum", {"a", "b"}, call_binary, OP_MAXIMUM},
-    {"clip", {"x", "?min", "?max"}, call_clip, 0},
+    {"clip", {"x", "~min", "~max"}, call_clip, 0},
     {"min", {"*values"}, call_extreme, OP_MINIMUM},
     {"max", {"*values"}, call_extreme, OP_MAXIMUM},
     {"cdiv", {"a", "b"}, call_cdiv, OP_CEIL_DIVIDE},

@@ -17,16 +17,20 @@ typedef struct {
     int hidden; /* 1 for a method, whose object the caller does not write as an argument */
 } Parameters;
 
+static bool is_optional(const char *name) {
+    return name[0] == '?' || name[0] == '~';
+}
+
 static const char *bare_name(const char *name) {
-    return name + (name[0] == '?' || name[0] == '*' || name[0] == '.');
+    return name + (is_optional(name) || name[0] == '*' || name[0] == '.');
 }
 
 static const char *usage_hint(Checker *checker, Parameters parameters) {
     Text text = {.context = checker->context};
     for (int i = parameters.hidden; i < parameters.count && text.length < 200; i++) {
         const char *name = parameters.names[i];
-        text_print(&text, "%s%s%s", i > parameters.hidden ? ", " : "", name + (name[0] == '?'),
-                   name[0] == '?' ? "=..." : "");
+        text_print(&text, "%s%s%s", i > parameters.hidden ? ", " : "", name + is_optional(name),
+                   is_optional(name) ? "=..." : "");
     }
     return FORMAT(checker, "call it as %s%s(%s)", parameters.hidden ? "x" : "", parameters.callee,
                   text_string(&text));
@@ -74,7 +78,7 @@ static const Item **bind_call(Checker *checker, Parameters parameters, const Arg
         bind_keyword(checker, parameters, arguments->names.items[i], arguments->named.items[i],
                      bound);
     for (int i = 0; i < parameters.count; i++)
-        if (!bound[i] && parameters.names[i][0] != '?')
+        if (!bound[i] && !is_optional(parameters.names[i]))
             REFUSE(checker, usage_hint(checker, parameters), "%s needs the argument '%s'",
                    bare_name(parameters.callee), parameters.names[i]);
     return bound;
@@ -87,7 +91,7 @@ static const Item *call_builtin(Checker *checker, const Builtin *builtin,
         parameters.count++;
     const Item **bound = bind_call(checker, parameters, arguments);
     for (int i = 0; i < parameters.count; i++)
-        if (bound[i] && bound[i]->kind == ITEM_NONE && builtin->parameters[i][0] == '?')
+        if (bound[i] && bound[i]->kind == ITEM_NONE && builtin->parameters[i][0] == '~')
             bound[i] = NULL;
     return builtin->call(checker, &(Call){builtin->code, bound});
 }

@@ -6,11 +6,7 @@
  * depth times their size, and not a power of it. */
 #include "front/carried.h"
 
-enum {
-    MAX_GROWTHS = 6,     /* a rank that grows more often never settles */
-    DISCARDED_STEPS = 4, /* the cost of an operation that is thrown away */
-    FAILED_STEPS = 50,   /* and of a refusal that a sketch hides */
-};
+enum { MAX_GROWTHS = 6 }; /* a rank that grows more often never settles */
 
 typedef struct {
     const Node *node;
@@ -23,46 +19,6 @@ typedef struct {
     bool widened;
     Position culprit; /* the last assignment of the variable that is being widened */
 } Loop;
-
-typedef struct {
-    Checker *checker;
-    Action *action;
-    const void *data;
-} Attempt;
-
-static void run_attempt(Context *context, void *data) {
-    const Attempt *attempt = data;
-    context->source = NULL; /* nobody will read the message, so spare the search for its line */
-    attempt->action(attempt->checker, attempt->data);
-}
-
-bool try_in_sketch(Checker *checker, Action *action, const void *data) {
-    Context *context = checker->context;
-    const Source *source = context->source;
-    Builder builder = checker->builder;
-    Frame *frame = checker->frame;
-    Scope *scope = checker->scope;
-    int mark = checker->trail.count, depth = checker->depth, regions = checker->regions;
-    bool in_scan = checker->in_scan;
-
-    bool done = context_try(context, run_attempt, &(Attempt){checker, action, data});
-    context->source = source;
-    if (done)
-        return true;
-    if (checker->exhausted || (context->fault != FAULT_KERNEL && context->fault != FAULT_ARGUMENT))
-        fail_again(context);
-    context->fault = FAULT_NONE;
-    context->message[0] = '\0';
-    undo_assignments(checker, mark);
-    checker->builder = builder;
-    checker->frame = frame;
-    checker->scope = scope;
-    checker->depth = depth;
-    checker->regions = regions;
-    checker->in_scan = in_scan;
-    spend_steps(checker, FAILED_STEPS);
-    return false;
-}
 
 static const Span *own_span(const Loop *loop) {
     return loop->op->counters.count ? loop->op->counters.items[0].span : NULL;
@@ -79,7 +35,7 @@ static const Item *escaping_axis(Checker *checker, const Loop *loop, const Item 
         "that axis changes its length; reduce over it first, as in x.sum(axis)", loop->culprit);
 }
 
-static ElementType at_least_32_bits(ElementType type) {
+ElementType at_least_32_bits(ElementType type) {
     if (type == TYPE_BOOL || element_bytes(type) >= 4)
         return type;
     return is_float(type) ? TYPE_F32 : TYPE_I32;
@@ -195,26 +151,13 @@ static void run_sketch(Checker *checker, const void *loop) {
     run_pass(checker, (Loop *)loop);
 }
 
-/* Runs a pass, and takes its IR back unless it is real and the head has settled. */
-static bool try_pass(Checker *checker, Loop *loop, bool sketch) {
-    Function *function = checker->builder.function;
-    const Op *last = checker->builder.region->last;
-    int operations = function->op_count, tensors = function->tensors.count;
-    checker->sketching = sketch;
-    if (!sketch)
-        run_pass(checker, loop);
-    else if (!try_in_sketch(checker, run_sketch, loop))
-        loop->widened = false;
-    checker->sketching = false;
-    if (!sketch && !loop->widened)
-        return true;
-    while (checker->builder.region->last != last)
-        remove_op(checker->builder.region->last);
-    int discarded = function->op_count - operations;
-    function->op_count = operations;
-    function->tensors.count = tensors;
-    spend_steps(checker, (int64_t)DISCARDED_STEPS * discarded);
-    return false;
+/* Takes the pass back unless the head has settled. */
+static bool try_real_pass(Checker *checker, Loop *loop) {
+    BuildMark mark = mark_build(checker);
+    run_pass(checker, loop);
+    if (loop->widened)
+        discard_build(checker, mark);
+    return !loop->widened;
 }
 
 /* Gives the loop one more carried value, for the argument that it has or is about to get. */
@@ -292,9 +235,9 @@ void check_ordered_loop(Checker *checker, const Node *node, const Item *range, b
         return;
     }
     do {
-        do
-            try_pass(checker, &loop, true);
-        while (loop.widened);
-    } while (!try_pass(checker, &loop, false));
+        for (loop.widened = true; loop.widened;)
+            if (!sketch_action(checker, run_sketch, &loop))
+                break;
+    } while (!try_real_pass(checker, &loop));
     restore_items(checker, loop.scope.assigned, finish_loop(checker, &loop));
 }

@@ -19,6 +19,9 @@ typedef struct {
 void check_ordered_loop(Checker *checker, const Node *node, const Item *range, bool endless,
                         Action *body);
 
+/* The type in which a loop carries a variable that starts plain and becomes a `type`. */
+ElementType at_least_32_bits(ElementType type);
+
 /* These are in loops.c. */
 /* The variables' items as a tuple, and back; an absent tuple makes each absent. */
 const Item *current_items(Checker *checker, Variables variables);

@@ -358,7 +358,17 @@ void check_while(Checker *checker, const Node *loop);
 /* `continue` if go_on, else `break`. */
 void leave_iteration(Checker *checker, bool go_on);
 
-/* carried.c: runs `action`; if it is refused, puts the checker back as it was and returns false */
+/* sketch.c */
+typedef struct {
+    const Op *last;
+    int operations, tensors;
+} BuildMark;
+BuildMark mark_build(const Checker *checker);
+/* Removes what was built since the mark, in the same region. */
+void discard_build(Checker *checker, BuildMark mark);
+/* Runs `action` as a sketch, and discards what it built. Returns false if it was refused. */
+bool sketch_action(Checker *checker, Action *action, const void *data);
+/* Within a sketch: if `action` is refused, puts the checker back as it was and returns false. */
 bool try_in_sketch(Checker *checker, Action *action, const void *data);
 
 #endif

@@ -18,6 +18,7 @@ typedef struct {
     LIST(Token) tokens;
     LIST(Indent) indents;
     LIST(Token) brackets; /* those still open */
+    bool in_assert;       /* whose message is only ever quoted, so any string will do */
 } Lexer;
 
 static const char *const keywords[] = {
@@ -119,7 +120,8 @@ static void take_escape(Lexer *lexer, Text *content) {
 
 static void lex_string(Lexer *lexer, size_t prefix) {
     Position start = lexer->position;
-    if (memchr(lexer->at, 'f', prefix) || memchr(lexer->at, 'F', prefix))
+    bool formats = memchr(lexer->at, 'f', prefix) || memchr(lexer->at, 'F', prefix);
+    if (formats && !lexer->in_assert)
         FAIL_HINT(lexer->context, start, "pass the parts one by one: print(\"x is\", x)",
                   "f-strings are not part of the language");
     skip(lexer, prefix);
@@ -156,6 +158,7 @@ static void lex_word(Lexer *lexer, size_t length) {
     for (int i = 0; i < COUNT_OF(keywords); i++)
         if (word[0] == keywords[i][0] && !strcmp(word, keywords[i]))
             kind = TOKEN_MARK;
+    lexer->in_assert |= !strcmp(word, "assert");
     add_token(lexer, kind, word, length);
 }
 
@@ -258,6 +261,7 @@ static void lex_logical_line(Lexer *lexer) {
         Token open = lexer->brackets.items[lexer->brackets.count - 1];
         FAIL_AT(lexer->context, open.position, "this '%s' is never closed", open.text);
     }
+    lexer->in_assert = false;
     add_token(lexer, TOKEN_NEWLINE, "the end of the line", 0);
 }
 

@@ -117,25 +117,71 @@ typedef struct {
     const Node *node;
     Variables assigned;
     int64_t counter, stop, step;
+    const Item *entry;     /* the variables before the loop */
     const Item *iteration; /* the latest one's payload */
 } Unrolling;
 
+/* As in any loop, what starts plain and ends narrow is carried in 32 bits. Returns `items` with
+ * those numbers converted; it is either `entry` or `end`. */
+static const Item *widen_narrow(Checker *checker, const Item *items, const Item *entry,
+                                const Item *end) {
+    spend_steps(checker, 1);
+    if (entry != end && entry->kind == ITEM_TUPLE && meet_by_parts(entry, end)) {
+        Items parts = unpack_item(checker, items);
+        for (int i = 0; i < parts.count; i++)
+            parts.items[i] = widen_narrow(checker, parts.items[i], entry->parts[i], end->parts[i]);
+        return with_parts(checker, *items, parts.count, parts.items);
+    }
+    NumberType type;
+    if (entry->kind != ITEM_NUMBER || end->kind != ITEM_NUMBER || !is_plain(entry) ||
+        is_plain(end) || !find_common_type(entry->type, end->type, &type))
+        return items;
+    ElementType wide = at_least_32_bits(type.element);
+    bool widens = wide != type.element && literal_fits(checker, entry, wide);
+    return widens ? convert_number(checker, items, typed(wide)) : items;
+}
+
 static const Item *after_iteration(Checker *checker, bool go_on, const void *data) {
     const Unrolling *unrolling = data;
+    const Item *end = unrolling->iteration->parts[go_on ? ITERATION_NEXT : ITERATION_EXIT];
+    end = widen_narrow(checker, end, unrolling->entry, end);
     if (go_on)
-        restore_items(checker, unrolling->assigned, unrolling->iteration->parts[ITERATION_NEXT]);
+        restore_items(checker, unrolling->assigned, end);
     else
-        leave_scope(checker, unrolling->iteration->parts[ITERATION_EXIT]);
+        leave_scope(checker, end);
     return NULL;
+}
+
+static void run_iteration(Checker *checker, const void *data) {
+    Unrolling *unrolling = (Unrolling *)data;
+    Scope scope = {.kind = SCOPE_LOOP, .assigned = unrolling->assigned, .exits_apart = true};
+    LoopEntry entry = {unrolling->node, integer_item(checker, unrolling->counter, LITERAL)};
+    unrolling->iteration = run_scope(checker, scope, check_entered_body, &entry);
+    checker->builder.position = unrolling->node->position;
 }
 
 static void unroll_once(Checker *checker, const void *data) {
     Unrolling unrolling = *(const Unrolling *)data;
-    Scope scope = {.kind = SCOPE_LOOP, .assigned = unrolling.assigned, .exits_apart = true};
-    LoopEntry entry = {unrolling.node, integer_item(checker, unrolling.counter, LITERAL)};
-    unrolling.iteration = run_scope(checker, scope, check_entered_body, &entry);
-    checker->builder.position = unrolling.node->position;
+    run_iteration(checker, &unrolling);
     check_branch(checker, unrolling.iteration->parts[ITERATION_GO_ON], after_iteration, &unrolling);
+}
+
+static bool has_iteration(const Unrolling *next) {
+    return next->step > 0 ? next->counter < next->stop : next->counter > next->stop;
+}
+
+/* So that the first iteration already computes in the wide types. */
+static void widen_entry(Checker *checker, Unrolling first) {
+    bool any_plain = false;
+    for (int i = 0; i < first.entry->count; i++) {
+        const Item *item = first.entry->parts[i];
+        any_plain |= item->kind == ITEM_TUPLE || (item->kind == ITEM_NUMBER && is_plain(item));
+    }
+    if (!any_plain || checker->sketching || !has_iteration(&first) ||
+        !sketch_action(checker, run_iteration, &first))
+        return;
+    const Item *end = first.iteration->parts[ITERATION_NEXT];
+    restore_items(checker, first.assigned, widen_narrow(checker, first.entry, first.entry, end));
 }
 
 static void leave_unrolled(Checker *checker, const void *data) {
@@ -145,8 +191,7 @@ static void leave_unrolled(Checker *checker, const void *data) {
 
 static void unroll_all(Checker *checker, const void *data) {
     Unrolling next = *(const Unrolling *)data;
-    while (!has_left(checker) &&
-           (next.step > 0 ? next.counter < next.stop : next.counter > next.stop)) {
+    while (!has_left(checker) && has_iteration(&next)) {
         unless_left(checker, unroll_once, &next);
         if (__builtin_add_overflow(next.counter, next.step, &next.counter))
             break;
@@ -160,6 +205,8 @@ static void check_unrolled(Checker *checker, const Node *node, const Item *range
         !pin_known(checker, range->parts[1], &unrolling.stop))
         REFUSE(checker, "make them from constants and dimensions, or use `range`",
                "the bounds of `unroll` must be known when the kernel is compiled");
+    unrolling.entry = current_items(checker, unrolling.assigned);
+    widen_entry(checker, unrolling);
     const Item *items = run_scope(checker, (Scope){.kind = SCOPE_LOOP}, unroll_all, &unrolling);
     restore_items(checker, unrolling.assigned, items);
 }
