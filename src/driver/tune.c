@@ -17,7 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEARCH_ROUNDS = 6, CONFIRMING_ROUNDS = 16, REPEAT_LIMIT = 1 << 20 };
+enum { SEARCH_ROUNDS = 8, CONFIRMING_ROUNDS = 16, REPEAT_LIMIT = 1 << 20 };
 
 static const double sample_microseconds = 4000;
 static const double winning_ratio = 0.98; /* less of a gain is not worth a plan of its own */
@@ -49,6 +49,7 @@ typedef struct {
 
 typedef struct {
     double ratio, least, most; /* of the second's time to the first's, over the rounds */
+    bool won;                  /* by the second */
 } Pairing;
 
 static void pass_on(Context *context, tilec_status status) {
@@ -108,8 +109,8 @@ static void compile_and_warm_up(Context *context, void *data) {
     tilec_kernel *kernel = candidate->kernel;
     context->source = kernel->source;
     candidate->code = kernel->find_code(context, kernel, &tuning->timed.copy, tuning->timed.place);
-    if (time_launch(context, tuning, candidate, 1) < sample_microseconds)
-        take_sample(context, tuning, candidate);
+    time_launch(context, tuning, candidate, 1); /* a driver may finish compiling only now */
+    take_sample(context, tuning, candidate);
 }
 
 /* Each step has a context of its own, so memory does not grow with the number of candidates. */
@@ -125,6 +126,20 @@ static bool is_new(Context *context, Tuning *tuning, const void *key, size_t len
         return false;
     table_put(context, &tuning->tried, key, length, tuning);
     return true;
+}
+
+/* On a busy machine a median alone is won by luck too often. So the second must also be faster in
+ * three rounds of four, and at its best. */
+static bool wins(const double *first, const double *second, int rounds, double ratio) {
+    double first_best = INFINITY, second_best = INFINITY;
+    int faster = 0;
+    for (int i = 0; i < rounds; i++) {
+        first_best = fmin(first_best, first[i]);
+        second_best = fmin(second_best, second[i]);
+        faster += second[i] < first[i];
+    }
+    return ratio <= winning_ratio && 4 * faster >= 3 * rounds &&
+           second_best <= winning_ratio * first_best;
 }
 
 /* Rounds go A B, B A. Past the deadline, it stops at the next even round. */
@@ -146,6 +161,7 @@ static Pairing pair_up(Context *context, const Tuning *tuning, Candidate *first,
     first->microseconds = median_of(context, times[0], done);
     second->microseconds = median_of(context, times[1], done);
     pairing.ratio = median_of(context, ratios, done);
+    pairing.won = wins(times[0], times[1], done, pairing.ratio);
     return pairing;
 }
 
@@ -171,8 +187,7 @@ static bool challenge(Context *context, Tuning *tuning, OptionSet options, doubl
         return false;
     }
     tuning->measured++;
-    if (pair_up(context, tuning, leader(tuning), challenger, SEARCH_ROUNDS, deadline).ratio >
-        winning_ratio)
+    if (!pair_up(context, tuning, leader(tuning), challenger, SEARCH_ROUNDS, deadline).won)
         return false;
     drop(&tuning->best);
     tuning->best = *challenger;
@@ -282,13 +297,14 @@ static void tune(Context *context, void *data) {
     search(context, tuning, start + search_share * budget);
 
     /* The search picks lucky measurements along with fast plans, so this one is fresh. */
-    Pairing pairing = {1, 1, 1};
+    const Pairing level = {1, 1, 1, false};
+    Pairing pairing = level;
     if (tuning->best.kernel)
         pairing = pair_up(context, tuning, &tuning->standard, &tuning->best, CONFIRMING_ROUNDS,
                           fmax(start + budget, clock_microseconds() + (1 - search_share) * budget));
-    if (pairing.ratio > winning_ratio) {
+    if (!pairing.won) {
         drop(&tuning->best);
-        pairing = (Pairing){1, 1, 1};
+        pairing = level;
     }
     const Candidate *winner = leader(tuning);
     verify_on_copies(context, tuning, winner->kernel);
