@@ -68,14 +68,52 @@ static Value *simplify_cast(Builder *builder, const Op *op) {
     return widens(source->type, value->type) ? build_convert(builder, source, type) : NULL;
 }
 
-static Value *simplify_select(const Op *op) {
-    Bits condition;
-    if (is_constant(operand(op, 0), &condition))
-        return operand(op, condition ? 1 : 2);
-    if (result_of(op)->type == TYPE_BOOL && is_number(operand(op, 1), 1) &&
-        is_number(operand(op, 2), 0))
-        return operand(op, 0);
-    return operand(op, 1) == operand(op, 2) ? operand(op, 1) : NULL;
+/* Multiplying by a positive constant keeps the order of floats, and their infinities. */
+static bool is_scaled(const Value *value) {
+    Bits bits;
+    if (!is_float(value->type) || !defined_by(value, OP_MULTIPLY) ||
+        !is_constant(operand(value->op, 1), &bits))
+        return false;
+    double scale = bits_to_double(bits, value->type);
+    return scale > 0 && is_normal_in(scale, value->type);
+}
+
+static bool is_infinite(const Value *value) {
+    Bits bits;
+    return is_constant(value, &bits) && isinf(bits_to_double(bits, value->type));
+}
+
+/* The scale moves out of a mask, and from there out of the maximum that follows. */
+static Value *scale_after_mask(Builder *builder, Value *condition, Value *a, Value *b) {
+    if (!(is_scaled(a) && is_infinite(b)) && !(is_scaled(b) && is_infinite(a)))
+        return NULL;
+    const Op *product = is_scaled(a) ? a->op : b->op;
+    Value *masked = build_select(builder, condition, a->op == product ? operand(product, 0) : a,
+                                 b->op == product ? operand(product, 0) : b);
+    return build_binary(builder, OP_MULTIPLY, masked, operand(product, 1));
+}
+
+Value *scale_after_extreme(Builder *builder, const Op *reduce) {
+    const Value *tile = operand(reduce, 0), *result = result_of(reduce);
+    if ((reduce->combiner != OP_MAXIMUM && reduce->combiner != OP_MINIMUM) || !is_scaled(tile))
+        return NULL;
+    Value *extreme =
+        build_value(builder, OP_REDUCE, tile->type, &result->shape, 1, tile->op->operands.items);
+    extreme->op->combiner = reduce->combiner;
+    extreme->op->reduced = reduce->reduced;
+    return build_binary(builder, OP_MULTIPLY, extreme, operand(tile->op, 1));
+}
+
+static Value *simplify_select(Builder *builder, const Op *op) {
+    Value *condition = operand(op, 0), *a = operand(op, 1), *b = operand(op, 2);
+    Bits bits;
+    if (is_constant(condition, &bits))
+        return bits ? a : b;
+    if (a->type == TYPE_BOOL && (b == condition || is_number(b, 0)))
+        return build_binary(builder, OP_AND, condition, a);
+    if (a->type == TYPE_BOOL && (a == condition || is_number(a, 1)))
+        return build_binary(builder, OP_OR, condition, b);
+    return a == b ? a : scale_after_mask(builder, condition, a, b);
 }
 
 static Value *build_power(Builder *builder, Value *base, uint64_t exponent) {
@@ -175,7 +213,7 @@ static Value *simplify_binary(Builder *builder, Opcode code, Value *a, Value *b)
 static Value *apply_identities(Builder *builder, const Op *op) {
     Value *a = operand(op, 0);
     if (op->code == OP_SELECT)
-        return simplify_select(op);
+        return simplify_select(builder, op);
     if (op->code == OP_CONVERT || op->code == OP_BITCAST)
         return simplify_cast(builder, op);
     if (op->operands.count == 2)

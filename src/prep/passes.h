@@ -27,6 +27,8 @@ void hoist_invariants(Prep *prep);
 
 /* The numeric core. */
 
+/* A branch round a whole program narrows the parallel loop instead. */
+void tighten_bounds(Prep *prep);
 /* A sum that is kept in a tensor moves into a variable, and its loops move innermost. */
 void promote_sums(Prep *prep);
 /* Integer products and their sum get one width, where the kernel cannot tell. */
@@ -41,6 +43,7 @@ void contract_products(Prep *prep);
 /* The rules of simplify. Each returns a simpler value for an operation's result, or NULL. */
 
 Value *simplify_arithmetic(Builder *builder, const Op *op);
+Value *scale_after_extreme(Builder *builder, const Op *reduce);
 Value *simplify_shaping(Builder *builder, Op *op);
 /* In place: an index that is the same everywhere becomes a scalar. */
 void simplify_indexes(Op *access);

@@ -11,6 +11,7 @@ static const struct {
 } passes[] = {
     {"simplify", simplify, false},
     {"hoist", hoist_invariants, false},
+    {"tighten-bounds", tighten_bounds, true},
     {"promote-sums", promote_sums, true},
     {"match-widths", match_sum_widths, true},
     {"unroll", unroll_short_loops, false},

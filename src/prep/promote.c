@@ -22,19 +22,6 @@ typedef struct {
     int axes[MAX_NEST]; /* the tensor's axis that each loop runs along, or -1 if it sums */
 } Nest;
 
-/* The one operation of a region that writes or has regions, or NULL. */
-static Op *only_effect(const Region *region) {
-    Op *found = NULL;
-    for (Op *op = region->first; op; op = op->next) {
-        if (!opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) && !op->regions[0])
-            continue;
-        if (found)
-            return NULL;
-        found = op;
-    }
-    return found;
-}
-
 static bool has_fixed_bounds(const Op *loop, const Region *outermost) {
     for (int i = 0; i < loop->operands.count; i++)
         if (defined_within(operand(loop, i), outermost))

@@ -103,6 +103,18 @@ bool constant_trips(const Op *loop, uint64_t *trips) {
     return true;
 }
 
+Op *only_effect(const Region *region) {
+    Op *found = NULL;
+    for (Op *op = region->first; op; op = op->next) {
+        if (!opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) && !op->regions[0])
+            continue;
+        if (found)
+            return NULL;
+        found = op;
+    }
+    return found;
+}
+
 bool is_plain_loop(const Op *op) {
     return op->code == OP_FOR && !op->counters.items[0].span && !op->results.count &&
            is_number(operand(op->regions[0]->last, 0), 1);

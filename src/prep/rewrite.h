@@ -40,6 +40,8 @@ int alias_class(const Tensor *tensor);
 bool is_number(const Value *value, int64_t number);
 /* Whether a `for` has constant bounds, and no span or break; if so, how often it runs. */
 bool constant_trips(const Op *loop, uint64_t *trips);
+/* The one operation of a region that writes or has regions, or NULL. */
+Op *only_effect(const Region *region);
 /* Whether an operation is a `for` over a range, that carries nothing and has no break. */
 bool is_plain_loop(const Op *op);
 /* An axis on which an access's index differs between any two iterations of `loop`, and depends on

@@ -96,6 +96,8 @@ static Value *simpler_value(Builder *builder, Op *op) {
     Value *simpler = simplify_shaping(builder, op);
     if (!simpler && opcode_has(op->code, ELEMENTWISE))
         simpler = simplify_arithmetic(builder, op);
+    if (!simpler && op->code == OP_REDUCE)
+        simpler = scale_after_extreme(builder, op);
     return simpler;
 }
 

@@ -49,6 +49,9 @@ CONTEXT_TEST(each_pass_leaves_what_it_should) {
         {OP_ADD, 2, -1, 1, 1, TILES "  Y[m, n] = X[m, n] * 1 + 0.0"},
         {OP_TAKE, -1, -1, 0, 0, TILES "  Y[m, n] = stack((X[m, n], Y[m, n]))[1]"},
         {OP_PRINT, -1, -1, 0, 0, TILES "  print(X[m, n])"},
+        {OP_MULTIPLY, 2, -1, 0, 0,
+         TILES "  Y[m, 0] = where(X[m, n] > s, X[m, n] * 0.3, -inf).max(1)"},
+        {OP_MULTIPLY, 2, -1, 1, 1, TILES "  Y[m, 0] = (X[m, n] * -0.3).max(1)"},
         /* reciprocals */
         {OP_DIVIDE, 2, -1, 0, 1, TILES "  Y[m, n] = X[m, n] / X[m, 0, None]"},
         {OP_DIVIDE, 2, -1, 1, 1, TILES "  Y[m, n] = floor(X[m, n] / s)"},
@@ -69,6 +72,7 @@ CONTEXT_TEST(each_pass_leaves_what_it_should) {
         {OP_ADD, 2, -1, 0, 0, TILES "  I[m, n] += I[m, :8] @ I[:8, n]"},
         /* the numeric core */
         {OP_LOAD, 2, -1, 1, 1, SCALARS "  Y[i, j] = X[i, j]"},
+        {OP_SELECT, -1, -1, 0, 0, SCALARS "  if 0 < i < M - 1 and j >= 1:\n   Y[i, j] = s"},
         {OP_LOAD, 0, -1, 1, 1, " for i, j in parallel(M, N, bind='thread'):\n  Y[i, j] = X[i, j]"},
         {OP_IF, -1, -1, 0, 0,
          SCALARS "  if X[i, j] > 0:\n   Y[i, j] = exp(X[i, j])\n  else:\n   Y[i, j] = s"},
@@ -178,7 +182,11 @@ static void write_branch(Writer *writer, int indent) {
         write_load(writer);
     else
         text_print(&writer->text, "%s", any_counter(writer));
-    text_print(&writer->text, " > 1:\n");
+    const char *relation = PICK(writer, "<", "<=", ">", ">=");
+    text_print(&writer->text, " %s %s", relation, PICK(writer, "1", "s", "N - 3"));
+    if (one_in(writer, 3))
+        text_print(&writer->text, " and %s < 3", any_counter(writer));
+    text_print(&writer->text, ":\n");
     write_block(writer, indent + 1);
     if (one_in(writer, 2)) {
         text_print(&writer->text, "%*selse:\n", indent, "");
@@ -190,7 +198,7 @@ static void write_statement(Writer *writer, int indent) {
     text_print(&writer->text, "%*s", indent, "");
     int kind = next_random(&writer->state, 20);
     if (kind < 12 - 2 * indent && indent < 6) {
-        (kind ? write_loop : write_branch)(writer, indent);
+        (kind > 1 ? write_loop : write_branch)(writer, indent);
         return;
     }
     if (kind < 10) {
