@@ -292,6 +292,7 @@ LONG_ATTENTION = (4, 16, 16, 4096, 4096, 128, 128)
 
 ROWS = [
     *(Row("add dispatch", add_dispatch, shape, 0.6) for shape in SMALL_ADDS),
+    Row("add dispatch /triton", against("triton", add_dispatch), SMALL_ADDS[0], 0.5),
     *(Row("add auto/reference", add_reference, shape, None) for shape in SMALL_ADDS),
     Row("add", add, (8192, 8192), 1.02),
     *(Row(make.__name__, make, (4096, 4096), 1.0) for make in ROW_KERNELS),

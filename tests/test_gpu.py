@@ -32,6 +32,7 @@ MAPPINGS = [
     ("exchange", "N=1003", "element-grid", INDEPENDENT),
     ("recurrence", "M=6 N=301", "element-grid", INDEPENDENT),
     ("regroup", "M=45", "element-grid", INDEPENDENT),
+    ("quartile_gap", "M=45", "element-grid", INDEPENDENT),
     ("reverse_rows", "M=5 N=300", "element-grid", INDEPENDENT),
     ("reverse_rows", "M=5 N=300 Y=X", "group", OVERWRITTEN),
     ("bound_to_thread", "N=301", "thread", "it has an explicit bind"),
@@ -40,6 +41,7 @@ MAPPINGS = [
     ("shifting_window", "M=70", "group", NOT_ONE_TO_ONE),
     ("two_shapes", "M=9 N=33", "group", "it stores over different axes"),
     ("rolling", "M=70", "group", "a tile that a loop or a branch changes"),
+    ("tallies", "N=90001 B=5000", "group", "it has an atomic"),
     ("collatz", "N=301", "thread", "its programs hold only scalars"),
     ("large_snapshot", "M=70 N=3001", "thread", "it has an explicit bind"),
 ]
@@ -83,6 +85,7 @@ def test_each_mapping_agrees_with_the_oracle(tilec, gpu, name, arguments, mappin
         ("dropout", ""),
         ("jacobi", ""),
         ("median:network", ""),
+        ("median:sorting", ""),
         ("conv:max_pool", ""),
         ("cross_entropy:backward", ""),
         ("rope:half_split", ""),
@@ -94,6 +97,19 @@ def test_elementwise_examples_run_on_the_grid(tilec, examples, example, sizes):
     path = f"{examples / file}.tile" + (f":{name}" if name else "")
     loops = tilec.json("explain", path, *sizes.split(), "--target", "metal")["loops"]
     assert {loop["mapping"] for loop in loops} == {"element-grid"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "gathered"),
+    [
+        ([], ["Count", "Sum", "Least"]),
+        (["--math", "precise"], ["Count", "Least"]),
+        (["N=9", "B=9", "Least=X"], ["Count", "Sum"]),
+    ],
+)
+def test_atomics_gather_in_shared_memory_where_no_program_can_tell(tilec, arguments, gathered):
+    (loop,) = tilec.json("explain", f"{KERNELS}:tallies", "--target", "cuda", *arguments)["loops"]
+    assert [each["name"] for each in loop["snapshots"] if "atomics" in each["reason"]] == gathered
 
 
 @pytest.mark.slow

@@ -37,10 +37,41 @@ static bool is_held(Lowering *kernel, const Value *value) {
     return reading_of(kernel->mapping, value)->held;
 }
 
-static Lanes read_held(Lowering *kernel, const Value *value, const Point *point) {
+/* One element of a sort. Only neighbours are exchanged, which keeps it stable, and the exchanges
+ * that do not bear on that element are left unused. */
+static Node *select_sorted(Lowering *kernel, const Op *sort, const Point *point) {
+    Writer *writer = kernel->writer;
+    int64_t length = result_of(sort)->shape.axes[sort->index].length, place;
+    REQUIRE(kernel->context, known_integer(point->at[sort->index].node, &place));
+    Node *keys[LONGEST_SELECTION];
+    Point there = *point;
+    for (int i = 0; i < length; i++) {
+        there.at[sort->index] = uniform(put_integer(writer, TYPE_I32, i));
+        keys[i] = spread(kernel, lower_element(kernel, operand(sort, 0), &there), point->lanes);
+    }
+    for (int round = 0; round < length; round++) {
+        for (int i = round % 2; i + 1 < length; i += 2) {
+            Node *low = keys[i], *high = keys[i + 1];
+            Node *exchange = lower_sorts_before(kernel, high, low);
+            keys[i] = put_select(writer, exchange, high, low);
+            keys[i + 1] = put_select(writer, exchange, low, high);
+        }
+    }
+    return place >= 0 && place < length ? keys[place]
+                                        : put_integer(writer, result_of(sort)->type, 0);
+}
+
+/* The tiles that the core cannot compute at a point. */
+static bool is_own(Lowering *kernel, const Value *value) {
+    return is_held(kernel, value) || defined_by(value, OP_SORT);
+}
+
+/* The plan has proved that a held tile is read only at the point where it is held. */
+static Lanes read_own(Lowering *kernel, const Value *value, const Point *point) {
     const Grid *grid = kernel->mapping;
     int id = grid_owner(value)->id;
-    (void)point; /* the plan has proved that it is the held one */
+    if (defined_by(value, OP_SORT))
+        return uniform(select_sorted(kernel, value->op, point));
     return grid->variables[id] ? uniform(put_get(kernel->writer, grid->variables[id]))
                                : grid->held[id];
 }
@@ -192,7 +223,7 @@ static void lower_body(Lowering *kernel, const Region *body) {
 
 void lower_grid_loop(Lowering *host, const LoopPlan *loop) {
     static const Mapper mapper = {
-        .is_stored = is_held, .read = read_held, .lower_op = lower_grid_op, .move = move_held};
+        .is_stored = is_own, .read = read_own, .lower_op = lower_grid_op, .move = move_held};
     Context *context = host->context;
     const GridPlan *plan = loop->grid;
     if (tile_elements(host->plan, &plan->shape) == 0)

@@ -1,6 +1,7 @@
 /* The kernel of a group loop: which programs a group runs, and what it does for each operation. */
 #include "lower/group/group.h"
 
+#include "lower/gpu/tally.h"
 #include "lower/group/state.h"
 
 /* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
@@ -50,6 +51,8 @@ static void lower_writing(Group *group, const Op *op, const Sweep *sweep) {
                          join_lanes(group, values + index, cursor.lanes, op->tensor->type));
             continue;
         }
+        if (write_to_tally(group->lowering, &group->plan->tallies, op, &point))
+            continue;
         Node *old = lower_write(group->lowering, op, &point);
         if (olds)
             write_buffer(group, olds->buffer, &point, old);
@@ -265,10 +268,12 @@ void lower_group_loop(Lowering *host, const LoopPlan *loop) {
     }
     if (plan->workspace_bytes)
         allocate_workspace(host, group, groups);
+    open_tallies(group->lowering, &plan->tallies);
     if (plan->producer_threads)
         run_roles(group, &programs);
     else
         run_programs(group, &programs, false);
+    close_tallies(group->lowering, &plan->tallies);
     host_launch(host, group->lowering, groups);
     if (plan->workspace_bytes)
         host_release_last(host);

@@ -112,10 +112,12 @@ void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     refuse_what_is_lacking(plan, loop->loop);
     GridPlan *grid = NEW(plan->context, GridPlan);
     loop->mapping = choose_mapping(plan, loop->loop, grid, &loop->reason);
-    if (loop->mapping == MAPPING_ELEMENT_GRID)
+    if (loop->mapping == MAPPING_ELEMENT_GRID) {
         plan_grid(plan, loop, grid);
-    else if (loop->mapping == MAPPING_GROUP)
+    } else if (loop->mapping == MAPPING_GROUP) {
         plan_group(plan, loop);
-    else
+        plan_tallies(plan, loop);
+    } else {
         plan_thread(plan, loop);
+    }
 }

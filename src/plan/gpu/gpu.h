@@ -12,6 +12,9 @@
  * or else one of these. */
 enum { AT_ZERO = -1, ANYWHERE = -2 };
 
+/* The longest sort that one thread does in its registers. */
+enum { LONGEST_SELECTION = 32 };
+
 /* A tile that a thread reads at one place alone is `held`: computed where it is defined, into a
  * register. Any other is computed where it is read. */
 typedef struct {

@@ -53,10 +53,26 @@ static const char *joint_work(Opcode code) {
     return NULL;
 }
 
+/* A short sort whose result is only picked at constant places, as for a median, is a few
+ * comparisons for each element. */
+static bool is_selection(const Plan *plan, const Op *op) {
+    if (op->code != OP_SORT)
+        return false;
+    Axis axis = result_of(op)->shape.axes[op->index];
+    const Uses *uses = uses_of(plan->analysis, result_of(op));
+    for (int i = 0; i < uses->count; i++) {
+        const Op *take = uses->items[i].op;
+        if (take->code != OP_TAKE || uses->items[i].index != 0 ||
+            !defined_by(operand(take, first_index(take) + op->index), OP_CONSTANT))
+            return false;
+    }
+    return axis.length > 1 && axis.length <= LONGEST_SELECTION;
+}
+
 static const char *gather_accesses(Proof *proof) {
     const Region *body = proof->loop->regions[0];
     for (const Op *op = body->first; op; op = walk_next(body, op)) {
-        if (joint_work(op->code))
+        if (joint_work(op->code) && !is_selection(proof->plan, op))
             return at_line(proof, joint_work(op->code), op);
         if (op->code == OP_LOAD)
             PUSH(proof->plan->context, proof->loads, op);

@@ -7,6 +7,7 @@
 #ifndef TILEC_PLAN_GROUP_GROUP_H
 #define TILEC_PLAN_GROUP_GROUP_H
 
+#include "plan/gpu/tally.h"
 #include "plan/group/layout.h"
 #include "plan/plan.h"
 #include "target/gpu.h"
@@ -161,6 +162,7 @@ typedef struct GroupPlan {
     bool *foreseeable;
     Factors factors; /* by Factor.id */
     Buffers buffers;
+    Tallies tallies;
 } GroupPlan;
 
 /* See plan_gpu_loop. */
