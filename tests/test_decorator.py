@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import math
 import pickle
 import subprocess
@@ -58,6 +59,7 @@ def write_module(tmp_path, monkeypatch):
 def test_a_kernel_is_like_a_function():
     assert shift(X).tolist() == [1, 2, 3, 4]
     assert (shift.__name__, shift.__doc__) == ("shift", "Adds OFFSET.")
+    assert str(inspect.signature(shift)) == "(X: T[N], Y: T[N])"
     assert pickle.loads(pickle.dumps(shift)) is shift
     assert pickle.loads(pickle.dumps(shift.options(threads=1))) is shift.options(threads=1)
 
@@ -183,11 +185,13 @@ def test_errors_show_the_users_own_line(write_module):
         assert heading.startswith(f"{path}:{number}:{len(caret)}: error: ")
         assert shown == path.read_text(encoding="utf-8").split("\n")[number - 1]
         assert 0 <= len(caret) - 1 - shown.index(word) <= word.find(".") + 1
+    with pytest.raises(tilec.Error, match=f"\n{main}:13:20: note: "):
+        module.there(N=1)
 
 
 def test_explain_cites_the_users_own_line():
     line = shift.__wrapped__.__code__.co_firstlineno + 3
-    assert str(line) in shift.explain(X)
+    assert f"line {line}:" in shift.explain(X)
 
 
 def test_numpy_habits_get_the_compilers_hint():

@@ -155,6 +155,11 @@ def test_dimensions_and_types_go_by_name(element):
     assert (up.tolist(), down.tolist()) == ([2**63 + 1, 2**63 + 2], [2**63 + 1, 2**63])
 
 
+@pytest.mark.parametrize("by", [np.float16(3), np.array(3.0), np.uint8(3), ml_dtypes.bfloat16(3)])
+def test_numpys_scalars_are_numbers(by):
+    np.testing.assert_array_equal(scale(GRID, by=by), GRID * 3)
+
+
 def test_many_arguments():
     names = [f"a{k}" for k in range(40)]
     declared = ", ".join(f"{name}: i64" for name in names)

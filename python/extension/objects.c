@@ -177,9 +177,12 @@ bool read_object(Slot *slot, tilec_argument *argument) {
         return api->view(slot->object, &tensor) == 0 && keep_tensor(slot, &tensor, false, argument);
     }
     if (library_field(slot, LIBRARY_BUFFER) == Py_True) {
-        if (PyObject_GetBuffer(slot->object, &slot->buffer, PyBUF_RECORDS_RO) == 0)
+        if (PyObject_GetBuffer(slot->object, &slot->buffer, PyBUF_RECORDS_RO) != 0)
+            PyErr_Clear();
+        else if (slot->buffer.ndim > 0)
             return read_buffer(slot, argument);
-        PyErr_Clear();
+        else
+            PyBuffer_Release(&slot->buffer); /* a number, perhaps */
     }
     return read_export(slot, argument);
 }

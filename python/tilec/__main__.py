@@ -5,9 +5,11 @@ import signal
 import sys
 from pathlib import Path
 
+from tilec import _core
+
 
 def main() -> None:
-    command = Path(__file__).parent / "bin" / "tilec"
+    command = Path(_core.__file__).parent / "bin" / "tilec"
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -1,6 +1,7 @@
 """A .tile text put together from pieces of Python files, and the way back to those files."""
 
 import ast
+import functools
 import itertools
 import re
 from dataclasses import dataclass, field
@@ -99,11 +100,19 @@ class Listing:
         )
 
     def locate(self, message: str) -> str:
-        """Rewrites the compiler's message about text() to show the line as the user wrote it."""
-        found = re.match(r"(?:.*?):(\d+):(\d+): error: (.*)\n.*\n[ \t]*\^", message)
+        """Rewrites the compiler's message about text() to cite the lines as the user wrote them."""
+        file = re.escape(self.file)
+        cite = functools.partial(re.sub, rf"{file}:(\d+)(?::(\d+))?", self._cite)
+        found = re.match(rf"{file}:(\d+):(\d+): error: (.*)\n.*\n[ \t]*\^", message)
         line = self._lines.get(int(found[1])) if found else None
         if not found or not line:
-            return message
-        return (
-            line.report(line.original_column(int(found[2]) - 1), found[3]) + message[found.end() :]
-        )
+            return cite(message)
+        column = line.original_column(int(found[2]) - 1)
+        return line.report(column, cite(found[3])) + cite(message[found.end() :])
+
+    def _cite(self, place: re.Match[str]) -> str:
+        line = self._lines.get(int(place[1]))
+        if not line:
+            return place[0]
+        column = f":{line.original_column(int(place[2]) - 1) + 1}" if place[2] else ""
+        return f"{line.file}:{line.number}{column}"

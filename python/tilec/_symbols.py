@@ -18,11 +18,19 @@ class Symbol:
     def _absorb(self, *_: object) -> "Symbol":
         return Symbol("...")
 
-    __getitem__ = __neg__ = __pos__ = __lt__ = __gt__ = _absorb
+    def __getitem__(self, extents: object) -> "Symbol":
+        return _tensor(self.name, extents)
+
+    __neg__ = __pos__ = __lt__ = __gt__ = _absorb
     __add__ = __sub__ = __mul__ = __floordiv__ = __truediv__ = __mod__ = __pow__ = _absorb
     __radd__ = __rsub__ = __rmul__ = __rfloordiv__ = __rtruediv__ = __rmod__ = __rpow__ = _absorb
     __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = _absorb
     __iter__ = None  # or __getitem__ would make it an endless sequence
+
+
+def _tensor(element: str, extents: object) -> Symbol:
+    listed = list(extents) if isinstance(extents, tuple) else [extents]
+    return Symbol(f"{element}{listed}")
 
 
 class Builtin:
@@ -51,7 +59,7 @@ class ElementType(Builtin):
         self.long_name = long_name  # NumPy's and PyTorch's
 
     def __getitem__(self, extents: object) -> Symbol:
-        return Symbol("...")
+        return _tensor(self.name, extents)
 
     __iter__ = None
 
