@@ -52,6 +52,10 @@ Address lower_address(Lowering *lowering, const Op *access, const Point *point) 
                                    convert_lanes(lowering, indexes[a], type), stride, point->lanes);
         address.offset = combine_lanes(lowering, LOOP_ADD, address.offset, term, point->lanes);
     }
+    int unit = unit_axis(lowering->plan, tensor);
+    address.likely_consecutive = gathers && !lowering->on_gpu &&
+                                 is_mostly_consecutive(lowering->plan, access) &&
+                                 varies_by_lane(indexes[unit]);
     return address;
 }
 
@@ -98,6 +102,23 @@ static Node *any_lane(Writer *writer, Node *mask) {
     return mask ? put_unary(writer, LOOP_ANY, mask) : NULL;
 }
 
+static Node *gather(Lowering *lowering, const Address *address, Node *mask, int lanes) {
+    Writer *writer = lowering->writer;
+    Node *offsets = spread(lowering, address->offset, lanes);
+    if (!address->likely_consecutive)
+        return put_gather(writer, address->base, offsets, mask);
+    Node *first = put_extract(writer, offsets, 0);
+    Node *astray =
+        put_binary(writer, LOOP_NOT_EQUAL, offsets, spread(lowering, (Lanes){first, 1}, lanes));
+    Node *value = declare_variable(writer, vector_kind(address->base->kind.element, lanes));
+    begin_if(writer, any_lane(writer, put_both(writer, astray, mask)));
+    put_set(writer, value, put_gather(writer, address->base, offsets, mask));
+    begin_else(writer);
+    put_set(writer, value, put_load(writer, put_offset(writer, address->base, first), lanes, mask));
+    end_block(writer);
+    return put_get(writer, value);
+}
+
 static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
     Writer *writer = lowering->writer;
     Node *mask = address->mask;
@@ -117,7 +138,7 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
         return reversed(writer, put_load(writer, pointer_to_lane(writer, address, lanes - 1), lanes,
                                          reversed(writer, mask)));
     if (!is_shuffled(lowering, address, lanes))
-        return put_gather(writer, address->base, spread(lowering, address->offset, lanes), mask);
+        return gather(lowering, address, mask, lanes);
     Node *wide = put_load(writer, pointer_to_lane(writer, address, 0), lanes * (int)step,
                           spaced_mask(writer, address, lanes));
     int picks[MAX_LANES];

@@ -232,8 +232,9 @@ bool fits_i32(Lowering *lowering, const Value *value);
 
 typedef struct {
     Node *base;
-    Lanes offset; /* in elements */
-    Node *mask;   /* the point's, and the bounds that are not proved; NULL for all */
+    Lanes offset;            /* in elements */
+    Node *mask;              /* the point's, and the bounds that are not proved; NULL for all */
+    bool likely_consecutive; /* a gather that is worth testing for that */
 } Address;
 
 /* Whether the index for one axis is inside; NULL if that is proved. */

@@ -1,6 +1,8 @@
 /* The value of a tile at one point, for every tile that can be computed where it is read. */
 #include "lower/core.h"
 
+#include "plan/storage.h"
+
 static ElementType coordinate_type(const Lowering *lowering) {
     return lowering->narrow ? TYPE_I32 : TYPE_I64;
 }
@@ -149,6 +151,44 @@ static Point point_behind_reshape(Lowering *lowering, const Op *op, const Point 
     return behind;
 }
 
+/* A reshape that merges a tiny last axis into the one before, as after `stack`, takes each of its
+ * few positions with consecutive lanes, and then interleaves them. */
+static Lanes compute_interleaved(Lowering *lowering, const Op *op, const Point *point, int ways) {
+    Writer *writer = lowering->writer;
+    int last = result_of(op)->shape.rank - 1, each = point->lanes / ways, picks[MAX_LANES];
+    Point first = *point;
+    first.lanes = 1;
+    first.at[last].step = 0;
+    Point behind = point_behind_reshape(lowering, op, &first);
+    int rank = operand(op, 0)->shape.rank;
+    for (int lane = 0; lane < each; lane++)
+        picks[lane] = lane * ways;
+    behind.lanes = each;
+    behind.at[rank - 2].step = 1;
+    if (point->mask && point->mask->kind.lanes > 1)
+        behind.mask = put_shuffle(writer, point->mask, point->mask, each, picks);
+    Node *parts[MOST_INTERLEAVED];
+    for (int way = 0; way < ways; way++) {
+        behind.at[rank - 1] = shift_lanes(lowering, origin(lowering), way);
+        parts[way] = spread(lowering, lower_element(lowering, operand(op, 0), &behind), each);
+    }
+    for (int half = ways / 2; half; half /= 2, each *= 2) {
+        for (int lane = 0; lane < 2 * each; lane++)
+            picks[lane] = lane % 2 * each + lane / 2;
+        for (int way = 0; way < half; way++)
+            parts[way] = put_shuffle(writer, parts[way], parts[way + half], 2 * each, picks);
+    }
+    return uniform(parts[0]);
+}
+
+static Lanes compute_reshape(Lowering *lowering, const Op *op, const Point *point) {
+    int ways = interleaved_ways(op), last = result_of(op)->shape.rank - 1;
+    if (ways && point->regular && point->at[last].step && point->lanes >= 2 * ways)
+        return compute_interleaved(lowering, op, point, ways);
+    Point behind = point_behind_reshape(lowering, op, point);
+    return lower_element(lowering, operand(op, 0), &behind);
+}
+
 static bool is_off(const Node *mask) {
     int64_t known;
     return mask && known_integer(mask, &known) && !known;
@@ -249,11 +289,12 @@ Lanes compute_element(Lowering *lowering, const Value *value, const Point *point
         return uniform(axis_length(lowering, (Axis){op->span, 0}));
     if (code == OP_IOTA)
         return convert_lanes(lowering, point->at[0], TYPE_I64);
-    if (code == OP_VIEW || code == OP_RESHAPE) {
-        Point behind =
-            (code == OP_VIEW ? point_behind_view : point_behind_reshape)(lowering, op, point);
+    if (code == OP_VIEW) {
+        Point behind = point_behind_view(lowering, op, point);
         return lower_element(lowering, operand(op, 0), &behind);
     }
+    if (code == OP_RESHAPE)
+        return compute_reshape(lowering, op, point);
     if (code == OP_CONCATENATE)
         return compute_concatenate(lowering, op, point);
     if (code == OP_TAKE)

@@ -125,7 +125,9 @@ static void lower_scratch(Lowering *host, const Op *op) {
         put_saturating_product(writer, count, put_i64(writer, element_bytes(tensor->type)));
     Node *huge = put_binary(writer, LOOP_LESS_EQUAL, put_i64(writer, SATURATED), bytes);
     return_if(host, put_binary(writer, LOOP_OR, bad, huge), ENTRY_BAD_SCRATCH);
-    nodes->base = put_retype(writer, host_allocate(host, bytes, true), memory_type(tensor->type));
+    nodes->base = put_retype(
+        writer, host_allocate(host, bytes, !scratch_is_overwritten(host->plan->analysis, tensor)),
+        memory_type(tensor->type));
 }
 
 static Node *load_argument(Lowering *host, int word, Kind kind) {

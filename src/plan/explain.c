@@ -60,8 +60,7 @@ static void print_tiles(Text *text, const Plan *plan, const Op *loop) {
                    span->loop->position.line, span_name(span), chosen->size,
                    or_empty(chosen->reason));
         if (chosen->granule && chosen->granule < chosen->size)
-            text_print(text, "; a launch may shrink it by %" PRId64 "s to divide evenly",
-                       chosen->granule);
+            text_print(text, "; a launch may shrink it to divide evenly");
         text_print(text, "%s\n", chosen->full_body ? "; full tiles have their own body" : "");
     }
 }

@@ -44,6 +44,26 @@ bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step) {
     return true;
 }
 
+static bool follows_an_iota(const Value *value, int depth) {
+    const Op *op = value->op;
+    if (is_scalar(value) || !op || !depth)
+        return false;
+    Opcode code = op->code;
+    bool passes = code == OP_VIEW || code == OP_ADD || code == OP_MINIMUM || code == OP_MAXIMUM ||
+                  code == OP_SELECT;
+    for (int i = 0; i < op->operands.count; i++)
+        if ((passes || (!i && (code == OP_SUBTRACT || code == OP_MODULO || code == OP_ABS))) &&
+            follows_an_iota(operand(op, i), depth - 1))
+            return true;
+    return code == OP_IOTA;
+}
+
+bool is_mostly_consecutive(const Plan *plan, const Op *access) {
+    enum { DEPTH = 7 };
+    int axis = unit_axis(plan, access->tensor);
+    return axis >= 0 && follows_an_iota(operand(access, first_index(access) + axis), DEPTH);
+}
+
 int loop_number(const Plan *plan, const Op *loop) {
     int number = 0;
     while (plan->loops.items[number]->loop != loop)
@@ -52,6 +72,12 @@ int loop_number(const Plan *plan, const Op *loop) {
 }
 
 void note_decision(const Plan *plan, LoopPlan *loop, Decision decision) {
+    /* An inlined helper makes the same choice at each call. */
+    enum { RECENT = 16 };
+    for (int i = loop->decisions.count - 1; i >= 0 && i >= loop->decisions.count - RECENT; i--)
+        if (loop->decisions.items[i].line == decision.line &&
+            !strcmp(loop->decisions.items[i].choice, decision.choice))
+            return;
     PUSH(plan->context, loop->decisions, decision);
 }
 

@@ -109,5 +109,8 @@ int unit_axis(const Plan *plan, const Tensor *tensor);
 /* Whether stepping along `axis` of an access's shape moves through memory by a constant number
  * of elements, which is 0 where the access does not vary. */
 bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step);
+/* Whether a gather is likely to name consecutive elements in most vectors, as when an index is
+ * clipped or wrapped at an edge. */
+bool is_mostly_consecutive(const Plan *plan, const Op *access);
 
 #endif

@@ -54,12 +54,47 @@ const Value *behind_views(const Value *value, int *axes) {
     return value;
 }
 
+int interleaved_ways(const Op *reshape) {
+    const Shape *from = &operand(reshape, 0)->shape, *to = &result_of(reshape)->shape;
+    if (from->rank < 2 || !to->rank)
+        return 0;
+    int64_t ways = from->axes[from->rank - 1].length, merged = to->axes[to->rank - 1].length;
+    bool merges = merged && merged == ways * from->axes[from->rank - 2].length;
+    return merges && (ways == 2 || ways == MOST_INTERLEAVED) ? (int)ways : 0;
+}
+
 bool can_be_lazy(const Op *op) {
     Opcode code = op->code;
     return (opcode_has(code, ELEMENTWISE) || code == OP_ARRAY || code == OP_IOTA ||
             code == OP_VIEW || code == OP_RESHAPE || code == OP_CONCATENATE || code == OP_TAKE ||
             code == OP_LOAD) &&
            !is_scalar(result_of(op));
+}
+
+static bool is_long(const Planner *planner, Axis axis) {
+    return axis.span ? axis.span->size != 1 && planner->plan->spans[axis.span->id].most > 1
+                     : axis.length != 1;
+}
+
+static bool broadcasts(const Planner *planner, const Op *view) {
+    uint32_t taken = 0;
+    for (int a = 0; a < operand(view, 0)->shape.rank; a++)
+        taken |= view->axes[a] < 0 ? 0 : 1U << view->axes[a];
+    const Shape *shape = &result_of(view)->shape;
+    for (int a = 0; a < shape->rank; a++)
+        if (!(taken >> a & 1) && is_long(planner, shape->axes[a]))
+            return true;
+    return false;
+}
+
+/* Whether several outputs of an mma use each element of one of its operands. */
+static bool is_reused(const Planner *planner, const Op *mma, int side) {
+    const Shape *shape = &result_of(mma)->shape;
+    for (int a = 0; a < shape->rank; a++)
+        if (is_long(planner, shape->axes[a]) &&
+            !is_long(planner, operand(mma, side)->shape.axes[a]))
+            return true;
+    return false;
 }
 
 /* Such a tile is arithmetic on its coordinates, which storing would only hide. */
@@ -71,9 +106,19 @@ static bool is_affine(const Planner *planner, const Value *value) {
     return true;
 }
 
+/* Adding to an index that steps evenly along the vectors is scalar work. */
+static int own_work(const Planner *planner, const Op *op) {
+    const Value *value = result_of(op);
+    int64_t slope;
+    for (int a = 0; value->type == TYPE_I64 && op->code != OP_LOAD && a < value->shape.rank; a++)
+        if (slope_along(planner->plan->analysis, value, a, &slope) && slope)
+            return 0;
+    return opcode_has(op->code, ELEMENTWISE) ? operation_work(op) : op->code != OP_VIEW;
+}
+
 static void measure_work(Planner *planner, const Op *op) {
     const Value *value = result_of(op);
-    int64_t work = opcode_has(op->code, ELEMENTWISE) ? operation_work(op) : op->code != OP_VIEW;
+    int64_t work = own_work(planner, op);
     int depth = 0;
     for (int i = 0; i < op->operands.count; i++) {
         const Value *from = operand(op, i);
@@ -81,7 +126,12 @@ static void measure_work(Planner *planner, const Op *op) {
             continue;
         int behind = planner->tiles[from->id].work;
         bool shared = uses_of(planner->plan->analysis, from)->count > 1;
-        work += behind > MOST_SHARED_WORK && (shared || op->code == OP_VIEW) ? 1 : behind;
+        bool spread = op->code == OP_VIEW && broadcasts(planner, op);
+        work += behind > (spread   ? MOST_REPEATED_WORK
+                          : shared ? MOST_SHARED_WORK
+                                   : behind)
+                    ? 1
+                    : behind;
         depth = (int)larger(depth, planner->depths[from->id] + 1);
     }
     planner->tiles[value->id].work = is_affine(planner, value) ? 0 : (int)smaller(work, 1 << 20);
@@ -123,17 +173,6 @@ static bool keeps_point(const Op *op) {
     return op->code != OP_VIEW && op->code != OP_RESHAPE && op->code != OP_CONCATENATE;
 }
 
-static bool broadcasts(const Op *view) {
-    uint32_t taken = 0;
-    for (int a = 0; a < operand(view, 0)->shape.rank; a++)
-        taken |= view->axes[a] < 0 ? 0 : 1U << view->axes[a];
-    const Shape *shape = &result_of(view)->shape;
-    for (int a = 0; a < shape->rank; a++)
-        if (!(taken >> a & 1) && shape->axes[a].length != 1)
-            return true;
-    return false;
-}
-
 static bool is_known_index(const Value *value, int depth) {
     const Op *op = value->op;
     if (!op || !depth)
@@ -147,11 +186,12 @@ static bool is_known_index(const Value *value, int depth) {
 }
 
 /* Extends a read of an operation's result to its operand. */
-static Read read_through(Read read, const Op *op, int index) {
+static Read read_through(const Planner *planner, Read read, const Op *op, int index) {
     bool gathered = op->code == OP_TAKE && index == 0;
     bool multiplied = op->code == OP_MMA && index < 2;
     read.same_point = read.same_point && keeps_point(op) && !gathered && !multiplied;
-    read.repeated = read.repeated || multiplied || (op->code == OP_VIEW && broadcasts(op));
+    read.repeated = read.repeated || (multiplied && is_reused(planner, op, index)) ||
+                    (op->code == OP_VIEW && broadcasts(planner, op));
     for (int i = 1; gathered && i < op->operands.count; i++)
         read.indexed = read.indexed || !is_known_index(operand(op, i), KNOWN_INDEX_DEPTH);
     return read;
@@ -258,7 +298,8 @@ static void decide(Planner *planner, const Op *op) {
             tile->holding = op->code == OP_LOAD ? TILE_FORWARDED : TILE_LAZY;
             for (int r = 0; r < tile->reads.count; r++)
                 for (int i = 0; i < op->operands.count; i++)
-                    add_read(planner, operand(op, i), read_through(tile->reads.items[r], op, i));
+                    add_read(planner, operand(op, i),
+                             read_through(planner, tile->reads.items[r], op, i));
             return;
         }
         store(planner, result_of(op), reason);
@@ -266,8 +307,9 @@ static void decide(Planner *planner, const Op *op) {
         store_results(planner, op);
     }
     for (int i = 0; op->code != OP_PRINT && i < op->operands.count; i++)
-        add_read(planner, operand(op, i),
-                 read_through((Read){.root = op, .operand = i, .same_point = true}, op, i));
+        add_read(
+            planner, operand(op, i),
+            read_through(planner, (Read){.root = op, .operand = i, .same_point = true}, op, i));
 }
 
 /* Whether `op` may write `value` over `old`, reading it only through that operand (or any, if -1).

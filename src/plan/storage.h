@@ -57,6 +57,11 @@ static inline bool is_sequential_loop(const Op *op) {
     return op && (op->code == OP_FOR || op->code == OP_WHILE);
 }
 
+enum { MOST_INTERLEAVED = 4 };
+/* If a reshape's last axis is its operand's last two, the latter of length 2 or 4: that length.
+ * Else 0. */
+int interleaved_ways(const Op *reshape);
+
 /* Whether an operation gives a tile that could be computed where it is read. */
 bool can_be_lazy(const Op *op);
 

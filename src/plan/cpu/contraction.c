@@ -133,7 +133,7 @@ static double block_cycles(const Draft *draft, const Op *mma, const Contraction 
     bool fused = is_float(type) ? cpu->fma && !draft->plan->options->precise : plan->terms == 2;
     double arithmetic = accumulators * (fused ? 1 : 2);
     double step = fmax(fmax(arithmetic, reading) / 2, (arithmetic + reading + 2) / 3.6);
-    step = fmax(step, MULTIPLY_ADD_LATENCY) + reading / 20;
+    step = fmax(step, MULTIPLY_ADD_LATENCY) + reading / 12;
     double steps = ceil(length / plan->terms);
     double ending = plan->form == FORM_DOT ? 1.3 * accumulators + 2 * rows + 12 : accumulators + 8;
     return steps * step + ending;

@@ -8,7 +8,7 @@
 #include <math.h>
 
 #define BYTES_PER_CYCLE 24.0 /* from the last cache level */
-#define NEW_ROW_CYCLES 40.0  /* until the prefetcher has caught on */
+#define NEW_ROW_CYCLES 80.0  /* until the prefetcher has caught on */
 #define PROGRAM_CYCLES 30.0
 #define ITERATION_CYCLES 5.0
 

@@ -76,9 +76,13 @@ static void add_access(Draft *draft, const Op *access, int axis, Work *work) {
     int64_t step = 0;
     bool even = axis == NO_AXIS || memory_step(plan, access, axis, &step);
     bool maskable = plan->target->cpu.least_masked_bytes;
+    int unit = unit_axis(plan, access->tensor);
+    bool tested = !even && access->code == OP_LOAD && is_mostly_consecutive(plan, access) &&
+                  (varying_axes(plan->analysis, operand(access, unit)) >> axis & 1);
     work->touches_tensor = true;
-    work->instructions += even && (step == 0 || step == 1) ? 1
-                          : even && step == -1             ? 2
+    work->instructions += tested                             ? 8
+                          : even && (step == 0 || step == 1) ? 1
+                          : even && step == -1               ? 2
                           : even && maskable && step > 0 && step <= 4
                               ? 3 * (double)step
                               : gather_work(draft, accessed_shape(access), axis);
@@ -140,6 +144,9 @@ static void add_computation(Draft *draft, const Value *value, int axis, Work *wo
                  behind == NO_AXIS && axis != NO_AXIS ? &inner : work);
         work->instructions += inner.instructions / 8;
         work->touches_tensor = work->touches_tensor || inner.touches_tensor;
+    } else if (op->code == OP_RESHAPE && interleaved_ways(op) && axis == value->shape.rank - 1) {
+        add_work(draft, operand(op, 0), operand(op, 0)->shape.rank - 2, work);
+        work->instructions += interleaved_ways(op);
     } else if (op->code == OP_RESHAPE) {
         if (axis != NO_AXIS && !axis_behind_reshape(draft, op, axis, &behind))
             work->instructions += gather_work(draft, &value->shape, axis);

@@ -117,12 +117,15 @@ static bool vary_size(Search *search, const Span *span) {
     enum { LARGEST_SIZE = 16384 };
     const SpanPlan *chosen = &search->plan->spans[span->id];
     int64_t first = chosen->size, best = first;
+    /* A contraction's larger tile wins a tie, as it also suits counts above the expected one.
+     * Elsewhere smaller ones keep neighbouring programs close, and share out more evenly. */
+    double larger_margin = search->mmas.count ? 1 + 1e-9 : 0.997;
     for (int64_t size = 1; size <= LARGEST_SIZE; size = next_size(chosen, size)) {
         int64_t tried = smaller(size, chosen->most);
         if (tried != first && (search->drafts_left > 0 || search->score.excess > 0)) {
             set_span_size(search->plan, span, tried, true);
-            /* On a tie the larger tile wins: it also suits counts above the expected one. */
-            best = improves(search, tried > best ? 1 + 1e-9 : 1 - 1e-9) ? tried : best;
+            best =
+                improves(search, tried > best ? larger_margin : 1 / larger_margin) ? tried : best;
         }
         if (size >= chosen->most || size >= 2 * chosen->count)
             break;
