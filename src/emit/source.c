@@ -45,7 +45,8 @@ static const char *converted(Printer *printer, ElementType from, Kind to, const 
     if (is_half(to.element))
         return SAY(printer, to.element == TYPE_F16 ? &dialect->narrow_f16 : &dialect->narrow_bf16,
                    to, value);
-    return EXPAND(printer, "($T)$0", to, value);
+    const Phrase *to_f32 = to.element == TYPE_F32 ? find_phrase(printer, LOOP_CONVERT, from) : NULL;
+    return to_f32 ? SAY(printer, to_f32, to, value) : EXPAND(printer, "($T)$0", to, value);
 }
 
 static void print_convert(Printer *printer, const Node *node) {

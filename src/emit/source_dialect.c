@@ -7,6 +7,7 @@ enum {
     SIGNED = 1 << TYPE_I8 | 1 << TYPE_I16 | 1 << TYPE_I32 | 1 << TYPE_I64,
     UNSIGNED = 1 << TYPE_U8 | 1 << TYPE_U16 | 1 << TYPE_U32 | 1 << TYPE_U64,
     INTEGERS = SIGNED | UNSIGNED,
+    NARROW = 1 << TYPE_I8 | 1 << TYPE_I16 | 1 << TYPE_U8 | 1 << TYPE_U16,
     INTEGERS_32 = 1 << TYPE_I32 | 1 << TYPE_U32,
     INTEGERS_64 = 1 << TYPE_I64 | 1 << TYPE_U64,
     F32 = 1 << TYPE_F32,
@@ -102,6 +103,8 @@ static const Spelling cuda_spellings[] = {
     {LOOP_MAXIMUM,        F32, CUDA_EXTREME("maximum", "max.NaN.f32", FLOAT_MAXIMUM), false},
     {LOOP_FAST_EXP2,      F32, CUDA_UNARY("fast_exp2", "ex2.approx.ftz.f32", "f32", "f", "f32", "f"), false},
     {LOOP_FAST_RSQRT,     F32, CUDA_UNARY("fast_rsqrt", "rsqrt.approx.ftz.f32", "f32", "f", "f32", "f"), false},
+    /* The instruction for narrow integers runs at a fraction of this one's rate. */
+    {LOOP_CONVERT,        NARROW,  CUDA_UNARY("f32_from_i32", "cvt.rn.f32.s32", "f32", "f", "i32", "r"), false},
     {LOOP_THREAD_INDEX,   ALL, {.text = "(i32)threadIdx.x"}, false},
     {LOOP_GROUP_INDEX,    ALL, {.text = "(i32)blockIdx.x"}, false},
     {LOOP_GROUP_COUNT,    ALL, {.text = "(i32)gridDim.x"}, false},

@@ -13,7 +13,8 @@ typedef struct {
     const char *text, *helper;
 } Phrase;
 
-/* How to say a node whose last operand has one of `types`, a bit set of element types. */
+/* How to say a node whose last operand has one of `types`, a bit set of element types. For
+ * LOOP_CONVERT, the result is f32. */
 typedef struct {
     Code code;
     uint32_t types;
