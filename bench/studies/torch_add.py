@@ -28,7 +28,7 @@ class Guarded:
         return bool((torch.cat([block[:GUARD_BYTES], block[-GUARD_BYTES:]]) == GUARD_VALUE).all())
 
     def unchanged(self) -> bool:
-        return self.tensor.cpu().numpy().tobytes() == self.original.numpy().tobytes()
+        return torch.equal(self.tensor.cpu().view(torch.uint8), self.original.view(torch.uint8))
 
 
 def launches_in(milliseconds: float, microseconds_each: float) -> int:

@@ -4,7 +4,6 @@
 
 #include <iconv.h>
 #include <math.h>
-#include <stdarg.h>
 #include <string.h>
 
 enum { NAME_LIMIT = 100, NOTE_LIMIT = 2000, SETTING_LIMIT = 1000 };
@@ -16,16 +15,11 @@ typedef struct {
     json_t *value; /* NULL if it was left out */
 } Place;
 
-static _Noreturn PRINTF_LIKE(3, 4) void refuse(Place place, const char *hint, const char *format,
-                                               ...) {
-    char problem[400];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(problem, sizeof problem, format, arguments);
-    va_end(arguments);
+static _Noreturn void refuse(Place place, const char *hint, const char *problem) {
     fail(place.context, FAULT_ARGUMENT, NOWHERE, hint, "%s: %s %s", place.file,
          *place.path ? place.path : "the study", problem);
 }
+#define REFUSE(place, hint, ...) refuse(place, hint, format_string((place).context, __VA_ARGS__))
 
 static Place member(Place object, const char *key) {
     const char *path =
@@ -53,7 +47,7 @@ static void check_keys(Place object, const char *const *keys, int count) {
         for (int i = 0; i < count; i++)
             text_print(&listed, "%s%s", i ? ", " : "its keys are ", keys[i]);
         const char *near = suggest_name(object.context, key, keys, count);
-        refuse(object, near ? near : text_string(&listed), "has no key `%s`", key);
+        REFUSE(object, near ? near : text_string(&listed), "has no key `%s`", key);
     }
 }
 
@@ -61,7 +55,7 @@ static int read_length(Place list, int least, int most) {
     size_t length = json_array_size(list.value);
     if ((list.value && !json_is_array(list.value)) || length < (size_t)least ||
         length > (size_t)most)
-        refuse(list, NULL, least == most ? "must be a list of %d" : "must be a list of %d to %d",
+        REFUSE(list, NULL, least == most ? "must be a list of %d" : "must be a list of %d to %d",
                least, most);
     return (int)length;
 }
@@ -71,7 +65,7 @@ static const char *read_line(Place place, const char *fallback, size_t limit) {
         return fallback;
     const char *text = json_string_value(place.value);
     if (!text || !*text || strlen(text) > limit)
-        refuse(place, NULL, "must be a string of 1 to %zu bytes", limit);
+        REFUSE(place, NULL, "must be a string of 1 to %zu bytes", limit);
     for (const char *at = text; *at; at++)
         if ((unsigned char)*at < ' ' || *at == '\x7F')
             refuse(place, NULL, "must be one line, without control characters");
@@ -90,7 +84,7 @@ static Words read_lines(Place list, int least, size_t limit) {
 static double read_real(Place place, double fallback, double least, double most) {
     double value = json_number_value(place.value);
     if (place.value && (!json_is_number(place.value) || value < least || value > most))
-        refuse(place, NULL, "must be a number from %.16g to %.16g", least, most);
+        REFUSE(place, NULL, "must be a number from %.16g to %.16g", least, most);
     return place.value ? value : fallback;
 }
 
@@ -173,7 +167,7 @@ static Words read_settings(Place object, const char *(*spell)(Place value)) {
     Words words = {0};
     if (object.value &&
         (!json_is_object(object.value) || json_object_size(object.value) > SETTING_LIMIT))
-        refuse(object, NULL, "must be an object of at most %d names and values", SETTING_LIMIT);
+        REFUSE(object, NULL, "must be an object of at most %d names and values", SETTING_LIMIT);
     const char *key;
     json_t *value;
     json_object_foreach(object.value, key, value) {
@@ -237,7 +231,7 @@ static void read_cases(Place root, Design *design) {
         Case read = read_case(item(cases, i), &general);
         for (int earlier = 0; earlier < i; earlier++)
             if (!strcmp(design->cases.items[earlier].name, read.name))
-                refuse(item(cases, i), NULL, "is the second case called `%s`", read.name);
+                REFUSE(item(cases, i), NULL, "is the second case called `%s`", read.name);
         PUSH(root.context, design->cases, read);
     }
 }
@@ -275,11 +269,11 @@ Design read_design(Holdings *holdings, const char *name, const char *bytes, size
     };
     Place root = {holdings->context, name, "", NULL};
     if (length > STUDY_FILE_LIMIT)
-        refuse(root, NULL, "is over the limit of %d bytes", STUDY_FILE_LIMIT);
+        REFUSE(root, NULL, "is over the limit of %d bytes", STUDY_FILE_LIMIT);
     Text text = as_utf8(root, bytes, length);
     root.value = parse_json(holdings, name, text.data, text.length);
     if (read_count(member(root, "version"), STUDY_VERSION, 1, INT32_MAX) != STUDY_VERSION)
-        refuse(root, NULL, "is of a newer version than %d, which this tilec reads", STUDY_VERSION);
+        REFUSE(root, NULL, "is of a newer version than %d, which this tilec reads", STUDY_VERSION);
     check_keys(root, keys, COUNT_OF(keys));
 
     Design design = {
