@@ -74,6 +74,16 @@ static const char *copy(Statement *statement, const Node *node) {
                          bind_lane(statement, "", node->operands[2], 0));
 }
 
+/* Barriers 0 and 1 are the group's and the computing threads'. */
+static const char *turn(Statement *statement, const Node *node) {
+    Printer *printer = statement->printer;
+    const char *barrier =
+        format_string(printer->context, "2 + %s", lane_text(printer, node->operands[0], 0));
+    return format_string(printer->context, "bar.%s %s, 256;",
+                         node->code == LOOP_TAKE_TURN ? "sync" : "arrive",
+                         bind(statement, "r", barrier));
+}
+
 static const char *signal_wait(Statement *statement, const Node *node) {
     const char *signal = bind_shared(statement, node->operands[0]);
     return format_string(statement->printer->context,
@@ -178,6 +188,8 @@ static const struct {
     {LOOP_COPY_COMMIT, .text = "cp.async.commit_group;"},
     {LOOP_COPY_WAIT, .text = "cp.async.wait_group", .counts = true},
     {LOOP_PARTIAL_BARRIER, .text = "bar.sync 1,", .counts = true},
+    {LOOP_TAKE_TURN, .write = turn},
+    {LOOP_PASS_TURN, .write = turn},
     {LOOP_TAKE_REGISTERS, .text = "setmaxnreg.inc.sync.aligned.u32", .counts = true},
     {LOOP_GIVE_REGISTERS, .text = "setmaxnreg.dec.sync.aligned.u32", .counts = true},
     {LOOP_ASYNC_FENCE, .text = "fence.proxy.async.shared::cta;"},

@@ -229,20 +229,7 @@ void await_bulk_stores(Group *group) {
     end_block(group->writer);
 }
 
-/* Where the engine would write more than the tile, the threads store it from the buffer. */
-static void store_by_threads(Group *group, const Op *store) {
-    const Step *step = step_for(group, store);
-    const Sweep *sweep = step->sweep;
-    Layout layout = blocked_layout(&sweep->extents, step->buffer->format.inner, 0,
-                                   bits_for(group->plan->threads), 0);
-    Cursor cursor = make_cursor(group, &sweep->shape, &sweep->extents, &layout);
-    int loops = begin_blocks(&cursor, UINT32_MAX);
-    Point point = point_at(&cursor, (Offsets){0});
-    point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
-    store_tensor(group, store, &point, read_buffer(group, step->buffer, &point));
-    end_blocks(group, loops);
-}
-
+/* Where the engine would write more than the tile, the threads store it after all. */
 void lower_bulk_store(Group *group, const Op *store) {
     Writer *writer = group->writer;
     const Step *step = step_for(group, store);
@@ -251,15 +238,7 @@ void lower_bulk_store(Group *group, const Op *store) {
     put_barrier(group);
     will_sweep(group, step->sweep);
     leave_pending(group);
-    Cursor cursor = sweep_cursor(group, step->sweep);
-    Node **values = evaluate_block(&cursor, operand(store, 0), false);
-    EACH_POINT(index, &cursor) {
-        Offsets offsets = offsets_of(cursor.layout, index);
-        Point point = point_at(&cursor, offsets);
-        point.mask = inside_extents(&cursor, offsets);
-        write_buffer(group, step->buffer, &point,
-                     join_lanes(group, values + index, cursor.lanes, step->buffer->type));
-    }
+    stage_store(group, store);
     put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
     put_barrier(group);
     /* The engine also refuses to store at a negative coordinate. */
@@ -272,7 +251,7 @@ void lower_bulk_store(Group *group, const Op *store) {
                                overreaches(group, store, &step->box, format, i));
     }
     begin_if(writer, unfit);
-    store_by_threads(group, store);
+    store_rows(group, store);
     begin_else(writer);
     begin_first_thread(group);
     copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL);

@@ -1,4 +1,5 @@
-/* Filling the buffers of factors. Each holds zeros beyond the end of its contracted axis. */
+/* The buffers that factors come through and products leave through. A factor's holds zeros beyond
+ * the end of its contracted axis. */
 #include "lower/group/state.h"
 
 void put_instruction(Group *group, Code code, int64_t count, int operand_count, Node **operands) {
@@ -74,13 +75,11 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
     Node *bytes =
         put_with(writer, LOOP_MULTIPLY, elements_left(group, factor, &point, cursor->lanes),
                  format->element_bytes);
-    Node *offset = address.offset.node;
-    if (address.mask) {
+    /* With no bytes to copy, the address is not used. */
+    if (address.mask)
         bytes = put_select(writer, address.mask, bytes, put_i32(group, 0));
-        offset = put_select(writer, address.mask, offset, put_constant(writer, offset->kind, 0));
-    }
     Node *operands[] = {element_pointer(group, format, stage, &point),
-                        put_offset(writer, address.base, offset), bytes};
+                        put_offset(writer, address.base, address.offset.node), bytes};
     Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
     if (wanted)
         begin_if(writer, wanted);
@@ -95,6 +94,46 @@ void start_copies(Group *group, const Factor *factor, Node *slot) {
     int loops = begin_blocks(&cursor, UINT32_MAX);
     EACH_POINT(index, &cursor) {
         copy_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index));
+    }
+    end_blocks(group, loops);
+}
+
+void hoist_copies(Group *group, const Factor *factor) {
+    Cursor cursor = sweep_cursor(group, factor->sweep);
+    EACH_POINT(index, &cursor) {
+        Cursor single = cursor;
+        single.lanes = 1;
+        Point point = point_at(&single, offsets_of(cursor.layout, index));
+        point.regular = false;
+        lower_address(group->lowering, factor->source->op, &point);
+    }
+}
+
+void stage_store(Group *group, const Op *store) {
+    const Step *step = step_for(group, store);
+    Cursor cursor = sweep_cursor(group, step->sweep);
+    Node **values = evaluate_block(&cursor, operand(store, 0), false);
+    EACH_POINT(index, &cursor) {
+        Offsets offsets = offsets_of(cursor.layout, index);
+        Point point = point_at(&cursor, offsets);
+        point.mask = inside_extents(&cursor, offsets);
+        write_buffer(group, step->buffer, &point,
+                     join_lanes(group, values + index, cursor.lanes, step->buffer->type));
+    }
+}
+
+void store_rows(Group *group, const Op *store) {
+    const Step *step = step_for(group, store);
+    Cursor cursor = make_cursor(group, &step->sweep->shape, &step->sweep->extents, &step->rows);
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    EACH_POINT(index, &cursor) {
+        Offsets offsets = offsets_of(cursor.layout, index);
+        Point point = point_at(&cursor, offsets), staged = point;
+        staged.mask = inside_extents(&cursor, offsets);
+        point.mask = put_both(group->writer, point.mask, is_owner(&cursor));
+        store_tensor(group, store, &point,
+                     spread(group->lowering, uniform(read_buffer(group, step->buffer, &staged)),
+                            cursor.lanes));
     }
     end_blocks(group, loops);
 }

@@ -66,6 +66,17 @@ static void lower_writing(Group *group, const Op *op, const Sweep *sweep) {
     }
 }
 
+static void lower_staged_store(Group *group, const Op *op, const Step *step) {
+    will_sweep(group, step->sweep);
+    will_write(group, step->buffer);
+    synchronise(group);
+    stage_store(group, op);
+    will_read(group, step->buffer);
+    will_access(group, op);
+    synchronise(group);
+    store_rows(group, op);
+}
+
 static void lower_step(Group *group, const Op *op, const Step *step) {
     if (op->code == OP_FOR || op->code == OP_WHILE || op->code == OP_IF) {
         lower_control(group, op);
@@ -83,8 +94,10 @@ static void lower_step(Group *group, const Op *op, const Step *step) {
         lower_put(group, op);
     } else if (op->code == OP_MMA) {
         lower_contraction(group, op);
-    } else if (op->code == OP_STORE && step->buffer) {
+    } else if (step->bulk) {
         lower_bulk_store(group, op);
+    } else if (op->code == OP_STORE && step->buffer) {
+        lower_staged_store(group, op, step);
     } else if (opcode_has(op->code, WRITES_MEMORY)) {
         lower_writing(group, op, step->sweep);
     } else {
@@ -92,14 +105,40 @@ static void lower_step(Group *group, const Op *op, const Step *step) {
     }
 }
 
+static Node *own_warpgroup(Group *group) {
+    return put_with(group->writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
+}
+
+static void take_turn(Group *group) {
+    put_instruction(group, LOOP_TAKE_TURN, 0, 1, (Node *[]){own_warpgroup(group)});
+}
+
+static void pass_turn(Group *group) {
+    Node *other = put_with(group->writer, LOOP_XOR, own_warpgroup(group), 1);
+    put_instruction(group, LOOP_PASS_TURN, 0, 1, &other);
+}
+
+/* The second warpgroup gives the first the opening turn, and the first takes the closing one. */
+static void bracket_turns(Group *group, int warpgroup) {
+    if (!group->plan->turns)
+        return;
+    begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, own_warpgroup(group), warpgroup));
+    (warpgroup ? pass_turn : take_turn)(group);
+    end_block(group->writer);
+}
+
 static bool lower_op(Lowering *lowering, const Op *op) {
     Group *group = lowering->mapping;
     const Step *step = step_for(group, op);
+    if (step->passes_turn)
+        pass_turn(group);
     for (int i = 0; i < step->factors.count; i++)
         acquire_factor(group, step->factors.items[i]);
     lower_step(group, op, step);
     for (int i = 0; i < step->factors.count; i++)
         release_factor(group, step->factors.items[i]);
+    if (step->takes_turn)
+        take_turn(group);
     if (op->next == op->parent->last)
         end_region(group, op->parent);
     return true;
@@ -204,16 +243,17 @@ static void run_roles(Group *group, const Programs *programs) {
     begin_else(writer);
     if (plan->moved_registers)
         put_instruction(group, LOOP_TAKE_REGISTERS, plan->moved_registers, 0, NULL);
+    bracket_turns(group, 1);
     run_programs(group, programs, false);
+    bracket_turns(group, 0);
     if (group->stores_in_flight)
         await_bulk_stores(group);
     end_block(writer);
 }
 
-static Group *begin_kernel(Lowering *host, const LoopPlan *loop) {
+static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan) {
     Context *context = host->context;
     const Function *function = host->plan->function;
-    const GroupPlan *plan = loop->group;
     Group *group = NEW(context, Group);
     Lowering *lowering = begin_program_routine(host, ROUTINE_KERNEL, &mapper, group);
     Writer *writer = lowering->writer;
@@ -221,7 +261,7 @@ static Group *begin_kernel(Lowering *host, const LoopPlan *loop) {
                      lowering,
                      writer,
                      plan,
-                     loop->loop,
+                     loop,
                      .registers = NEW_ARRAY(context, Node **, function->value_count),
                      .rings = NEW_ARRAY(context, Ring, plan->factors.count),
                      .granted = NEW_ARRAY(context, bool, function->value_count),
@@ -250,11 +290,10 @@ static void allocate_workspace(Lowering *host, Group *group, Node *groups) {
 }
 
 /* Without persistent groups there is one for each program, in as many launches as that takes. */
-void lower_group_loop(Lowering *host, const LoopPlan *loop) {
+static void launch_plan(Lowering *host, const Op *loop, const GroupPlan *plan) {
     Writer *writer = host->writer;
-    const GroupPlan *plan = loop->group;
-    Programs programs = count_programs(host, loop->loop);
-    Group *group = begin_kernel(host, loop);
+    Programs programs = count_programs(host, loop);
+    Group *group = begin_kernel(host, loop, plan);
     Node *groups;
     if (plan->persistent) {
         groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
@@ -279,4 +318,37 @@ void lower_group_loop(Lowering *host, const LoopPlan *loop) {
         host_release_last(host);
     if (!plan->persistent)
         end_block(writer);
+}
+
+static Node *estimated_cycles(Lowering *host, const Op *loop, const GroupPlan *plan) {
+    Writer *writer = host->writer;
+    host->plan = plan->whole;
+    Node *rounds = put_divide_up(writer, count_programs(host, loop).count, host_workers(host));
+    return put_binary(writer, LOOP_MULTIPLY, put_convert(writer, rounds, TYPE_F64),
+                      put_float(writer, TYPE_F64, plan->program_cycles));
+}
+
+void lower_group_loop(Lowering *host, const LoopPlan *loop) {
+    Writer *writer = host->writer;
+    const Plan *whole = host->plan;
+    int branches = 0;
+    for (const GroupPlan *plan = loop->group; plan; plan = plan->smaller) {
+        Node *fastest = NULL;
+        for (const GroupPlan *other = plan->smaller; other; other = other->smaller) {
+            Node *own = estimated_cycles(host, loop->loop, plan);
+            fastest = put_both(writer, fastest,
+                               put_binary(writer, LOOP_LESS_EQUAL, own,
+                                          estimated_cycles(host, loop->loop, other)));
+        }
+        if (fastest)
+            begin_if(writer, fastest);
+        host->plan = plan->whole;
+        launch_plan(host, loop->loop, plan);
+        if (fastest)
+            begin_else(writer);
+        branches += fastest != NULL;
+    }
+    for (; branches > 0; branches--)
+        end_block(writer);
+    host->plan = whole;
 }

@@ -104,15 +104,35 @@ static void enter_trip(const Loop *loop, Node *trip) {
         lowering, loop->op->counters.items[0], loop->start, loop->stop, loop->stride, trip);
 }
 
+static void start_trip_copies(const Loop *loop, Node *slot) {
+    foresee_scalars(loop->group, loop->op->regions[0]);
+    for (int i = 0; i < loop->step->copies.count; i++)
+        start_copies(loop->group, loop->step->copies.items[i], slot);
+}
+
 /* A batch is committed even if it is empty, so that waits can count them. */
 static void copy_ahead(const Loop *loop, Node *trip, Node *slot) {
     Group *group = loop->group;
-    begin_if(group->writer, put_binary(group->writer, LOOP_LESS, trip, loop->trips));
+    Writer *writer = group->writer;
+    const Factors *copies = &loop->step->copies;
+    const Span *span = loop->op->counters.items[0].span;
+    writer->hoist = true;
     enter_trip(loop, trip);
     foresee_scalars(group, loop->op->regions[0]);
-    for (int i = 0; i < loop->step->copies.count; i++)
-        start_copies(group, loop->step->copies.items[i], slot);
-    end_block(group->writer);
+    for (int i = 0; i < copies->count; i++)
+        hoist_copies(group, copies->items[i]);
+    writer->hoist = false;
+    begin_if(writer, put_binary(writer, LOOP_LESS, trip, loop->trips));
+    Node *length = span ? group->lowering->lengths[span->id] : NULL;
+    if (span) {
+        begin_if(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride));
+        group->lowering->lengths[span->id] = loop->stride;
+        start_trip_copies(loop, slot);
+        group->lowering->lengths[span->id] = length;
+        begin_else(writer);
+    }
+    start_trip_copies(loop, slot);
+    end_blocks(group, span ? 2 : 1);
     put_instruction(group, LOOP_COPY_COMMIT, 0, 0, NULL);
 }
 

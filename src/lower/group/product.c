@@ -4,7 +4,7 @@
 
 #include "loop/matrix.h"
 
-enum { FRAGMENT_SUMS = 4, WARPGROUP_THREAD_BITS = 7 };
+enum { FRAGMENT_SUMS = 4 };
 
 typedef struct {
     Group *group;
@@ -144,6 +144,9 @@ static Node *loaded_fragment(Multiplication *product, int side, int index, int64
         rows.at[i] = is_transposed(factor) ? (Digit){half.axis, (int8_t)i} : fragment.at[2 + i];
     rows.at[3] = side == 0 ? layout->registers.at[1] : half;
     rows.at[4] = side == 0 ? half : pair ? layout->registers.at[2] : (Digit){NO_AXIS, 0};
+    static const int8_t interleaved_bits[WARP_BITS] = {0, 2, 3, 1, 4};
+    for (int i = 0; side == 1 && product->contraction->product.interleaved && i < WARP_BITS; i++)
+        rows.at[i] = (Digit){half.axis, interleaved_bits[i]};
     Node *bases[MAX_RANK];
     for (int axis = 0; axis <= product->depth_axis; axis++)
         bases[axis] = put_digits(group, &rows, axis, group->thread);
@@ -153,6 +156,15 @@ static Node *loaded_fragment(Multiplication *product, int side, int index, int64
                                           .operand_count = 1,
                                           .operands = &pointer,
                                           .count = is_transposed(factor)});
+}
+
+/* Each word holds two terms of two columns; each should hold four terms of one, the even first. */
+static Node *separate_columns(Group *group, Node *words) {
+    Node *bytes = put_bitcast(group->writer, words, vector_kind(TYPE_U8, CHUNK_BYTES)),
+         *picked[CHUNK_BYTES];
+    for (int i = 0; i < CHUNK_BYTES; i++)
+        picked[i] = put_extract(group->writer, bytes, i % 8 * 2 + i / 8);
+    return put_bitcast(group->writer, join_lanes(group, picked, CHUNK_BYTES, TYPE_U8), words->kind);
 }
 
 static Node *fragment_at(Multiplication *product, int side, int index, int64_t depth) {
@@ -171,6 +183,8 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     if (!words) {
         words = factor->feed == FEED_REGISTERS ? computed_fragment(product, index, depth)
                                                : loaded_fragment(product, side, index, depth, pair);
+        if (side == 1 && product->contraction->product.interleaved)
+            words = separate_columns(group, words);
         table_put(group->context, &product->loaded, &key, sizeof key, words);
     }
     if (!pair)
@@ -236,8 +250,7 @@ static void multiply_in_warpgroups(Multiplication *product) {
     const Value *start = operand(contraction->op, 2);
     int count = register_count(product->cursor.layout),
         run = 1 << (contraction->product.columns.count - 1);
-    int used =
-        (int)round_up(product->cursor.extents->at[contraction->product.columns.at[0].axis], 8) / 2;
+    int used = contraction->columns / 2;
     int steps = (int)(contraction->depth / contraction->step);
     Bits bits;
     bool zero = is_constant(start, &bits) && bits == 0;

@@ -153,6 +153,12 @@ Node *stage_pointer(Group *group, const Factor *factor, Node *slot);
 void acquire_factor(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);
 void start_copies(Group *group, const Factor *factor, Node *slot);
+/* Computes the addresses of the copies and drops them, so that what a loop does not change is made
+ * before it, and found there when they are made under a condition. */
+void hoist_copies(Group *group, const Factor *factor);
+/* Writes a store's tile to its buffer, and from there to its tensor. */
+void stage_store(Group *group, const Op *store);
+void store_rows(Group *group, const Op *store);
 
 void initialise_signals(Group *group);
 /* Once in each role. */

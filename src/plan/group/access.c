@@ -104,12 +104,20 @@ static int64_t power_dividing(const Plan *plan, const Value *value, int axis, in
     return op->code == OP_MULTIPLY ? smaller(a * b, CHUNK_BYTES) : smaller(a, b);
 }
 
+static bool has_aligned_rows(const Plan *plan, const Tensor *tensor) {
+    if (!tensor->scratch)
+        return plan->facts->tensors[tensor->parameter].aligned;
+    Bits length;
+    return tensor->rank == 1 || (is_constant(operand(tensor->scratch, tensor->rank - 1), &length) &&
+                                 length * element_bytes(tensor->type) % CHUNK_BYTES == 0);
+}
+
 const char *why_not_chunks(const Plan *plan, const Op *access) {
     const Tensor *tensor = access->tensor;
     int axis = contiguous_axis(plan, access), unit = unit_axis(plan, tensor);
     if (axis == NO_AXIS || unit < 0)
         return "no axis of the tile is contiguous in memory";
-    if (tensor->parameter < 0 || !plan->facts->tensors[tensor->parameter].aligned)
+    if (!has_aligned_rows(plan, tensor))
         return "the tensor's address or strides are not multiples of 16 bytes";
     for (int i = 0; i < tensor->rank; i++) {
         int64_t slope;
@@ -159,8 +167,8 @@ const char *why_not_box(const Plan *plan, const Op *access, const Format *format
     const char *reason = why_not_chunks(plan, access);
     if (reason)
         return reason;
-    if (!plan->facts->small || access->tensor->rank > MAX_BOX_RANK)
-        return "the copy engine takes tensors of at most 5 axes, with 32-bit offsets";
+    if (!plan->facts->small || access->tensor->scratch || access->tensor->rank > MAX_BOX_RANK)
+        return "the copy engine takes arguments of at most 5 axes, with 32-bit offsets";
     if (contiguous_axis(plan, access) != format->inner)
         return "the instruction wants another axis contiguous";
     Extents extents = extents_of(plan, accessed_shape(access));

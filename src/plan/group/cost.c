@@ -3,9 +3,9 @@
 
 /* Multiply-adds, and bytes, that a multiprocessor gets through in a cycle. */
 static const double warpgroup_rate = 2048, warp_rate = 1024, scalar_rate = 128;
-static const double shared_rate = 128, cache_rate = 40;
+static const double shared_rate = 128, cache_rate = 40, scattered_rate = 6;
 /* Waits that only another resident group can fill. */
-static const double program_wait = 2000, load_wait = 700, step_wait = 120;
+static const double program_wait = 2000, load_wait = 1200, step_wait = 120;
 static const double operations_in_sweep = 6, unknown_trips = 8;
 
 typedef struct {
@@ -19,12 +19,22 @@ double expected_programs(const Planner *planner) {
     return programs;
 }
 
+/* Where the count is a guess, half of a last tile is expected to be padding. */
+static double trips_of(const Plan *plan, const Op *loop) {
+    const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;
+    if (!span)
+        return loop->code == OP_FOR ? expected_trips(plan, loop, 0) : unknown_trips;
+    const SpanPlan *sized = &plan->spans[span->id];
+    if (sized->count == sized->most || sized->count <= sized->size)
+        return expected_trips(plan, loop, 0);
+    return (double)sized->count / (double)sized->size + 0.5;
+}
+
 static double executions(const Planner *planner, const Op *op) {
     double count = 1;
     for (const Region *region = op->parent; region != planner->body; region = region->owner->parent)
         if (region->owner->code != OP_IF)
-            count *= region->owner->code == OP_FOR ? expected_trips(planner->plan, region->owner, 0)
-                                                   : unknown_trips;
+            count *= trips_of(planner->plan, region->owner);
     return count;
 }
 
@@ -66,48 +76,73 @@ static double contraction_work(const Planner *planner, const Contraction *contra
     UNREACHABLE(planner->context);
 }
 
-static void add_factor(const Planner *planner, const Factor *factor, Cycles *cycles) {
-    if (!factor->buffer || factor->sweep->inner == NO_AXIS)
+static void add_sweep_cycles(const Planner *planner, const Sweep *sweep, Cycles *cycles) {
+    const Step *step = step_of(planner, sweep->op);
+    double count = executions(planner, sweep->op), operations = operations_in_sweep;
+    if (sweep->op->code == OP_YIELD)
         return;
-    double count = executions(planner, factor->place);
-    cycles->traffic += count * (double)factor->buffer->stage_bytes / cache_rate;
-    cycles->waits += count * load_wait / (factor->buffer->stages * factor->buffer->stages) / 2;
-    if (factor->feed == FEED_BULK)
-        cycles->work -= count * visited(planner, factor->sweep) * operations_in_sweep / scalar_rate;
-    else if (factor->feed == FEED_COPY)
-        cycles->work -=
-            count * visited(planner, factor->sweep) * (operations_in_sweep - 1) / scalar_rate;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        if (factor->sweep == sweep && factor->feed != FEED_SWEEP)
+            operations = factor->feed == FEED_BULK ? 0 : 1;
+    }
+    cycles->waits += count * step_wait * sweep->buffers.count;
+    if (step->sweep != sweep) {
+        cycles->work += count * visited(planner, sweep) * operations / scalar_rate;
+        return;
+    }
+    cycles->work +=
+        count * (step->contraction ? contraction_work(planner, step->contraction)
+                                   : visited(planner, sweep) * operations / scalar_rate);
+    /* One warpgroup's products run while the other waits for its own. */
+    bool overlaps = step->contraction && step->contraction->unit == UNIT_WARPGROUP &&
+                    planner->thread_bits > WARPGROUP_THREAD_BITS;
+    cycles->waits += count * step_wait * (overlaps ? 0.25 : 1 + (step->buffer != NULL));
+    if (step->scattered && !step->buffer)
+        cycles->waits +=
+            visited(planner, sweep) * element_bytes(sweep->op->tensor->type) / scattered_rate;
+}
+
+/* Rows shorter than a cache line move more slowly. */
+static double factor_traffic(const Planner *planner, const Factor *factor) {
+    const Format *format = &factor->buffer->format;
+    int64_t row_bytes = format->width * format->element_bytes;
+    double waste = row_bytes >= 128 ? 1 : row_bytes >= 64 ? 1.2 : 3;
+    return executions(planner, factor->place) * (double)factor->buffer->stage_bytes * waste /
+           cache_rate;
 }
 
 static Cycles program_cycles(const Planner *planner) {
     Cycles cycles = {.waits = program_wait};
-    for (int i = 0; i < planner->sweeps.count; i++) {
-        const Sweep *sweep = planner->sweeps.items[i];
-        const Step *step = step_of(planner, sweep->op);
-        double count = executions(planner, sweep->op);
-        if (step->contraction && step->sweep == sweep) {
-            cycles.work += count * contraction_work(planner, step->contraction);
-            cycles.waits += count * step_wait;
-        } else if (sweep->op->code != OP_YIELD) {
-            cycles.work += count * visited(planner, sweep) * operations_in_sweep / scalar_rate;
-        }
-        cycles.waits += count * step_wait * (sweep->buffers.count + (step->buffer != NULL));
+    for (int i = 0; i < planner->sweeps.count; i++)
+        add_sweep_cycles(planner, planner->sweeps.items[i], &cycles);
+    double stall = 0;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        if (!factor->buffer || factor->sweep->inner == NO_AXIS)
+            continue;
+        cycles.traffic += factor_traffic(planner, factor);
+        /* The stages ahead hide as much of a load's time as their iterations take. */
+        double exposed = executions(planner, factor->place) * load_wait -
+                         (factor->buffer->stages - 1) * (cycles.work + cycles.waits);
+        exposed /= factor->buffer->stages;
+        stall = exposed > stall ? exposed : stall;
     }
-    for (int i = 0; i < planner->group->factors.count; i++)
-        add_factor(planner, planner->group->factors.items[i], &cycles);
+    cycles.waits += stall;
     return cycles;
 }
 
 void estimate_cost(Planner *planner) {
-    const GroupPlan *group = planner->group;
+    GroupPlan *group = planner->group;
     Cycles cycles = program_cycles(planner);
     double programs = expected_programs(planner) / planner->gpu->multiprocessors;
-    double turns = programs < 1e9 ? (double)(int64_t)(programs + 0.999) : programs;
-    double together = turns < group->resident ? turns : group->resident;
+    double rounds = programs < 1 ? 1 : programs;
+    double together = rounds < group->resident ? rounds : group->resident;
     /* With fewer than 8 warps, nothing runs while one waits for its own results. */
     double idle = together * group->threads < 256 ? 1.3 : 1;
     double busy = cycles.work * idle > cycles.traffic ? cycles.work * idle : cycles.traffic;
-    planner->cost = turns * (busy + cycles.waits / together);
+    group->program_cycles = busy + cycles.waits / together;
     if (planner->spills_registers || group->workspace_bytes > 0)
-        planner->cost *= 8;
+        group->program_cycles *= 8;
+    planner->cost = rounds * group->program_cycles;
 }

@@ -9,6 +9,7 @@
 enum {
     USUAL_THREAD_BITS = 8,
     SHORT_AXIS = 16,
+    SIZED_AXIS = 256,        /* the top of the last size class that has one */
     THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
     LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
 };
@@ -24,8 +25,7 @@ typedef struct {
     const Gpu *gpu;
     LIST(const Span *) free; /* the spans whose size is ours to choose, outermost first */
     LIST(const int64_t *) tried;
-    Planner best; /* without a group until one fits */
-    int64_t *best_sizes;
+    LIST(Planner) candidates; /* those that fit */
 } Search;
 
 static SpanPlan *span_plan(const Search *search, const Span *span) {
@@ -48,7 +48,8 @@ static void add_free_spans(Search *search, const Op *loop) {
 static bool plan_candidate(Planner *planner) {
     const Function *function = planner->plan->function;
     GroupPlan *group = planner->group = NEW(planner->context, GroupPlan);
-    *group = (GroupPlan){.gpu = planner->gpu, .threads = 1 << planner->thread_bits};
+    *group = (GroupPlan){
+        .gpu = planner->gpu, .whole = planner->plan, .threads = 1 << planner->thread_bits};
     group->tiles = NEW_ARRAY(planner->context, Tile *, function->value_count);
     group->foreseeable = NEW_ARRAY(planner->context, bool, function->value_count);
     group->steps = NEW_ARRAY(planner->context, Step, function->op_count);
@@ -74,24 +75,23 @@ static int register_bits(const Gpu *gpu, int thread_bits) {
 /* With the sizes that the spans have now. What does not fit is tried again with less. */
 static void try_threads(Search *search, int thread_bits) {
     Context *context = search->plan->context;
+    Plan *sized = duplicate(context, search->plan, 1, sizeof *sized);
+    sized->spans =
+        duplicate(context, sized->spans, (size_t)sized->function->span_count, sizeof(SpanPlan));
     for (int modesty = knob("NOSTORE"); modesty < 3; modesty++) {
         Planner planner = {context,
-                           search->plan,
+                           sized,
                            search->loop,
                            search->loop->regions[0],
                            search->gpu,
                            .thread_bits = thread_bits,
                            .register_bits = register_bits(search->gpu, thread_bits),
-                           .bulk_stores = modesty == 0,
+                           .staged_stores = modesty == 0,
                            .scalar_only = modesty == 2};
-        if (!plan_candidate(&planner))
-            continue;
-        if (!search->best.group || planner.cost < search->best.cost) {
-            search->best = planner;
-            for (int i = 0; i < search->free.count; i++)
-                search->best_sizes[i] = span_plan(search, search->free.items[i])->size;
+        if (plan_candidate(&planner)) {
+            PUSH(context, search->candidates, planner);
+            return;
         }
-        return;
     }
 }
 
@@ -222,10 +222,44 @@ static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t dep
 }
 
 static void search_with_products(Search *search) {
+    static const int64_t columns[] = {256, 192, 128, 64, 32, 16};
     for (int64_t rows = 128; rows >= 16; rows /= 2)
-        for (int64_t columns = 256; columns >= 16; columns /= 2)
+        for (int i = 0; i < COUNT_OF(columns); i++)
             for (int64_t depth_bytes = 64; depth_bytes <= 512; depth_bytes *= 2)
-                try_sizes(search, rows, columns, depth_bytes);
+                try_sizes(search, rows, columns[i], depth_bytes);
+}
+
+/* Of those with at least this many programs; NULL if there is none. */
+static const Planner *cheapest(const Search *search, double programs) {
+    const Planner *best = NULL;
+    for (int i = 0; i < search->candidates.count; i++) {
+        const Planner *candidate = &search->candidates.items[i];
+        if (expected_programs(candidate) >= programs && (!best || candidate->cost < best->cost))
+            best = candidate;
+    }
+    return best;
+}
+
+/* A large product's sides may be anything from 257 up, so whether its programs fill the GPU shows
+ * only at the launch. It gets two more plans: one to fill a last round, and one for few programs.
+ */
+static void add_smaller_plans(const Search *search, const Planner *best, LoopPlan *loop) {
+    static const double more_programs[] = {1.25, 3.5};
+    int open_sides = 0;
+    for (int i = 0; i < search->free.count; i++)
+        open_sides += search->free.items[i]->loop == search->loop &&
+                      span_plan(search, search->free.items[i])->most > SIZED_AXIS;
+    if (open_sides < 2 || !search->gpu->warp_matrix)
+        return;
+    GroupPlan *last = best->group;
+    for (int i = 0; i < COUNT_OF(more_programs); i++) {
+        const Planner *next = cheapest(search, more_programs[i] * expected_programs(best));
+        if (!next || next->group == last)
+            continue;
+        report_smaller_plan(next, loop);
+        last->smaller = next->group;
+        last = next->group;
+    }
 }
 
 void plan_group(Plan *plan, LoopPlan *loop) {
@@ -236,22 +270,23 @@ void plan_group(Plan *plan, LoopPlan *loop) {
         add_free_spans(&search, op);
         products |= op->code == OP_MMA;
     }
-    search.best_sizes = NEW_ARRAY(plan->context, int64_t, search.free.count);
     if (products)
         search_with_products(&search);
     else
         search_without_products(&search);
-    if (!search.best.group)
+    const Planner *best = cheapest(&search, 0);
+    if (!best)
         fail(plan->context, FAULT_TARGET, loop->loop->position, "try fewer warps",
              "the device's shared memory is too small for this loop's reductions");
     for (int i = 0; i < search.free.count; i++) {
         SpanPlan *span = span_plan(&search, search.free.items[i]);
-        span->size = search.best_sizes[i];
+        span->size = best->plan->spans[search.free.items[i]->id].size;
         span->reason = products
                            ? "the cheapest candidate that fits registers and shared memory"
                            : "it gives each thread enough to load, and the GPU enough programs";
     }
     loop->mapping = MAPPING_GROUP;
-    loop->group = search.best.group;
-    report_plan(&search.best, loop);
+    loop->group = best->group;
+    report_plan(best, loop);
+    add_smaller_plans(&search, best, loop);
 }

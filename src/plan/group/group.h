@@ -109,6 +109,7 @@ typedef struct {
     Factor factors[2];
     int64_t depth, step; /* the contracted length, padded with zeros to a multiple of the step */
     int unroll;          /* steps in one iteration of the loop over the depth, for UNIT_SCALAR */
+    int columns;         /* of one instruction, for UNIT_WARPGROUP */
 } Contraction;
 
 /* A comparison that is likely to hold for whole tiles. It holds everywhere if it does at the
@@ -124,9 +125,14 @@ typedef struct {
     Sweep **moves; /* for a loop or a yield: by operand, where it is a tile that moves */
     Contraction *contraction;
     Factors factors; /* those whose place it is */
-    /* A reduction's exchange between warps, a sort's other array, or a bulk store's box. */
+    /* A reduction's exchange between warps, a sort's other array, or a store's tile. */
     Buffer *buffer;
+    bool scattered; /* a store whose threads have few neighbours each */
+    Layout rows;    /* how its threads take it from the buffer */
+    bool bulk;      /* unless the copy engine does */
     Box box;
+    /* Where a warpgroup waits for its turn to do all but multiply, and where it passes that on. */
+    bool takes_turn, passes_turn;
     bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;  /* a reduction that one thread folds from first to last */
@@ -147,11 +153,17 @@ typedef struct {
 
 typedef struct GroupPlan {
     const Gpu *gpu;
+    const Plan *whole; /* with this plan's own tile sizes */
+    /* A plan with smaller tiles, or NULL. A launch takes the one whose rounds of programs, one on
+     * each multiprocessor, add up to the fewest cycles. */
+    const struct GroupPlan *smaller;
+    double program_cycles;
     int threads;          /* that compute; a power of two */
     int producer_threads; /* that follow them, and start bulk copies */
     int moved_registers;  /* if not 0, producers give up registers until the rest have this many */
     int resident;         /* groups expected on one multiprocessor */
     bool persistent;      /* only that many are launched, and each runs many programs */
+    bool turns;           /* some step takes one */
     int stages;
     int64_t shared_bytes, workspace_bytes;
     Order order;

@@ -200,10 +200,13 @@ Layout scalar_product_layout(const Product *product, int vector_bits, int regist
 Layout matrix_product_layout(const Product *product) {
     Deck rows = {product->rows, 0}, columns = {product->columns, 0}, batch = {product->batch, 0};
     Layout layout = {0};
+    columns.next = product->interleaved;
     deal(&columns, &layout.registers, 1);
     deal(&columns, &layout.threads, 2);
     deal(&rows, &layout.threads, 3);
     deal(&rows, &layout.registers, 1);
+    if (product->interleaved)
+        push_digit(&layout.registers, columns.digits.at[0].axis, 0);
     deal(&batch, &layout.threads, product->thread_bits - WARP_BITS);
     while (layout.threads.count < product->thread_bits && left_in(&rows) + left_in(&columns) > 0) {
         bool row = left_in(&rows) > 0 && (product->by_rows || left_in(&rows) >= left_in(&columns));

@@ -9,7 +9,7 @@
 
 #include "ir/ir.h"
 
-enum { MAX_DIGITS = 48, WARP_BITS = 5, NO_AXIS = -1, CHUNK_BYTES = 16 };
+enum { MAX_DIGITS = 48, WARP_BITS = 5, WARPGROUP_THREAD_BITS = 7, NO_AXIS = -1, CHUNK_BYTES = 16 };
 
 /* One bit of the coordinate on one axis. */
 typedef struct {
@@ -85,6 +85,8 @@ typedef struct {
     Digits rows, columns, batch;
     int thread_bits;
     bool by_rows;
+    /* Two neighbouring instructions take the even and the odd ones of 16 columns. */
+    bool interleaved;
 } Product;
 
 /* For multiply-adds: each thread has a block, as square as may be. */

@@ -1,7 +1,7 @@
 /* The loops inside a program, and the order of the programs. */
 #include "plan/group/planner.h"
 
-enum { SEARCH_DEPTH = 8, MAX_SLOPE = 1 << 20, UNEVEN_BAND = 8 };
+enum { SEARCH_DEPTH = 8, MAX_SLOPE = 1 << 20, UNEVEN_BAND = 16 };
 
 static bool is_moderate(Analysis *analysis, const Value *value) {
     Interval range = range_of(analysis, value);
@@ -48,6 +48,32 @@ static void plan_full_body(Planner *planner, const Op *loop) {
         if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) &&
             planner->group->foreseeable[result_of(op)->id])
             add_guard(planner, loop, result_of(op));
+}
+
+static bool is_warpgroup_product(const Planner *planner, const Op *op) {
+    const Contraction *contraction = step_of(planner, op)->contraction;
+    return contraction && contraction->unit == UNIT_WARPGROUP;
+}
+
+/* Whether the operation can need no barrier. */
+static bool stays_in_registers(const Planner *planner, const Op *op) {
+    const Step *step = step_of(planner, op);
+    const Tile *tile = op->results.count ? planner->group->tiles[result_of(op)->id] : NULL;
+    return op->code != OP_YIELD && !op->regions[0] && !step->contraction && !step->ordered &&
+           !step->buffer && !step->factors.count && !(tile && tile->buffer) &&
+           !(step->sweep && step->sweep->buffers.count);
+}
+
+/* Two warpgroups that start together would want the tensor cores together, and then leave them idle
+ * together. Taking turns at the work between two products keeps one multiplying meanwhile. */
+static void plan_turns(Planner *planner, const Op *product) {
+    const Op *next = product->next;
+    bool reduces = false;
+    for (; stays_in_registers(planner, next); next = next->next)
+        reduces |= next->code == OP_REDUCE;
+    if (reduces && is_warpgroup_product(planner, next) && !knob("NOTURN"))
+        planner->group->turns = step_of(planner, product)->takes_turn =
+            step_of(planner, next)->passes_turn = true;
 }
 
 static bool depends_on(const Value *value, const Value *counter, int depth) {
@@ -100,6 +126,9 @@ void plan_loops(Planner *planner) {
     EACH_OP(op, planner->body) {
         if (op->code == OP_FOR)
             plan_full_body(planner, op);
+        if (is_warpgroup_product(planner, op) && planner->tensor_maps > 0 &&
+            planner->thread_bits == WARPGROUP_THREAD_BITS + 1)
+            plan_turns(planner, op);
     }
     planner->group->order = choose_order(planner);
 }

@@ -16,7 +16,7 @@ typedef struct {
     GroupPlan *group;
     int thread_bits;
     int register_bits; /* a tile with more for each thread is not kept in registers */
-    bool bulk_stores;
+    bool staged_stores;
     bool scalar_only; /* plain multiply-adds and sweeps, which need no shared memory */
     Sweeps sweeps;
     LIST(Tile *) tiles;
@@ -49,6 +49,7 @@ void plan_loops(Planner *planner);
 bool plan_resources(Planner *planner);
 void estimate_cost(Planner *planner);
 void report_plan(const Planner *planner, LoopPlan *loop);
+void report_smaller_plan(const Planner *planner, LoopPlan *loop);
 
 /* Shapes and sweeps (tiles.c). */
 
@@ -73,6 +74,8 @@ Factor find_factor(const Op *mma, int side);
 /* An axis of the result varies with the left factor alone, the right alone, or is any other. */
 typedef enum { ROLE_ROW, ROLE_COLUMN, ROLE_BATCH } AxisRole;
 AxisRole axis_role(const Factor *factors, int axis);
+/* The source's axis that is contiguous in its buffer: the tensor's, if the unit can read that. */
+int buffer_inner(const Contraction *contraction, int side);
 
 /* Accesses (access.c). */
 

@@ -98,9 +98,33 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
         decide(planner, loop, op->position.line, "full tiles have a body of their own",
                step->guards.count ? "they need no masks, nor the comparisons that hold throughout"
                                   : "they need no masks");
+    if (step->takes_turn)
+        decide(planner, loop, op->position.line,
+               "two warpgroups take turns at what follows this product",
+               "one then multiplies while the other does not");
     if (step->in_order)
         decide(planner, loop, op->position.line, "one thread folds each line",
                "precise math goes in index order");
+}
+
+static void describe_sizes(const Planner *planner, const Op *loop, Text *text) {
+    for (int i = 0; i < loop->counters.count; i++) {
+        const Span *span = loop->counters.items[i].span;
+        if (span)
+            text_print(text, "%s = %" PRId64 ", ", span->name, planner->plan->spans[span->id].size);
+    }
+}
+
+void report_smaller_plan(const Planner *planner, LoopPlan *loop) {
+    Text text = {.context = planner->context};
+    text_print(&text, "another kernel has ");
+    describe_sizes(planner, planner->loop, &text);
+    EACH_OP(op, planner->body) {
+        describe_sizes(planner, op, &text);
+    }
+    text_print(&text, "and %d threads", planner->group->threads);
+    decide(planner, loop, planner->loop->position.line, text_string(&text),
+           "a launch takes it if its programs fill the GPU better");
 }
 
 void report_plan(const Planner *planner, LoopPlan *loop) {

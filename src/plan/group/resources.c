@@ -202,7 +202,8 @@ bool plan_resources(Planner *planner) {
         resident = knob("RESIDENT");
     while (resident > 0 && !fit_resident(planner, resident))
         resident--;
-    group->persistent =
-        group->workspace_bytes > 0 || (group->producer_threads > 0 && !knob("NOPERSIST"));
+    /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
+    bool pipelined = group->producer_threads > 0 && resident == 1 && !group->order.uneven;
+    group->persistent = group->workspace_bytes > 0 || (pipelined != knob("PERSIST"));
     return resident > 0;
 }

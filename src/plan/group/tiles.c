@@ -55,6 +55,7 @@ static bool is_only_multiplied(const Planner *planner, Use use) {
 typedef struct {
     const Op *reader; /* one that sweeps over it */
     bool many;        /* it is read more than once */
+    bool broadcast;   /* its elements are, within one sweep */
     int depth;        /* of the lazy tiles between it and a sweep */
 } Demand;
 
@@ -83,6 +84,10 @@ static Demand find_demand(const Planner *planner, const Demand *demands, const O
                        in_deeper_loop(theirs.reader, op);
         demand.reader = theirs.reader;
         demand.depth = (int)larger(demand.depth, theirs.depth + 1);
+        demand.broadcast |=
+            theirs.broadcast ||
+            (user->code == OP_VIEW && tile_elements(planner->plan, &result_of(user)->shape) >
+                                          tile_elements(planner->plan, &result_of(op)->shape));
     }
     return demand;
 }
@@ -98,6 +103,9 @@ static bool is_worth_storing(const Planner *planner, const Op *op, Demand demand
         return true;
     if (padded_bits(&extents) > planner->thread_bits + planner->register_bits)
         return false;
+    /* Integers are likely indexes, which copies that run ahead must be able to compute. */
+    if (op->code == OP_LOAD && demand.broadcast && is_float(result_of(op)->type))
+        return true;
     bool costly = op->code == OP_LOAD || op->code == OP_DIVIDE || op->code == OP_SQRT ||
                   opcode_has(op->code, PRELUDE);
     return costly && (demand.many || (demand.reader && folds_in_order(planner, demand.reader)));

@@ -1,0 +1,178 @@
+/* How each factor gets to the unit that multiplies it, and how products leave. */
+#include "plan/group/planner.h"
+
+enum { MAX_TENSOR_MAPS = 8 /* that a launch can pass */, LEAST_STAGED_BITS = 4 };
+
+/* A left factor made of tiles that the threads already hold as the instruction wants them. */
+static bool feed_from_registers(const Planner *planner, Contraction *contraction) {
+    Factor *left = &contraction->factors[0];
+    const Sweep *result = step_of(planner, contraction->op)->sweep;
+    if (contraction->unit == UNIT_SCALAR || left->sweep->reads.count == 0)
+        return false;
+    int depth = result->shape.rank, pack_bits = bits_for(4 / element_bytes(left->source->type));
+    Layout layout = {factor_threads(&result->layout, 0, depth, pack_bits),
+                     result->layout.registers};
+    for (int bit = 0; bit < bits_for(contraction->depth); bit++)
+        if (bit < pack_bits || bit >= pack_bits + 2)
+            push_digit(&layout.registers, depth, bit);
+    layout = project_layout(&layout, &left->axes);
+    for (int i = 0; i < left->sweep->reads.count; i++)
+        if (!reads_in_place(&layout, &left->sweep->reads.items[i]))
+            return false;
+    left->sweep->layout = layout;
+    left->sweep->op = contraction->op;
+    left->feed = FEED_REGISTERS;
+    return true;
+}
+
+/* A buffer reaches as far as any thread reads, so that no read of it needs a mask. */
+static Extents buffer_extents(const Planner *planner, const Contraction *contraction, int side) {
+    const Factor *factor = &contraction->factors[side];
+    const Layout *layout = &step_of(planner, contraction->op)->sweep->layout;
+    Extents extents = factor->sweep->extents;
+    for (int a = 0; a < extents.rank; a++) {
+        int axis = factor->axes.at[a];
+        if (a == factor->depth || axis == NO_AXIS)
+            continue;
+        extents.at[a] = contraction->unit != UNIT_SCALAR && side == 0 ? block_length(layout, axis)
+                        : contraction->unit == UNIT_WARPGROUP
+                            ? contraction->columns
+                            : layout_reach(layout, axis, extents.at[a]);
+    }
+    return extents;
+}
+
+static bool has_foreseeable_control(const Planner *planner, const Op *op) {
+    for (const Region *region = op->parent; region != planner->body;
+         region = region->owner->parent) {
+        const Op *owner = region->owner;
+        if (owner->code != OP_IF && !runs_to_end(owner))
+            return false;
+        for (int i = 0; i < (owner->code == OP_IF ? 1 : 2); i++)
+            if (!planner->group->foreseeable[operand(owner, i)->id])
+                return false;
+    }
+    return true;
+}
+
+static const char *why_not_copy(const Planner *planner, const Factor *factor, int inner) {
+    if (!planner->gpu->async_copy)
+        return "the target has no asynchronous copies";
+    if (planner->scalar_only)
+        return "its stages do not fit in shared memory";
+    if (!defined_by(factor->source, OP_LOAD))
+        return "it is computed";
+    if (!is_steady_load(planner, factor->source))
+        return "the program may write what it loads";
+    if (!planner->group->foreseeable[factor->source->id])
+        return "its indexes are not known ahead";
+    const char *reason = why_not_chunks(planner->plan, factor->source->op);
+    if (!reason && factor->sweep->inner != inner)
+        return "the instruction wants another axis contiguous";
+    return reason;
+}
+
+static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled, bool bulk) {
+    factor->reason = why_not_copy(planner, factor, swizzled->inner);
+    if (factor->reason)
+        return;
+    if (bulk && planner->tensor_maps < MAX_TENSOR_MAPS) {
+        factor->reason = has_foreseeable_control(planner, factor->place)
+                             ? why_not_box(planner->plan, factor->source->op, swizzled,
+                                           factor->depth, &factor->box)
+                             : "the loops round it depend on tiles";
+        if (!factor->reason) {
+            factor->feed = FEED_BULK;
+            planner->tensor_maps++;
+            return;
+        }
+    }
+    if (runs_to_end(factor->place->parent->owner) && planner->plan->options->stages != 1)
+        factor->feed = FEED_COPY;
+    else
+        factor->reason = "there is no loop, or no stage, to run ahead in";
+}
+
+static void plan_feed(Planner *planner, Contraction *contraction, int side, bool bulk) {
+    Factor *factor = &contraction->factors[side];
+    Extents extents = buffer_extents(planner, contraction, side);
+    int inner = buffer_inner(contraction, side), bytes = element_bytes(factor->source->type);
+    Format format = swizzled_format(&extents, inner, bytes);
+    choose_feed(planner, factor, &format, bulk);
+    factor->fenced = contraction->unit == UNIT_WARPGROUP;
+    if (factor->feed >= FEED_COPY) {
+        Sweep *sweep = factor->sweep;
+        int chunk = CHUNK_BYTES / bytes;
+        sweep->extents.at[inner] = round_up(sweep->extents.at[inner], chunk);
+        extents.at[inner] = round_up(extents.at[inner], chunk);
+        sweep->layout =
+            blocked_layout(&sweep->extents, inner, bits_for(chunk), planner->thread_bits,
+                           bits_for(chunk) + (factor->feed == FEED_COPY ? 4 : 0));
+    }
+    if (contraction->unit == UNIT_SCALAR && factor->feed != FEED_BULK)
+        format = padded_format(&extents, inner, bytes);
+    const Op *first = factor->feed == FEED_BULK   ? planner->loop
+                      : factor->feed == FEED_COPY ? factor->place->parent->owner
+                                                  : factor->place;
+    factor->buffer = add_buffer(planner, first, value_name(factor->source), factor->source->type,
+                                format, "every thread of a contraction reads it");
+    factor->buffer->line =
+        factor->source->op ? factor->source->op->position.line : first->position.line;
+    factor->buffer->needs_shared = contraction->unit != UNIT_SCALAR || factor->feed != FEED_SWEEP;
+    keep_buffer(planner, factor->buffer, contraction->op);
+}
+
+/* Whether some factor is loaded anew in each iteration of a loop. */
+static bool streams(const Planner *planner) {
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        if (factor->place->parent != planner->body && is_steady_load(planner, factor->source))
+            return true;
+    }
+    return false;
+}
+
+/* A thread of a tensor core's result has too few neighbours to store them well. So the tile goes
+ * through shared memory, and leaves in whole rows: by the copy engine if that is at work. */
+static void plan_staged_store(Planner *planner, const Op *op) {
+    Step *step = step_of(planner, op);
+    const Sweep *sweep = step->sweep;
+    int inner = contiguous_axis(planner->plan, op), bytes = element_bytes(op->tensor->type), axis;
+    int lanes = layout_vector(&sweep->layout, &axis);
+    step->scattered = inner != NO_AXIS && (axis != inner || lanes * bytes < CHUNK_BYTES) &&
+                      sweep->layout.registers.count >= LEAST_STAGED_BITS &&
+                      layout_covers(&sweep->layout, &sweep->extents);
+    if (!step->scattered || !planner->staged_stores || op->tensor->type == TYPE_BOOL)
+        return;
+    for (int i = first_index(op); i < op->operands.count; i++)
+        if (!planner->group->foreseeable[operand(op, i)->id])
+            return;
+    Format format = swizzled_format(&sweep->extents, inner, bytes);
+    step->bulk = planner->tensor_maps > 0 && planner->tensor_maps < MAX_TENSOR_MAPS &&
+                 !step->ordered && !why_not_box(planner->plan, op, &format, NO_AXIS, &step->box);
+    planner->tensor_maps += step->bulk;
+    step->buffer =
+        add_buffer(planner, step->bulk ? planner->loop : op, op->tensor->name, op->tensor->type,
+                   format, step->bulk ? "the copy engine stores it" : "it is stored in whole rows");
+    step->buffer->line = op->position.line;
+    step->buffer->needs_shared = true;
+    keep_buffer(planner, step->buffer, step->bulk ? planner->body->last : op);
+    int vector_bits = step->chunk_axis == inner ? bits_for(CHUNK_BYTES / bytes) : 0;
+    step->rows = blocked_layout(&sweep->extents, inner, vector_bits, planner->thread_bits,
+                                vector_bits + (step->bulk ? 0 : 2));
+}
+
+void plan_feeds(Planner *planner) {
+    bool bulk = planner->gpu->tensor_copy && streams(planner) &&
+                planner->group->threads < planner->gpu->max_threads && !knob("NOBULK");
+    bool matrices = false;
+    for (int i = 0; i < planner->contractions.count; i++) {
+        Contraction *contraction = planner->contractions.items[i];
+        for (int side = feed_from_registers(planner, contraction); side < 2; side++)
+            plan_feed(planner, contraction, side, bulk);
+        matrices |= contraction->unit != UNIT_SCALAR;
+    }
+    for (const Op *op = planner->body->first; op && matrices; op = op->next)
+        if (op->code == OP_STORE)
+            plan_staged_store(planner, op);
+}
