@@ -99,6 +99,12 @@ static const char *signal_arrive(Statement *statement, const Node *node) {
                          bind_shared(statement, node->operands[0]));
 }
 
+static const char *signal_copied(Statement *statement, const Node *node) {
+    return format_string(statement->printer->context,
+                         "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%s];",
+                         bind_shared(statement, node->operands[0]));
+}
+
 static const char *bulk_load(Statement *statement, const Node *node) {
     const char *to = bind_shared(statement, node->operands[0]);
     const char *signal = bind_shared(statement, node->operands[1]);
@@ -196,6 +202,7 @@ static const struct {
     {LOOP_SIGNAL_INIT, .text = "mbarrier.init.shared::cta.b64", .counts = true},
     {LOOP_SIGNAL_EXPECT, .text = "mbarrier.arrive.expect_tx.shared::cta.b64 _,", .counts = true},
     {LOOP_SIGNAL_ARRIVE, .write = signal_arrive},
+    {LOOP_SIGNAL_COPIED, .write = signal_copied},
     {LOOP_SIGNAL_WAIT, .write = signal_wait},
     {LOOP_BULK_LOAD, .write = bulk_load},
     {LOOP_BULK_STORE, .write = bulk_store},
@@ -226,6 +233,12 @@ void print_ptx_node(Printer *printer, const Node *node) {
         print_line(printer, "%s = (%s >> 4 & 0x3fff) | 0x%" PRIx64 "ull;",
                    lane_text(printer, node, 0), shared_address(printer, node->operands[0]),
                    node->bits);
+        return;
+    }
+    if (node->code == LOOP_PICK_BYTES) {
+        print_line(printer, "%s = __byte_perm(%s, %s, 0x%x);", lane_text(printer, node, 0),
+                   lane_text(printer, node->operands[0], 0),
+                   lane_text(printer, node->operands[1], 0), (unsigned)node->count);
         return;
     }
     Statement statement = {.printer = printer,

@@ -1,5 +1,5 @@
-/* The copy engine. One producer thread runs through the programs' loops and starts the load of each
- * factor as soon as a stage is empty; the computing threads wait until it is full. */
+/* Producers, and the copy engine. Producers run through the programs' loops and start the copies of
+ * each factor as soon as a stage is empty; the computing threads wait until it is full. */
 #include "lower/group/state.h"
 
 typedef enum { SIGNAL_FULL, SIGNAL_EMPTY } Signal;
@@ -17,10 +17,12 @@ void initialise_signals(Group *group) {
     begin_first_thread(group);
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
-        for (int slot = 0; factor->feed == FEED_BULK && slot < factor->buffer->stages; slot++) {
+        for (int slot = 0; is_produced(factor) && slot < factor->buffer->stages; slot++) {
             Node *full = signal_of(group, factor, SIGNAL_FULL, put_i32(group, slot));
             Node *empty = signal_of(group, factor, SIGNAL_EMPTY, put_i32(group, slot));
-            put_instruction(group, LOOP_SIGNAL_INIT, 1, 1, &full);
+            put_instruction(group, LOOP_SIGNAL_INIT,
+                            factor->feed == FEED_BULK ? 1 : group->plan->producer_threads, 1,
+                            &full);
             put_instruction(group, LOOP_SIGNAL_INIT, group->plan->threads >> WARP_BITS, 1, &empty);
         }
     }
@@ -31,7 +33,7 @@ void initialise_signals(Group *group) {
 
 void start_rings(Group *group) {
     for (int i = 0; i < group->plan->factors.count; i++) {
-        if (group->plan->factors.items[i]->feed != FEED_BULK)
+        if (!is_produced(group->plan->factors.items[i]))
             continue;
         group->rings[i].slot = put_variable(group->writer, put_i32(group, 0));
         group->rings[i].parity = put_variable(group->writer, put_i32(group, 0));
@@ -115,16 +117,29 @@ static void copy_box(Group *group, const Op *access, const Box *box, const Forma
     }
 }
 
-static void start_bulk_load(Group *group, const Factor *factor) {
+static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
     const Format *format = &factor->buffer->format;
     int64_t bytes = format_panels(format) * format->element_bytes;
     for (int i = 0; i < factor->box.rank; i++)
         bytes *= factor->box.lengths[i];
-    Node *slot = await_signal(group, factor, SIGNAL_EMPTY);
-    Node *full = signal_of(group, factor, SIGNAL_FULL, slot);
+    if (group->plan->gathers)
+        begin_if(group->writer,
+                 put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
     put_instruction(group, LOOP_SIGNAL_EXPECT, bytes, 1, &full);
     copy_box(group, factor->source->op, &factor->box, format, stage_pointer(group, factor, slot),
              full);
+    end_blocks(group, group->plan->gathers);
+}
+
+static void produce_stage(Group *group, const Factor *factor) {
+    Node *slot = await_signal(group, factor, SIGNAL_EMPTY);
+    Node *full = signal_of(group, factor, SIGNAL_FULL, slot);
+    if (factor->feed == FEED_BULK) {
+        start_bulk_load(group, factor, slot, full);
+    } else {
+        start_copies(group, factor, slot);
+        put_instruction(group, LOOP_SIGNAL_COPIED, 0, 1, &full);
+    }
     advance_ring(group, factor);
 }
 
@@ -155,8 +170,8 @@ void produce_region(Group *group, const Region *region) {
     for (const Op *op = region->first; op; op = op->next) {
         const Step *step = step_for(group, op);
         for (int i = 0; i < step->factors.count; i++)
-            if (step->factors.items[i]->feed == FEED_BULK)
-                start_bulk_load(group, step->factors.items[i]);
+            if (is_produced(step->factors.items[i]))
+                produce_stage(group, step->factors.items[i]);
         if (step->feeds)
             produce_control(group, op);
     }
@@ -208,14 +223,17 @@ static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     group->pending = pending;
 }
 
-void await_bulk_load(Group *group, const Factor *factor) {
+void await_stage(Group *group, const Factor *factor) {
     Node *stage = stage_pointer(group, factor, await_signal(group, factor, SIGNAL_FULL));
     group->rings[factor->id].stage = stage;
-    clear_padding(group, factor, stage);
+    if (factor->feed == FEED_BULK)
+        clear_padding(group, factor, stage);
+    else if (factor->fenced)
+        put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
 }
 
 void release_factor(Group *group, const Factor *factor) {
-    if (factor->feed != FEED_BULK)
+    if (!is_produced(factor))
         return;
     Node *empty = signal_of(group, factor, SIGNAL_EMPTY,
                             put_get(group->writer, group->rings[factor->id].slot));
@@ -257,4 +275,28 @@ void lower_bulk_store(Group *group, const Op *store) {
     copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL);
     end_blocks(group, 2);
     group->stores_in_flight = true;
+}
+
+static Node *own_warpgroup(Group *group) {
+    return put_with(group->writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
+}
+
+void take_turn(Group *group) {
+    put_instruction(group, LOOP_TAKE_TURN, 0, 1, (Node *[]){own_warpgroup(group)});
+    group->holds_turn = true;
+}
+
+void pass_turn(Group *group) {
+    Node *other = put_with(group->writer, LOOP_XOR, own_warpgroup(group), 1);
+    put_instruction(group, LOOP_PASS_TURN, 0, 1, &other);
+    group->holds_turn = false;
+}
+
+void bracket_turns(Group *group, int warpgroup) {
+    if (!group->plan->turns)
+        return;
+    begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, own_warpgroup(group), warpgroup));
+    (warpgroup ? pass_turn : take_turn)(group);
+    end_block(group->writer);
+    group->holds_turn = false;
 }

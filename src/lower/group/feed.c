@@ -141,6 +141,6 @@ void store_rows(Group *group, const Op *store) {
 void acquire_factor(Group *group, const Factor *factor) {
     if (factor->feed == FEED_SWEEP)
         fill_factor(group, factor);
-    else if (factor->feed == FEED_BULK)
-        await_bulk_load(group, factor);
+    else if (is_produced(factor))
+        await_stage(group, factor);
 }

@@ -105,40 +105,18 @@ static void lower_step(Group *group, const Op *op, const Step *step) {
     }
 }
 
-static Node *own_warpgroup(Group *group) {
-    return put_with(group->writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
-}
-
-static void take_turn(Group *group) {
-    put_instruction(group, LOOP_TAKE_TURN, 0, 1, (Node *[]){own_warpgroup(group)});
-}
-
-static void pass_turn(Group *group) {
-    Node *other = put_with(group->writer, LOOP_XOR, own_warpgroup(group), 1);
-    put_instruction(group, LOOP_PASS_TURN, 0, 1, &other);
-}
-
-/* The second warpgroup gives the first the opening turn, and the first takes the closing one. */
-static void bracket_turns(Group *group, int warpgroup) {
-    if (!group->plan->turns)
-        return;
-    begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, own_warpgroup(group), warpgroup));
-    (warpgroup ? pass_turn : take_turn)(group);
-    end_block(group->writer);
-}
-
 static bool lower_op(Lowering *lowering, const Op *op) {
     Group *group = lowering->mapping;
     const Step *step = step_for(group, op);
-    if (step->passes_turn)
-        pass_turn(group);
+
     for (int i = 0; i < step->factors.count; i++)
         acquire_factor(group, step->factors.items[i]);
+    if (step->passes_turn && !step->late)
+        pass_turn(group);
     lower_step(group, op, step);
     for (int i = 0; i < step->factors.count; i++)
         release_factor(group, step->factors.items[i]);
-    if (step->takes_turn)
-        take_turn(group);
+
     if (op->next == op->parent->last)
         end_region(group, op->parent);
     return true;
@@ -236,10 +214,18 @@ static void run_roles(Group *group, const Programs *programs) {
     begin_if(writer,
              put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, plan->threads), group->warp_start));
     if (plan->moved_registers)
-        put_instruction(group, LOOP_GIVE_REGISTERS, PRODUCER_REGISTERS, 0, NULL);
-    begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, plan->threads));
-    run_programs(group, programs, true);
-    end_block(writer);
+        put_instruction(group, LOOP_GIVE_REGISTERS, plan->producer_registers, 0, NULL);
+    if (plan->gathers) {
+        writer->hoist = true;
+        run_programs(group, programs, true);
+        writer->hoist = false;
+        put_instruction(group, LOOP_COPY_COMMIT, 0, 0, NULL);
+        put_instruction(group, LOOP_COPY_WAIT, 0, 0, NULL);
+    } else {
+        begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, plan->threads));
+        run_programs(group, programs, true);
+        end_block(writer);
+    }
     begin_else(writer);
     if (plan->moved_registers)
         put_instruction(group, LOOP_TAKE_REGISTERS, plan->moved_registers, 0, NULL);

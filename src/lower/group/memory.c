@@ -251,11 +251,17 @@ void synchronise(Group *group) {
     leave_pending(group);
 }
 
+/* The other warpgroup cannot come to a barrier while it waits for its turn. */
 void put_barrier(Group *group) {
+    bool held = group->holds_turn;
+    if (held)
+        pass_turn(group);
     if (group->plan->producer_threads)
         put_instruction(group, LOOP_PARTIAL_BARRIER, group->plan->threads, 0, NULL);
     else
         PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
+    if (held)
+        take_turn(group);
     group->pending = (Traffic){0};
 }
 

@@ -160,11 +160,18 @@ static Node *loaded_fragment(Multiplication *product, int side, int index, int64
 
 /* Each word holds two terms of two columns; each should hold four terms of one, the even first. */
 static Node *separate_columns(Group *group, Node *words) {
-    Node *bytes = put_bitcast(group->writer, words, vector_kind(TYPE_U8, CHUNK_BYTES)),
-         *picked[CHUNK_BYTES];
-    for (int i = 0; i < CHUNK_BYTES; i++)
-        picked[i] = put_extract(group->writer, bytes, i % 8 * 2 + i / 8);
-    return put_bitcast(group->writer, join_lanes(group, picked, CHUNK_BYTES, TYPE_U8), words->kind);
+    Node *picked[4];
+    for (int i = 0; i < 4; i++) {
+        Node *low = put_extract(group->writer, words, i % 2 * 2);
+        picked[i] = put_node(
+            group->writer,
+            (Node){.code = LOOP_PICK_BYTES,
+                   .kind = low->kind,
+                   .operand_count = 2,
+                   .operands = (Node *[]){low, put_extract(group->writer, words, i % 2 * 2 + 1)},
+                   .count = i < 2 ? 0x6420 : 0x7531});
+    }
+    return join_lanes(group, picked, 4, TYPE_U32);
 }
 
 static Node *fragment_at(Multiplication *product, int side, int index, int64_t depth) {
@@ -292,6 +299,11 @@ static void multiply_in_warpgroups(Multiplication *product) {
                                 .bits = product->type,
                                 .count = flags});
     }
+    if (step_for(group, contraction->op)->passes_turn && step_for(group, contraction->op)->late)
+        pass_turn(group);
+    /* Before the wait, or the assembler would move what follows it ahead of the turn. */
+    if (step_for(group, contraction->op)->takes_turn)
+        take_turn(group);
     put_instruction(group, LOOP_WARPGROUP_END, 0, variables.count, variables.items);
     for (int i = 0; i < count; i++)
         product->sums[i] = i % run < used ? put_get(writer, product->sums[i]) : NULL;

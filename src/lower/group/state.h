@@ -15,7 +15,7 @@ typedef struct {
 
 /* A factor's stages. */
 typedef struct {
-    Node *slot, *parity; /* variables, for FEED_BULK */
+    Node *slot, *parity; /* variables, if it is produced */
     Node *stage;         /* a pointer to the one in use */
 } Ring;
 
@@ -34,7 +34,7 @@ typedef struct {
     Traffic pending, wanted;     /* since the last barrier, and in the work about to be written */
     int reads_seen, writes_seen; /* of buffers, ever */
     int *writes_before;          /* by Op.id: writes_seen where the loop began */
-    bool stores_in_flight;
+    bool stores_in_flight, holds_turn;
 } Group;
 
 static inline const Step *step_for(const Group *group, const Op *op) {
@@ -163,10 +163,14 @@ void store_rows(Group *group, const Op *store);
 void initialise_signals(Group *group);
 /* Once in each role. */
 void start_rings(Group *group);
-void await_bulk_load(Group *group, const Factor *factor);
+void await_stage(Group *group, const Factor *factor);
 /* The producer's part of a region. */
 void produce_region(Group *group, const Region *region);
 void lower_bulk_store(Group *group, const Op *store);
 void await_bulk_stores(Group *group);
+void take_turn(Group *group);
+void pass_turn(Group *group);
+/* Warpgroup 1 gives the other the opening turn, and warpgroup 0 takes the closing one. */
+void bracket_turns(Group *group, int warpgroup);
 
 #endif

@@ -84,7 +84,7 @@ static void add_sweep_cycles(const Planner *planner, const Sweep *sweep, Cycles 
     for (int i = 0; i < planner->group->factors.count; i++) {
         const Factor *factor = planner->group->factors.items[i];
         if (factor->sweep == sweep && factor->feed != FEED_SWEEP)
-            operations = factor->feed == FEED_BULK ? 0 : 1;
+            operations = is_produced(factor) ? 0 : 1;
     }
     cycles->waits += count * step_wait * sweep->buffers.count;
     if (step->sweep != sweep) {

@@ -87,7 +87,12 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
             return;
         }
     }
-    if (runs_to_end(factor->place->parent->owner) && planner->plan->options->stages != 1)
+    const Op *loop = factor->place->parent->owner;
+    bool nested = loop != planner->loop && loop->parent != planner->body;
+    if (bulk && nested && planner->thread_bits <= WARPGROUP_THREAD_BITS + 1 &&
+        has_foreseeable_control(planner, factor->place))
+        factor->feed = FEED_GATHER;
+    else if (runs_to_end(loop) && planner->plan->options->stages != 1)
         factor->feed = FEED_COPY;
     else
         factor->reason = "there is no loop, or no stage, to run ahead in";
@@ -105,13 +110,14 @@ static void plan_feed(Planner *planner, Contraction *contraction, int side, bool
         int chunk = CHUNK_BYTES / bytes;
         sweep->extents.at[inner] = round_up(sweep->extents.at[inner], chunk);
         extents.at[inner] = round_up(extents.at[inner], chunk);
-        sweep->layout =
-            blocked_layout(&sweep->extents, inner, bits_for(chunk), planner->thread_bits,
-                           bits_for(chunk) + (factor->feed == FEED_COPY ? 4 : 0));
+        sweep->layout = blocked_layout(&sweep->extents, inner, bits_for(chunk),
+                                       factor->feed == FEED_GATHER ? WARPGROUP_THREAD_BITS
+                                                                   : planner->thread_bits,
+                                       bits_for(chunk) + (factor->feed == FEED_BULK ? 0 : 4));
     }
     if (contraction->unit == UNIT_SCALAR && factor->feed != FEED_BULK)
         format = padded_format(&extents, inner, bytes);
-    const Op *first = factor->feed == FEED_BULK   ? planner->loop
+    const Op *first = is_produced(factor)         ? planner->loop
                       : factor->feed == FEED_COPY ? factor->place->parent->owner
                                                   : factor->place;
     factor->buffer = add_buffer(planner, first, value_name(factor->source), factor->source->type,

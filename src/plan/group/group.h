@@ -13,8 +13,6 @@
 #include "target/gpu.h"
 
 enum { SIGNAL_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5 };
-/* Of two warpgroups and of a third that feeds them, which together have all there are. */
-enum { CONSUMER_REGISTERS = 232, PRODUCER_REGISTERS = 40 };
 
 /* An array in shared memory or, if that is full, in the group's part of a global workspace. */
 typedef struct {
@@ -79,7 +77,8 @@ typedef enum {
     FEED_REGISTERS, /* computed where the instruction wants it */
     FEED_SWEEP,     /* computed and written to its buffer */
     FEED_COPY,      /* copied by the group, iterations ahead, into a ring of stages */
-    FEED_BULK,      /* copied by the copy engine, which a warp of its own drives */
+    FEED_GATHER, /* likewise, but by a warpgroup of producers, which run ahead through all loops */
+    FEED_BULK,   /* copied by the copy engine, which a producer drives */
 } Feed;
 
 /* One of the two multiplied operands of an mma, with its views taken off. */
@@ -95,9 +94,13 @@ typedef struct {
     Buffer *buffer;
     bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
     Box box;     /* for FEED_BULK */
-    int64_t signal_offset; /* likewise: a full signal for each stage, then an empty one for each */
+    int64_t signal_offset; /* if produced: a full signal for each stage, then the empty ones */
 } Factor;
 typedef LIST(Factor *) Factors;
+
+static inline bool is_produced(const Factor *factor) {
+    return factor->feed >= FEED_GATHER;
+}
 
 typedef enum { UNIT_SCALAR, UNIT_WARP, UNIT_WARPGROUP } ProductUnit;
 
@@ -132,14 +135,14 @@ typedef struct {
     bool bulk;      /* unless the copy engine does */
     Box box;
     /* Where a warpgroup waits for its turn to do all but multiply, and where it passes that on. */
-    bool takes_turn, passes_turn;
+    bool takes_turn, passes_turn, late;
     bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;  /* a reduction that one thread folds from first to last */
     int64_t chunk;  /* a scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
     Factors copies;     /* those of FEED_COPY that its iterations read */
-    bool feeds;         /* it, or an if, holds the place of a FEED_BULK */
+    bool feeds;         /* it, or an if, holds the place of a produced factor */
     bool full_body;     /* a body of its own for the leading full tiles */
     LIST(Guard) guards; /* what that body takes for granted */
 } Step;
@@ -158,12 +161,13 @@ typedef struct GroupPlan {
      * each multiprocessor, add up to the fewest cycles. */
     const struct GroupPlan *smaller;
     double program_cycles;
-    int threads;          /* that compute; a power of two */
-    int producer_threads; /* that follow them, and start bulk copies */
-    int moved_registers;  /* if not 0, producers give up registers until the rest have this many */
-    int resident;         /* groups expected on one multiprocessor */
-    bool persistent;      /* only that many are launched, and each runs many programs */
-    bool turns;           /* some step takes one */
+    int threads;                             /* that compute; a power of two */
+    int producer_threads;                    /* that follow them, and start copies */
+    bool gathers;                            /* all of them work, not just the first */
+    int producer_registers, moved_registers; /* if not 0, what they shrink and the rest grow to */
+    int resident;                            /* groups expected on one multiprocessor */
+    bool persistent; /* only that many are launched, and each runs many programs */
+    bool turns;      /* some step takes one */
     int stages;
     int64_t shared_bytes, workspace_bytes;
     Order order;

@@ -55,22 +55,14 @@ static bool is_warpgroup_product(const Planner *planner, const Op *op) {
     return contraction && contraction->unit == UNIT_WARPGROUP;
 }
 
-/* Whether the operation can need no barrier. */
-static bool stays_in_registers(const Planner *planner, const Op *op) {
-    const Step *step = step_of(planner, op);
-    const Tile *tile = op->results.count ? planner->group->tiles[result_of(op)->id] : NULL;
-    return op->code != OP_YIELD && !op->regions[0] && !step->contraction && !step->ordered &&
-           !step->buffer && !step->factors.count && !(tile && tile->buffer) &&
-           !(step->sweep && step->sweep->buffers.count);
-}
-
 /* Two warpgroups that start together would want the tensor cores together, and then leave them idle
  * together. Taking turns at the work between two products keeps one multiplying meanwhile. */
 static void plan_turns(Planner *planner, const Op *product) {
     const Op *next = product->next;
     bool reduces = false;
-    for (; stays_in_registers(planner, next); next = next->next)
+    for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
         reduces |= next->code == OP_REDUCE;
+    step_of(planner, next)->late = knob("LATE");
     if (reduces && is_warpgroup_product(planner, next) && !knob("NOTURN"))
         planner->group->turns = step_of(planner, product)->takes_turn =
             step_of(planner, next)->passes_turn = true;
@@ -120,7 +112,7 @@ void plan_loops(Planner *planner) {
         const Op *owner = factor->place->parent->owner;
         if (factor->feed == FEED_COPY)
             PUSH(planner->context, step_of(planner, owner)->copies, factor);
-        for (; factor->feed == FEED_BULK && owner != planner->loop; owner = owner->parent->owner)
+        for (; is_produced(factor) && owner != planner->loop; owner = owner->parent->owner)
             step_of(planner, owner)->feeds = true;
     }
     EACH_OP(op, planner->body) {

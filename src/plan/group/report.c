@@ -28,6 +28,7 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
         [FEED_REGISTERS] = "stays in registers",
         [FEED_SWEEP] = "is written to memory by the threads",
         [FEED_COPY] = "comes by cp.async",
+        [FEED_GATHER] = "comes by the producers' cp.async",
         [FEED_BULK] = "comes by bulk tensor copies",
     };
     const char *reason = factor->reason ? factor->reason
@@ -72,7 +73,7 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                                                         : "it suits the largest tile");
     if (group->producer_threads)
         decide(planner, loop, line,
-               format_string(context, "%d more threads start the bulk copies",
+               format_string(context, "%d more threads are producers, which start copies",
                              group->producer_threads),
                "they run ahead of the rest, into the next program too");
     if (group->persistent)

@@ -8,6 +8,8 @@ enum {
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
     SPARE_REGISTERS = 48, /* for addresses, counters and values in flight */
+    PRODUCER_REGISTERS = 40,
+    GATHERING_REGISTERS = 88,
     MAX_RESIDENT = 4,
     MAX_STAGES = 4,
     WANTED_STAGES = 2,
@@ -88,7 +90,7 @@ static int64_t set_stages(Planner *planner, int stages) {
         if (factor->feed >= FEED_COPY && factor->place->parent != planner->body)
             planner->group->stages = factor->buffer->stages = stages;
         factor->signal_offset = signal_bytes;
-        if (factor->feed == FEED_BULK)
+        if (is_produced(factor))
             signal_bytes += 2 * factor->buffer->stages * SIGNAL_BYTES;
     }
     return signal_bytes;
@@ -154,15 +156,18 @@ static int register_limit(const Gpu *gpu, int threads) {
 
 static void plan_producer(Planner *planner) {
     GroupPlan *group = planner->group;
-    for (int i = 0; i < group->factors.count; i++)
-        if (group->factors.items[i]->feed == FEED_BULK)
-            group->producer_threads = 1 << WARP_BITS;
+    for (int i = 0; i < group->factors.count; i++) {
+        group->gathers |= group->factors.items[i]->feed == FEED_GATHER;
+        if (is_produced(group->factors.items[i]))
+            group->producer_threads = group->gathers ? WARPGROUP_THREADS : 1 << WARP_BITS;
+    }
+    int even = register_limit(planner->gpu, group->threads + WARPGROUP_THREADS);
     if (!group->producer_threads || !planner->gpu->warpgroup_matrix ||
-        group->threads != 2 * WARPGROUP_THREADS ||
-        planner->registers <= register_limit(planner->gpu, group->threads + WARPGROUP_THREADS))
+        group->threads != 2 * WARPGROUP_THREADS || planner->registers <= even)
         return;
     group->producer_threads = WARPGROUP_THREADS;
-    group->moved_registers = CONSUMER_REGISTERS;
+    group->producer_registers = group->gathers ? GATHERING_REGISTERS : PRODUCER_REGISTERS;
+    group->moved_registers = even + (even - group->producer_registers) / 2;
 }
 
 static int64_t shared_budget(const Gpu *gpu, int resident) {
