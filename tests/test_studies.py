@@ -399,6 +399,14 @@ def test_a_study_file_as_windows_saves_it(tilec, examples, tmp_path, encoding):
     assert errors.startswith(f"{study}:{text.count(chr(10)) + 1}:1: error: ")
 
 
+def test_the_study_in_the_manual_runs(tilec, examples, tmp_path):
+    manual = (examples.parent / "docs" / "studies.md").read_text(encoding="utf-8")
+    study = json.loads(manual.split("```json")[1].split("```")[0])
+    shutil.copy(examples / "matmul.tile", tmp_path)
+    path = write_study(tmp_path, examples, **study)
+    assert "| square |" in tilec("compare", path, "--out", tmp_path / "out").stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["attention-cap", "matmul-core", "element-grid", "element-grid-torch"]

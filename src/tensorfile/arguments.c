@@ -142,13 +142,18 @@ static tilec_argument read_type(Context *context, const char *name, const char *
          name, word);
 }
 
+/* A file's name may start with a bracket too, but no number looks like its suffix. */
+static bool is_written_out(const char *word) {
+    return word[strspn(word, " \t\r\n")] == '[' && !strstr(word, ".np") &&
+           !strstr(word, ".safetensors");
+}
+
 static void read_tensor(const Binder *binder, int parameter, const char *word) {
     Context *context = binder->context;
     Operand *operand = &binder->arguments->operands[parameter];
     const char *name = binder->signature->parameters[parameter].name, *key;
     int other = parameter_named(binder->signature, word);
-    if (word[strspn(word, " \t\r\n")] == '[' && !strstr(word, ".np") &&
-        !strstr(word, ".safetensors")) {
+    if (is_written_out(word)) {
         operand->origin = FROM_LITERAL;
     } else if (other >= 0 && is_tensor_parameter(binder->arguments, other)) {
         operand->origin = FROM_PARAMETER;
