@@ -68,10 +68,11 @@ typedef struct {
     int row_axis, column_axis; /* of the result, or NO_AXIS; its other axes are plain loops */
     Blocking rows, columns;    /* in elements */
     int lanes;
-    int terms;     /* of K in each step: 1, a pair, or the dot form's lanes */
-    int group;     /* accumulators in a block */
-    bool rolled;   /* K is a loop even where its length is known */
-    bool packs[2]; /* the operand is copied into the layout that the block reads best */
+    int terms;       /* of K in each step: 1, a pair, or the dot form's lanes */
+    int group;       /* accumulators in a block */
+    bool rolled;     /* K is a loop even where its length is known */
+    bool packs[2];   /* the operand is copied into the layout that the block reads best */
+    bool prefetches; /* the next block's rows, of what is read or kept in a tensor */
     const char *rolling_reason;
 } Contraction;
 

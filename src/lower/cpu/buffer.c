@@ -147,17 +147,19 @@ void write_value(Worker *worker, const Value *value, const Point *point, Node *n
         store_buffer(worker, worker->program->buffers[value->id], point, node);
 }
 
-void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps) {
+void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
+                    int bytes) {
     enum { SECOND_CACHE = 2 };
     Lowering *lowering = worker->lowering;
     Writer *writer = worker->writer;
     const TensorNodes *tensor = tensor_nodes(lowering, access->tensor);
     Address address = lower_address(lowering, access, point);
-    Node *distance = put_i64(writer, 0);
+    Node *distance = put_i64(writer, bytes / element_bytes(access->tensor->type));
     for (int a = 0; a < access->tensor->rank; a++) {
         int64_t slope = 0;
-        slope_along(lowering->plan->analysis, operand(access, first_index(access) + a), axis,
-                    &slope);
+        if (!slope_along(lowering->plan->analysis, operand(access, first_index(access) + a), axis,
+                         &slope))
+            return;
         distance = put_binary(writer, LOOP_ADD, distance,
                               put_with(writer, LOOP_MULTIPLY, tensor->strides[a],
                                        (int64_t)((Bits)slope * (Bits)steps)));

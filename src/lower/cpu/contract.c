@@ -45,24 +45,33 @@ static Node *read_pair(Worker *worker, const Buffer *buffer, Point *point) {
     return put_load(writer, put_retype(writer, pointer, TYPE_I32), 1, NULL);
 }
 
+/* The point of the tile behind an operand's views, with lanes only if it varies along them. */
+static Point source_point(Worker *worker, const Value *source, const int *axes, int rank,
+                          const Point *point) {
+    Point there = origin_point(worker);
+    for (int a = 0; a < rank; a++) {
+        if (axes[a] == NO_AXIS ||
+            axis_limit(worker->lowering->plan, source->shape.axes[axes[a]]) == 1)
+            continue;
+        there.at[axes[a]] = point->at[a];
+        if (varies_by_lane(point->at[a])) {
+            there.lanes = point->lanes;
+            there.mask = point->mask;
+        }
+    }
+    return there;
+}
+
 /* Operands are read at the tile behind their views, so that equal reads are made once. */
 static Node *read_operand(Worker *worker, const Kernel *kernel, int side, const Point *point,
                           Table *read) {
     Lowering *lowering = worker->lowering;
     int axes[MAX_RANK];
     const Value *source = behind_views(operand(kernel->op, side), axes);
-    Point there = origin_point(worker);
-    int64_t key[2 + MAX_RANK] = {side};
-    for (int a = 0; a <= kernel->shape->rank; a++) {
-        if (axes[a] == NO_AXIS || axis_limit(lowering->plan, source->shape.axes[axes[a]]) == 1)
-            continue;
-        there.at[axes[a]] = point->at[a];
-        key[2 + a] = point->at[a].node->id;
-        if (varies_by_lane(point->at[a])) {
-            there.lanes = point->lanes;
-            there.mask = point->mask;
-        }
-    }
+    Point there = source_point(worker, source, axes, kernel->shape->rank + 1, point);
+    int key[1 + MAX_RANK] = {side};
+    for (int a = 0; a < source->shape.rank; a++)
+        key[1 + a] = there.at[a].node->id;
     Node *node = table_get(read, key, sizeof key);
     if (node)
         return node;
@@ -229,6 +238,30 @@ static void finish_dots(Worker *worker, const Kernel *kernel, Node **sums) {
     }
 }
 
+static void prefetch_outputs(Worker *worker, const Kernel *kernel) {
+    const Buffer *buffer = worker->program->buffers[result_of(kernel->op)->id];
+    for (int i = 0; buffer->store && i < outputs_of(kernel).count; i++) {
+        Point point = nth_output(worker, kernel, i);
+        prefetch_ahead(worker, buffer->store, &point, kernel->plan->row_axis, kernel->rows.size, 0);
+    }
+}
+
+/* The start of each row is enough: the processor follows it from there. */
+static void prefetch_operand(Worker *worker, const Kernel *kernel, int side) {
+    enum { LINES = 4, LINE_BYTES = 64 };
+    int axes[MAX_RANK], k_axis = kernel->shape->rank;
+    const Value *source = behind_views(operand(kernel->op, side), axes);
+    int axis = axes[kernel->plan->row_axis];
+    if (axis == NO_AXIS || axes[k_axis] == NO_AXIS ||
+        worker->program->tiles[source->id].holding != TILE_FORWARDED)
+        return;
+    for (int i = 0; i < kernel->rows.size * LINES; i++) {
+        Point point = row_point(worker, kernel, i / LINES);
+        Point there = source_point(worker, source, axes, k_axis, &point);
+        prefetch_ahead(worker, source->op, &there, axis, kernel->rows.size, i % LINES * LINE_BYTES);
+    }
+}
+
 /* A ragged block repeats its last row. All are read before any is written, so that is harmless. */
 static void run_block(Worker *worker, Run columns, void *data) {
     Writer *writer = worker->writer;
@@ -244,6 +277,8 @@ static void run_block(Worker *worker, Run columns, void *data) {
     for (int i = 0; !outer && i < count; i++)
         sums[i] = put_variable(
             writer, put_constant(writer, vector_kind(result_of(kernel->op)->type, plan->lanes), 0));
+    if (plan->prefetches && !kernel->rows.limit)
+        prefetch_outputs(worker, kernel);
     run_over_k(worker, kernel);
     for (int i = 0; i < count; i++)
         sums[i] = put_get(writer, sums[i]);
@@ -262,6 +297,8 @@ static Axis axis_or_single(const Shape *shape, int axis) {
 static void run_rows(Worker *worker, Run rows, void *data) {
     Kernel *kernel = data;
     kernel->rows = rows;
+    for (int side = 0; side < 2 && kernel->plan->prefetches && !rows.limit; side++)
+        prefetch_operand(worker, kernel, side);
     for_runs(worker, axis_or_single(kernel->shape, kernel->plan->column_axis),
              kernel->plan->columns, run_block, kernel);
 }

@@ -20,7 +20,7 @@ typedef struct {
 static Node *produce(Worker *worker, const Copy *copy, const Point *point) {
     Lowering *lowering = worker->lowering;
     if (copy->nest.ahead)
-        prefetch_ahead(worker, copy->value->op, point, copy->nest.ahead_axis, copy->nest.ahead);
+        prefetch_ahead(worker, copy->value->op, point, copy->nest.ahead_axis, copy->nest.ahead, 0);
     if (copy->source)
         return put_splat(worker->writer, load_buffer(worker, copy->source, point), point->lanes);
     return spread(lowering,

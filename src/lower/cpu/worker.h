@@ -25,9 +25,10 @@ void store_buffer(Worker *worker, const Buffer *buffer, const Point *point, Node
 /* To a tile's buffer; or, if the value is a scalar, defines it. */
 void write_value(Worker *worker, const Value *value, const Point *point, Node *node);
 
-/* Prefetches what an access will touch `steps` on along an axis on which its indexes have slopes.
- */
-void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps);
+/* Prefetches `bytes` past what an access touches `steps` further along an axis, if that is a
+ * constant distance away. */
+void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
+                    int bytes);
 
 /* Nests (nest.c). */
 

@@ -10,6 +10,7 @@
 enum {
     MOST_ROWS = 8, /* each takes a general register for its address */
     MOST_VECTORS = 8,
+    MOST_CACHED_ROWS = 256, /* of more, the next are unlikely to be in a private cache */
     SPARE_REGISTERS = 1,
     SHORT_UNROLLING = 128, /* multiply-adds; longer code gains nothing over a loop */
     FOLLOWED_STREAMS = 8,  /* rows that a prefetcher can follow at once */
@@ -97,6 +98,11 @@ static bool has_whole_rows(const Draft *draft, const Operand *read) {
     return !span || draft->plan->spans[span->id].size >= draft->plan->spans[span->id].most;
 }
 
+static bool fits_first_cache(const Draft *draft, const Value *tile) {
+    return 2 * tile_elements(draft->plan, &tile->shape) * element_bytes(tile->type) <=
+           draft->plan->target->cpu.level1_bytes;
+}
+
 static double blocks_of(const Draft *draft, const Op *mma, int axis, Blocking blocking) {
     return ceil(typical_length(draft, outputs(mma), axis) / (double)blocking.size);
 }
@@ -113,7 +119,9 @@ static double reading_work(Draft *draft, const Op *mma, const Contraction *plan,
     /* Rows far apart evict each other, and unaligned vectors take two cache lines. */
     if (is_forwarded(draft, &read) && read.along != NO_AXIS &&
         blocks_of(draft, mma, plan->row_axis, plan->rows) > 1)
-        work += has_whole_rows(draft, &read) || plan->form == FORM_DOT ? 1.5 : 5;
+        work += !has_whole_rows(draft, &read) && plan->form == FORM_OUTER ? 5
+                : fits_first_cache(draft, read.source)                    ? 0.2
+                                                                          : 1.5;
     return work;
 }
 
@@ -383,6 +391,8 @@ Contraction *shape_contraction(Draft *draft, const Op *mma) {
     }
     Contraction *best = duplicate(draft->plan->context, &shaper.best, 1, sizeof shaper.best);
     decide_rolling(draft, mma, best, choice.lean);
+    best->prefetches = draft->plan->target->device == DEVICE_CPU && best->rolled &&
+                       limit_of(draft, shape, best->row_axis) > MOST_CACHED_ROWS;
     for (int side = 0; side < 2; side++)
         demand_operand(draft, mma, best, side);
     return best;
