@@ -137,7 +137,7 @@ def test_too_little_memory_names_the_size_and_leaves_the_device_usable(gpu):
 
 
 def test_a_missing_driver_is_named(tilec, examples, tmp_path):
-    hidden = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": tmp_path}
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": tmp_path, "OCL_ICD_FILENAMES": ""}
     for kind, cause in [("cuda", "CUDA"), ("opencl", "OpenCL")]:
         call = (examples / "add.tile", "M=2", "N=2", "--target", kind)
         assert cause in tilec("run", *call, env=hidden, status=1).stderr

@@ -82,7 +82,8 @@ static void record_map(Context *context, const TensorMap *map, MapRecord *record
     }
 }
 
-static const KernelRecord *record_kernel(Context *context, const Unit *unit, int number) {
+static const KernelRecord *record_kernel(Context *context, const Unit *unit, const Gpu *gpu,
+                                         int number) {
     const Routine *kernel = unit->kernels.items[number];
     if (kernel->parameters.count > MAX_KERNEL_PARAMETERS)
         fail(context, FAULT_TARGET, NOWHERE, "split it into several parallel loops",
@@ -95,6 +96,7 @@ static const KernelRecord *record_kernel(Context *context, const Unit *unit, int
     record->threads = kernel->threads;
     record->shared_bytes = (int32_t)kernel->shared_bytes;
     record->parameter_count = kernel->parameters.count;
+    record->early_launch = gpu->early_launch;
     record->map_count = kernel->tensor_maps.count;
     for (int i = 0; i < kernel->parameters.count; i++) {
         Kind kind = kernel->parameters.items[i]->kind;
@@ -112,7 +114,8 @@ Bytes compile_gpu_image(Context *context, const Unit *unit, const Target *target
              "tilec does not compile or run Metal itself");
     Text records = {.context = context};
     for (int i = 0; i < unit->kernels.count; i++)
-        text_append(&records, (const char *)record_kernel(context, unit, i), sizeof(KernelRecord));
+        text_append(&records, (const char *)record_kernel(context, unit, target->gpu, i),
+                    sizeof(KernelRecord));
 
     const char *code = emit_source(context, unit, target->gpu, precise);
     size_t code_bytes = strlen(code) + 1;

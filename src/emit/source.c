@@ -329,6 +329,8 @@ static void print_kernel(Printer *printer, const Routine *routine, const char *n
         print_line(printer, "%s",
                    EXPAND(printer, dialect->shared, NO_KIND,
                           number_text(printer, larger(routine->shared_bytes, 1))));
+    if (printer->gpu->early_launch)
+        print_line(printer, "asm volatile(\"griddepcontrol.wait;\" ::: \"memory\");");
     print_block(printer, routine->body);
     close_brace(printer);
 }

@@ -375,10 +375,17 @@ static int64_t launch_kernel(const Services *services, int64_t number, int64_t g
     }
     if (groups > INT32_MAX)
         return !succeeds(queue->failure, CUDA_INVALID_VALUE, "launch 2^31 groups or more");
-    return !succeeds(queue->failure,
-                     cuda->launch(kernel->function, (unsigned)groups, 1, 1,
-                                  (unsigned)record->threads, 1, 1, (unsigned)record->shared_bytes,
-                                  queue->stream, parameters, NULL),
+    static const CudaLaunchAttribute early = {CUDA_LAUNCH_EARLY, {true}};
+    CudaLaunch launch = {
+        .groups = {(uint32_t)groups, 1, 1},
+        .threads = {(uint32_t)record->threads, 1, 1},
+        .shared_bytes = (uint32_t)record->shared_bytes,
+        .stream = queue->stream,
+        .attributes = &early,
+        .attribute_count = record->early_launch && queue->card->properties.driver_version >=
+                                                       CUDA_FIRST_TO_CAPTURE_EARLY_LAUNCHES,
+    };
+    return !succeeds(queue->failure, cuda->launch(&launch, kernel->function, parameters, NULL),
                      "launch a kernel");
 }
 

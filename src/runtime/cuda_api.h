@@ -22,6 +22,8 @@ enum {
     CUDA_ALLOCATION_PINNED = 1,
     CUDA_LOCATION_DEVICE = 1,
     CUDA_CAPTURE_RELAXED = 2,
+    CUDA_LAUNCH_EARLY = 6,
+    CUDA_FIRST_TO_CAPTURE_EARLY_LAUNCHES = 12030,
     CUDA_PROMOTE_256_BYTES = 3,
     CUDA_MAP_GRANULE = 16, /* a tensor map's address and strides are multiples of it */
 };
@@ -30,6 +32,17 @@ typedef struct {
     int allocation_type, handle_types, location_type, device;
     uint64_t reserved[9];
 } CudaPoolProperties;
+
+typedef struct {
+    int64_t name, value[8];
+} CudaLaunchAttribute;
+
+typedef struct {
+    uint32_t groups[3], threads[3], shared_bytes;
+    void *stream;
+    const CudaLaunchAttribute *attributes;
+    uint32_t attribute_count;
+} CudaLaunch;
 
 typedef struct {
     _Alignas(128) uint64_t opaque[16];
@@ -82,10 +95,8 @@ static inline int cuda_map_swizzle(int swizzle_bytes) {
     F(unload_module,      cuModuleUnload,               int, (void *))                             \
     F(module_function,    cuModuleGetFunction,          int, (void **, void *, const char *))      \
     F(set_function_attribute, cuFuncSetAttribute,       int, (void *, int, int))                   \
-    F(launch,             cuLaunchKernel,               int, (void *, unsigned, unsigned, unsigned,\
-                                                              unsigned, unsigned, unsigned,        \
-                                                              unsigned, void *, const void **,     \
-                                                              void **))                            \
+    F(launch,             cuLaunchKernelEx,             int, (const CudaLaunch *, void *,          \
+                                                              const void **, void **))             \
     F(encode_map,         cuTensorMapEncodeTiled,       int, (CudaTensorMap *, int, uint32_t,      \
                                                               void *, const uint64_t *,            \
                                                               const uint64_t *, const uint32_t *,  \

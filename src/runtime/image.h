@@ -5,7 +5,7 @@
 
 #include "base/context.h"
 
-enum { IMAGE_VERSION = 1, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 8, MAP_RECORD_RANK = 5 };
+enum { IMAGE_VERSION = 2, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 8, MAP_RECORD_RANK = 5 };
 
 /* A launch's word of this number, or the constant if the number is negative. */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     char name[48];
     int32_t threads, shared_bytes, parameter_count, map_count;
+    int32_t early_launch; /* it waits for the kernel before it by itself */
     uint8_t parameter_bytes[MAX_KERNEL_PARAMETERS]; /* 0 for a pointer */
     MapRecord maps[MAX_KERNEL_MAPS];
 } KernelRecord;

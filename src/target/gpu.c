@@ -48,6 +48,7 @@ static Gpu cuda_gpu(const CudaArch *arch) {
         .f16_conversion = true,
         .bf16_conversion = arch->capability >= 80,
         .fast_math = true,
+        .early_launch = arch->capability >= 90,
         .warp_matrix = arch->capability >= 80,
         .async_copy = arch->capability >= 80,
         .warpgroup_matrix = arch->warpgroup_matrix,

@@ -30,6 +30,10 @@ struct Gpu {
     bool bf16_conversion; /* and between f32 and bf16 */
     bool fast_math;       /* the LOOP_FAST_ nodes */
 
+    /* A kernel may be set up while the one before it in the stream ends, and waits for it itself.
+     */
+    bool early_launch;
+
     bool warp_matrix;      /* mma.sync and ldmatrix, on f16, bf16 and i8 */
     bool async_copy;       /* cp.async */
     bool warpgroup_matrix; /* wgmma and setmaxnreg */
