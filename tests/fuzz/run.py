@@ -88,6 +88,7 @@ def fuzz(build, tilec, seconds, name):
         "-timeout=120",
         "-rss_limit_mb=4096",
         "-verbosity=0",
+        "-print_funcs=0",
         "-print_final_stats=1",
     ]
     print(f"== {name}", flush=True)
