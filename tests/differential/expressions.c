@@ -187,11 +187,22 @@ static const char *division_or_bits(Generator *g, Want want) {
         return integer_operator(g, operand);
     if (!may_round(g, want))
         return NULL;
+    if (CHANCE(15)) {
+        const char *base = expression(g, operand);
+        return CHANCE(20)
+                   ? TEXT("(2 ** clip(%s, -4, 4))", base)
+                   : TEXT("(%s ** %s)", base, ONE_OF("3", "0.5", "-1", "-0.5", "0", "1", "4"));
+    }
     if (CHANCE(30))
         return binary(g, ONE_OF("%", "//", "**"), operand, operand);
     if (g->precise)
         return binary(g, "/", operand, operand);
     /* A zero's sign may change, and with it that of a quotient. */
+    if (CHANCE(50)) {
+        const char *dividend = expression(g, operand);
+        return TEXT("(%s / %s)", dividend,
+                    CHANCE(50) ? scalar_parameter(g, want.type) : literal(g, want.type));
+    }
     const char *texts[2];
     operand_pair(g, like(want), operand, texts);
     return TEXT("(%s / (abs(%s) + %d))", texts[0], texts[1], 1 + DRAW(2));
@@ -299,7 +310,7 @@ static const char *any_form(Generator *g, Want want) {
         return NULL;
     if (want.type == TYPE_BOOL && !CHANCE(35))
         return comparison(g, want);
-    if (g->in_program && want.shape.rank < MOST_AXES - 1 && CHANCE(35))
+    if (g->in_program && want.shape.rank < MOST_AXES - 1 && CHANCE(g->scalar ? 5 : 35))
         return on_tiles[DRAW(COUNT_OF(on_tiles))](g, want);
     return elementwise[DRAW(COUNT_OF(elementwise))](g, want);
 }

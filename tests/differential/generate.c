@@ -4,6 +4,8 @@
 #include "generator.h"
 
 static int any_dimension(Generator *g) {
+    if (g->ordinary && !g->scalar && CHANCE(40))
+        return 8 * (1 + DRAW(24));
     switch (DRAW(8)) {
     case 4:
         return NUMBER_OF(16, 32, 64, 128);
@@ -24,6 +26,8 @@ static int any_length(Generator *g) {
 static void choose_materials(Generator *g) {
     static const char *const names[DIMENSION_COUNT] = {"M", "N", "K", "D"};
     g->precise = !CHANCE(50);
+    g->ordinary = CHANCE(50);
+    g->scalar = CHANCE(25);
     g->types[0] = (ElementType)NUMBER_OF(TYPE_F32, TYPE_F32, TYPE_F32, TYPE_I32, TYPE_F16,
                                          TYPE_BF16, TYPE_F64, TYPE_I64, TYPE_I8);
     g->types[1] = CHANCE(60) ? (ElementType)DRAW(ELEMENT_TYPE_COUNT) : TYPE_I32;
@@ -41,7 +45,7 @@ static void choose_materials(Generator *g) {
 }
 
 static void maybe_option(Generator *g, int percent, const char *name, const char *value) {
-    if (CHANCE(percent))
+    if (CHANCE(g->ordinary ? percent / 2 : percent))
         text_print(&g->header, "#: option %s %s\n", name, value);
 }
 
@@ -63,6 +67,8 @@ static void choose_options(Generator *g) {
     text_print(&g->header, "#: option math %s\n", g->precise ? "precise" : "default");
     if (!g->precise)
         text_print(&g->header, "#: tolerance %g\n", g->tolerance);
+    else if (!strstr(text_string(&g->body), "atomic_add") && CHANCE(10))
+        text_print(&g->header, "#: verify\n");
     maybe_option(g, 10, "numeric-core", "off");
     maybe_option(g, 20, "mma-cap", ONE_OF("0", "1", "4", "8"));
     maybe_option(g, 15, "mma-group", ONE_OF("1", "2", "3", "8"));

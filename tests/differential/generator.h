@@ -91,6 +91,8 @@ typedef struct {
     Choices *choices;
     const char *target;
     bool precise;
+    bool ordinary; /* a short kernel with few odd indexes and strides, as fast paths want */
+    bool scalar;   /* programs and loops over single elements, for prep to widen */
     double tolerance;
     ElementType types[USUAL_TYPES];
     bool type_variable; /* types[0] is written T */
@@ -115,6 +117,7 @@ typedef struct {
 #define TEXT(...) format_string(g->context, __VA_ARGS__)
 #define DRAW(count) draw(g->choices, count)
 #define CHANCE(percent) chance(g->choices, percent)
+#define ODDLY(percent) chance(g->choices, g->ordinary ? (percent) / 6 : (percent))
 #define ONE_OF(...) ((const char *[]){__VA_ARGS__}[DRAW(COUNT_OF(((const char *[]){__VA_ARGS__})))])
 #define NUMBER_OF(...) ((int[]){__VA_ARGS__}[DRAW(COUNT_OF(((int[]){__VA_ARGS__})))])
 
@@ -182,12 +185,15 @@ const char *contract_over(Generator *g, Want want, Axis axis, const char *onto);
 void store_variable(Generator *g, Variable variable);
 void new_store(Generator *g);
 void revisit_place(Generator *g);
+void sum_in_memory(Generator *g);
+void store_on_both_sides(Generator *g);
 void shared_atomic(Generator *g);
 
 /* statements.c */
 void line(Generator *g, const char *format, ...) PRINTF_LIKE(2, 3);
 Want any_want(Generator *g, Shape shape);
 const char *define(Generator *g, Want kind, const char *text);
+const char *condition(Generator *g);
 void kernel_body(Generator *g);
 
 #endif

@@ -144,7 +144,7 @@ static Size near_size(Generator *g, Size size) {
 }
 
 static const char *span_index(Generator *g, Axis axis) {
-    switch (CHANCE(25) ? DRAW(6) : -1) {
+    switch (ODDLY(25) ? DRAW(6) : -1) {
     case 0:
         return TEXT("%s + %d", axis.span, 1 + DRAW(2));
     case 1:
@@ -161,7 +161,7 @@ static const char *span_index(Generator *g, Axis axis) {
 }
 
 const char *axis_index(Generator *g, Axis axis, Size *extent, bool whole_allowed) {
-    bool fitted = !CHANCE(25);
+    bool fitted = !ODDLY(25);
     *extent = fitted ? axis.extent : near_size(g, axis.extent);
     if (axis.span)
         return span_index(g, axis);
@@ -181,7 +181,7 @@ static void add_scalar_indexes(Generator *g, Indexes *indexes) {
         if (!counter->axis.span && CHANCE(i == g->counters.count - 1 ? 85 : 55))
             insert_index(indexes, DRAW(indexes->count + 1), counter->name, counter->axis.extent);
     }
-    if (indexes->count == 0 || (indexes->count < most && CHANCE(12))) {
+    if (indexes->count == 0 || (indexes->count < most && ODDLY(12))) {
         int at = DRAW(indexes->count + 1);
         Size extent = CHANCE(50) ? g->dimensions[DRAW(DIMENSION_COUNT)] : literal_size(g, 4);
         insert_index(indexes, at, small_integer(g), extent);
@@ -210,7 +210,7 @@ Indexes any_indexes(Generator *g, const Shape *shape) {
     int first = 0, end = 0;
     if (repeats_a_span(shape)) {
         end = shape->rank;
-    } else if (shape->rank > 0 && CHANCE(18)) {
+    } else if (shape->rank > 0 && ODDLY(18)) {
         first = DRAW(shape->rank);
         end = first + 1 + DRAW(shape->rank - first);
     }

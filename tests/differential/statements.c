@@ -142,7 +142,7 @@ static void statements(Generator *g, int least, int most) {
     g->indent--;
 }
 
-static const char *condition(Generator *g) {
+const char *condition(Generator *g) {
     return expression(g, (Want){.type = TYPE_BOOL, .depth = 2});
 }
 
@@ -170,11 +170,11 @@ static void branch(Generator *g) {
 /* A loop's stop, and in `extent` a size for the tensors that its counter indexes. */
 static const char *any_stop(Generator *g, int step, bool tiled, Size *extent) {
     *extent = g->dimensions[DRAW(PINNED_DIMENSION)];
-    if (CHANCE(15) || g->iterations * (extent->value / step) > MOST_ITERATIONS)
+    if (ODDLY(15) || g->iterations * (extent->value / step) > MOST_ITERATIONS)
         *extent = literal_size(g, 1 + DRAW(tiled && step > 4 ? 40 : 4));
     int trips = (extent->value + step - 1) / step;
     g->iterations *= trips ? trips : 1;
-    switch (CHANCE(25) ? DRAW(4) : -1) {
+    switch (ODDLY(25) ? DRAW(4) : -1) {
     case 0:
         return TEXT("%s - 1", extent->text);
     case 1:
@@ -216,7 +216,7 @@ static const char *tiles_counter(Generator *g, Counter *counter) {
     *axis = (Axis){counter->name, size ? size : OMITTED_SIZE, .unsized = !size && !g->precise};
     Axis outer = sized_axis(g, &(Shape){0});
     const char *over = any_stop(g, axis->length, true, &axis->extent);
-    if (CHANCE(15)) {
+    if (ODDLY(15)) {
         over = TEXT("range(%s, %s)", ONE_OF("1", "3", "-2", "16"), over);
     } else if (CHANCE(12) && outer.span) {
         over = CHANCE(50) ? TEXT("%s.stop", outer.span) : outer.span;
@@ -265,9 +265,9 @@ static void loop(Generator *g) {
         PUSH(g->context, g->counters, counter);
         g->may_break = true;
     } else {
-        open_for(g, g->in_program && form >= 3);
+        open_for(g, g->in_program && !g->scalar && form >= 3);
     }
-    statements(g, 1, 3);
+    statements(g, 1, g->ordinary ? 2 : 3);
     close_block(g, block);
 }
 
@@ -277,7 +277,10 @@ static const char *accumulated(Generator *g, const char *total, Want want, Axis 
         const char *texts[2];
         terms.depth = CHANCE(30);
         operand_pair(g, terms, terms, texts);
-        return TEXT("%s + %s * %s", total, texts[0], texts[1]);
+        if (CHANCE(20))
+            return TEXT("%s(%s, %s - %s)", ONE_OF("maximum", "minimum"), total, texts[0], texts[1]);
+        const char *sign = ONE_OF("+", "+", "-");
+        return TEXT("%s %s %s %s %s", total, sign, texts[0], ONE_OF("*", "*", "+"), texts[1]);
     }
     if (!CHANCE(30) || !has_room(&want.shape, axis))
         return contract_over(g, want, axis, total);
@@ -305,7 +308,7 @@ static void accumulation(Generator *g) {
         open_for(g, false);
         g->indent++;
     }
-    Axis axis = open_for(g, !CHANCE(30));
+    Axis axis = open_for(g, !CHANCE(g->scalar ? 90 : 20));
     g->indent++;
     g->may_break = false;
     if (CHANCE(25))
@@ -316,6 +319,19 @@ static void accumulation(Generator *g) {
     g->variables.items[hidden].name = total;
 }
 
+/* A nest of plain loops round one update of a tensor. */
+static void nest(Generator *g) {
+    Block block = open_block(g);
+    int indent = g->indent;
+    for (int loops = DRAW(4); loops > 0; loops--) {
+        open_for(g, !g->scalar && CHANCE(30));
+        g->indent++;
+    }
+    sum_in_memory(g);
+    g->indent = indent;
+    close_block(g, block);
+}
+
 static void parallel(Generator *g) {
     Block block = open_block(g);
     Counter counters[3];
@@ -323,7 +339,7 @@ static void parallel(Generator *g) {
     int count = NUMBER_OF(1, 1, 2, 2, 2, 3), spans = 0, first_tensor = g->tensors.count;
     for (int i = 0; i < count; i++) {
         Scope outer = enter_scope(g->choices, MARK_OTHER);
-        bool tiled = !CHANCE(30) && spans < 2;
+        bool tiled = !CHANCE(g->scalar ? 95 : 25) && spans < 2;
         ranges[i] = tiled ? tiles_counter(g, &counters[i]) : range_counter(g, &counters[i], true);
         names[i] = counters[i].name;
         counters[i].key = true;
@@ -333,14 +349,20 @@ static void parallel(Generator *g) {
     for (int i = 0; i < count; i++)
         PUSH(g->context, g->counters, counters[i]);
     line(g, "for %s in parallel(%s%s):", join(g, names, count), join(g, ranges, count),
-         CHANCE(12) ? ONE_OF(", bind=\"thread\"", ", bind=\"group\"") : "");
+         ODDLY(12) ? ONE_OF(", bind=\"thread\"", ", bind=\"group\"") : "");
     g->in_program = true;
     g->may_break = false;
     g->first_mutable = g->variables.count;
     g->first_place = g->places.count;
     int nesting = g->nesting;
     g->nesting = 0;
-    statements(g, 1, 4);
+    if (g->scalar && CHANCE(25)) {
+        g->indent++;
+        nest(g);
+        g->indent--;
+    } else {
+        statements(g, 1, g->ordinary ? 2 : 4);
+    }
     g->nesting = nesting;
     close_block(g, block);
     for (int i = first_tensor; i < g->tensors.count; i++)
@@ -355,11 +377,12 @@ static void statement(Generator *g) {
     static void (*const flat[])(Generator *) = {new_store,     new_store,     definition,
                                                 definition,    assignment,    assignment,
                                                 revisit_place, revisit_place, shared_atomic};
-    static void (*const nested[])(Generator *) = {loop, loop, accumulation, accumulation, branch};
+    static void (*const nested[])(Generator *) = {loop,   loop, accumulation,       accumulation,
+                                                  branch, nest, store_on_both_sides};
     static void (*const around[])(Generator *) = {definition, definition, assignment, assertion};
     Scope outer = enter_scope(g->choices, MARK_STATEMENT);
     if (CHANCE(100)) {
-        bool nests = CHANCE(g->nesting == 1 ? 40 : 20) && g->nesting < MOST_NESTING;
+        bool nests = CHANCE(g->nesting == 1 ? 50 : 20) && g->nesting < MOST_NESTING;
         if (g->in_program)
             (nests ? nested[DRAW(COUNT_OF(nested))] : flat[DRAW(COUNT_OF(flat))])(g);
         else if (!CHANCE(45))
@@ -374,10 +397,14 @@ void kernel_body(Generator *g) {
     g->indent = g->nesting = 1;
     g->iterations = 1;
     Scope outer = enter_scope(g->choices, MARK_OTHER);
-    for (int count = NUMBER_OF(0, 0, 0, 0, 1, 1, 2); count > 0; count--)
+    for (int count = ODDLY(40) ? 1 + DRAW(2) : 0; count > 0; count--)
         statement(g);
     leave_scope(g->choices, outer);
     outer = enter_scope(g->choices, MARK_OTHER);
+    if (CHANCE(g->scalar ? 20 : 4)) {
+        open_for(g, false);
+        g->indent++;
+    }
     parallel(g);
     leave_scope(g->choices, outer);
 }

@@ -5,7 +5,7 @@
 static Slot span_key(Generator *g, const Counter *counter, Size *extent, bool tile_allowed) {
     Axis axis = counter->axis;
     Slot slot = {.shape = {1, {axis}}};
-    if (!tile_allowed || !CHANCE(12)) {
+    if (!tile_allowed || !ODDLY(12)) {
         slot.text = axis_index(g, axis, extent, false);
         return slot;
     }
@@ -26,7 +26,7 @@ static Slot scalar_key(Generator *g, const Counter *counter, Size *extent, bool 
     *extent = counter->axis.extent;
     if (counter->axis.span)
         return (Slot){.text = TEXT("%s.start", name)};
-    if (!CHANCE(25))
+    if (!ODDLY(25))
         return (Slot){.text = name};
     if (!CHANCE(50))
         return (Slot){.text = TEXT("%s%s", ONE_OF("1 + ", "2 * ", "1 ^ "), name)};
@@ -46,7 +46,7 @@ typedef struct {
 } Draft;
 
 static void add_slot(Generator *g, Draft *draft, Slot slot, Size extent, bool open) {
-    int count = draft->indexes.count, at = CHANCE(15) ? DRAW(count + 1) : count;
+    int count = draft->indexes.count, at = ODDLY(15) ? DRAW(count + 1) : count;
     for (int i = count; i > at; i--) {
         draft->slots[i] = draft->slots[i - 1];
         draft->open[i] = draft->open[i - 1];
@@ -74,7 +74,7 @@ static bool draft_place(Generator *g, Draft *draft, Shape shape) {
     for (int i = 0; i < g->counters.count; i++) {
         const Counter *counter = &g->counters.items[i];
         int at = counter->axis.span ? find_axis(&shape, counter->axis) : -1;
-        if (!counter->key && (counter->axis.span || draft->indexes.count > 2 || CHANCE(30)))
+        if (!counter->key && (counter->axis.span || draft->indexes.count > 2 || CHANCE(50)))
             continue;
         if (draft->indexes.count == MOST_INDEXES || axes_so_far(draft) + 2 > MOST_AXES)
             return false;
@@ -139,6 +139,35 @@ void new_store(Generator *g) {
     line(g, "%s = %s", make_place(g, &draft, want), value);
     if (CHANCE(30))
         revisit_place(g);
+}
+
+/* If no place has room, the statement is `pass`, since a loop may have been opened for it. */
+void sum_in_memory(Generator *g) {
+    Draft draft = {0};
+    if (!draft_place(g, &draft, any_shape(g))) {
+        line(g, "pass");
+        return;
+    }
+    Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
+    want.type = want.type == TYPE_BOOL ? TYPE_I32 : want.type;
+    want.depth = CHANCE(20);
+    const char *factors[2];
+    operand_pair(g, want, want, factors);
+    const char *update = ONE_OF("+=", "+=", "-=");
+    line(g, "%s %s %s * %s", make_place(g, &draft, want), update, factors[0], factors[1]);
+}
+
+void store_on_both_sides(Generator *g) {
+    Draft draft = {0};
+    if (!draft_place(g, &draft, any_shape(g)))
+        return;
+    Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
+    want.depth = 1;
+    const char *place = make_place(g, &draft, want);
+    line(g, "if %s:", condition(g));
+    line(g, "    %s = %s", place, broadcastable(g, want));
+    line(g, "else:");
+    line(g, "    %s = %s", place, broadcastable(g, want));
 }
 
 static Slot open_slot(Generator *g, const Shape *others, bool *has_tile) {

@@ -63,7 +63,7 @@ static void reverse_axis(Layout *layout, const Tensor *tensor, int axis) {
 
 /* Row-major, or with its axes permuted, padded, stepped, reversed or (an input's) broadcast. */
 static Layout any_layout(Generator *g, const Tensor *tensor) {
-    bool odd = CHANCE(35);
+    bool odd = ODDLY(45);
     int order[MOST_INDEXES];
     for (int a = 0; a < tensor->rank; a++) {
         int other = odd && CHANCE(40) ? DRAW(a + 1) : a;

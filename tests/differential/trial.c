@@ -35,7 +35,7 @@ typedef struct {
     Context *context;
     const char *text, *target;
     double tolerance; /* negative for the same bits */
-    bool limited;
+    bool limited, verify;
     LIST(tilec_option) options;
     LIST(tilec_argument) arguments;
     LIST(Memory) memories;
@@ -166,6 +166,8 @@ static void read_launch(Trial *trial) {
             read_option(trial, &rest);
         else if (strcmp(kind, "tolerance") == 0)
             trial->tolerance = strtod(next_word(trial, &rest), NULL);
+        else if (strcmp(kind, "verify") == 0)
+            trial->verify = true;
         else if (strcmp(kind, "memory") == 0)
             read_memory(trial, &rest);
         else if (strcmp(kind, "tensor") == 0)
@@ -194,6 +196,10 @@ static void reset(Trial *trial, DLDevice device) {
 
 static tilec_status launch_tested(Trial *trial) {
     tilec_kernel *kernel = trial->tested;
+    if (trial->verify) {
+        reset(trial, (DLDevice){kDLCPU, 0});
+        return tilec_verify(kernel, trial->arguments.items, trial->arguments.count, -1, NULL);
+    }
     DLDevice device = tilec_device(kernel);
     tilec_status status = TILEC_OK;
     int copied = device.device_type == kDLCPU ? 0 : trial->memories.count;

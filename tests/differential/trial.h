@@ -5,6 +5,7 @@
  *     #: integer NAME 3, real NAME 0.5, bool NAME 1     a dimension or a scalar
  *     #: memory TYPE ELEMENTS FILL SEED first|last      that end touches an unreadable page
  *     #: tensor NAME ORIGIN EXTENT:STRIDE ...           a view of the memory above it
+ *     #: verify                                         run it through tilec_verify
  *     #: tolerance 5e-5                                 without one, the bits must be the same
  * FILL is small, index, special (small, with NaN and infinities), real or wild. */
 #ifndef TILEC_DIFFERENTIAL_TRIAL_H
