@@ -4,6 +4,7 @@ A table is a module with ROWS and describe_machine().
 """
 
 import dataclasses
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -31,17 +32,20 @@ class WrongResult(Exception):
 FAILURES = (WrongResult, tilec.Error)
 
 
-def host_timer(entrant: Entrant, calls: int) -> float:
-    start = time.perf_counter()
+def host_timer(
+    entrant: Entrant, calls: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    start = clock()
     for _ in range(calls):
         entrant()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 @dataclass(frozen=True)
 class Settings:
     seconds: float
     options: Mapping[str, str]
+    cpu_time: bool = False
 
     def kernel(self, file: str, name: str | None = None) -> tilec.Kernel:
         """An example, unchanged, with the options of the command line."""
@@ -153,6 +157,8 @@ def run_row(row: Row, settings: Settings) -> Result:
         contest = row.make(settings, *row.shape)
         if isinstance(contest, Result):
             return contest
+        if settings.cpu_time and row.threads == 1 and contest.timer is host_timer:
+            contest.timer = functools.partial(host_timer, clock=time.process_time)
         for name, entrant in {"tilec": contest.ours, **contest.peers}.items():
             check(name, entrant(), contest)
         result = race(contest, settings.seconds)
@@ -167,5 +173,5 @@ def line(row: Row, result: Result) -> str:
         if row.goal is None
         else f"{row.goal:5.2f} {'ok' if result.ratio <= row.goal else 'MISS'}"
     )
-    times = f"{result.tilec_us:11.2f}{result.peer_us:11.2f}{result.ratio:7.2f}"
+    times = f" {result.tilec_us:10.2f} {result.peer_us:10.2f} {result.ratio:6.3f}"
     return f"{row.title:<52}{times} {spread:<12}{goal:<11}{result.peer}"

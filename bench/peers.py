@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, help="in place of the rows' own thread counts")
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="for tilec")
     add("--seconds", type=float, default=1.0, help="to spend on timing each row (default: 1)")
+    add("--cpu-time", action="store_true", help="on one thread, leave out time lost to other work")
     add("--json", action="store_true", help="print an object for each row")
     return parser.parse_args()
 
@@ -63,7 +64,7 @@ def main() -> int:
         print(*(row.title for row in rows), sep="\n")
         return 0
     options = dict(option.partition("=")[::2] for option in arguments.option)
-    settings = contest.Settings(arguments.seconds, options)
+    settings = contest.Settings(arguments.seconds, options, arguments.cpu_time)
     if not arguments.json:
         print(table.describe_machine(), contest.HEADING, sep="\n", flush=True)
     failed = False

@@ -35,6 +35,7 @@ static bool set_argument(Arguments *arguments, int place, PyObject *object) {
 static int add_place(Arguments *arguments, const char *name) {
     Slot *slot = &arguments->slots[arguments->count];
     slot->object = slot->library = slot->capsule = slot->buffer.obj = NULL;
+    slot->made = false;
     arguments->list[arguments->count] = (tilec_argument){.name = name, .kind = TILEC_ABSENT};
     return arguments->count++;
 }
@@ -149,6 +150,7 @@ static bool fill_outputs(Arguments *arguments, tilec_shape *shapes) {
     for (int place = 0; made && place < arguments->count; place++) {
         if (!is_missing_output(arguments, place))
             continue;
+        arguments->slots[place].made = true;
         PyObject *zeros = make_zeros(program, like, &shapes[place]);
         made = zeros ? set_argument(arguments, place, zeros) : blame(arguments, place, "make");
         Py_XDECREF(zeros);

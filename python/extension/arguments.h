@@ -21,6 +21,7 @@ typedef enum {
 typedef struct {
     PyObject *object, *library, *capsule; /* owned, or NULL */
     Py_buffer buffer;                     /* held if buffer.obj is set */
+    bool made;                            /* it is an output that the caller left out */
     DLTensor tensor;
     int64_t shape[TILEC_MAX_RANK], strides[TILEC_MAX_RANK];
 } Slot;

@@ -125,8 +125,8 @@ static bool read_capsule(Slot *slot, PyObject *capsule, tilec_argument *argument
     const VersionedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
     if (!managed || managed->major != EXCHANGE_MAJOR_VERSION)
         return refuse("its library gave no DLPack tensor of version 0 or 1");
-    /* A write to a copy would be lost. */
-    bool read_only = managed->flags & (EXCHANGE_READ_ONLY | EXCHANGE_COPIED);
+    /* A write to a copy would be lost. An immutable array may be filled before anyone sees it. */
+    bool read_only = managed->flags & (EXCHANGE_COPIED | (slot->made ? 0 : EXCHANGE_READ_ONLY));
     return keep_tensor(slot, &managed->tensor, read_only, argument);
 }
 
