@@ -7,6 +7,7 @@ typedef struct {
     uint8_t *bytes; /* by Value.id: how many low bytes of an integer are ever looked at */
     int counted;    /* values below this id */
     bool changed;
+    int round;
 } Demand;
 
 static void demand_bytes(Demand *demand, const Value *value, int bytes) {
@@ -23,7 +24,7 @@ static int bytes_needed(const Demand *demand, const Op *op, int index) {
     const Op *loop = op->code == OP_YIELD ? op->parent->owner : op;
     if (loop->code == OP_FOR) {
         int carried = index - (loop == op ? 2 : 1);
-        if (carried < 0)
+        if (carried < 0 || demand->round >= PATIENT_ROUNDS)
             return sizeof(Bits);
         int inside = demand->bytes[loop->regions[0]->arguments.items[1 + carried]->id];
         int after = demand->bytes[loop->results.items[carried]->id];
@@ -90,8 +91,8 @@ static bool match_widths(Rewriter *rewriter, Op *op) {
 void match_sum_widths(Prep *prep) {
     Function *function = prep->function;
     Demand demand = {NEW_ARRAY(prep->context, uint8_t, function->value_count),
-                     function->value_count, true};
-    while (demand.changed) {
+                     function->value_count, true, 0};
+    for (; demand.changed; demand.round++) {
         demand.changed = false;
         spread_demand(&demand, function->body);
     }

@@ -4,6 +4,10 @@
 
 #include "ir/build.h"
 
+/* A fact goes once round a loop in each round of a search for a fixed point. After this many, the
+ * worst is assumed of all that loops carry, so the search takes linear time. */
+enum { PATIENT_ROUNDS = 6 };
+
 typedef struct {
     Builder builder;     /* stands just before the operation on offer, at its position */
     Values replacements; /* by Value.id */

@@ -125,12 +125,22 @@ static bool is_cheap_region(const Region *region) {
     return true;
 }
 
+/* The test of a `while`, or a `break`. Selects there would put the test on the path from each
+ * iteration to the next, where a branch is predicted. */
+static bool ends_loop(const Op *op) {
+    const Op *owner = op->parent->owner;
+    if (!owner || (owner->code != OP_WHILE && owner->code != OP_FOR))
+        return false;
+    const Value *go_on = operand(op->parent->last, 0);
+    return go_on == operand(op, 0) || (go_on->op == op && op->results.count > 1);
+}
+
 /* No operation fails, so a few of them may run for nothing. */
 static bool select_instead(Rewriter *rewriter, Op *op) {
     for (int i = 0; i < op->results.count; i++)
         if (!is_scalar(op->results.items[i]))
             return false;
-    if (!is_cheap_region(op->regions[0]) || !is_cheap_region(op->regions[1]))
+    if (ends_loop(op) || !is_cheap_region(op->regions[0]) || !is_cheap_region(op->regions[1]))
         return false;
     for (int i = 0; i < 2; i++) {
         forget_region(rewriter, op->regions[i]);

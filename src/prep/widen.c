@@ -35,7 +35,7 @@ static bool runs_differently(const Dependents *dependents, const Op *loop) {
     return is_dependent(dependents, operand(loop->regions[0]->last, 0));
 }
 
-static void spread_through_loop(Dependents *dependents, const Op *loop) {
+static void spread_through_loop(Dependents *dependents, const Op *loop, bool hasty) {
     const Region *body = loop->regions[0];
     int counters = loop->counters.count;
     if (runs_differently(dependents, loop)) {
@@ -43,23 +43,23 @@ static void spread_through_loop(Dependents *dependents, const Op *loop) {
         mark_all(dependents, &loop->results);
     }
     for (int i = 0; i < loop->results.count; i++)
-        if (is_dependent(dependents, operand(loop, 2 * counters + i)) ||
+        if (hasty || is_dependent(dependents, operand(loop, 2 * counters + i)) ||
             is_dependent(dependents, operand(body->last, 1 + i))) {
             mark(dependents, body->arguments.items[counters + i]);
             mark(dependents, loop->results.items[i]);
         }
 }
 
-static void spread_through(Dependents *dependents, const Op *op) {
+static void spread_through(Dependents *dependents, const Op *op, bool hasty) {
     const Op *owner = op->parent->owner;
     if (op->code == OP_YIELD && owner->code == OP_IF) {
         for (int i = 0; i < op->operands.count; i++)
             if (is_dependent(dependents, operand(op, i)))
                 mark(dependents, owner->results.items[i]);
     } else if (is_loop(op)) {
-        spread_through_loop(dependents, op);
+        spread_through_loop(dependents, op, hasty);
     } else if (op->code == OP_YIELD && is_loop(owner) && owner != dependents->loop) {
-        spread_through_loop(dependents, owner);
+        spread_through_loop(dependents, owner, hasty);
     } else if (op->code == OP_ATOMIC || op->code == OP_SCAN ||
                has_dependent_operand(dependents, op, 0)) {
         mark_all(dependents, &op->results);
@@ -73,10 +73,10 @@ Dependents find_dependents(Context *context, Op *loop, int counter) {
         mark(&dependents, body->arguments.items[counter]);
     else
         mark_all(&dependents, &body->arguments);
-    for (size_t before = 0; before != dependents.values.count;) {
+    for (size_t before = 0, round = 0; before != dependents.values.count; round++) {
         before = dependents.values.count;
         for (const Op *op = body->first; op; op = walk_next(body, op))
-            spread_through(&dependents, op);
+            spread_through(&dependents, op, round >= PATIENT_ROUNDS);
     }
     return dependents;
 }
