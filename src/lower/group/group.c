@@ -84,7 +84,8 @@ static void lower_step(Group *group, const Op *op, const Step *step) {
         will_access(group, op);
         synchronise(group);
         lower_plain_op(group->lowering, op);
-    } else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE) {
+    } else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE ||
+               (op->code == OP_MMA && !step->contraction)) {
         lower_reduction(group, op);
     } else if (op->code == OP_SCAN) {
         lower_scan(group, op);

@@ -14,6 +14,7 @@ typedef struct {
     Group *group;
     const Op *op;
     Cursor cursor;
+    Fold fold;
     AxisMap kept;
     Extents extents; /* the result's */
     Layout layout;
@@ -23,9 +24,9 @@ typedef struct {
 
 static Partial identity_of(const Reduction *reduction) {
     const Op *op = reduction->op;
-    ElementType type = operand(op, 0)->type;
+    ElementType type = reduction->fold.type;
     Node *value = put_constant(reduction->group->writer, scalar_kind(type),
-                               combiner_identity(op->combiner, type));
+                               combiner_identity(reduction->fold.combiner, type));
     return (Partial){value,
                      op->code == OP_ARG_REDUCE ? put_i32(reduction->group, INT32_MAX) : NULL};
 }
@@ -39,7 +40,7 @@ static Partial choose(Writer *writer, Node *condition, Partial a, Partial b) {
 static Partial combine(const Reduction *reduction, Partial a, Partial b) {
     Lowering *lowering = reduction->group->lowering;
     Writer *writer = lowering->writer;
-    Opcode combiner = reduction->op->combiner;
+    Opcode combiner = reduction->fold.combiner;
     if (!a.place)
         return (Partial){lower_binary(lowering, combiner, a.value, b.value), NULL};
     Node *earlier = put_binary(writer, LOOP_LESS, b.place, a.place);
@@ -64,7 +65,7 @@ static Partial term_at(const Reduction *reduction, Node *value, int index) {
     Offsets offsets = offsets_of(single.layout, index);
     Partial term = {value, reduction->op->code == OP_ARG_REDUCE ? put_i32(group, 0) : NULL};
     for (int axis = 0; term.place && axis < single.shape->rank; axis++) {
-        if (!(reduction->op->reduced >> axis & 1))
+        if (!(reduction->fold.axes >> axis & 1))
             continue;
         Node *before = put_binary(writer, LOOP_MULTIPLY, term.place,
                                   length_of(group, single.shape->axes[axis]));
@@ -72,7 +73,7 @@ static Partial term_at(const Reduction *reduction, Node *value, int index) {
             put_with(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, before, single.bases[axis]),
                      offsets.at[axis]);
     }
-    Node *inside = inside_shape(&single, offsets, reduction->op->reduced);
+    Node *inside = inside_shape(&single, offsets, reduction->fold.axes);
     return inside ? choose(writer, inside, term, identity_of(reduction)) : term;
 }
 
@@ -83,10 +84,35 @@ static int result_register(const Reduction *reduction, int index) {
     return register_at(&reduction->layout, reduction->kept.rank, kept.at);
 }
 
+static Node **evaluate_terms(const Reduction *reduction) {
+    const Op *op = reduction->op;
+    const Cursor *cursor = &reduction->cursor;
+    if (op->code != OP_MMA)
+        return evaluate_block(cursor, operand(op, 0), false);
+    Lowering *lowering = reduction->group->lowering;
+    Node **terms = NEW_ARRAY(lowering->context, Node *, register_count(cursor->layout));
+    EACH_POINT(index, cursor) {
+        Node *factors[2];
+        for (int side = 0; side < 2; side++) {
+            Point point = point_at(cursor, offsets_of(cursor->layout, index));
+            for (int axis = 0; axis < cursor->shape->rank; axis++)
+                if (!same_axis(operand(op, side)->shape.axes[axis], cursor->shape->axes[axis]))
+                    point.at[axis] = uniform(put_i32(reduction->group, 0));
+            Node *factor =
+                spread(lowering, lower_element(lowering, operand(op, side), &point), point.lanes);
+            factors[side] = lower_convert(lowering, factor, reduction->fold.type);
+        }
+        Node *product = lower_binary(lowering, OP_MULTIPLY, factors[0], factors[1]);
+        for (int lane = 0; lane < cursor->lanes; lane++)
+            terms[index + lane] = put_extract(lowering->writer, product, lane);
+    }
+    return terms;
+}
+
 static void fold_block(Reduction *reduction) {
     const Cursor *cursor = &reduction->cursor;
     int count = register_count(cursor->layout), each = count / register_count(&reduction->layout);
-    Node **values = evaluate_block(cursor, operand(reduction->op, 0), false);
+    Node **values = evaluate_terms(reduction);
     Partial *terms = NEW_ARRAY(reduction->group->context, Partial, count);
     int *counts = NEW_ARRAY(reduction->group->context, int, count);
     for (int index = 0; index < count; index++) {
@@ -112,7 +138,7 @@ static void fold_in_thread(Reduction *reduction) {
     Partial *running = NEW_ARRAY(reduction->group->context, Partial, reduction->live_count);
     bool one_block = true;
     for (int axis = 0; axis < reduction->cursor.shape->rank; axis++)
-        if (reduction->op->reduced >> axis & 1)
+        if (reduction->fold.axes >> axis & 1)
             one_block &=
                 block_length(reduction->cursor.layout, axis) >= reduction->cursor.extents->at[axis];
     if (one_block) {
@@ -123,7 +149,7 @@ static void fold_in_thread(Reduction *reduction) {
         running[i].value = put_variable(writer, identity.value);
         running[i].place = identity.place ? put_variable(writer, identity.place) : NULL;
     }
-    int loops = begin_blocks(&reduction->cursor, reduction->op->reduced);
+    int loops = begin_blocks(&reduction->cursor, reduction->fold.axes);
     fold_block(reduction);
     for (int i = 0; i < reduction->live_count; i++) {
         Partial sum = combine(reduction, get_partial(writer, running[i]),
@@ -165,7 +191,7 @@ static void fold_in_warp(Reduction *reduction, uint32_t threads) {
 static Partial cells_of(const Reduction *reduction, Node *thread, int number) {
     Group *group = reduction->group;
     const Buffer *buffer = step_for(group, reduction->op)->buffer;
-    ElementType type = memory_type(operand(reduction->op, 0)->type);
+    ElementType type = memory_type(reduction->fold.type);
     int64_t cells =
         smaller(register_count(&reduction->layout), EXCHANGE_BATCH) * group->plan->threads;
     Node *cell = put_with(group->writer, LOOP_ADD, thread, number * group->plan->threads);
@@ -184,7 +210,7 @@ static Partial gather_partials(const Reduction *reduction, uint32_t threads, int
     do {
         Partial cells = cells_of(reduction, put_with(writer, LOOP_ADD, first, other), number);
         Node *value = put_load(writer, cells.value, 1, NULL);
-        if (operand(reduction->op, 0)->type == TYPE_BOOL)
+        if (reduction->fold.type == TYPE_BOOL)
             value = put_with(writer, LOOP_NOT_EQUAL, value, 0);
         terms[count++] =
             (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL};
@@ -212,7 +238,7 @@ static void exchange_batch(Reduction *reduction, uint32_t threads, const int *li
 }
 
 static void fold_across_threads(Reduction *reduction) {
-    uint32_t threads = threads_along(reduction->cursor.layout, reduction->op->reduced);
+    uint32_t threads = threads_along(reduction->cursor.layout, reduction->fold.axes);
     if (reduction->group->plan->gpu->warp_size) {
         fold_in_warp(reduction, threads);
         threads &= ~((1u << WARP_BITS) - 1);
@@ -235,7 +261,9 @@ static void define_result(const Reduction *reduction) {
     Cursor cursor = make_cursor(group, &result->shape, &reduction->extents, &reduction->layout);
     for (int axis = 0; axis < reduction->kept.rank; axis++)
         cursor.bases[axis] = reduction->cursor.bases[reduction->kept.at[axis]];
-    Node **values = NEW_ARRAY(group->context, Node *, register_count(&reduction->layout));
+    bool adds_on = reduction->op->code == OP_MMA;
+    Node **values = adds_on ? evaluate_block(&cursor, operand(reduction->op, 2), false)
+                            : NEW_ARRAY(group->context, Node *, register_count(&reduction->layout));
     for (int i = 0; i < reduction->live_count; i++) {
         Partial partial = reduction->partials[reduction->live[i]];
         if (partial.place) {
@@ -243,14 +271,17 @@ static void define_result(const Reduction *reduction) {
             partial.value = put_convert(
                 writer, put_select(writer, none, put_i32(group, 0), partial.place), TYPE_I64);
         }
-        values[reduction->live[i]] = partial.value;
+        Node **value = &values[reduction->live[i]];
+        *value =
+            adds_on ? lower_binary(group->lowering, OP_ADD, *value, partial.value) : partial.value;
     }
     define_block(&cursor, result, values);
 }
 
 static void reduce_together(Group *group, const Op *op, Buffer *target) {
     const Step *step = step_for(group, op);
-    Reduction reduction = {group, op, sweep_cursor(group, step->sweep), .kept = kept_axes(op)};
+    Reduction reduction = {group, op, sweep_cursor(group, step->sweep), fold_of(op),
+                           .kept = kept_axes(op)};
     reduction.layout = project_layout(&step->sweep->layout, &reduction.kept);
     reduction.extents = extents_of(group->lowering->plan, &result_of(op)->shape);
     int count = register_count(&reduction.layout);
@@ -261,13 +292,14 @@ static void reduce_together(Group *group, const Op *op, Buffer *target) {
             reduction.live[reduction.live_count++] = index;
     if (step->buffer && !layout_covers(&reduction.layout, &reduction.extents))
         drain(group);
-    int loops = begin_blocks(&reduction.cursor, ~op->reduced);
+    int loops = begin_blocks(&reduction.cursor, ~reduction.fold.axes);
     fold_in_thread(&reduction);
     fold_across_threads(&reduction);
     if (loops && step->buffer)
         put_barrier(group);
     define_result(&reduction);
     end_blocks(group, loops);
+    will_sweep(group, step->sweep);
     will_write(group, target);
     leave_pending(group);
 }

@@ -46,6 +46,17 @@ AxisRole axis_role(const Factor *factors, int axis) {
     return left == right ? ROLE_BATCH : left ? ROLE_ROW : ROLE_COLUMN;
 }
 
+bool is_plain_sum(const Plan *plan, const Op *mma) {
+    Factor factors[2] = {find_factor(mma, 0), find_factor(mma, 1)};
+    bool roles[ROLE_BATCH + 1] = {0};
+    for (int axis = 0; axis < result_of(mma)->shape.rank; axis++)
+        roles[axis_role(factors, axis)] = true;
+    return !(roles[ROLE_ROW] && roles[ROLE_COLUMN]) &&
+           factors[0].depth == factors[0].axes.rank - 1 &&
+           factors[1].depth == factors[1].axes.rank - 1 &&
+           !(plan->options->precise && is_float(result_of(mma)->type));
+}
+
 static Product find_product(const Factor *factors, const Extents *extents) {
     Product product = {0};
     for (int axis = extents->rank - 1; axis >= 0; axis--) {
@@ -224,7 +235,7 @@ static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
 void plan_contractions(Planner *planner) {
     bool by_rows = works_by_rows(planner);
     EACH_OP(op, planner->body) {
-        if (op->code == OP_MMA)
+        if (op->code == OP_MMA && !planner->folds)
             plan_contraction(planner, op, by_rows);
     }
 }

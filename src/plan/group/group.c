@@ -9,6 +9,7 @@
 enum {
     USUAL_THREAD_BITS = 8,
     SHORT_AXIS = 16,
+    LINE_ELEMENTS = 32,
     SIZED_AXIS = 256,        /* the top of the last size class that has one */
     THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
     LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
@@ -24,6 +25,7 @@ typedef struct {
     const Op *loop;
     const Gpu *gpu;
     LIST(const Span *) free; /* the spans whose size is ours to choose, outermost first */
+    bool folds;
     LIST(const int64_t *) tried;
     LIST(Planner) candidates; /* those that fit */
 } Search;
@@ -86,6 +88,7 @@ static void try_threads(Search *search, int thread_bits) {
                            search->gpu,
                            .thread_bits = thread_bits,
                            .register_bits = register_bits(search->gpu, thread_bits),
+                           .folds = search->folds,
                            .staged_stores = modesty == 0,
                            .scalar_only = modesty == 2};
         if (plan_candidate(&planner)) {
@@ -130,7 +133,7 @@ static int asked_thread_bits(const Search *search) {
 static void grow_span(Search *search, const Span *span) {
     SpanPlan *plan = span_plan(search, span);
     int target = asked_thread_bits(search) + THREAD_ELEMENT_BITS;
-    for (plan->size = 1; plan->size < plan->count && plan->size < INT64_C(1) << target;) {
+    while (plan->size < plan->count && plan->size < INT64_C(1) << target) {
         int bits = largest_tile_bits(search, span);
         bool few = span->loop == search->loop &&
                    plan->count / plan->size < 4 * search->gpu->multiprocessors;
@@ -140,11 +143,39 @@ static void grow_span(Search *search, const Span *span) {
     }
 }
 
-/* Inner spans first: they are the ones that run along memory. */
+/* In a tile that has other axes to compete with. */
+static bool runs_along_memory(const Search *search, const Span *span) {
+    EACH_OP(op, search->loop->regions[0]) {
+        for (int axis = 0;
+             opcode_has(op->code, READS_MEMORY | WRITES_MEMORY) && axis < accessed_shape(op)->rank;
+             axis++) {
+            int64_t step;
+            if (accessed_shape(op)->rank > 1 && accessed_shape(op)->axes[axis].span == span &&
+                memory_step(search->plan, op, axis, &step) && step == 1)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Those along memory start at a cache line. Then inner spans grow first, which keeps programs many.
+ */
 static void grow_remaining_spans(Search *search) {
-    for (int i = search->free.count - 1; i >= 0; i--)
-        if (span_plan(search, search->free.items[i])->size == 0)
-            grow_span(search, search->free.items[i]);
+    LIST(const Span *) remaining = {0};
+    for (int i = search->free.count - 1; i >= 0; i--) {
+        const Span *span = search->free.items[i];
+        SpanPlan *plan = span_plan(search, span);
+        if (plan->size != 0)
+            continue;
+        PUSH(search->plan->context, remaining, span);
+        plan->size = 1;
+        while (runs_along_memory(search, span) &&
+               plan->size < smaller(plan->count, LINE_ELEMENTS) &&
+               largest_tile_bits(search, span) < asked_thread_bits(search) + THREAD_ELEMENT_BITS)
+            plan->size *= 2;
+    }
+    for (int i = 0; i < remaining.count; i++)
+        grow_span(search, remaining.items[i]);
 }
 
 static int most_thread_bits(const Search *search) {
@@ -181,6 +212,11 @@ static void size_role(const Search *search, const Op *mma, AxisRole role, int64_
         if (axis_role(factors, axis) != role || axis_limit(search->plan, shape->axes[axis]) != 0)
             continue;
         size_axis(search, shape->axes[axis], wanted);
+        /* Tensor cores can pad two rows, and are worth it even if only one is real. */
+        SpanPlan *span = shape->axes[axis].span ? span_plan(search, shape->axes[axis].span) : NULL;
+        if (span && role == ROLE_ROW && wanted >= SHORT_AXIS &&
+            element_bytes(operand(mma, 0)->type) <= 2)
+            span->size = larger(span->size, 2);
         wanted >>= bits_for(axis_limit(search->plan, shape->axes[axis]));
     }
 }
@@ -268,8 +304,9 @@ void plan_group(Plan *plan, LoopPlan *loop) {
     add_free_spans(&search, loop->loop);
     EACH_OP(op, loop->loop->regions[0]) {
         add_free_spans(&search, op);
-        products |= op->code == OP_MMA;
+        products |= op->code == OP_MMA && !is_plain_sum(plan, op);
     }
+    search.folds = !products;
     if (products)
         search_with_products(&search);
     else

@@ -185,6 +185,13 @@ typedef struct GroupPlan {
 void plan_group(Plan *plan, LoopPlan *loop);
 
 Extents extents_of(const Plan *plan, const Shape *shape);
+/* What a reduce or an arg_reduce folds, or an mma that has no Contraction. */
+typedef struct {
+    Opcode combiner;
+    ElementType type;
+    uint32_t axes;
+} Fold;
+Fold fold_of(const Op *op);
 /* The operand's axis for each of the result's. */
 AxisMap kept_axes(const Op *reduction);
 /* Whether a for runs all its iterations. */

@@ -39,7 +39,7 @@ static void plan_full_body(Planner *planner, const Op *loop) {
         if (op->code == OP_FOR || op->code == OP_WHILE)
             return;
         const Step *step = step_of(planner, op);
-        masks |= step->sweep && op->code != OP_MMA;
+        masks |= step->sweep && !step->contraction;
         for (int i = 0; i < step->factors.count; i++)
             masks |= step->factors.items[i]->feed <= FEED_SWEEP;
     }

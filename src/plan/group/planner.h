@@ -16,6 +16,7 @@ typedef struct {
     GroupPlan *group;
     int thread_bits;
     int register_bits; /* a tile with more for each thread is not kept in registers */
+    bool folds;        /* every mma is_plain_sum, and is planned as a reduction */
     bool staged_stores;
     bool scalar_only; /* plain multiply-adds and sweeps, which need no shared memory */
     Sweeps sweeps;
@@ -74,6 +75,8 @@ Factor find_factor(const Op *mma, int side);
 /* An axis of the result varies with the left factor alone, the right alone, or is any other. */
 typedef enum { ROLE_ROW, ROLE_COLUMN, ROLE_BATCH } AxisRole;
 AxisRole axis_role(const Factor *factors, int axis);
+/* Whether it is dot products along rows, in which a factor's elements are each used once. */
+bool is_plain_sum(const Plan *plan, const Op *mma);
 /* The source's axis that is contiguous in its buffer: the tensor's, if the unit can read that. */
 int buffer_inner(const Contraction *contraction, int side);
 

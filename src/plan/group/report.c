@@ -95,6 +95,10 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
     const Step *step = step_of(planner, op);
     if (step->contraction)
         report_contraction(planner, loop, step->contraction);
+    if (op->code == OP_MMA && !step->contraction)
+        PUSH(planner->context, loop->mmas,
+             ((MmaReport){op->position.line, false, 0, 1,
+                          "a sum across threads, as a factor's elements are each used once"}));
     if (step->full_body)
         decide(planner, loop, op->position.line, "full tiles have a body of their own",
                step->guards.count ? "they need no masks, nor the comparisons that hold throughout"

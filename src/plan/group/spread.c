@@ -12,10 +12,16 @@ int last_long_axis(const Extents *extents) {
     return extents->rank - 1;
 }
 
+Fold fold_of(const Op *op) {
+    if (op->code == OP_MMA)
+        return (Fold){OP_ADD, result_of(op)->type, 1u << result_of(op)->shape.rank};
+    return (Fold){op->combiner, operand(op, 0)->type, op->reduced};
+}
+
 AxisMap kept_axes(const Op *reduction) {
     AxisMap map = {0};
     for (int axis = 0; axis < operand(reduction, 0)->shape.rank; axis++)
-        if (!(reduction->reduced >> axis & 1))
+        if (!(fold_of(reduction).axes >> axis & 1))
             map.at[map.rank++] = axis;
     return map;
 }
@@ -28,7 +34,8 @@ static void settle_tile(Tile *tile, Layout layout) {
 
 static bool is_shared_reduction(const Planner *planner, const Sweep *sweep) {
     const Step *step = step_of(planner, sweep->op);
-    return (sweep->op->code == OP_REDUCE || sweep->op->code == OP_ARG_REDUCE) &&
+    return (sweep->op->code == OP_REDUCE || sweep->op->code == OP_ARG_REDUCE ||
+            (sweep->op->code == OP_MMA && planner->folds)) &&
            step->sweep == sweep && !step->in_order;
 }
 
@@ -180,7 +187,7 @@ static void plan_exchange(Planner *planner, const Op *op, const Layout *layout, 
         return;
     AxisMap kept = kept_axes(op);
     Layout result = project_layout(layout, &kept);
-    ElementType type = operand(op, 0)->type;
+    ElementType type = fold_of(op).type;
     int64_t cells = smaller(register_count(&result), EXCHANGE_BATCH) * planner->group->threads;
     Extents bytes = {1, {cells * (element_bytes(type) + (op->code == OP_ARG_REDUCE ? 4 : 0))}};
     Buffer *buffer =
@@ -222,7 +229,8 @@ void plan_conversions(Planner *planner) {
         if (sweep->defines && sweep->defines->buffer)
             keep_buffer(planner, sweep->defines->buffer, op);
         if (is_shared_reduction(planner, sweep))
-            plan_exchange(planner, op, &sweep->layout, threads_along(&sweep->layout, op->reduced));
+            plan_exchange(planner, op, &sweep->layout,
+                          threads_along(&sweep->layout, fold_of(op).axes));
         else if (op->code == OP_SCAN)
             plan_scan(planner, op);
         else if (op->code == OP_SORT || op->code == OP_ARG_SORT)

@@ -278,6 +278,24 @@ static void make_reduction_sweep(Planner *planner, const Op *op) {
         tile->derived = true;
 }
 
+/* Over the result's axes and the contracted one. */
+static void make_sum_sweep(Planner *planner, const Op *op) {
+    Shape shape = result_of(op)->shape;
+    shape.axes[shape.rank] = operand(op, 0)->shape.axes[shape.rank];
+    shape.rank++;
+    Sweep *sweep = step_of(planner, op)->sweep = add_sweep(planner, op, &shape);
+    Walk walk = {.planner = planner, .sweep = sweep};
+    for (int i = 0; i < op->operands.count; i++) {
+        Read read = {.axes = identity_map(operand(op, i)->shape.rank)};
+        for (int axis = 0; axis < read.axes.rank; axis++)
+            if (!same_axis(operand(op, i)->shape.axes[axis], shape.axes[axis]))
+                read.axes.at[axis] = NO_AXIS;
+        walk_value(&walk, operand(op, i), read);
+    }
+    if (!is_scalar(result_of(op)))
+        planner->group->tiles[result_of(op)->id]->derived = true;
+}
+
 /* The copy of the tile is a move of the first operand; the step's own sweep then scatters. */
 static void make_put_sweeps(Planner *planner, const Op *op) {
     Step *step = step_of(planner, op);
@@ -331,6 +349,8 @@ void make_sweeps(Planner *planner) {
                        owner->results.items);
         else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
             make_reduction_sweep(planner, op);
+        else if (op->code == OP_MMA && planner->folds)
+            make_sum_sweep(planner, op);
         else if (op->code == OP_PUT)
             make_put_sweeps(planner, op);
         else if (op->code != OP_IF)
