@@ -13,7 +13,9 @@ typedef struct {
     const Op *op;
     const Step *step;
     const Shape *shape;
-    bool across; /* the vectors run along a reduced axis */
+    bool across;  /* the vectors run along a reduced axis */
+    bool negated; /* a maximum is taken as the minimum of the negatives */
+    Opcode combiner;
     Partial variables[MOST_PARTIALS];
     Point outputs[MOST_PARTIALS];
     int count;
@@ -26,7 +28,7 @@ static bool wants_place(const Reduction *reduction) {
 static Node *identity(Worker *worker, const Reduction *reduction, int lanes) {
     ElementType type = operand(reduction->op, 0)->type;
     return put_constant(worker->writer, vector_kind(type, lanes),
-                        combiner_identity(reduction->op->combiner, type));
+                        combiner_identity(reduction->combiner, type));
 }
 
 /* With `in_order`, b's elements all come after a's. */
@@ -34,7 +36,7 @@ static Partial join(Worker *worker, const Reduction *reduction, Partial a, Parti
                     bool in_order) {
     Lowering *lowering = worker->lowering;
     Writer *writer = worker->writer;
-    Opcode combiner = reduction->op->combiner;
+    Opcode combiner = reduction->combiner;
     if (!wants_place(reduction))
         return (Partial){lower_binary(lowering, combiner, a.value, b.value), NULL};
     Node *wins = lower_displaces(lowering, combiner, b.value, a.value);
@@ -77,7 +79,9 @@ static void absorb(Worker *worker, Reduction *reduction, int index, const Point 
     Partial variables = reduction->variables[index], sum = get(worker, variables);
     Partial next = {spread(lowering, lower_element(lowering, value, point), point->lanes),
                     wants_place(reduction) ? place_of(worker, reduction, point) : NULL};
-    bool plain_product = reduction->op->combiner == OP_ADD && defined_by(value, OP_MULTIPLY);
+    if (reduction->negated)
+        next.value = put_unary(writer, LOOP_NEGATE, next.value);
+    bool plain_product = reduction->combiner == OP_ADD && defined_by(value, OP_MULTIPLY);
     Partial joined = {
         plain_product ? lower_fused(lowering, OP_ADD, (Node *[]){sum.value, next.value}, 2) : NULL,
         NULL};
@@ -130,6 +134,8 @@ static Partial join_all(Worker *worker, const Reduction *reduction) {
 static void write_result(Worker *worker, const Reduction *reduction, const Point *output,
                          Partial result) {
     Point point = *output;
+    if (reduction->negated)
+        result.value = put_unary(worker->writer, LOOP_NEGATE, result.value);
     for (int a = 0, kept = 0; a < reduction->shape->rank; a++)
         if (!(reduction->op->reduced >> a & 1))
             point.at[kept++] = output->at[a];
@@ -168,6 +174,11 @@ void lower_cpu_reduction(Worker *worker, const Op *op) {
                            .step = step,
                            .shape = &operand(op, 0)->shape,
                            .across = op->reduced & axis_bit(step->nest.axis)};
+    /* x86 takes half the instructions for a minimum that orders NaN and the zeros. */
+    reduction.negated = op->code == OP_REDUCE && op->combiner == OP_MAXIMUM &&
+                        is_float(result_of(op)->type) && !worker->lowering->on_gpu &&
+                        worker->lowering->plan->target->cpu.isa == ISA_X86_64;
+    reduction.combiner = reduction.negated ? OP_MINIMUM : op->combiner;
     Point origin = origin_point(worker);
     for_points(worker, reduction.shape, all_axes(reduction.shape) & ~op->reduced, step->nest,
                &origin, reduce_outputs, &reduction);

@@ -10,6 +10,7 @@
 enum {
     MOST_ROWS = 8, /* each takes a general register for its address */
     MOST_VECTORS = 8,
+    BUSY_ACCUMULATORS = 8,
     MOST_CACHED_ROWS = 256, /* of more, the next are unlikely to be in a private cache */
     SPARE_REGISTERS = 1,
     SHORT_UNROLLING = 128, /* multiply-adds; longer code gains nothing over a loop */
@@ -268,12 +269,16 @@ static void try_blocks(Shaper *shaper, Contraction plan, double packing) {
         outer ? divide_up(limit_of(draft, shape, plan.column_axis), unit)
               : lanes_along(draft->program, limit_of(draft, shape, plan.column_axis));
     most_columns = smaller(most_columns, given ? 32 : MOST_VECTORS);
+    if (!outer) /* a row's sums end up in one vector */
+        most_columns = smaller(most_columns, plan.lanes);
     for (int rows = 1; rows <= larger(most_rows, 1); rows++) {
         for (int columns = 1; columns <= larger(most_columns, 1); columns += outer ? 1 : columns) {
             if (rows * columns > 1 && !fits_registers(shaper, &plan, rows, columns))
                 break;
             plan.group = rows * columns;
-            plan.rows = (Blocking){.size = rows, .tail = rows > 2 ? 2 : 1};
+            /* Fewer accumulators than keep the multipliers busy would take no less time. */
+            plan.rows = (Blocking){.size = rows,
+                                   .tail = smaller(rows, divide_up(BUSY_ACCUMULATORS, columns))};
             plan.columns = (Blocking){.size = columns * unit, .tail = outer ? unit : columns};
             plan.columns.middle = outer && columns >= 4 ? (columns + 1) / 2 * unit : 0;
             double cycles = contraction_cost(draft, shaper->mma, &plan).cycles + packing;
