@@ -25,7 +25,7 @@ static bool set_argument(Arguments *arguments, int place, PyObject *object) {
     Slot *slot = &arguments->slots[place];
     PyObject *libraries = arguments->program->state->libraries, *type = (PyObject *)Py_TYPE(object);
     Py_XSETREF(slot->object, Py_NewRef(object));
-    Py_XSETREF(slot->library, Py_XNewRef(PyDict_GetItem(libraries, type)));
+    Py_XSETREF(slot->library, Py_XNewRef(PyDict_GetItemWithError(libraries, type)));
     if (!slot->library)
         slot->library = PyObject_GetItem(libraries, type);
     return (slot->library && read_object(slot, &arguments->list[place])) ||

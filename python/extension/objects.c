@@ -146,9 +146,19 @@ static bool read_export(Slot *slot, tilec_argument *argument) {
            read_buffer(slot, argument) && read_type(type, &slot->tensor.dtype);
 }
 
+/* Whether it could be the imaginary part of a complex tensor. */
+static bool skips_alternate_elements(const DLTensor *tensor) {
+    for (int axis = 0; axis < tensor->ndim; axis++)
+        if (tensor->shape[axis] > 1 && (!tensor->strides || tensor->strides[axis] % 2 != 0))
+            return false;
+    return true;
+}
+
+/* PyTorch negates the imaginary part of a conjugate lazily. Asking is slow, so only those that
+ * could be one are asked. */
 static bool check_nothing_pending(const Slot *slot) {
     PyObject *test = library_field(slot, LIBRARY_PENDING);
-    if (!test)
+    if (!test || !skips_alternate_elements(&slot->tensor))
         return true;
     PyObject *pending = PyObject_CallOneArg(test, slot->object);
     if (!pending)
@@ -166,11 +176,7 @@ const ExchangeApi *exchange_api(const Slot *slot) {
     return api && api->major == EXCHANGE_MAJOR_VERSION ? api : NULL;
 }
 
-bool read_object(Slot *slot, tilec_argument *argument) {
-    if (is_plain(slot->object))
-        return read_plain(slot->object, argument);
-    if (!check_nothing_pending(slot))
-        return false;
+static bool read_from_library(Slot *slot, tilec_argument *argument) {
     const ExchangeApi *api = exchange_api(slot);
     if (api && api->view) {
         DLTensor tensor;
@@ -185,4 +191,11 @@ bool read_object(Slot *slot, tilec_argument *argument) {
             PyBuffer_Release(&slot->buffer); /* a number, perhaps */
     }
     return read_export(slot, argument);
+}
+
+bool read_object(Slot *slot, tilec_argument *argument) {
+    if (is_plain(slot->object))
+        return read_plain(slot->object, argument);
+    return read_from_library(slot, argument) &&
+           (!is_tensor(argument) || check_nothing_pending(slot));
 }
