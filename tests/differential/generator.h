@@ -73,11 +73,11 @@ typedef struct {
     Size extents[MOST_INDEXES];
 } Indexes;
 
-/* One index of a place, with the axes that it gives. Without a text, any index will do. */
+/* One index of a place, with the axes that it gives. If it is open, any index will do. */
 typedef struct {
     const char *text;
     Shape shape;
-    bool is_tile;
+    bool is_tile, open;
 } Slot;
 
 /* The part of an output that belongs to one program. */
@@ -187,6 +187,7 @@ void new_store(Generator *g);
 void revisit_place(Generator *g);
 void sum_in_memory(Generator *g);
 void store_on_both_sides(Generator *g);
+void shuffle_in_place(Generator *g);
 void shared_atomic(Generator *g);
 
 /* statements.c */

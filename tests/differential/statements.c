@@ -374,9 +374,9 @@ static void assertion(Generator *g) {
 }
 
 static void statement(Generator *g) {
-    static void (*const flat[])(Generator *) = {new_store,     new_store,     definition,
-                                                definition,    assignment,    assignment,
-                                                revisit_place, revisit_place, shared_atomic};
+    static void (*const flat[])(Generator *) = {
+        new_store,     new_store,     definition,    definition,       assignment,      assignment,
+        revisit_place, revisit_place, shared_atomic, shuffle_in_place, shuffle_in_place};
     static void (*const nested[])(Generator *) = {loop,   loop, accumulation,       accumulation,
                                                   branch, nest, store_on_both_sides};
     static void (*const around[])(Generator *) = {definition, definition, assignment, assertion};

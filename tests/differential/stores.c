@@ -38,21 +38,19 @@ static Slot scalar_key(Generator *g, const Counter *counter, Size *extent, bool 
     return slot;
 }
 
-/* A place in the making. A slot that is `open` takes other indexes on later visits. */
+/* A place in the making. */
 typedef struct {
     Indexes indexes;
     Slot slots[MOST_INDEXES];
-    bool open[MOST_INDEXES], has_tile;
+    bool has_tile;
 } Draft;
 
 static void add_slot(Generator *g, Draft *draft, Slot slot, Size extent, bool open) {
     int count = draft->indexes.count, at = ODDLY(15) ? DRAW(count + 1) : count;
-    for (int i = count; i > at; i--) {
+    for (int i = count; i > at; i--)
         draft->slots[i] = draft->slots[i - 1];
-        draft->open[i] = draft->open[i - 1];
-    }
+    slot.open = open;
     draft->slots[at] = slot;
-    draft->open[at] = open;
     draft->has_tile |= slot.is_tile;
     insert_index(&draft->indexes, at, slot.text, extent);
 }
@@ -113,8 +111,8 @@ static const char *make_place(Generator *g, const Draft *draft, Want kind) {
     if (!tensor->scratch && CHANCE(20))
         tensor->alias = new_name(g, "Alias");
     for (int i = 0; i < tensor->rank; i++) {
-        place.slots[i] = draft->open[i] ? (Slot){0} : draft->slots[i];
-        if (draft->open[i] && CHANCE(50))
+        place.slots[i] = draft->slots[i];
+        if (draft->slots[i].open && CHANCE(50))
             tensor->alias_reverses = i;
     }
     PUSH(g->context, g->places, place);
@@ -170,30 +168,41 @@ void store_on_both_sides(Generator *g) {
     line(g, "    %s = %s", place, broadcastable(g, want));
 }
 
-static Slot open_slot(Generator *g, const Shape *others, bool *has_tile) {
+static Shape any_slot_shape(Generator *g, const Shape *others) {
     Axis axis = sized_axis(g, others);
     if (!CHANCE(75) || others->rank >= MOST_AXES - 1 || (axis.span && find_axis(others, axis) >= 0))
-        return (Slot){.text = small_integer(g)};
-    Slot slot = {.shape = {1, {axis}}, .is_tile = !*has_tile && CHANCE(25)};
+        return (Shape){0};
+    return (Shape){1, {axis}};
+}
+
+static Slot open_slot(Generator *g, Shape shape, bool *has_tile) {
+    if (shape.rank == 0)
+        return (Slot){.text = small_integer(g), .open = true};
+    Axis axis = shape.axes[0];
+    Slot slot = {.shape = shape, .is_tile = !*has_tile && CHANCE(35), .open = true};
     *has_tile |= slot.is_tile;
     slot.text = slot.is_tile ? TEXT("%s - 1 - %s", axis.extent.text, ramp(g, axis))
                              : axis_index(g, axis, &(Size){0}, false);
     return slot;
 }
 
-static const char *visit(Generator *g, Place place, Shape *shape) {
-    const Tensor *tensor = place.tensor;
+/* Fills the open slots, which keep the axes of an earlier visit if `again`. */
+static const char *visit(Generator *g, Place *place, bool again) {
+    const Tensor *tensor = place->tensor;
     const char *texts[MOST_INDEXES];
+    Slot *slots = place->slots;
     bool has_tile = false;
-    for (int i = 0; i < tensor->rank; i++)
-        has_tile |= place.slots[i].is_tile;
     for (int i = 0; i < tensor->rank; i++) {
-        Shape others = slots_shape(place.slots, tensor->rank);
-        if (!place.slots[i].text)
-            place.slots[i] = open_slot(g, &others, &has_tile);
-        texts[i] = place.slots[i].text;
+        if (slots[i].open && !again)
+            slots[i].shape.rank = 0;
+        has_tile |= !slots[i].open && slots[i].is_tile;
     }
-    *shape = slots_shape(place.slots, tensor->rank);
+    for (int i = 0; i < tensor->rank; i++) {
+        Shape others = slots_shape(slots, tensor->rank);
+        if (slots[i].open)
+            slots[i] = open_slot(g, again ? slots[i].shape : any_slot_shape(g, &others), &has_tile);
+        texts[i] = slots[i].text;
+    }
     const char *name = tensor->alias && CHANCE(60) ? tensor->alias : tensor->name;
     return TEXT("%s[%s]", name, join(g, texts, tensor->rank));
 }
@@ -211,8 +220,9 @@ void revisit_place(Generator *g) {
         return;
     Place place = g->places.items[lottery.chosen];
     Want want = {.type = place.tensor->type, .depth = 1, .rough = place.tensor->rough};
-    const char *text = visit(g, place, &want.shape);
-    int form = DRAW(6);
+    const char *text = visit(g, &place, CHANCE(50));
+    want.shape = slots_shape(place.slots, place.tensor->rank);
+    int form = DRAW(7);
     if (form == 1 && want.type != TYPE_BOOL) {
         const char *name = ONE_OF("+=", "-=", "*=");
         line(g, "%s %s %s", text, name, broadcastable(g, want));
@@ -221,16 +231,32 @@ void revisit_place(Generator *g) {
         define(g, want, TEXT("%s(%s, %s)", name, text, broadcastable(g, want)));
     } else if (form < 3) {
         line(g, "%s = %s", text, broadcastable(g, want));
+    } else if (form == 3) {
+        line(g, "%s = %s", visit(g, &place, true), text);
     } else {
-        const char *loaded = define(g, want, text);
-        Shape shape;
-        const char *target = form > 3 ? visit(g, place, &shape) : NULL;
-        const char *moved = target ? align(g, loaded, &want.shape, &shape) : NULL;
-        if (moved)
-            line(g, "%s = %s", target, moved);
-        else if (target)
-            line(g, "%s = %s", target, broadcastable(g, (Want){want.type, shape, 0, want.rough}));
+        define(g, want, text);
+        if (form == 4)
+            return;
+        const char *value = expression(g, want);
+        line(g, "%s = %s", visit(g, &place, true), value);
     }
+}
+
+/* Moves a program's elements about, so that a load read too late would show. */
+void shuffle_in_place(Generator *g) {
+    Draft draft = {0};
+    Shape shape = any_shape(g);
+    if (!draft_place(g, &draft, with_axis(shape, shape.rank, sized_axis(g, &shape))))
+        return;
+    Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
+    want.depth = 0;
+    const char *value = make_place(g, &draft, want);
+    Place place = g->places.items[g->places.count - 1];
+    if (CHANCE(50))
+        value = TEXT("%s %s %s", value, want.type == TYPE_BOOL ? "^" : "+", broadcastable(g, want));
+    if (CHANCE(40))
+        value = define(g, want, value);
+    line(g, "%s = %s", visit(g, &place, true), value);
 }
 
 /* On elements that all programs share, with values whose order cannot matter. */
