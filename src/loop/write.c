@@ -86,7 +86,7 @@ Node *put_unfolded(Writer *writer, Node pattern) {
     table_put(writer->context, &writer->known, key, length * sizeof *key, node);
     if (node->code == LOOP_CONSTANT)
         return node;
-    return append(writer, outermost_block(writer, node, NULL), node);
+    return append(writer, outermost_block(writer, node, writer->floor), node);
 }
 
 Node *put_node(Writer *writer, Node pattern) {

@@ -18,6 +18,7 @@ typedef struct {
     /* If set, the caller vouches that inside this block no load or gather whose address a loop does
      * not change can see that loop's stores, or fault ahead of it. They then move out too. */
     Block *steady;
+    Block *floor; /* if set, no node moves out of this block */
     Table known;
 } Writer;
 

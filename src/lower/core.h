@@ -97,7 +97,8 @@ static inline ElementType memory_type(ElementType type) {
 Lowering *new_lowering(const Plan *plan, Unit *unit, const char *name, Linkage linkage,
                        Kind result);
 /* Starts a worker or a kernel. A kernel's captures become its parameters; a worker sets `receive`.
- * Either way they are visible everywhere in the routine. */
+ * Either way they are visible everywhere in the routine; but under a writer's floor, a worker
+ * receives them afresh. */
 Lowering *begin_program_routine(Lowering *host, Linkage linkage, const Mapper *mapper,
                                 void *mapping);
 /* A node of the entry, for use in this routine. */

@@ -3,6 +3,11 @@
 
 #include "base/text.h"
 
+typedef struct {
+    int index;
+    Node *node; /* visible everywhere, once it has been asked for outside a floor */
+} Capture;
+
 static Node *receive_parameter(Lowering *lowering, Kind kind, int index) {
     (void)index;
     return put_parameter(lowering->writer, kind, NULL);
@@ -46,18 +51,25 @@ Node *capture(Lowering *lowering, Node *host_node) {
     Writer *writer = lowering->writer;
     if (host_node->code == LOOP_CONSTANT)
         return put_constant(writer, host_node->kind, host_node->bits);
-    Node *node = table_get(&lowering->received, &host_node->id, sizeof host_node->id);
-    if (node)
-        return node;
+    Capture *known = table_get(&lowering->received, &host_node->id, sizeof host_node->id);
+    if (!known) {
+        known = NEW(lowering->context, Capture);
+        known->index = lowering->captures.count;
+        PUSH(lowering->context, lowering->captures, host_node);
+        table_put(lowering->context, &lowering->received, &host_node->id, sizeof host_node->id,
+                  known);
+    }
+    if (known->node)
+        return known->node;
+    if (writer->floor)
+        return lowering->receive(lowering, host_node->kind, known->index);
     Block *here = writer->block, *steady = writer->steady;
     writer->block = writer->routine->body;
     writer->steady = NULL;
-    node = lowering->receive(lowering, host_node->kind, lowering->captures.count);
+    known->node = lowering->receive(lowering, host_node->kind, known->index);
     writer->block = here;
     writer->steady = steady;
-    PUSH(lowering->context, lowering->captures, host_node);
-    table_put(lowering->context, &lowering->received, &host_node->id, sizeof host_node->id, node);
-    return node;
+    return known->node;
 }
 
 Node *scalar_of(Lowering *lowering, const Value *value) {
@@ -71,12 +83,15 @@ Node *scalar_of(Lowering *lowering, const Value *value) {
 const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor) {
     TensorNodes *nodes = &lowering->tensors[tensor->id];
     if (!nodes->base) {
+        Block *floor = lowering->writer->floor;
+        lowering->writer->floor = NULL;
         const TensorNodes *outside = &lowering->host->tensors[tensor->id];
         nodes->base = capture(lowering, outside->base);
         for (int a = 0; a < tensor->rank; a++) {
             nodes->extents[a] = capture(lowering, outside->extents[a]);
             nodes->strides[a] = capture(lowering, outside->strides[a]);
         }
+        lowering->writer->floor = floor;
     }
     return nodes;
 }

@@ -1,6 +1,8 @@
 /* One program, run by one worker: the mapper that sends each root to its nest. */
 #include "lower/cpu/worker.h"
 
+enum { LONG_PROGRAM = 300 /* operations */ };
+
 static bool is_stored(Lowering *lowering, const Value *value) {
     const Worker *worker = lowering->mapping;
     return worker->program->buffers[value->id];
@@ -58,6 +60,10 @@ static void lower_accumulating_loop(Worker *worker, const Op *loop) {
 
 static bool lower_root(Lowering *lowering, const Op *op) {
     Worker *worker = lowering->mapping;
+    /* What every step of a long program hoisted would be live all at once, and make register
+     * allocation quadratic. */
+    if (lowering->plan->function->op_count > LONG_PROGRAM && !lowering->on_gpu)
+        worker->writer->floor = worker->writer->block;
     if (worker->program->steps[op->id].deferred)
         return true;
     if (is_sequential_loop(op)) {
@@ -116,6 +122,7 @@ void lower_program(Lowering *lowering, const LoopPlan *loop, Node *workspace) {
     lowering->mapper = &mapper;
     lowering->mapping = &worker;
     lower_bodies(lowering, loop->loop, lower_body, (void *)loop);
+    lowering->writer->floor = NULL;
     lowering->mapper = NULL;
     lowering->mapping = NULL;
 }
