@@ -1,5 +1,9 @@
 # What `cmake --install`, CPack and a wheel hold. Every part finds the others by a relative path,
 # so the whole may be moved. A wheel's prefix is the package's own folder.
+if(TILEC_SANITIZE)
+  return()
+endif()
+
 if(SKBUILD)
   set(CMAKE_INSTALL_LIBDIR lib)
 endif()
@@ -37,11 +41,14 @@ install(FILES packaging/tilec-config.cmake "${version_file}"
 install(EXPORT tilec NAMESPACE tilec:: FILE tilec-targets.cmake
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/tilec")
 
-install(CODE "
-  set(TILEC \"$<TARGET_FILE:tilec_command>\")
-  set(MANUAL \"${PROJECT_BINARY_DIR}/packaging/tilec.1\")
-  include(\"${PROJECT_SOURCE_DIR}/packaging/manual.cmake\")")
-install(FILES "${PROJECT_BINARY_DIR}/packaging/tilec.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
+set(manual "${PROJECT_BINARY_DIR}/packaging/tilec.1")
+add_custom_command(OUTPUT "${manual}" VERBATIM
+  DEPENDS tilec_command packaging/manual.cmake packaging/tilec.1.in
+  COMMAND "${CMAKE_COMMAND}" "-DTILEC=$<TARGET_FILE:tilec_command>" "-DMANUAL=${manual}"
+          -P "${PROJECT_SOURCE_DIR}/packaging/manual.cmake"
+  COMMAND "${CMAKE_COMMAND}" -E touch "${manual}")
+add_custom_target(tilec_manual ALL DEPENDS "${manual}")
+install(FILES "${manual}" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES packaging/completion.bash RENAME tilec
         DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions")
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)

@@ -22,7 +22,7 @@ def run(*command, **options):
 def build(tilec):
     folder = tilec.path.parent
     if not re.search("^TILEC_SANITIZE:STRING=$", (folder / "CMakeCache.txt").read_text(), re.M):
-        pytest.skip("a sanitized library links only into sanitized programs")
+        pytest.skip("a sanitized build is not for installing")
     return folder
 
 
