@@ -137,8 +137,6 @@ typedef struct {
 } Truth;
 
 static Truth truth_of(const Measurement *m, double x, double y) {
-    if (m->every_input && m->type == TYPE_F32)
-        return (Truth){m->function->quick(x), 0, x == 0 || !isfinite(x)};
     MPFR_DECL_INIT(first, 53);
     MPFR_DECL_INIT(second, 53);
     MPFR_DECL_INIT(wide, 80);
@@ -212,38 +210,77 @@ static void describe_type(Measurement *m) {
     m->least_exponent = 1 - ilogb(m->largest);
 }
 
+typedef struct {
+    int64_t first, count;
+    char *xs, *ys, *results[MODES];
+} Block;
+
+static void fill_block(Measurement *m, const Block *block) {
+    int64_t width = element_bytes(m->type);
+    for (int64_t i = 0; i < block->count; i++) {
+        Bits x, y;
+        choose_inputs(m, block->first + i, &x, &y);
+        bits_store(block->xs + i * width, m->type, x);
+        bits_store(block->ys + i * width, m->type, y);
+    }
+}
+
+static double element(const char *data, int64_t i, ElementType type) {
+    return bits_to_double(bits_load(data + i * element_bytes(type), type), type);
+}
+
+static void note_error(Measurement *m, int mode, double got, Truth truth, double x, double y) {
+    double error = ulp_error(m, got, truth);
+    if (error > m->worst[mode].ulp)
+        m->worst[mode] = (Worst){error, x, y};
+}
+
+static void judge_block(Measurement *m, const Block *block) {
+    for (int64_t i = 0; i < block->count; i++) {
+        double x = element(block->xs, i, m->type), y = element(block->ys, i, m->type);
+        Truth truth = truth_of(m, x, y);
+        for (int mode = 0; mode < MODES; mode++)
+            note_error(m, mode, element(block->results[mode], i, m->type), truth, x, y);
+    }
+}
+
+/* The same two for the sweep of every f32, where each nanosecond is a minute. */
+static void fill_sweep(const Block *block) {
+    for (int64_t i = 0; i < block->count; i++)
+        ((float *)block->xs)[i] = bits_as_f32((Bits)(block->first + i));
+}
+
+static void judge_sweep(Measurement *m, const Block *block) {
+    for (int64_t i = 0; i < block->count; i++) {
+        double x = ((const float *)block->xs)[i], truth = m->function->quick(x);
+        for (int mode = 0; mode < MODES; mode++) {
+            float got = ((const float *)block->results[mode])[i];
+            if (f32_as_bits(got) != f32_as_bits((float)truth) || m->worst[mode].ulp < 0.499)
+                note_error(m, mode, got, (Truth){truth, 0, x == 0 || !isfinite(x)}, x, 0);
+        }
+    }
+}
+
 static void measure(Context *context, void *data) {
     Measurement *m = data;
     describe_type(m);
-    ElementType type = m->type;
-    int64_t width = element_bytes(type);
-    char *xs = allocate(context, BLOCK, 8), *ys = allocate(context, BLOCK, 8), *results[MODES];
+    bool sweeps = m->every_input && m->type == TYPE_F32;
+    Block block = {.xs = allocate(context, BLOCK, 8), .ys = allocate(context, BLOCK, 8)};
     tilec_kernel *kernels[MODES];
     for (int mode = 0; mode < MODES; mode++) {
         kernels[mode] = math_kernel(context, m->function, mode);
-        results[mode] = allocate(context, BLOCK, 8);
+        block.results[mode] = allocate(context, BLOCK, 8);
     }
-    for (int64_t first = 0; first < m->count; first += BLOCK) {
-        int64_t count = smaller(BLOCK, m->count - first);
-        for (int64_t i = 0; i < count; i++) {
-            Bits x, y;
-            choose_inputs(m, first + i, &x, &y);
-            bits_store(xs + i * width, type, x);
-            bits_store(ys + i * width, type, y);
-        }
+    for (; block.first < m->count; block.first += BLOCK) {
+        block.count = smaller(BLOCK, m->count - block.first);
+        if (sweeps)
+            fill_sweep(&block);
+        else
+            fill_block(m, &block);
         for (int mode = 0; mode < MODES; mode++)
-            launch(context, kernels[mode], type, count, (char *[]){xs, ys, results[mode]});
-        for (int64_t i = 0; i < count; i++) {
-            double x = bits_to_double(bits_load(xs + i * width, type), type);
-            double y = bits_to_double(bits_load(ys + i * width, type), type);
-            Truth truth = truth_of(m, x, y);
-            for (int mode = 0; mode < MODES; mode++) {
-                double got = bits_to_double(bits_load(results[mode] + i * width, type), type);
-                double error = ulp_error(m, got, truth);
-                if (error > m->worst[mode].ulp)
-                    m->worst[mode] = (Worst){error, x, y};
-            }
-        }
+            launch(context, kernels[mode], m->type, block.count,
+                   (char *[]){block.xs, block.ys, block.results[mode]});
+        (sweeps ? judge_sweep : judge_block)(m, &block);
     }
     for (int mode = 0; mode < MODES; mode++)
         tilec_free_kernel(kernels[mode]);
