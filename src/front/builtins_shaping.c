@@ -254,8 +254,8 @@ static const Item *array_of(Checker *checker, const Item *item, ElementType type
     if (item->kind != ITEM_TUPLE)
         return convert_number(checker, as_number(checker, item), typed(type));
     Shape shape = {0};
-    for (const Item *row = item; row && row->kind == ITEM_TUPLE;
-         row = row->count ? row->parts[0] : NULL)
+    for (const Item *row = item; row->kind == ITEM_TUPLE;
+         row = row->count ? row->parts[0] : &none_item)
         append_axis(checker, &shape, (Axis){NULL, row->count});
     Cells cells = {0};
     if (flatten_constants(checker, item, &shape, 0, type, &cells)) {

@@ -172,9 +172,9 @@ static const Formula *ring_formula(Checker *checker, const Op *op) {
         return is_integer(from) && element_bytes(from) <= element_bytes(result->type) ? a : NULL;
     } else if (a && op->code == OP_NEGATE) {
         count = add_terms(&draft, 0, a, (Bits)-1);
-    } else if (b && (op->code == OP_ADD || op->code == OP_SUBTRACT)) {
+    } else if (a && b && (op->code == OP_ADD || op->code == OP_SUBTRACT)) {
         count = add_terms(&draft, add_terms(&draft, 0, a, 1), b, op->code == OP_ADD ? 1 : (Bits)-1);
-    } else if (b && op->code == OP_MULTIPLY) {
+    } else if (a && b && op->code == OP_MULTIPLY) {
         count = product_terms(&draft, a, b);
     }
     return count < 0 ? NULL : polynomial(checker, &draft, count);

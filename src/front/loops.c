@@ -65,7 +65,7 @@ static const Item *program_counters(Checker *checker, Op *loop, const Item *grid
     if (several ? target->children.count != grid->count : grid->count > 1)
         FAIL_HINT(checker->context, target->position, "name one variable for each",
                   "this `parallel` has %d argument%s", grid->count, grid->count > 1 ? "s" : "");
-    const Item *counters[MAX_RANK];
+    const Item *counters[MAX_RANK] = {0};
     for (int i = 0; i < grid->count; i++)
         counters[i] =
             add_loop_counter(checker, loop, grid->parts[i], several ? child(target, i) : target);

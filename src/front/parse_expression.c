@@ -265,7 +265,7 @@ static int binding_strength(const Token *token, Operator *operation) {
 /* arithmetic = unary (OPERATOR unary)*, grouped by strength and then from the left */
 static Node *parse_stronger_than(Parser *parser, int least) {
     Node *node = parse_unary(parser);
-    Operator operation;
+    Operator operation = OPERATOR_ADD;
     for (int strength; (strength = binding_strength(parser->token, &operation)) > least;) {
         node = with_operator(wrap(parser, NODE_BINARY, parser->token++->position, node), operation);
         add_child(parser->context, node, parse_stronger_than(parser, strength));

@@ -256,7 +256,8 @@ CONTEXT_TEST(a_stored_tree_gives_the_same_function_and_is_verified) {
     Job parsed = {.text = read_project_file(context, "examples/attention.tile"), .size = 8};
     check_last_kernel(context, &parsed);
     const char *json = module_to_json(context, parsed.module, "attention");
-    Job stored = {.module = module_from_json(context, "k.json", json, strlen(json)), .size = 8};
+    Job stored = {
+        .text = "", .module = module_from_json(context, "k.json", json, strlen(json)), .size = 8};
     check_last_kernel(context, &stored);
     assert_string_equal(module_to_json(context, stored.module, module_chosen_kernel(stored.module)),
                         json);
