@@ -169,7 +169,7 @@ static void read_pins(const Setting *setting, Options *options) {
     const char *list = setting->value;
     for (const char *name; (name = next_item(setting, &list));) {
         if (strchr(name, '='))
-            refuse(setting, ": names alone, since the arguments give the sizes");
+            refuse(setting, " (names alone: the arguments give the sizes)");
         PUSH(setting->context, options->pins, name);
     }
 }

@@ -17,7 +17,8 @@
 #include <unistd.h>
 
 /* Long enough to bridge the gap between two launches from Python. After the first few
- * microseconds the spinning yields, so that it takes no core from a thread with work. */
+ * microseconds an idle worker yields, so that it takes no core from a thread with work. A launch
+ * never does: on a busy machine that would cost it a whole time slice. */
 enum { SPIN_MICROSECONDS = 200, YIELD_AFTER_MICROSECONDS = 10, PAUSES_PER_LOOK = 32 };
 
 typedef enum {
@@ -81,7 +82,7 @@ static void wait_while(atomic_int *state, State value, State sleeping) {
         start = start < 0 ? now : start;
         if (now - start > SPIN_MICROSECONDS)
             break;
-        if (now - start > YIELD_AFTER_MICROSECONDS)
+        if (value == IDLE && now - start > YIELD_AFTER_MICROSECONDS)
             sched_yield();
     }
     if (change(state, value, sleeping))
