@@ -9,11 +9,19 @@ import functools
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+COMMAND = Path(os.environ.get("TILEC", ROOT / "build" / "tilec")).resolve()
+# The Python package of the same build; a sanitized build has none.
+PACKAGE = COMMAND.parent / "python"
+if not PACKAGE.is_dir():
+    PACKAGE = ROOT / "build" / "python"
+sys.path.insert(0, str(PACKAGE))
+
 TARGETS = {
     "interp": ["--target", "interp"],
     "cpu-1": ["--target", "cpu", "--threads", "1"],
@@ -62,13 +70,13 @@ class Command:
 def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEC_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("PYTHONPATH", str(ROOT / "build" / "python"), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(PACKAGE), prepend=os.pathsep)
         yield
 
 
 @pytest.fixture(scope="session")
 def tilec():
-    return Command(os.environ.get("TILEC", ROOT / "build" / "tilec"))
+    return Command(COMMAND)
 
 
 @pytest.fixture(scope="session")

@@ -60,15 +60,21 @@ static int read_length(Place list, int least, int most) {
     return (int)length;
 }
 
+static bool has_control(const char *text) {
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || *text == '\x7F')
+            return true;
+    return false;
+}
+
 static const char *read_line(Place place, const char *fallback, size_t limit) {
     if (!place.value)
         return fallback;
     const char *text = json_string_value(place.value);
     if (!text || !*text || strlen(text) > limit)
         REFUSE(place, NULL, "must be a string of 1 to %zu bytes", limit);
-    for (const char *at = text; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7F')
-            refuse(place, NULL, "must be one line, without control characters");
+    if (has_control(text))
+        refuse(place, NULL, "must be one line, without control characters");
     return text;
 }
 
@@ -171,7 +177,8 @@ static Words read_settings(Place object, const char *(*spell)(Place value)) {
     const char *key;
     json_t *value;
     json_object_foreach(object.value, key, value) {
-        if (!*key || strchr(key, '=') || json_is_object(value) || json_is_null(value))
+        if (!*key || strchr(key, '=') || has_control(key) || json_is_object(value) ||
+            json_is_null(value))
             refuse(member(object, key), NULL,
                    "must be a name with a string, number, boolean or list");
         set_word(object.context, &words, key, spell(member(object, key)));
@@ -187,17 +194,25 @@ static Words read_arguments(Place owner) {
     return read_settings(member(owner, "arguments"), spell_argument);
 }
 
-static Arm read_arm(Place place, int index) {
+static const char *describe_arm(Context *context, const Arm *arm) {
+    Text text = {.context = context};
+    text_print(&text, "%s", is_peer(arm) ? "a peer" : arm->tilec ? "a frozen tilec" : "tilec");
+    for (int i = 0; i < arm->options.count; i++)
+        text_print(&text, " --%s", arm->options.items[i]);
+    return text_string(&text);
+}
+
+static Arm read_arm(Place place) {
     static const char *const keys[] = {"name", "options", "tilec", "command", "files"};
     check_keys(place, keys, COUNT_OF(keys));
     Place command = member(place, "command");
     Arm arm = {
-        .name = read_line(member(place, "name"), arm_letter(index), NAME_LIMIT),
         .options = read_options(place),
         .tilec = read_line(member(place, "tilec"), NULL, NOTE_LIMIT),
         .command = read_lines(command, command.value != NULL, NOTE_LIMIT),
         .files = read_lines(member(place, "files"), 0, NOTE_LIMIT),
     };
+    arm.name = read_line(member(place, "name"), describe_arm(place.context, &arm), NAME_LIMIT);
     if (is_peer(&arm) && arm.tilec)
         refuse(place, NULL, "has both `tilec` and `command`, and can be only one");
     return arm;
@@ -291,7 +306,7 @@ Design read_design(Holdings *holdings, const char *name, const char *bytes, size
                "must be even");
     Place arms = member(root, "arms");
     for (int i = 0, count = read_length(arms, ARM_COUNT, ARM_COUNT); i < count; i++)
-        design.arms[i] = read_arm(item(arms, i), i);
+        design.arms[i] = read_arm(item(arms, i));
     read_cases(root, &design);
     design.protocol.timed = read_timed(member(root, "timed"), &design);
     return design;
