@@ -69,9 +69,16 @@ static int depth_of(const Node *node) {
 static const char *copy(Statement *statement, const Node *node) {
     const char *to = bind_shared(statement, node->operands[0]);
     const char *from = bind(statement, "l", lane_text(statement->printer, node->operands[1], 0));
+    const char *bytes = bind_lane(statement, "", node->operands[2], 0);
+    const char *prefetch = node->count & 2 ? ".L2::256B" : node->count & 4 ? ".L2::128B" : "";
+    if (!(node->count & 1))
+        return format_string(statement->printer->context,
+                             "cp.async.cg.shared.global%s [%s], [%s], 16, %s;", prefetch, to, from,
+                             bytes);
     return format_string(statement->printer->context,
-                         "cp.async.cg.shared.global [%s], [%s], 16, %s;", to, from,
-                         bind_lane(statement, "", node->operands[2], 0));
+                         "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy; "
+                         "cp.async.cg.shared.global.L2::cache_hint%s [%s], [%s], 16, %s, policy; }",
+                         prefetch, to, from, bytes);
 }
 
 /* Barriers 0 and 1 are the group's and the computing threads'. */
@@ -103,6 +110,11 @@ static const char *signal_copied(Statement *statement, const Node *node) {
     return format_string(statement->printer->context,
                          "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%s];",
                          bind_shared(statement, node->operands[0]));
+}
+
+static const char *prefetch_map(Statement *statement, const Node *node) {
+    return format_string(statement->printer->context, "prefetch.tensormap [%s];",
+                         bind_map(statement, node));
 }
 
 static const char *bulk_load(Statement *statement, const Node *node) {
@@ -204,6 +216,7 @@ static const struct {
     {LOOP_SIGNAL_ARRIVE, .write = signal_arrive},
     {LOOP_SIGNAL_COPIED, .write = signal_copied},
     {LOOP_SIGNAL_WAIT, .write = signal_wait},
+    {LOOP_PREFETCH_MAP, .write = prefetch_map},
     {LOOP_BULK_LOAD, .write = bulk_load},
     {LOOP_BULK_STORE, .write = bulk_store},
     {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read 0;"},

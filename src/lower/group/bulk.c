@@ -15,6 +15,8 @@ static void begin_first_thread(Group *group) {
 
 void initialise_signals(Group *group) {
     begin_first_thread(group);
+    for (int map = 0; map < group->plan->tensor_maps; map++)
+        put_instruction(group, LOOP_PREFETCH_MAP, map, 0, NULL);
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
         for (int slot = 0; is_produced(factor) && slot < factor->buffer->stages; slot++) {

@@ -2,6 +2,8 @@
  * the end of its contracted axis. */
 #include "lower/group/state.h"
 
+enum { STAGED_BATCH = 16 };
+
 void put_instruction(Group *group, Code code, int64_t count, int operand_count, Node **operands) {
     put_node(group->writer, (Node){.code = code,
                                    .kind = NO_KIND,
@@ -83,7 +85,7 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
     Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
     if (wanted)
         begin_if(writer, wanted);
-    put_instruction(group, LOOP_COPY, 0, COUNT_OF(operands), operands);
+    put_instruction(group, LOOP_COPY, factor->hint, COUNT_OF(operands), operands);
     end_blocks(group, wanted != NULL);
 }
 
@@ -109,17 +111,41 @@ void hoist_copies(Group *group, const Factor *factor) {
     }
 }
 
+/* Whether any thread has an element at these offsets or beyond; NULL if that is known. */
+static Node *is_reached(const Cursor *cursor, Offsets offsets) {
+    Group *group = cursor->group;
+    Node *reached = NULL;
+    for (int axis = 0; axis < cursor->shape->rank; axis++)
+        if (offsets.at[axis] > 0 && cursor->shape->axes[axis].span)
+            reached =
+                put_both(group->writer, reached,
+                         put_binary(group->writer, LOOP_LESS, put_i32(group, offsets.at[axis]),
+                                    length_of(group, cursor->shape->axes[axis])));
+    return reached;
+}
+
+/* Batches beyond a short tile are skipped. The branches also keep the assembler from starting on
+ * every element at once, after which it would have registers for only one at a time. */
 void stage_store(Group *group, const Op *store) {
     const Step *step = step_for(group, store);
     Cursor cursor = sweep_cursor(group, step->sweep);
-    Node **values = evaluate_block(&cursor, operand(store, 0), false);
+    Node *reached = NULL;
+    int batch = -1;
     EACH_POINT(index, &cursor) {
         Offsets offsets = offsets_of(cursor.layout, index);
+        if (index / STAGED_BATCH != batch) {
+            end_blocks(group, reached != NULL);
+            batch = index / STAGED_BATCH;
+            reached = is_reached(&cursor, offsets);
+            if (reached)
+                begin_if(group->writer, reached);
+        }
         Point point = point_at(&cursor, offsets);
+        Lanes value = lower_element(group->lowering, operand(store, 0), &point);
         point.mask = inside_extents(&cursor, offsets);
-        write_buffer(group, step->buffer, &point,
-                     join_lanes(group, values + index, cursor.lanes, step->buffer->type));
+        write_buffer(group, step->buffer, &point, spread(group->lowering, value, cursor.lanes));
     }
+    end_blocks(group, reached != NULL);
 }
 
 void store_rows(Group *group, const Op *store) {

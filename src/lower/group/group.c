@@ -21,6 +21,35 @@ static Lanes read_element(Lowering *lowering, const Value *value, const Point *p
     return uniform(tile ? read_tile(group, tile, point) : load_tensor(group, value->op, point));
 }
 
+/* A vector that may be cut short is loaded under a branch. One branch for the whole block keeps
+ * the loads of a full tile together. */
+static Node **load_block(const Cursor *cursor, const Value *value) {
+    Group *group = cursor->group;
+    Writer *writer = group->writer;
+    const Span *span = cursor->lanes > 1 ? value->shape.axes[cursor->lane_axis].span : NULL;
+    Node **length = span ? &group->lowering->lengths[span->id] : NULL;
+    if (!length || !*length || (*length)->code == LOOP_CONSTANT)
+        return evaluate_block(cursor, value, true);
+    int count = register_count(cursor->layout);
+    Node **variables = NEW_ARRAY(group->context, Node *, count), *real = *length;
+    for (int i = 0; i < count; i++)
+        variables[i] = declare_variable(writer, scalar_kind(value->type));
+    *length = put_i64(writer, cursor->extents->at[cursor->lane_axis]);
+    begin_if(writer, put_binary(writer, LOOP_EQUAL, real, *length));
+    for (int ragged = 0; ragged < 2; ragged++) {
+        Node **values = evaluate_block(cursor, value, true);
+        for (int i = 0; i < count; i++)
+            if (values[i])
+                put_set(writer, variables[i], values[i]);
+        (ragged ? end_block : begin_else)(writer);
+        forget_elements(group->lowering);
+        *length = real;
+    }
+    for (int i = 0; i < count; i++)
+        variables[i] = put_get(writer, variables[i]);
+    return variables;
+}
+
 static void lower_definition(Group *group, const Op *op, const Sweep *sweep) {
     will_sweep(group, sweep);
     will_write(group, sweep->defines ? sweep->defines->buffer : NULL);
@@ -28,7 +57,9 @@ static void lower_definition(Group *group, const Op *op, const Sweep *sweep) {
     synchronise(group);
     Cursor cursor = sweep_cursor(group, sweep);
     int loops = begin_blocks(&cursor, UINT32_MAX);
-    define_block(&cursor, result_of(op), evaluate_block(&cursor, result_of(op), true));
+    define_block(&cursor, result_of(op),
+                 op->code == OP_LOAD ? load_block(&cursor, result_of(op))
+                                     : evaluate_block(&cursor, result_of(op), true));
     end_blocks(group, loops);
 }
 
@@ -112,7 +143,7 @@ static bool lower_op(Lowering *lowering, const Op *op) {
 
     for (int i = 0; i < step->factors.count; i++)
         acquire_factor(group, step->factors.items[i]);
-    if (step->passes_turn && !step->late)
+    if (step->passes_turn)
         pass_turn(group);
     lower_step(group, op, step);
     for (int i = 0; i < step->factors.count; i++)

@@ -76,12 +76,10 @@ static void multiply_in_threads(Multiplication *product) {
     for (int i = 0; i < count; i++)
         if (register_is_live(product->cursor.layout, product->cursor.extents, i))
             variables[i] = put_variable(writer, sums[i]);
-    /* Terms of padding are zero, which in precise math would still turn -0.0 into 0.0. */
-    bool whole =
-        contraction->step > 1 && contraction->depth <= contraction->step * contraction->unroll;
     Node *stop =
-        whole ? put_i32(group, contraction->depth)
-              : length_of(group, operand(contraction->op, 0)->shape.axes[product->depth_axis]);
+        !is_rolled(contraction)
+            ? put_i32(group, contraction->depth)
+            : length_of(group, operand(contraction->op, 0)->shape.axes[product->depth_axis]);
     Node *depth = begin_for(writer, put_i32(group, 0), stop, put_i32(group, contraction->step));
     depth->count = contraction->unroll;
     product->cursor.bases[product->depth_axis] = depth;
@@ -299,8 +297,6 @@ static void multiply_in_warpgroups(Multiplication *product) {
                                 .bits = product->type,
                                 .count = flags});
     }
-    if (step_for(group, contraction->op)->passes_turn && step_for(group, contraction->op)->late)
-        pass_turn(group);
     /* Before the wait, or the assembler would move what follows it ahead of the turn. */
     if (step_for(group, contraction->op)->takes_turn)
         take_turn(group);

@@ -7,7 +7,7 @@ enum {
     MAX_ACCUMULATOR_BITS = 7,
     WARPGROUP_ROW_BITS = 6,
 
-    UNROLLED_MULTIPLIES = 2048,
+    UNROLLED_MULTIPLIES = 4096,
 
 };
 
@@ -199,8 +199,7 @@ static void lay_out_scalar_product(Planner *planner, Contraction *contraction, S
         scalar_product_layout(product, along_columns ? bits_for(vector) : 0, fits ? most : 4);
     contraction->step = planner->plan->options->precise || contraction->depth < vector ? 1 : vector;
     int64_t multiplies = contraction->step * register_count(&sweep->layout);
-    contraction->unroll = (int)larger(
-        1, smaller(16, (knob("UNROLL") ? knob("UNROLL") : UNROLLED_MULTIPLIES) / multiplies));
+    contraction->unroll = (int)larger(1, smaller(16, UNROLLED_MULTIPLIES / multiplies));
 }
 
 static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {

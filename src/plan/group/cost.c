@@ -65,7 +65,8 @@ static double contraction_work(const Planner *planner, const Contraction *contra
     double left = contraction->factors[0].feed == FEED_REGISTERS ? 0 : 1;
     switch (contraction->unit) {
     case UNIT_SCALAR:
-        return multiplies / scalar_rate * (1 + 1 / rows + 1 / columns);
+        return multiplies / scalar_rate * (1 + 1 / rows + 1 / columns) *
+               (is_rolled(contraction) ? 1.12 : 1);
     case UNIT_WARP:
         return multiplies * bytes *
                (0.5 / warp_rate + (left / 4 / columns + 1 / 8.0 / rows) / shared_rate / 2);
@@ -122,6 +123,8 @@ static Cycles program_cycles(const Planner *planner) {
         if (!factor->buffer || factor->sweep->inner == NO_AXIS)
             continue;
         cycles.traffic += factor_traffic(planner, factor);
+        if (factor->feed == FEED_COPY)
+            cycles.waits += executions(planner, factor->place) * 2 * step_wait;
         /* The stages ahead hide as much of a load's time as their iterations take. */
         double exposed = executions(planner, factor->place) * load_wait -
                          (factor->buffer->stages - 1) * (cycles.work + cycles.waits);

@@ -76,14 +76,14 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
     factor->reason = why_not_copy(planner, factor, swizzled->inner);
     if (factor->reason)
         return;
-    if (bulk && planner->tensor_maps < MAX_TENSOR_MAPS) {
+    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS) {
         factor->reason = has_foreseeable_control(planner, factor->place)
                              ? why_not_box(planner->plan, factor->source->op, swizzled,
                                            factor->depth, &factor->box)
                              : "the loops round it depend on tiles";
         if (!factor->reason) {
             factor->feed = FEED_BULK;
-            planner->tensor_maps++;
+            planner->group->tensor_maps++;
             return;
         }
     }
@@ -105,6 +105,7 @@ static void plan_feed(Planner *planner, Contraction *contraction, int side, bool
     Format format = swizzled_format(&extents, inner, bytes);
     choose_feed(planner, factor, &format, bulk);
     factor->fenced = contraction->unit == UNIT_WARPGROUP;
+    factor->hint = knob("HINT");
     if (factor->feed >= FEED_COPY) {
         Sweep *sweep = factor->sweep;
         int chunk = CHUNK_BYTES / bytes;
@@ -154,9 +155,9 @@ static void plan_staged_store(Planner *planner, const Op *op) {
         if (!planner->group->foreseeable[operand(op, i)->id])
             return;
     Format format = swizzled_format(&sweep->extents, inner, bytes);
-    step->bulk = planner->tensor_maps > 0 && planner->tensor_maps < MAX_TENSOR_MAPS &&
+    step->bulk = planner->group->tensor_maps > 0 && planner->group->tensor_maps < MAX_TENSOR_MAPS &&
                  !step->ordered && !why_not_box(planner->plan, op, &format, NO_AXIS, &step->box);
-    planner->tensor_maps += step->bulk;
+    planner->group->tensor_maps += step->bulk;
     step->buffer =
         add_buffer(planner, step->bulk ? planner->loop : op, op->tensor->name, op->tensor->type,
                    format, step->bulk ? "the copy engine stores it" : "it is stored in whole rows");
@@ -170,7 +171,8 @@ static void plan_staged_store(Planner *planner, const Op *op) {
 
 void plan_feeds(Planner *planner) {
     bool bulk = planner->gpu->tensor_copy && streams(planner) &&
-                planner->group->threads < planner->gpu->max_threads && !knob("NOBULK");
+                planner->group->threads < planner->gpu->max_threads && !planner->no_producers &&
+                !knob("NOBULK");
     bool matrices = false;
     for (int i = 0; i < planner->contractions.count; i++) {
         Contraction *contraction = planner->contractions.items[i];

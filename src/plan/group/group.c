@@ -9,6 +9,7 @@
 enum {
     USUAL_THREAD_BITS = 8,
     SHORT_AXIS = 16,
+    CROWDED = 3, /* groups on a multiprocessor */
     LINE_ELEMENTS = 32,
     SIZED_AXIS = 256,        /* the top of the last size class that has one */
     THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
@@ -91,10 +92,17 @@ static void try_threads(Search *search, int thread_bits) {
                            .folds = search->folds,
                            .staged_stores = modesty == 0,
                            .scalar_only = modesty == 2};
-        if (plan_candidate(&planner)) {
-            PUSH(context, search->candidates, planner);
-            return;
-        }
+        Planner unaided = planner;
+        unaided.no_producers = true;
+        if (!plan_candidate(&planner))
+            continue;
+        /* Many small groups cover each other's waits, and start sooner without producers. */
+        bool small = planner.group->producer_threads > 0 && planner.group->resident >= CROWDED &&
+                     !knob("KEEPBULK");
+        if (small && plan_candidate(&unaided))
+            planner = unaided;
+        PUSH(context, search->candidates, planner);
+        return;
     }
 }
 
@@ -198,6 +206,9 @@ static void size_axis(const Search *search, Axis axis, int64_t wanted) {
     if (!axis.span || span_plan(search, axis.span)->size != 0)
         return;
     SpanPlan *plan = span_plan(search, axis.span);
+    /* An odd size serves only to even out the programs. */
+    if (axis.span->loop != search->loop)
+        wanted = INT64_C(1) << (bits_for(larger(wanted, 1) + 1) - 1);
     plan->size = larger(1, smaller(wanted, INT64_C(1) << bits_for(plan->count)));
 }
 

@@ -92,6 +92,7 @@ typedef struct {
     const Op *place;    /* the buffer is filled before this operation and free after it */
     Sweep *sweep;
     Buffer *buffer;
+    int hint;
     bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
     Box box;     /* for FEED_BULK */
     int64_t signal_offset; /* if produced: a full signal for each stage, then the empty ones */
@@ -115,6 +116,13 @@ typedef struct {
     int columns;         /* of one instruction, for UNIT_WARPGROUP */
 } Contraction;
 
+/* Terms of padding are zero, which in precise math would still turn -0.0 into 0.0; so with a step
+ * of 1, the loop stops at the real length. */
+static inline bool is_rolled(const Contraction *contraction) {
+    return contraction->unit == UNIT_SCALAR &&
+           (contraction->step == 1 || contraction->depth > contraction->step * contraction->unroll);
+}
+
 /* A comparison that is likely to hold for whole tiles. It holds everywhere if it does at the
  * corner that is last along the axes in the bit set `far`, and first along the rest. */
 typedef struct {
@@ -135,7 +143,7 @@ typedef struct {
     bool bulk;      /* unless the copy engine does */
     Box box;
     /* Where a warpgroup waits for its turn to do all but multiply, and where it passes that on. */
-    bool takes_turn, passes_turn, late;
+    bool takes_turn, passes_turn;
     bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;  /* a reduction that one thread folds from first to last */
@@ -168,7 +176,7 @@ typedef struct GroupPlan {
     int resident;                            /* groups expected on one multiprocessor */
     bool persistent; /* only that many are launched, and each runs many programs */
     bool turns;      /* some step takes one */
-    int stages;
+    int stages, tensor_maps;
     int64_t shared_bytes, workspace_bytes;
     Order order;
     Tile **tiles; /* by Value.id; NULL for one that is computed where it is read */

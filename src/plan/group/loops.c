@@ -62,7 +62,7 @@ static void plan_turns(Planner *planner, const Op *product) {
     bool reduces = false;
     for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
         reduces |= next->code == OP_REDUCE;
-    step_of(planner, next)->late = knob("LATE");
+
     if (reduces && is_warpgroup_product(planner, next) && !knob("NOTURN"))
         planner->group->turns = step_of(planner, product)->takes_turn =
             step_of(planner, next)->passes_turn = true;
@@ -118,7 +118,7 @@ void plan_loops(Planner *planner) {
     EACH_OP(op, planner->body) {
         if (op->code == OP_FOR)
             plan_full_body(planner, op);
-        if (is_warpgroup_product(planner, op) && planner->tensor_maps > 0 &&
+        if (is_warpgroup_product(planner, op) && planner->group->tensor_maps > 0 &&
             planner->thread_bits == WARPGROUP_THREAD_BITS + 1)
             plan_turns(planner, op);
     }

@@ -17,13 +17,13 @@ typedef struct {
     int thread_bits;
     int register_bits; /* a tile with more for each thread is not kept in registers */
     bool folds;        /* every mma is_plain_sum, and is planned as a reduction */
-    bool staged_stores;
+    bool staged_stores, no_producers;
     bool scalar_only; /* plain multiply-adds and sweeps, which need no shared memory */
     Sweeps sweeps;
     LIST(Tile *) tiles;
     LIST(Contraction *) contractions;
     Buffer *last_exchange;
-    int tensor_maps;
+
     int registers; /* an estimate, for each thread */
     bool spills_registers;
     double cost;

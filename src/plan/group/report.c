@@ -51,7 +51,7 @@ static void report_contraction(const Planner *planner, LoopPlan *loop,
     const Sweep *sweep = step_of(planner, contraction->op)->sweep;
     const Step *owner = step_of(planner, contraction->op->parent->owner);
     MmaReport report = {.line = contraction->op->position.line,
-                        .rolled = contraction->unit == UNIT_SCALAR,
+                        .rolled = is_rolled(contraction),
                         .group = live_registers(&sweep->layout, &sweep->extents)};
     report.k_loops = report.rolled ? 1 + owner->full_body : 0;
     report.description = format_string(

@@ -209,6 +209,6 @@ bool plan_resources(Planner *planner) {
         resident--;
     /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
     bool pipelined = group->producer_threads > 0 && resident == 1 && !group->order.uneven;
-    group->persistent = group->workspace_bytes > 0 || (pipelined != knob("PERSIST"));
+    group->persistent = group->workspace_bytes > 0 || pipelined;
     return resident > 0;
 }
