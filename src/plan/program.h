@@ -70,6 +70,7 @@ typedef struct {
     int lanes;
     int terms;       /* of K in each step: 1, a pair, or the dot form's lanes */
     int group;       /* accumulators in a block */
+    bool halved;     /* 64-bit integers are multiplied by their 32-bit halves */
     bool rolled;     /* K is a loop even where its length is known */
     bool packs[2];   /* the operand is copied into the layout that the block reads best */
     bool prefetches; /* the next block's rows, of what is read or kept in a tensor */

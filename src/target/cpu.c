@@ -44,6 +44,7 @@ static const Cpu cpus[] = {
      .f16_conversion = true,
      .least_masked_bytes = 1,
      .scaling = true,
+     .wide_multiply = true,
      .pair_dot = true,
      .level1_bytes = 32 * KIB,
      .level2_bytes = 1024 * KIB},

@@ -12,6 +12,7 @@ typedef struct {
     Run rows, columns;
     int width;           /* accumulators in each row of the present block */
     Node **accumulators; /* variables, row by row */
+    Node **mixed;        /* beside each, if the products are halved */
     Node *unstarted; /* if not NULL: whether the outputs are still to take their buffer's start */
 } Kernel;
 
@@ -87,9 +88,45 @@ static Node *read_operand(Worker *worker, const Kernel *kernel, int side, const 
     return node;
 }
 
-static void add_terms(Worker *worker, Run run, void *data) {
-    Lowering *lowering = worker->lowering;
+/* Modulo 2^64 a product is that of the low halves, plus the two mixed ones shifted up. Those two
+ * take one 32-bit multiplication of the whole vector, and are summed apart until the end. */
+static Node *add_halved(Writer *writer, Node *a, Node *b, Node *sum, Node *mixed) {
+    Kind halves = mixed->kind;
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < halves.lanes; lane++)
+        picks[lane] = lane ^ 1;
+    Node *swapped = put_bitcast(writer, a, halves);
+    swapped = put_shuffle(writer, swapped, swapped, halves.lanes, picks);
+    Node *both = put_binary(writer, LOOP_MULTIPLY, swapped, put_bitcast(writer, b, halves));
+    put_set(writer, mixed, put_binary(writer, LOOP_ADD, put_get(writer, mixed), both));
+    return put_binary(writer, LOOP_ADD, sum,
+                      put_binary(writer, LOOP_MULTIPLY, put_with(writer, LOOP_AND, a, UINT32_MAX),
+                                 put_with(writer, LOOP_AND, b, UINT32_MAX)));
+}
+
+static Node *join_halved(Writer *writer, Node *sum, Node *mixed) {
+    Node *pairs = put_bitcast(writer, put_get(writer, mixed), sum->kind);
+    Node *high = put_binary(writer, LOOP_ADD, put_with(writer, LOOP_SHIFT_LEFT, pairs, 32),
+                            put_with(writer, LOOP_AND, pairs, ~(int64_t)UINT32_MAX));
+    return put_binary(writer, LOOP_ADD, sum, high);
+}
+
+static void accumulate(Worker *worker, const Kernel *kernel, int index, Node *a, Node *b,
+                       Node *mask) {
     Writer *writer = worker->writer;
+    Node *sum = put_get(writer, kernel->accumulators[index]), *next;
+    if (kernel->plan->halved)
+        next = add_halved(writer,
+                          mask ? put_select(writer, mask, a, put_constant(writer, a->kind, 0)) : a,
+                          b, sum, kernel->mixed[index]);
+    else if (is_paired(kernel))
+        next = PUT(writer, LOOP_PAIR_DOT, sum->kind, a, b, sum);
+    else
+        next = lower_multiply_add(worker->lowering, a, b, sum);
+    put_set(writer, kernel->accumulators[index], mask ? put_select(writer, mask, next, sum) : next);
+}
+
+static void add_terms(Worker *worker, Run run, void *data) {
     const Kernel *kernel = data;
     const Contraction *plan = kernel->plan;
     int k_axis = kernel->shape->rank;
@@ -109,12 +146,8 @@ static void add_terms(Worker *worker, Run run, void *data) {
             }
             Node *b = read_operand(worker, kernel, 1, &point, &read);
             Node *a = read_operand(worker, kernel, 0, &point, &read);
-            Node *variable = kernel->accumulators[row * kernel->width + column];
-            Node *sum = put_get(writer, variable);
-            Node *next = is_paired(kernel) ? PUT(writer, LOOP_PAIR_DOT, sum->kind, a, b, sum)
-                                           : lower_multiply_add(lowering, a, b, sum);
-            bool cut = plan->form == FORM_DOT && point.mask;
-            put_set(writer, variable, cut ? put_select(writer, point.mask, next, sum) : next);
+            accumulate(worker, kernel, row * kernel->width + column, a, b,
+                       plan->form == FORM_DOT ? point.mask : NULL);
         }
     }
 }
@@ -277,11 +310,18 @@ static void run_block(Worker *worker, Run columns, void *data) {
     for (int i = 0; !outer && i < count; i++)
         sums[i] = put_variable(
             writer, put_constant(writer, vector_kind(result_of(kernel->op)->type, plan->lanes), 0));
+    kernel->mixed = NEW_ARRAY(worker->lowering->context, Node *, count);
+    for (int i = 0; plan->halved && i < count; i++)
+        kernel->mixed[i] =
+            put_variable(writer, put_constant(writer, vector_kind(TYPE_U32, 2 * plan->lanes), 0));
     if (plan->prefetches && !kernel->rows.limit)
         prefetch_outputs(worker, kernel);
     run_over_k(worker, kernel);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         sums[i] = put_get(writer, sums[i]);
+        if (plan->halved)
+            sums[i] = join_halved(writer, sums[i], kernel->mixed[i]);
+    }
     if (!outer)
         finish_dots(worker, kernel, sums);
     for (int i = 0; i < outputs_of(kernel).count; i++) {

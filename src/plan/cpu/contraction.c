@@ -140,7 +140,7 @@ static double block_cycles(const Draft *draft, const Op *mma, const Contraction 
         2 * (rows + columns) * length * element_bytes(type) > (double)cpu->level1_bytes)
         reading *= 3; /* whole vectors of both operands come from the second cache */
     bool fused = is_float(type) ? cpu->fma && !draft->plan->options->precise : plan->terms == 2;
-    double arithmetic = accumulators * (fused ? 1 : 2);
+    double arithmetic = accumulators * (fused ? 1 : plan->halved ? 4 : 2);
     double step = fmax(fmax(arithmetic, reading) / 2, (arithmetic + reading + 2) / 3.6);
     step = fmax(step, MULTIPLY_ADD_LATENCY) + reading / 12;
     double steps = ceil(length / plan->terms);
@@ -256,7 +256,9 @@ static bool fits_registers(const Shaper *shaper, const Contraction *plan, int ro
                               cpu->vector_bytes);
     bool fused = is_float(result_of(shaper->mma)->type) && cpu->fma && !whole->options->precise;
     int held = rows == 1 ? 1 : columns;
-    return (rows * columns + held + SPARE_REGISTERS + !fused) * each <= cpu->vector_registers;
+    return (rows * columns * (1 + plan->halved) + held + plan->halved + SPARE_REGISTERS + !fused) *
+               each <=
+           cpu->vector_registers;
 }
 
 static void try_blocks(Shaper *shaper, Contraction plan, double packing) {
@@ -386,6 +388,9 @@ Contraction *shape_contraction(Draft *draft, const Op *mma) {
         plan.lanes = lanes_along(draft->program, limit_of(draft, shape, choice.axis));
     }
     plan.terms = plan.form == FORM_DOT ? plan.lanes : 1;
+    ElementType type = result_of(mma)->type;
+    plan.halved = is_integer(type) && element_bytes(type) == 8 && plan.lanes > 1 &&
+                  !draft->plan->target->cpu.wide_multiply;
 
     Shaper shaper = {.draft = draft, .mma = mma, .cycles = INFINITY};
     for (int axis = shape->rank - 1; axis >= NO_AXIS; axis--) {
