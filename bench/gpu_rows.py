@@ -232,8 +232,8 @@ def attention(dtype: Any, settings: Settings, *shape: int) -> Contest:
         )
     else:
         ours = partial(settings.kernel("attention"), q, k, v, out)
-    parts = zip(q.split(1), k.split(1), v.split(1))
-    expected = torch.cat([composed_attention(*map(wider, part), bias) for part in parts])
+    parts = zip(*(wider(tensor).split(1) for tensor in (q, k, v)))
+    expected = torch.cat([composed_attention(x, y, z, bias) for x, y, z in parts])
     contest = device_contest(ours, peers, expected, q)
     if dtype == torch.bfloat16:
         contest.tolerance *= 4  # weights are rounded too, and early rows far exceed the mean square

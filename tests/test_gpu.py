@@ -5,8 +5,10 @@ CUDA where there is a card. test_cases.py and test_examples.py run their kernels
 """
 
 import ctypes.util
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +136,45 @@ def test_too_little_memory_names_the_size_and_leaves_the_device_usable(gpu):
     with pytest.raises(package.Error, match=r"out of .* memory: 43980465111\d\d bytes"):
         kernel(n=2**40)
     assert kernel(n=1000).tolist() == [5]
+
+
+FAILING_LAUNCHES = """
+import os, sys, tilec
+kernel = tilec.load(sys.argv[1]).large_scratch.options(target="cuda")
+for os.environ["FAILING"] in ("launch", "allocate", "nothing"):
+    try:
+        kernel(n=16)
+    except tilec.Error as error:
+        print(error, file=sys.stderr)
+"""
+
+
+@needs_nvrtc
+def test_a_failed_launch_names_its_cause_and_releases_its_memory(tmp_path):
+    source, headers = KERNELS.parent / "cuda" / "driver.c", KERNELS.parent.parent / "src"
+    wanted = re.findall(r"F\(\w+, +(cu\w+)", (headers / "runtime" / "cuda_api.h").read_text())
+    rest = [
+        f"-Wl,--defsym={name}=succeed" for name in wanted if f"{name}(" not in source.read_text()
+    ]
+    library = tmp_path / "libcuda.so.1"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-I", headers, source, *rest, "-o", library], check=True
+    )
+    search = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])])
+    done = subprocess.run(
+        [sys.executable, "-c", FAILING_LAUNCHES, KERNELS],
+        env={**os.environ, "LD_LIBRARY_PATH": search},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stderr.splitlines() == [
+        "driver: allocate",
+        "driver: release",
+        "CUDA could not launch a kernel: too many resources requested (unknown, 701)",
+        "out of GPU memory: 64 bytes are needed, and 0 are free",
+        *(f"driver: {call}" for call in ("allocate", "launch", "launch", "release")),
+    ]
 
 
 def test_a_missing_driver_is_named(tilec, examples, tmp_path):

@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12, FIRST_WITH_MINIMAL = 12040 };
+enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12 };
+enum { FIRST_WITH_MINIMAL = 12040, FIRST_WITH_CACHE = 12090 };
 enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
 
 /* clang-format off */
@@ -84,10 +85,12 @@ static void check(Context *context, const Job *job, int status) {
 static void run_job(Context *context, void *data) {
     Job *job = data;
     const Nvrtc *nvrtc = &job->nvrtc;
-    /* --minimal leaves out declarations that the source never uses, and so saves time. */
+    /* --minimal leaves out declarations that the source never uses, and so saves time. NVRTC's
+     * own cache would repeat tilec's, and starts the driver. */
     const char *options[] = {format_string(context, "--gpu-architecture=%s", job->arch),
-                             "--fmad=false", "--disable-warnings", "--minimal"};
-    int option_count = COUNT_OF(options) - (job->version < FIRST_WITH_MINIMAL);
+                             "--fmad=false", "--disable-warnings", "--minimal", "--no-cache"};
+    int option_count =
+        COUNT_OF(options) - (job->version < FIRST_WITH_CACHE) - (job->version < FIRST_WITH_MINIMAL);
     check(context, job, nvrtc->create(&job->program, job->source, "kernels.cu", 0, NULL, NULL));
     check(context, job, nvrtc->compile(job->program, option_count, options));
     bool ptx = job->output == NVRTC_PTX;

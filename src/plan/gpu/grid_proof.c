@@ -79,10 +79,12 @@ static const char *gather_accesses(Proof *proof) {
         if (op->code == OP_STORE)
             PUSH(proof->plan->context, proof->stores, op);
     }
-    return proof->stores.count ? NULL : "it stores nothing";
+    return NULL;
 }
 
 static const char *find_shape(Proof *proof) {
+    if (proof->stores.count == 0)
+        return "it stores nothing";
     const Op *first = proof->stores.items[0];
     const Shape *shape = accessed_shape(first);
     for (int i = 1; i < proof->stores.count; i++)
