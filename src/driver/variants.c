@@ -48,7 +48,8 @@ static Variant *look_up(const Search *search) {
     return variant;
 }
 
-int64_t tile_option(void *kernel, const Span *span) {
+int64_t tile_option(void *kernel, const Span *span, int64_t count) {
+    (void)count;
     const PlanOptions *options = &((const Kernel *)kernel)->options.plan;
     for (int i = 0; i < options->tile_count; i++)
         if (!strcmp(options->tiles[i].name, span->name))

@@ -14,6 +14,6 @@ void free_variants(Kernel *kernel);
 
 /* The size that the `tile` option gives a span, or 0: an InterpretOptions.tile_size for a Kernel.
  */
-int64_t tile_option(void *kernel, const Span *span);
+int64_t tile_option(void *kernel, const Span *span, int64_t count);
 
 #endif

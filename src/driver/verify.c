@@ -23,8 +23,8 @@ typedef struct {
 } Verifying;
 
 /* Precise math promises the size of an omitted tile, so there a kernel may lean on it. */
-static int64_t oracle_tile_size(void *kernel, const Span *span) {
-    return ((const Kernel *)kernel)->options.plan.precise ? tile_option(kernel, span)
+static int64_t oracle_tile_size(void *kernel, const Span *span, int64_t count) {
+    return ((const Kernel *)kernel)->options.plan.precise ? tile_option(kernel, span, count)
                                                           : ORACLE_TILE_SIZE;
 }
 

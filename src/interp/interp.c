@@ -53,10 +53,11 @@ typedef struct {
     Bits start, step, distance, trips;
 } Count;
 
-static int64_t span_size(const Machine *machine, const Span *span) {
+static int64_t span_size(const Machine *machine, const Span *span, Bits count) {
     int64_t size = span->size;
     if (size == 0 && machine->options.tile_size)
-        size = machine->options.tile_size(machine->options.data, span);
+        size = machine->options.tile_size(machine->options.data, span,
+                                          count > INT64_MAX ? INT64_MAX : (int64_t)count);
     return size > 0 ? size : PRECISE_TILE_SIZE;
 }
 
@@ -64,10 +65,12 @@ static Count count_of(const Machine *machine, const Op *loop, int index) {
     const Counter *counter = &loop->counters.items[index];
     int64_t start = integer_operand(machine, loop, 2 * index);
     int64_t stop = integer_operand(machine, loop, 2 * index + 1);
-    int64_t step = counter->span ? span_size(machine, counter->span) : counter->step;
+    int64_t step = counter->step;
     if (step > 0 ? start >= stop : start <= stop)
         return (Count){0};
     Bits distance = step > 0 ? (Bits)stop - (Bits)start : (Bits)start - (Bits)stop;
+    if (counter->span)
+        step = span_size(machine, counter->span, distance);
     Bits stride = step > 0 ? (Bits)step : -(Bits)step;
     return (Count){(Bits)start, (Bits)step, distance, (distance - 1) / stride + 1};
 }

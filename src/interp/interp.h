@@ -14,8 +14,9 @@ typedef struct {
     bool oracle;
     /* A race is a FAULT_KERNEL whose message names both source lines and the element. */
     bool check_races;
-    /* The size of a span that has none. NULL, or an answer of 0, means PRECISE_TILE_SIZE. */
-    int64_t (*tile_size)(void *data, const Span *span);
+    /* The size of a span that has none, when its loop covers `count` > 0 indexes. NULL, or an
+     * answer of 0, means PRECISE_TILE_SIZE. */
+    int64_t (*tile_size)(void *data, const Span *span, int64_t count);
     /* Takes the text of each `print`, without a final newline. NULL drops it. */
     void (*print)(void *data, const char *text);
     void *data;

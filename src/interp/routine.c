@@ -71,7 +71,7 @@ static void run_while(const Routine *routine, const Op *op, const Bits *active) 
 }
 
 static void compute_lanes(const Routine *routine, const Op *op) {
-    Row rows[3];
+    Row rows[3] = {0};
     int count = op->operands.count;
     for (int k = 0; k < count; k++)
         rows[k] = (Row){lanes_of(routine, operand(op, k)), 1};

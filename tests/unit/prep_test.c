@@ -261,7 +261,8 @@ static void run(Context *context, void *data) {
     assert_int_equal(interpret(context, job->function, job->launch.words, &job->options), ENTRY_OK);
 }
 
-static int64_t three(void *data, const Span *span) {
+static int64_t three(void *data, const Span *span, int64_t count) {
+    (void)count;
     (void)data;
     (void)span;
     return 3;
