@@ -4,6 +4,8 @@
 #include "generator.h"
 
 static int any_dimension(Generator *g) {
+    if (g->large && CHANCE(70))
+        return CHANCE(50) ? 1 + DRAW(900) : 64 * (1 + DRAW(12));
     if (g->ordinary && !g->scalar && CHANCE(40))
         return 8 * (1 + DRAW(24));
     switch (DRAW(8)) {
@@ -28,6 +30,7 @@ static void choose_materials(Generator *g) {
     g->precise = !CHANCE(50);
     g->ordinary = CHANCE(50);
     g->scalar = CHANCE(25);
+    g->large = CHANCE(12) && g->ordinary && !g->scalar;
     g->types[0] = (ElementType)NUMBER_OF(TYPE_F32, TYPE_F32, TYPE_F32, TYPE_I32, TYPE_F16,
                                          TYPE_BF16, TYPE_F64, TYPE_I64, TYPE_I8);
     g->types[1] = CHANCE(60) ? (ElementType)DRAW(ELEMENT_TYPE_COUNT) : TYPE_I32;

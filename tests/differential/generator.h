@@ -92,6 +92,7 @@ typedef struct {
     const char *target;
     bool precise;
     bool ordinary; /* a short kernel with few odd indexes and strides, as fast paths want */
+    bool large;    /* and with sizes at which plans use big tiles and several threads */
     bool scalar;   /* programs and loops over single elements, for prep to widen */
     double tolerance;
     ElementType types[USUAL_TYPES];
@@ -115,6 +116,7 @@ typedef struct {
 } Generator;
 
 #define TEXT(...) format_string(g->context, __VA_ARGS__)
+#define LINE(...) add_line(g, TEXT(__VA_ARGS__))
 #define DRAW(count) draw(g->choices, count)
 #define CHANCE(percent) chance(g->choices, percent)
 #define ODDLY(percent) chance(g->choices, g->ordinary ? (percent) / 6 : (percent))
@@ -191,7 +193,7 @@ void shuffle_in_place(Generator *g);
 void shared_atomic(Generator *g);
 
 /* statements.c */
-void line(Generator *g, const char *format, ...) PRINTF_LIKE(2, 3);
+void add_line(Generator *g, const char *text);
 Want any_want(Generator *g, Shape shape);
 const char *define(Generator *g, Want kind, const char *text);
 const char *condition(Generator *g);

@@ -92,7 +92,7 @@ Shape any_shape(Generator *g) {
     if (!g->in_program)
         return shape;
     Scope outer = enter_scope(g->choices, MARK_OTHER);
-    int known = g->scalar ? CHANCE(10) : NUMBER_OF(0, 0, 0, 1, 1, 2);
+    int known = g->scalar || g->large ? CHANCE(10) : NUMBER_OF(0, 0, 0, 1, 1, 2);
     for (int i = 0; i < g->counters.count + known; i++) {
         Axis axis = i < g->counters.count ? g->counters.items[i].axis : g->known[DRAW(KNOWN_AXES)];
         if (i < g->counters.count && (!axis.span || ODDLY(20)))

@@ -1,22 +1,11 @@
 /* Variables, branches and loops, inside programs and around them. */
 #include "generator.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 enum { MOST_NESTING = 3, MOST_ITERATIONS = 1500, OMITTED_SIZE = 64 };
 
 static void statement(Generator *g);
 
-void line(Generator *g, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    char *text = allocate(g->context, size, 1);
-    va_start(arguments, format);
-    (void)vsnprintf(text, size, format, arguments);
-    va_end(arguments);
+void add_line(Generator *g, const char *text) {
     text_print(&g->body, "%*s%s\n", 4 * g->indent, "", text);
 }
 
@@ -30,7 +19,7 @@ Want any_want(Generator *g, Shape shape) {
 const char *define(Generator *g, Want kind, const char *text) {
     Variable variable = {.name = new_name(g, "v"), .kind = kind};
     variable.identity = identity(g->choices);
-    line(g, "%s = %s", variable.name, text);
+    LINE("%s = %s", variable.name, text);
     PUSH(g->context, g->variables, variable);
     return variable.name;
 }
@@ -65,7 +54,7 @@ static void put(Generator *g, const char *name, Want want) {
     } else {
         items[at] = small_integer(g);
     }
-    line(g, "%s[%s] = %s", name, join(g, items, at + 1), broadcastable(g, want));
+    LINE("%s[%s] = %s", name, join(g, items, at + 1), broadcastable(g, want));
 }
 
 static void assignment(Generator *g) {
@@ -82,14 +71,14 @@ static void assignment(Generator *g) {
         put(g, name, want);
     } else if (form == 3) {
         const char *other = define(g, want, expression(g, want));
-        line(g, "%s, %s = %s, %s", name, other, other, name);
+        LINE("%s, %s = %s, %s", name, other, other, name);
     } else if (form > 0) {
         const char *update = want.type == TYPE_BOOL ? ONE_OF("^=", "|=")
                              : is_float(want.type)  ? ONE_OF("+=", "-=", g->precise ? "*=" : "+=")
                                                     : ONE_OF("+=", "*=", "^=", "-=");
-        line(g, "%s %s %s", name, update, broadcastable(g, want));
+        LINE("%s %s %s", name, update, broadcastable(g, want));
     } else {
-        line(g, "%s = %s", name, expression(g, want));
+        LINE("%s = %s", name, expression(g, want));
     }
     for (int i = 0; i < g->variables.count; i++)
         g->variables.items[i].read &= g->variables.items[i].name != name;
@@ -137,7 +126,7 @@ static void statements(Generator *g, int least, int most) {
     }
     g->choices->scope = after;
     if (g->body.length == before)
-        line(g, "pass");
+        LINE("pass");
     g->nesting--;
     g->indent--;
 }
@@ -150,19 +139,19 @@ static void branch_side(Generator *g) {
     Block block = open_block(g);
     statements(g, 1, 2);
     if (g->may_break && CHANCE(40))
-        line(g, "    %s", ONE_OF("break", "continue"));
+        LINE("    %s", ONE_OF("break", "continue"));
     close_block(g, block);
 }
 
 static void branch(Generator *g) {
-    line(g, "if %s:", condition(g));
+    LINE("if %s:", condition(g));
     branch_side(g);
     if (CHANCE(15)) {
-        line(g, "elif %s:", condition(g));
+        LINE("elif %s:", condition(g));
         branch_side(g);
     }
     if (CHANCE(40)) {
-        line(g, "else:");
+        LINE("else:");
         branch_side(g);
     }
 }
@@ -170,7 +159,8 @@ static void branch(Generator *g) {
 /* A loop's stop, and in `extent` a size for the tensors that its counter indexes. */
 static const char *any_stop(Generator *g, int step, bool tiled, Size *extent) {
     *extent = g->dimensions[DRAW(PINNED_DIMENSION)];
-    if (ODDLY(15) || g->iterations * (extent->value / step) > MOST_ITERATIONS)
+    if (ODDLY(15) ||
+        g->iterations * (extent->value / step) > MOST_ITERATIONS / (g->large && !tiled ? 20 : 1))
         *extent = literal_size(g, 1 + DRAW(tiled && step > 4 ? 40 : 4));
     int trips = (extent->value + step - 1) / step;
     g->iterations *= trips ? trips : 1;
@@ -232,7 +222,7 @@ static const char *tiles_counter(Generator *g, Counter *counter) {
 static Axis open_for(Generator *g, bool tiled) {
     Counter counter;
     const char *over = tiled ? tiles_counter(g, &counter) : range_counter(g, &counter, false);
-    line(g, "for %s in %s:", counter.name, over);
+    LINE("for %s in %s:", counter.name, over);
     counter.key = counter.axis.unsized;
     g->may_break = !counter.key;
     if (counter.key) {
@@ -251,7 +241,7 @@ static void loop(Generator *g) {
     if (form == 6) {
         Counter counter = new_counter(g, "c");
         counter.axis.extent = literal_size(g, 2 + DRAW(2));
-        line(g, "for %s in unroll(%s):", counter.name, counter.axis.extent.text);
+        LINE("for %s in unroll(%s):", counter.name, counter.axis.extent.text);
         PUSH(g->context, g->counters, counter);
         g->iterations *= counter.axis.extent.value;
         g->may_break = false;
@@ -259,9 +249,9 @@ static void loop(Generator *g) {
         Counter counter = new_counter(g, "w");
         const char *stop = any_stop(g, 1, false, &counter.axis.extent);
         const char *also = CHANCE(40) ? TEXT(" and %s", condition(g)) : "";
-        line(g, "%s = i64(-1)", counter.name);
-        line(g, "while %s + 1 < %s%s:", counter.name, stop, also);
-        line(g, "    %s += 1", counter.name);
+        LINE("%s = i64(-1)", counter.name);
+        LINE("while %s + 1 < %s%s:", counter.name, stop, also);
+        LINE("    %s += 1", counter.name);
         PUSH(g->context, g->counters, counter);
         g->may_break = true;
     } else {
@@ -313,7 +303,7 @@ static void accumulation(Generator *g) {
     g->may_break = false;
     if (CHANCE(25))
         statement(g);
-    line(g, "%s = %s", total, accumulated(g, total, want, axis));
+    LINE("%s = %s", total, accumulated(g, total, want, axis));
     g->indent = indent;
     close_block(g, block);
     g->variables.items[hidden].name = total;
@@ -348,7 +338,7 @@ static void parallel(Generator *g) {
     }
     for (int i = 0; i < count; i++)
         PUSH(g->context, g->counters, counters[i]);
-    line(g, "for %s in parallel(%s%s):", join(g, names, count), join(g, ranges, count),
+    LINE("for %s in parallel(%s%s):", join(g, names, count), join(g, ranges, count),
          ODDLY(12) ? ONE_OF(", bind=\"thread\"", ", bind=\"group\"") : "");
     g->in_program = true;
     g->may_break = false;
@@ -370,7 +360,7 @@ static void parallel(Generator *g) {
 }
 
 static void assertion(Generator *g) {
-    line(g, "assert %s >= %d", g->dimensions[DRAW(DIMENSION_COUNT)].text, CHANCE(10) ? 9 : 0);
+    LINE("assert %s >= %d", g->dimensions[DRAW(DIMENSION_COUNT)].text, CHANCE(10) ? 9 : 0);
 }
 
 static void statement(Generator *g) {

@@ -124,7 +124,7 @@ void store_variable(Generator *g, Variable variable) {
     if (!draft_place(g, &draft, variable.kind.shape))
         return;
     Shape shape = slots_shape(draft.slots, draft.indexes.count);
-    line(g, "%s = %s", make_place(g, &draft, variable.kind),
+    LINE("%s = %s", make_place(g, &draft, variable.kind),
          align(g, variable.name, &variable.kind.shape, &shape));
 }
 
@@ -134,7 +134,7 @@ void new_store(Generator *g) {
         return;
     Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
     const char *value = broadcastable(g, want);
-    line(g, "%s = %s", make_place(g, &draft, want), value);
+    LINE("%s = %s", make_place(g, &draft, want), value);
     if (CHANCE(30))
         revisit_place(g);
 }
@@ -143,7 +143,7 @@ void new_store(Generator *g) {
 void sum_in_memory(Generator *g) {
     Draft draft = {0};
     if (!draft_place(g, &draft, any_shape(g))) {
-        line(g, "pass");
+        LINE("pass");
         return;
     }
     Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
@@ -152,7 +152,7 @@ void sum_in_memory(Generator *g) {
     const char *factors[2];
     operand_pair(g, want, want, factors);
     const char *update = ONE_OF("+=", "+=", "-=");
-    line(g, "%s %s %s * %s", make_place(g, &draft, want), update, factors[0], factors[1]);
+    LINE("%s %s %s * %s", make_place(g, &draft, want), update, factors[0], factors[1]);
 }
 
 void store_on_both_sides(Generator *g) {
@@ -162,10 +162,10 @@ void store_on_both_sides(Generator *g) {
     Want want = any_want(g, slots_shape(draft.slots, draft.indexes.count));
     want.depth = 1;
     const char *place = make_place(g, &draft, want);
-    line(g, "if %s:", condition(g));
-    line(g, "    %s = %s", place, broadcastable(g, want));
-    line(g, "else:");
-    line(g, "    %s = %s", place, broadcastable(g, want));
+    LINE("if %s:", condition(g));
+    LINE("    %s = %s", place, broadcastable(g, want));
+    LINE("else:");
+    LINE("    %s = %s", place, broadcastable(g, want));
 }
 
 static Shape any_slot_shape(Generator *g, const Shape *others) {
@@ -225,20 +225,20 @@ void revisit_place(Generator *g) {
     int form = DRAW(7);
     if (form == 1 && want.type != TYPE_BOOL) {
         const char *name = ONE_OF("+=", "-=", "*=");
-        line(g, "%s %s %s", text, name, broadcastable(g, want));
+        LINE("%s %s %s", text, name, broadcastable(g, want));
     } else if (form == 2 && element_bytes(want.type) >= 4) {
         const char *name = any_atomic(g);
         define(g, want, TEXT("%s(%s, %s)", name, text, broadcastable(g, want)));
     } else if (form < 3) {
-        line(g, "%s = %s", text, broadcastable(g, want));
+        LINE("%s = %s", text, broadcastable(g, want));
     } else if (form == 3) {
-        line(g, "%s = %s", visit(g, &place, true), text);
+        LINE("%s = %s", visit(g, &place, true), text);
     } else {
         define(g, want, text);
         if (form == 4)
             return;
         const char *value = expression(g, want);
-        line(g, "%s = %s", visit(g, &place, true), value);
+        LINE("%s = %s", visit(g, &place, true), value);
     }
 }
 
@@ -256,7 +256,7 @@ void shuffle_in_place(Generator *g) {
         value = TEXT("%s %s %s", value, want.type == TYPE_BOOL ? "^" : "+", broadcastable(g, want));
     if (CHANCE(40))
         value = define(g, want, value);
-    line(g, "%s = %s", visit(g, &place, true), value);
+    LINE("%s = %s", visit(g, &place, true), value);
 }
 
 /* On elements that all programs share, with values whose order cannot matter. */
@@ -281,5 +281,5 @@ void shared_atomic(Generator *g) {
         tensor->fill = FILL_INDEX;
         value = TEXT("%s(%s & 1)", element_name(type), value);
     }
-    line(g, "%s(%s[%s], %s)", name, tensor->name, join(g, indexes.texts, indexes.count), value);
+    LINE("%s(%s[%s], %s)", name, tensor->name, join(g, indexes.texts, indexes.count), value);
 }

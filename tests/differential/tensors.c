@@ -1,8 +1,6 @@
 /* The kernel's parameters, and how their arguments lie in memory. */
 #include "generator.h"
 
-enum { MOST_TENSOR_ELEMENTS = 1 << 17 };
-
 static Fill any_fill(Generator *g, ElementType type) {
     if (!is_float(type))
         return (Fill)NUMBER_OF(FILL_SMALL, FILL_REAL, FILL_WILD);
@@ -19,15 +17,15 @@ Tensor *new_tensor(Generator *g, const char *prefix, ElementType type, const Ind
     tensor->alias_reverses = -1;
 
     /* An extent that a whole `:` stands for must stay; others give way to keep the tensor small. */
-    int64_t elements = 1;
+    int64_t elements = 1, most = g->large ? 1 << 20 : 1 << 17;
     for (int pass = 0; pass < 2; pass++) {
         for (int a = indexes->count - 1; a >= 0; a--) {
             Size extent = indexes->extents[a];
             bool whole = strcmp(indexes->texts[a], ":") == 0;
             if (whole != (pass == 0))
                 continue;
-            if (!whole && elements * extent.value > MOST_TENSOR_ELEMENTS)
-                extent = literal_size(g, (int)(MOST_TENSOR_ELEMENTS / elements) + 1);
+            if (!whole && elements * extent.value > most)
+                extent = literal_size(g, (int)(most / elements) + 1);
             elements *= extent.value ? extent.value : 1;
             tensor->extents[a] = extent;
         }
@@ -64,10 +62,9 @@ static void reverse_axis(Layout *layout, const Tensor *tensor, int axis) {
 /* Row-major, or with its axes permuted, padded, stepped, reversed or (an input's) broadcast. */
 static Layout any_layout(Generator *g, const Tensor *tensor) {
     bool odd = ODDLY(45);
-    int order[MOST_INDEXES];
+    int order[MOST_INDEXES] = {0};
     for (int a = 0; a < tensor->rank; a++) {
         int other = odd && CHANCE(40) ? DRAW(a + 1) : a;
-        order[a] = a;
         order[a] = order[other];
         order[other] = a;
     }
