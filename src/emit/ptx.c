@@ -71,14 +71,9 @@ static const char *copy(Statement *statement, const Node *node) {
     const char *from = bind(statement, "l", lane_text(statement->printer, node->operands[1], 0));
     const char *bytes = bind_lane(statement, "", node->operands[2], 0);
     const char *prefetch = node->count & 2 ? ".L2::256B" : node->count & 4 ? ".L2::128B" : "";
-    if (!(node->count & 1))
-        return format_string(statement->printer->context,
-                             "cp.async.cg.shared.global%s [%s], [%s], 16, %s;", prefetch, to, from,
-                             bytes);
     return format_string(statement->printer->context,
-                         "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy; "
-                         "cp.async.cg.shared.global.L2::cache_hint%s [%s], [%s], 16, %s, policy; }",
-                         prefetch, to, from, bytes);
+                         "cp.async.cg.shared.global%s [%s], [%s], 16, %s;", prefetch, to, from,
+                         bytes);
 }
 
 /* Barriers 0 and 1 are the group's and the computing threads'. */
