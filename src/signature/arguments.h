@@ -22,7 +22,8 @@ typedef enum {
 
 /* One parameter's argument. */
 typedef struct {
-    bool given; /* by the caller, or by a default */
+    bool given;        /* by the caller, or by a default */
+    TensorFacts facts; /* as they are for a GPU */
     ElementType type;
     int rank, element_bytes;
     int word;            /* its first */
@@ -34,6 +35,7 @@ typedef struct {
     const Signature *signature;
     DLDevice device; /* of the tensors; the host if there are none */
     int word_count;
+    bool small;                        /* as in Facts */
     ElementType types[MAX_PARAMETERS]; /* by type variable */
     Number numbers[MAX_PARAMETERS];    /* by parameter, for constants and scalars */
     Slice slices[MAX_PARAMETERS];

@@ -1,8 +1,5 @@
 #include "signature/gather.h"
 
-#include "base/integer.h"
-
-#include <stdlib.h>
 #include <string.h>
 
 static SizeClass size_class(int64_t size) {
@@ -14,45 +11,11 @@ static SizeClass size_class(int64_t size) {
                        : SIZE_ONE;
 }
 
-static TensorFacts tensor_facts(const Arguments *arguments, int parameter, bool for_gpu) {
-    Strided tensor = tensor_argument(arguments, parameter);
-    uint64_t bytes = (uint64_t)arguments->slices[parameter].element_bytes;
-    uint64_t strides = 0;
-    uint8_t unit = 0;
-    for (int axis = (int)smaller(tensor.rank, MAX_TENSOR_RANK) - 1; axis >= 0; axis--) {
-        if (!unit && tensor.strides[axis] == 1)
-            unit = (uint8_t)(1 << axis);
-        else
-            strides |= (uint64_t)tensor.strides[axis] * bytes;
-    }
-    return (TensorFacts){unit, for_gpu && ((uintptr_t)tensor.data | strides) % 16 == 0 &&
-                                   strides < ALIGNED_STRIDE_LIMIT};
+static TensorFacts tensor_facts(const Slice *slice, bool for_gpu) {
+    return (TensorFacts){slice->facts.unit_strides, for_gpu && slice->facts.aligned};
 }
 
-static bool is_small_tensor(Strided tensor) {
-    int64_t reach = 0;
-    for (int axis = 0; axis < tensor.rank; axis++) {
-        int64_t stride = tensor.strides[axis];
-        if (tensor.extents[axis] >= SMALL_LIMIT || stride > INT32_MAX || stride < -INT32_MAX)
-            return false;
-        reach += larger(tensor.extents[axis] - 1, 0) * llabs(stride);
-        if (reach > INT32_MAX)
-            return false;
-    }
-    return true;
-}
-
-static bool is_small(const Arguments *arguments) {
-    for (int i = 0; i < arguments->signature->dimension_count; i++)
-        if (arguments->words[i] >= SMALL_LIMIT)
-            return false;
-    for (int i = 0; i < arguments->signature->parameter_count; i++)
-        if (arguments->slices[i].rank && !is_small_tensor(tensor_argument(arguments, i)))
-            return false;
-    return true;
-}
-
-static Overlap overlap_between(const Arguments *arguments, int a, int b) {
+static inline Overlap overlap_between(const Arguments *arguments, int a, int b) {
     const Parameter *parameters = arguments->signature->parameters;
     const Slice *first = &arguments->slices[a], *second = &arguments->slices[b];
     if (!(parameters[a].output || parameters[b].output) || first->high <= second->low ||
@@ -66,13 +29,13 @@ static Overlap overlap_between(const Arguments *arguments, int a, int b) {
 
 void digest_arguments(const Arguments *arguments, bool for_gpu, Digest *digest) {
     const Signature *signature = arguments->signature;
-    uint8_t *next = digest->bytes;
-    *next++ = is_small(arguments);
+    uint8_t *restrict next = digest->bytes;
+    *next++ = arguments->small;
     for (int i = 0; i < signature->dimension_count; i++)
         *next++ = (uint8_t)size_class(arguments->words[i]);
     for (int i = 0; i < signature->parameter_count; i++) {
         const Slice *slice = &arguments->slices[i];
-        TensorFacts facts = slice->rank ? tensor_facts(arguments, i, for_gpu) : (TensorFacts){0};
+        TensorFacts facts = tensor_facts(slice, for_gpu);
         *next++ = (uint8_t)(slice->type << 1 | facts.aligned);
         *next++ = facts.unit_strides;
         if (signature->parameters[i].kind == PARAMETER_CONSTANT) {
@@ -97,12 +60,11 @@ Facts gather_facts(Context *context, const Arguments *arguments, bool for_gpu) {
     const Signature *signature = arguments->signature;
     int count = signature->parameter_count;
     Facts facts = no_facts(context, signature);
-    facts.small = is_small(arguments);
+    facts.small = arguments->small;
     for (int i = 0; i < signature->dimension_count; i++)
         facts.size_classes[i] = size_class(arguments->words[i]);
     for (int a = 0; a < count; a++) {
-        if (arguments->slices[a].rank)
-            facts.tensors[a] = tensor_facts(arguments, a, for_gpu);
+        facts.tensors[a] = tensor_facts(&arguments->slices[a], for_gpu);
         for (int b = 0; b < count; b++)
             facts.overlaps[a * count + b] =
                 a == b ? OVERLAP_IDENTICAL : overlap_between(arguments, a, b);

@@ -10,49 +10,79 @@ static const char *name_of(const Binder *binder, int index) {
     return binder->signature->parameters[index].name;
 }
 
-static _Noreturn void refuse_size(Binder *binder, int index) {
-    REFUSE(binder, NULL, "%s is too large: its size in bytes overflows", name_of(binder, index));
+/* What one pass over a tensor's axes finds, from the last to the first. Sizes count elements. */
+typedef struct {
+    int64_t count;    /* taking an empty axis for 1 */
+    int64_t reach;    /* from the lowest element to the highest */
+    int64_t below;    /* from the lowest element to the first */
+    uint64_t strides; /* all but the unit's, or-ed together */
+    uint8_t unit;     /* as TensorFacts.unit_strides */
+    bool empty, small;
+    bool nested; /* each stride exceeds the reach of the later axes */
+    bool count_overflows, reach_overflows;
+} Survey;
+
+static uint8_t bit_of(int axis) {
+    return (uint8_t)(1U << ((unsigned)axis % MAX_TENSOR_RANK));
 }
 
-/* Returns whether the tensor is empty. */
-static bool take_strides(Binder *binder, int index, const int64_t *given) {
-    const Slice *slice = &binder->bound->slices[index];
-    int64_t *extents = &binder->bound->words[slice->word + 1], *strides = extents + slice->rank;
-    int64_t dense = 1;
-    bool empty = false, overflow = false;
-    int unit = -1, short_axis = -1;
-    for (int axis = slice->rank - 1; axis >= 0; axis--) {
-        strides[axis] = extents[axis] < 2 ? 0 : given ? given[axis] : dense;
-        if (unit < 0 && strides[axis] == 1)
-            unit = axis;
-        if (short_axis < 0 && extents[axis] < 2)
+static void survey_long_axis(Survey *survey, int axis, int64_t extent, int64_t stride) {
+    if (stride == 1 && !survey->unit)
+        survey->unit = bit_of(axis);
+    else
+        survey->strides |= (uint64_t)stride;
+    uint64_t step = stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+    survey->nested &= step > (uint64_t)survey->reach;
+    survey->small &= extent < SMALL_LIMIT;
+    int64_t reach;
+    if (step > INT64_MAX || __builtin_mul_overflow(extent - 1, (int64_t)step, &reach) ||
+        __builtin_add_overflow(survey->reach, reach, &survey->reach))
+        survey->reach_overflows = true;
+    else if (stride < 0 && !survey->reach_overflows)
+        survey->below += reach;
+    if (__builtin_mul_overflow(survey->count, extent, &survey->count))
+        survey->count_overflows = true;
+}
+
+/* Fills in the strides, which follow the extents. */
+static Survey survey_axes(int64_t *extents, int rank, const int64_t *given) {
+    Survey survey = {.count = 1, .small = true, .nested = true};
+    int64_t *strides = extents + rank;
+    int short_axis = -1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        int64_t extent = extents[axis];
+        int64_t stride = strides[axis] = extent < 2 ? 0 : given ? given[axis] : survey.count;
+        if (extent >= 2)
+            survey_long_axis(&survey, axis, extent, stride);
+        else if (short_axis < 0)
             short_axis = axis;
-        empty |= extents[axis] == 0;
-        overflow |= __builtin_mul_overflow(dense, extents[axis] ? extents[axis] : 1, &dense);
+        survey.empty |= extent == 0;
     }
-    if (unit < 0 && short_axis >= 0)
+    if (!survey.unit && short_axis >= 0) {
+        survey.unit = bit_of(short_axis);
         strides[short_axis] = 1;
-    if (overflow || __builtin_mul_overflow(dense, (int64_t)slice->element_bytes, &dense))
-        refuse_size(binder, index);
-    return empty;
+    }
+    return survey;
 }
 
-static void measure_span(Binder *binder, int index) {
+static void take_facts(Binder *binder, int index, const Survey *survey, uintptr_t address) {
     Slice *slice = &binder->bound->slices[index];
-    Strided tensor = tensor_argument(binder->bound, index);
-    int64_t below = 0, above = slice->element_bytes, whole;
-    bool overflow = false;
-    for (int axis = 0; axis < tensor.rank; axis++) {
-        int64_t reach;
-        overflow |= __builtin_mul_overflow(tensor.extents[axis] - 1, tensor.strides[axis], &reach);
-        overflow |= __builtin_mul_overflow(reach, (int64_t)slice->element_bytes, &reach);
-        overflow |= reach < 0 ? __builtin_sub_overflow(below, reach, &below)
-                              : __builtin_add_overflow(above, reach, &above);
-    }
-    overflow |= __builtin_add_overflow(below, above, &whole);
-    overflow |= __builtin_sub_overflow((uintptr_t)tensor.data, below, &slice->low);
-    overflow |= __builtin_add_overflow((uintptr_t)tensor.data, above, &slice->high);
-    if (overflow)
+    int64_t bytes = slice->element_bytes, whole;
+    if (survey->count_overflows || __builtin_mul_overflow(survey->count, bytes, &whole))
+        REFUSE(binder, NULL, "%s is too large: its size in bytes overflows",
+               name_of(binder, index));
+    slice->facts.unit_strides = survey->unit;
+    uint64_t strides = survey->strides * (uint64_t)bytes;
+    slice->facts.aligned = (address | strides) % 16 == 0 && strides < ALIGNED_STRIDE_LIMIT;
+    binder->bound->small &= survey->small && !survey->reach_overflows && survey->reach <= INT32_MAX;
+}
+
+static void take_span(Binder *binder, int index, const Survey *survey, uintptr_t address) {
+    Slice *slice = &binder->bound->slices[index];
+    int64_t bytes = slice->element_bytes, reach;
+    if (survey->reach_overflows || __builtin_mul_overflow(survey->reach, bytes, &reach) ||
+        __builtin_sub_overflow(address, (uintptr_t)(survey->below * bytes), &slice->low) ||
+        __builtin_add_overflow(slice->low, (uintptr_t)reach + (uintptr_t)bytes, &slice->high))
         REFUSE(binder, NULL, "the strides of %s reach outside the address space",
                name_of(binder, index));
 }
@@ -100,14 +130,14 @@ static void bind_device(Binder *binder, int index, int first) {
                name_of(binder, first), device_name(common->device_type), common->device_id);
 }
 
-static void check_memory(Binder *binder, int index, bool empty) {
+static void check_memory(Binder *binder, int index, const Survey *survey) {
     const tilec_argument *given = binder->given[index];
     const Slice *slice = &binder->bound->slices[index];
     bool output = binder->signature->parameters[index].output;
     if (output && given->kind == TILEC_READ_ONLY_TENSOR)
         REFUSE(binder, NULL, "%s is read-only, but %s writes it", name_of(binder, index),
                binder->signature->name);
-    if (empty)
+    if (survey->empty)
         return;
     if (!given->as.tensor->data)
         REFUSE(binder, NULL, "%s has elements but no data", name_of(binder, index));
@@ -116,29 +146,34 @@ static void check_memory(Binder *binder, int index, bool empty) {
     if (misaligned && (output || binder->bound->device.device_type != kDLCPU))
         REFUSE(binder, "pass a copy", "the address of %s is not a multiple of its %d-byte elements",
                name_of(binder, index), slice->element_bytes);
-    if (output)
+    if (output && !survey->nested)
         check_distinct_elements(binder, index);
 }
 
 void bind_layouts(Binder *binder) {
     Arguments *bound = binder->bound;
     bound->device = (DLDevice){kDLCPU, 0};
+    bound->small = true;
+    for (int i = 0; i < binder->signature->dimension_count; i++)
+        bound->small &= bound->words[i] < SMALL_LIMIT;
     int first = -1;
     for (int i = 0; i < binder->signature->parameter_count; i++) {
         const Slice *slice = &bound->slices[i];
         if (!slice->rank)
             continue;
         const DLTensor *tensor = slice->given ? binder->given[i]->as.tensor : NULL;
-        bool empty = take_strides(binder, i, tensor ? tensor->strides : NULL);
-        bound->words[slice->word] =
-            tensor ? (int64_t)((uintptr_t)tensor->data + tensor->byte_offset) : 0;
+        uintptr_t address = tensor ? (uintptr_t)tensor->data + tensor->byte_offset : 0;
+        int64_t *words = &bound->words[slice->word];
+        words[0] = (int64_t)address;
+        Survey survey = survey_axes(words + 1, slice->rank, tensor ? tensor->strides : NULL);
+        take_facts(binder, i, &survey, address);
         if (!tensor)
             continue;
         first = first < 0 ? i : first;
         bind_device(binder, i, first);
-        if (!empty && tensor->data && binder->purpose != BIND_TO_RESOLVE)
-            measure_span(binder, i);
+        if (!survey.empty && tensor->data && binder->purpose != BIND_TO_RESOLVE)
+            take_span(binder, i, &survey, address);
         if (binder->purpose == BIND_TO_LAUNCH)
-            check_memory(binder, i, empty);
+            check_memory(binder, i, &survey);
     }
 }
