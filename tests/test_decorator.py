@@ -237,6 +237,25 @@ def test_every_example_is_a_python_module(examples, write_module):
             assert declarations(getattr(module, name)) == declarations(loaded)
 
 
+def test_a_script_on_the_command_line():
+    script = "from tilec.lang import *\n@kernel\ndef f(Y: i32[1]):\n for i in parallel(1): Y[i] = 7"
+    assert subprocess.check_output([sys.executable, "-c", script + "\nprint(f())"]) == b"[7]\n"
+
+
+def test_a_decorator_round_the_decorator():
+    def interpreted(function, width=1):
+        return kernel(function).options(target="interp")
+
+    width = 3
+
+    @interpreted
+    def fill(Y: f32[width]):
+        for _ in parallel(1):
+            Y[:] = 1
+
+    assert fill().tolist() == [1, 1, 1]
+
+
 def test_what_has_no_text_is_refused():
     with pytest.raises(tilec.Error, match="(?s)cannot find the text of f.*tilec.loads"):
         exec("@kernel\ndef f(Y: f32[1]): pass")

@@ -11,6 +11,7 @@ import copy
 import math
 import numbers
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
@@ -68,7 +69,7 @@ def _is_helper(value: object) -> bool:
 
 def _definition(function: FunctionType) -> Definition:
     code = function.__code__
-    if found := find_definition(code):
+    if found := find_definition(function):
         return found
     raise Error(
         f"{code.co_filename}:{code.co_firstlineno}: error: cannot find the text of {code.co_name}\n"
@@ -101,14 +102,23 @@ def _references(node: ast.AST) -> Iterator[list[ast.Name | ast.Attribute]]:
             yield from _references(child)
 
 
+def _enclosing_variables(function: FunctionType) -> Mapping[str, object]:
+    """The local variables of the call that is defining the function, if one is."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if any(constant is function.__code__ for constant in frame.f_code.co_consts):
+            return {} if frame.f_locals is frame.f_globals else frame.f_locals
+    return {}
+
+
 class Function:
     """A decorated function, with what can be known of it only while it is being defined."""
 
-    def __init__(self, function: FunctionType, enclosing: Mapping[str, object]) -> None:
+    def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.name = function.__code__.co_name
         node = _definition(function).node
         declared = _names(*_annotations(node))
+        enclosing = _enclosing_variables(function)
         # A closure lacks the variables that only annotations name.
         self.enclosing = {name: enclosing[name] for name in declared if name in enclosing}
         # These stay dimensions and type variables, whatever a script later assigns to M or T.

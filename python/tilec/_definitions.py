@@ -1,19 +1,18 @@
 """Finds the text that a Python function was made from."""
 
 import ast
-import dis
 import functools
 import linecache
 import os
+import sys
 import time
 import warnings
 import weakref
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 _STARTED = time.time()
-_NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 
 
 class Definition(NamedTuple):
@@ -26,44 +25,49 @@ class Definition(NamedTuple):
 _found: dict[int, Definition | None] = {}
 
 
-def find_definition(code: CodeType) -> Definition | None:
+def find_definition(function: FunctionType) -> Definition | None:
     """None if the text is gone. The answer for one code object never changes."""
+    code = function.__code__
     if id(code) not in _found:
-        _found[id(code)] = _search(code)
+        _found[id(code)] = _search(code, function.__globals__)
         weakref.finalize(code, _found.pop, id(code), None)
     return _found[id(code)]
 
 
-def _search(code: CodeType) -> Definition | None:
-    """The file may have been edited since Python read it, so its text must compile to `code`."""
-    file = code.co_filename
-    remembered = "".join(linecache.getlines(file))
-    linecache.checkcache(file)
-    present = "".join(linecache.getlines(file))
-    for text in (present, remembered):
+def _search(code: CodeType, module: dict[str, object]) -> Definition | None:
+    for text, certain in _candidates(code, module):
         node, compiled = _functions(text).get((code.co_name, code.co_firstlineno), (None, None))
-        if node is None:
-            continue
-        # In a file that is as it was, only a tool such as pytest can have changed the code.
-        same = compiled is not None and _outline(compiled) == _outline(code)
-        if same or (text is present and not _edited(file)):
-            return Definition(file, tuple(text.split("\n")), node)
+        if node and (certain or (compiled and _essence(compiled) == _essence(code))):
+            return Definition(code.co_filename, tuple(text.split("\n")), node)
     return None
+
+
+def _candidates(code: CodeType, module: dict[str, object]) -> Iterator[tuple[str, bool]]:
+    """Texts that may hold the function, and whether each is certainly the one that Python read.
+
+    The others must compile to the same code. That is no test for all, since tools such as pytest
+    rewrite code as they import it.
+    """
+    file = code.co_filename
+    if file == "<string>":  # python -c, or exec
+        yield from ((argument, False) for argument in sys.orig_argv)
+        return
+    remembered = "".join(linecache.getlines(file, module))
+    linecache.checkcache(file)
+    yield "".join(linecache.getlines(file, module)), not _edited(file)
+    yield remembered, False
+    if typed_at_prompt := getattr(linecache, "_getlines_from_code", None):  # from Python 3.13
+        yield "".join(typed_at_prompt(code)), False
 
 
 def _edited(file: str) -> bool:
     return os.path.exists(file) and os.path.getmtime(file) > _STARTED
 
 
-def _outline(code: CodeType) -> list[str]:
-    """The names, numbers and operators of the code, in order."""
-    outline = []
-    for instruction in dis.get_instructions(code):
-        if instruction.opname.startswith(("BINARY_", "INPLACE_", "UNARY_", "LOAD_SMALL_INT")):
-            outline.append(instruction.opname + instruction.argrepr)
-        elif instruction.opcode in _NAMING and not isinstance(instruction.argval, CodeType):
-            outline.append(repr(instruction.argval))
-    return outline
+def _essence(code: CodeType) -> object:
+    """All that the code does, without where it came from."""
+    constants = [_essence(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
 
 
 def _nested_code(code: CodeType) -> Iterator[CodeType]:

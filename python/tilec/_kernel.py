@@ -4,7 +4,6 @@ import functools
 import os
 import pickle
 import pkgutil
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType
@@ -119,9 +118,7 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     """Makes a kernel of a function in the tile language. It is compiled when first called."""
     if not isinstance(function, FunctionType):
         raise _core.Error(f"@kernel takes a function, not a {type(function).__name__}")
-    caller = sys._getframe(1)
-    enclosing = {} if caller.f_locals is caller.f_globals else caller.f_locals
-    made = Kernel(Function(function, enclosing))
+    made = Kernel(Function(function))
     functools.update_wrapper(made, function, ("__module__", "__qualname__", "__doc__"), ())
     return made
 
