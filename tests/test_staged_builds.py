@@ -36,7 +36,11 @@ def store(tilec, source, stage, *arguments):
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("attention", ["Hq=4", "Hkv=2", "D=8", "Dv=8"]), ("matmul_core", ["--math", "precise"])],
+    [
+        ("softmax", ["N=20", "T=bf16"]),
+        pytest.param("attention", ["Hq=4", "Hkv=2", "D=8", "Dv=8"], marks=pytest.mark.slow),
+        pytest.param("matmul_core", ["--math", "precise"], marks=pytest.mark.slow),
+    ],
 )
 def test_every_stage_resumes_to_the_same_object(tilec, examples, tmp_path, name, arguments):
     source = tmp_path / f"{name}.tile"

@@ -22,10 +22,13 @@ typedef struct {
     Mirror compiled, oracle, plain; /* the last for precise math alone */
 } Verifying;
 
-/* Precise math promises the size of an omitted tile, so there a kernel may lean on it. */
+/* Precise math promises the size of an omitted tile, so there a kernel may lean on it. Otherwise
+ * even a short parallel loop gets two programs, or their races would not show on small data. */
 static int64_t oracle_tile_size(void *kernel, const Span *span, int64_t count) {
-    return ((const Kernel *)kernel)->options.plan.precise ? tile_option(kernel, span, count)
-                                                          : ORACLE_TILE_SIZE;
+    if (((const Kernel *)kernel)->options.plan.precise)
+        return tile_option(kernel, span, count);
+    bool one_program = span->loop->code == OP_PARALLEL && count <= ORACLE_TILE_SIZE;
+    return one_program ? (count + 1) / 2 : ORACLE_TILE_SIZE;
 }
 
 static const Function *bind_on_host(Context *context, const Request *request,

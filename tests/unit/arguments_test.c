@@ -164,6 +164,41 @@ CONTEXT_TEST(facts_tell_strides_and_overlap) {
     assert_true(!facts.small && !facts.tensors[2].aligned);
 }
 
+/* A layout may be refused though its elements are distinct, but never the other way round. */
+static void check_layout(tilec_kernel *kernel, int64_t *strides, int *accepted) {
+    float cells[64] = {0}, *first = cells + 32, one = 1;
+    DLTensor *ones = VIEW(&one, F32_TYPE, INTEGERS(0, 0), 2, 3);
+    DLTensor *view = VIEW(first, F32_TYPE, strides, 2, 3);
+    if (add(kernel, ones, ones, view) != TILEC_OK)
+        return;
+    ++*accepted;
+    int written = 0, lowest = -1, highest = -1;
+    for (int i = 0; i < COUNT_OF(cells); i++) {
+        written += cells[i] == 2;
+        lowest = cells[i] == 2 && lowest < 0 ? i : lowest;
+        highest = cells[i] == 2 ? i : highest;
+    }
+    assert_int_equal(written, 6);
+    Context context = {0};
+    Arguments bound;
+    bind_arguments(&context, kernel->signature, NULL, ARGUMENTS(TENSOR_ARGUMENT("C", view)),
+                   BIND_TO_COMPILE, &bound);
+    assert_int_equal(bound.slices[2].low, (uintptr_t)(cells + lowest));
+    assert_int_equal(bound.slices[2].high, (uintptr_t)(cells + highest + 1));
+}
+
+static void every_accepted_layout_has_distinct_elements_and_its_true_span(void **state) {
+    (void)state;
+    tilec_kernel *kernel = interpreted(ADD_SOURCE);
+    int accepted = 0;
+    for (int row = -5; row <= 5; row++)
+        for (int column = -5; column <= 5; column++)
+            check_layout(kernel, INTEGERS(row, column), &accepted);
+    /* For each pair of signs: 10 with 0 < row < column, and 4 with row > 2 * column > 0. */
+    assert_int_equal(accepted, 4 * (10 + 4));
+    tilec_free_kernel(kernel);
+}
+
 static void wrong_options_are_refused(void **state) {
     (void)state;
     const struct {
@@ -202,6 +237,7 @@ int main(void) {
         cmocka_unit_test(dimensions_are_solved_from_extents),
         cmocka_unit_test(a_scalar_must_fit_its_type),
         cmocka_unit_test(facts_tell_strides_and_overlap),
+        cmocka_unit_test(every_accepted_layout_has_distinct_elements_and_its_true_span),
         cmocka_unit_test(wrong_options_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -116,6 +116,20 @@ static void a_kernel_may_not_lean_on_its_tile_size(void **state) {
     tilec_free_kernel(kernel);
 }
 
+static void a_race_shows_on_data_smaller_than_a_tile(void **state) {
+    (void)state;
+    tilec_kernel *kernel = SELECT("@kernel\n"
+                                  "def total(X: f32[N], Sum: f32[1]):\n"
+                                  "    for n in parallel(tiles(N)):\n"
+                                  "        Sum[0] += X[n].sum()\n",
+                                  "target", "interp");
+    float x[2] = {1, 2}, sum = 0;
+    tilec_argument list[] = {TENSOR_ARGUMENT("X", FLOATS(x, 2)),
+                             TENSOR_ARGUMENT("Sum", FLOATS(&sum, 1))};
+    assert_refused(tilec_verify(kernel, list, 2, -1, NULL), TILEC_KERNEL_ERROR, "test.tile:4:");
+    tilec_free_kernel(kernel);
+}
+
 static void special_values_must_match_and_do_not_hide_others(void **state) {
     (void)state;
     DLDataType f64 = {kDLFloat, 64, 1};
@@ -137,6 +151,7 @@ int main(void) {
         cmocka_unit_test(stray_stores_are_caught),
         cmocka_unit_test(copies_overlap_as_the_arguments_do),
         cmocka_unit_test(a_kernel_may_not_lean_on_its_tile_size),
+        cmocka_unit_test(a_race_shows_on_data_smaller_than_a_tile),
         cmocka_unit_test(special_values_must_match_and_do_not_hide_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
