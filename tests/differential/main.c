@@ -21,8 +21,8 @@ static const char usage[] =
     "  --out FOLDER    write failing cases there, not to standard output\n"
     "  --show          print each case, and run none\n";
 
-static const char *const verdict_names[VERDICT_KINDS] = {"same",  "unstable", "refused", "invalid",
-                                                         "error", "wrong",    "crash",   "timeout"};
+static const char *const verdict_names[VERDICT_KINDS] = {"same",  "skipped", "refused", "invalid",
+                                                         "error", "wrong",   "crash",   "timeout"};
 
 typedef struct {
     const char *target, *folder;

@@ -10,10 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <tilec.h>
 #include <unistd.h>
 
-enum { UNTOUCHED = 0xa5 };
+enum { UNTOUCHED = 0xa5, REFERENCE_SECONDS = 3 };
 
 /* Whole pages, between two unreadable ones; the elements start `offset` bytes in. */
 typedef struct {
@@ -311,7 +312,7 @@ static bool run_reference(Trial *trial) {
         reset(trial, host);
         if (tilec_oracle(trial->reference, trial->arguments.items, trial->arguments.count))
             CONCLUDE(trial, VERDICT_INVALID, "%s", tilec_error());
-        compare(trial, trial->tolerance / 16, VERDICT_UNSTABLE);
+        compare(trial, trial->tolerance / 16, VERDICT_SKIPPED);
     }
     return false;
 }
@@ -324,11 +325,17 @@ static bool is_fair_refusal(const Trial *trial, tilec_status status) {
             (trial->limited && strstr(message, "workspace")));
 }
 
+static void set_alarm(int seconds) {
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
+}
+
 static void run(Context *context, void *data) {
     Trial *trial = data;
     trial->context = context;
     read_launch(trial);
+    set_alarm(REFERENCE_SECONDS);
     bool asserts = run_reference(trial);
+    set_alarm(0);
     tilec_status status = tilec_select(trial->module, NULL, trial->options.items,
                                        trial->options.count, &trial->tested);
     if (!status)

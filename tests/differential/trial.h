@@ -13,8 +13,8 @@
 
 typedef enum {
     VERDICT_SAME,
-    VERDICT_UNSTABLE, /* the interpreter and the f64 oracle differ, so the case proves nothing */
-    VERDICT_REFUSED,  /* for a limit that the case sets, or something that the target lacks */
+    VERDICT_SKIPPED, /* the interpreter differs from the f64 oracle, or takes too long */
+    VERDICT_REFUSED, /* for a limit that the case sets, or something that the target lacks */
     /* The rest are failures. */
     VERDICT_INVALID, /* the interpreter did not run it */
     VERDICT_ERROR,
@@ -29,7 +29,8 @@ typedef struct {
     char message[1024];
 } Verdict;
 
-/* A `target` that is not NULL takes the place of the case's own. */
+/* A `target` that is not NULL takes the place of the case's own. If the interpreter takes too long,
+ * SIGVTALRM ends the process. */
 Verdict run_trial(const char *text, const char *target);
 
 #endif

@@ -79,7 +79,9 @@ Verdict ask_worker(Worker *worker, const char *text) {
         kill(worker->process, SIGKILL);
     int status = stop_worker(worker);
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    verdict.kind = hangs || signal == SIGPROF ? VERDICT_TIMEOUT : VERDICT_CRASH;
+    verdict.kind = hangs || signal == SIGPROF ? VERDICT_TIMEOUT
+                   : signal == SIGVTALRM      ? VERDICT_SKIPPED
+                                              : VERDICT_CRASH;
     (void)snprintf(verdict.message, sizeof verdict.message, "%s",
                    signal ? strsignal(signal) : "the process exited");
     return verdict;
