@@ -70,10 +70,8 @@ static const char *copy(Statement *statement, const Node *node) {
     const char *to = bind_shared(statement, node->operands[0]);
     const char *from = bind(statement, "l", lane_text(statement->printer, node->operands[1], 0));
     const char *bytes = bind_lane(statement, "", node->operands[2], 0);
-    const char *prefetch = node->count & 2 ? ".L2::256B" : node->count & 4 ? ".L2::128B" : "";
     return format_string(statement->printer->context,
-                         "cp.async.cg.shared.global%s [%s], [%s], 16, %s;", prefetch, to, from,
-                         bytes);
+                         "cp.async.cg.shared.global [%s], [%s], 16, %s;", to, from, bytes);
 }
 
 /* Barriers 0 and 1 are the group's and the computing threads'. */

@@ -85,7 +85,7 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
     Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
     if (wanted)
         begin_if(writer, wanted);
-    put_instruction(group, LOOP_COPY, factor->hint, COUNT_OF(operands), operands);
+    put_instruction(group, LOOP_COPY, 0, COUNT_OF(operands), operands);
     end_blocks(group, wanted != NULL);
 }
 

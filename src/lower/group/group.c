@@ -342,8 +342,10 @@ static Node *estimated_cycles(Lowering *host, const Op *loop, const GroupPlan *p
     Writer *writer = host->writer;
     host->plan = plan->whole;
     Node *rounds = put_divide_up(writer, count_programs(host, loop).count, host_workers(host));
-    return put_binary(writer, LOOP_MULTIPLY, put_convert(writer, rounds, TYPE_F64),
-                      put_float(writer, TYPE_F64, plan->program_cycles));
+    Node *cycles = put_binary(writer, LOOP_MULTIPLY, put_convert(writer, rounds, TYPE_F64),
+                              put_float(writer, TYPE_F64, plan->later_cycles));
+    return put_binary(writer, LOOP_ADD, cycles,
+                      put_float(writer, TYPE_F64, plan->first_cycles - plan->later_cycles));
 }
 
 void lower_group_loop(Lowering *host, const LoopPlan *loop) {

@@ -7,7 +7,9 @@ enum {
     MAX_ACCUMULATOR_BITS = 7,
     WARPGROUP_ROW_BITS = 6,
 
-    UNROLLED_MULTIPLIES = 4096,
+    /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
+     * warps share each instruction. */
+    UNROLLED_MULTIPLIES = 16,
 
 };
 
@@ -199,7 +201,8 @@ static void lay_out_scalar_product(Planner *planner, Contraction *contraction, S
         scalar_product_layout(product, along_columns ? bits_for(vector) : 0, fits ? most : 4);
     contraction->step = planner->plan->options->precise || contraction->depth < vector ? 1 : vector;
     int64_t multiplies = contraction->step * register_count(&sweep->layout);
-    contraction->unroll = (int)larger(1, smaller(16, UNROLLED_MULTIPLIES / multiplies));
+    contraction->unroll = (int)larger(
+        1, smaller(16, UNROLLED_MULTIPLIES * smaller(planner->group->threads, 256) / multiplies));
 }
 
 static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {

@@ -92,12 +92,12 @@ static void add_sweep_cycles(const Planner *planner, const Sweep *sweep, Cycles 
         cycles->work += count * visited(planner, sweep) * operations / scalar_rate;
         return;
     }
-    cycles->work +=
-        count * (step->contraction ? contraction_work(planner, step->contraction)
-                                   : visited(planner, sweep) * operations / scalar_rate);
-    /* One warpgroup's products run while the other waits for its own. */
+    double work = step->contraction ? contraction_work(planner, step->contraction)
+                                    : visited(planner, sweep) * operations / scalar_rate;
+    cycles->work += count * work;
+    /* One warpgroup's products run while the other waits for its own, if they are long enough. */
     bool overlaps = step->contraction && step->contraction->unit == UNIT_WARPGROUP &&
-                    planner->thread_bits > WARPGROUP_THREAD_BITS;
+                    planner->thread_bits > WARPGROUP_THREAD_BITS && work > 4 * step_wait;
     cycles->waits += count * step_wait * (overlaps ? 0.25 : 1 + (step->buffer != NULL));
     if (step->scattered && !step->buffer)
         cycles->waits +=
@@ -135,17 +135,21 @@ static Cycles program_cycles(const Planner *planner) {
     return cycles;
 }
 
+/* For each program, when this many share a multiprocessor. */
+static double shared_cycles(const Planner *planner, Cycles cycles, double together) {
+    /* With fewer than 8 warps, nothing runs while one waits for its own results. */
+    double work = cycles.work * (together * planner->group->threads < 256 ? 1.5 : 1);
+    double total = (work > cycles.traffic ? work : cycles.traffic) + cycles.waits / together;
+    return planner->spills_registers || planner->group->workspace_bytes > 0 ? 8 * total : total;
+}
+
 void estimate_cost(Planner *planner) {
     GroupPlan *group = planner->group;
     Cycles cycles = program_cycles(planner);
     double programs = expected_programs(planner) / planner->gpu->multiprocessors;
     double rounds = programs < 1 ? 1 : programs;
-    double together = rounds < group->resident ? rounds : group->resident;
-    /* With fewer than 8 warps, nothing runs while one waits for its own results. */
-    double idle = together * group->threads < 256 ? 1.3 : 1;
-    double busy = cycles.work * idle > cycles.traffic ? cycles.work * idle : cycles.traffic;
-    group->program_cycles = busy + cycles.waits / together;
-    if (planner->spills_registers || group->workspace_bytes > 0)
-        group->program_cycles *= 8;
-    planner->cost = rounds * group->program_cycles;
+    planner->cost = rounds * shared_cycles(planner, cycles,
+                                           rounds < group->resident ? rounds : group->resident);
+    group->first_cycles = shared_cycles(planner, cycles, 1);
+    group->later_cycles = shared_cycles(planner, cycles, group->resident);
 }

@@ -105,7 +105,7 @@ static void plan_feed(Planner *planner, Contraction *contraction, int side, bool
     Format format = swizzled_format(&extents, inner, bytes);
     choose_feed(planner, factor, &format, bulk);
     factor->fenced = contraction->unit == UNIT_WARPGROUP;
-    factor->hint = knob("HINT");
+
     if (factor->feed >= FEED_COPY) {
         Sweep *sweep = factor->sweep;
         int chunk = CHUNK_BYTES / bytes;

@@ -81,7 +81,7 @@ static void try_threads(Search *search, int thread_bits) {
     Plan *sized = duplicate(context, search->plan, 1, sizeof *sized);
     sized->spans =
         duplicate(context, sized->spans, (size_t)sized->function->span_count, sizeof(SpanPlan));
-    for (int modesty = knob("NOSTORE"); modesty < 3; modesty++) {
+    for (int modesty = 0; modesty < 3; modesty++) {
         Planner planner = {context,
                            sized,
                            search->loop,
@@ -276,13 +276,26 @@ static void search_with_products(Search *search) {
                 try_sizes(search, rows, columns[i], depth_bytes);
 }
 
-/* Of those with at least this many programs; NULL if there is none. */
-static const Planner *cheapest(const Search *search, double programs) {
+static const Planner *cheapest(const Search *search) {
     const Planner *best = NULL;
+    for (int i = 0; i < search->candidates.count; i++)
+        if (!best || search->candidates.items[i].cost < best->cost)
+            best = &search->candidates.items[i];
+    return best;
+}
+
+/* Of those with at least this many programs, the best if each has a multiprocessor to itself. */
+static const Planner *cheapest_alone(const Search *search, double least) {
+    const Planner *best = NULL;
+    double best_cycles = 0;
     for (int i = 0; i < search->candidates.count; i++) {
         const Planner *candidate = &search->candidates.items[i];
-        if (expected_programs(candidate) >= programs && (!best || candidate->cost < best->cost))
+        double programs = expected_programs(candidate),
+               cycles = programs * candidate->group->first_cycles;
+        if (programs >= least && (!best || cycles < best_cycles)) {
             best = candidate;
+            best_cycles = cycles;
+        }
     }
     return best;
 }
@@ -300,7 +313,7 @@ static void add_smaller_plans(const Search *search, const Planner *best, LoopPla
         return;
     GroupPlan *last = best->group;
     for (int i = 0; i < COUNT_OF(more_programs); i++) {
-        const Planner *next = cheapest(search, more_programs[i] * expected_programs(best));
+        const Planner *next = cheapest_alone(search, more_programs[i] * expected_programs(best));
         if (!next || next->group == last)
             continue;
         report_smaller_plan(next, loop);
@@ -322,7 +335,7 @@ void plan_group(Plan *plan, LoopPlan *loop) {
         search_with_products(&search);
     else
         search_without_products(&search);
-    const Planner *best = cheapest(&search, 0);
+    const Planner *best = cheapest(&search);
     if (!best)
         fail(plan->context, FAULT_TARGET, loop->loop->position, "try fewer warps",
              "the device's shared memory is too small for this loop's reductions");

@@ -92,7 +92,7 @@ typedef struct {
     const Op *place;    /* the buffer is filled before this operation and free after it */
     Sweep *sweep;
     Buffer *buffer;
-    int hint;
+
     bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
     Box box;     /* for FEED_BULK */
     int64_t signal_offset; /* if produced: a full signal for each stage, then the empty ones */
@@ -168,7 +168,7 @@ typedef struct GroupPlan {
     /* A plan with smaller tiles, or NULL. A launch takes the one whose rounds of programs, one on
      * each multiprocessor, add up to the fewest cycles. */
     const struct GroupPlan *smaller;
-    double program_cycles;
+    double first_cycles, later_cycles;       /* of the first round, and of each other */
     int threads;                             /* that compute; a power of two */
     int producer_threads;                    /* that follow them, and start copies */
     bool gathers;                            /* all of them work, not just the first */

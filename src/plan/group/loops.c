@@ -63,7 +63,7 @@ static void plan_turns(Planner *planner, const Op *product) {
     for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
         reduces |= next->code == OP_REDUCE;
 
-    if (reduces && is_warpgroup_product(planner, next) && !knob("NOTURN"))
+    if (reduces && is_warpgroup_product(planner, next))
         planner->group->turns = step_of(planner, product)->takes_turn =
             step_of(planner, next)->passes_turn = true;
 }
@@ -95,7 +95,7 @@ static int uneven_counter(const Planner *planner) {
 static Order choose_order(const Planner *planner) {
     int last = planner->loop->counters.count - 1, uneven = uneven_counter(planner);
     if (uneven >= 0)
-        return (Order){uneven, knob("BAND") ? knob("BAND") : UNEVEN_BAND, true};
+        return (Order){uneven, UNEVEN_BAND, true};
     const Counter *counters = planner->loop->counters.items;
     if (planner->contractions.count == 0 || last < 1 || !counters[last].span ||
         !counters[last - 1].span)
@@ -103,7 +103,7 @@ static Order choose_order(const Planner *planner) {
     int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
     int64_t columns = planner->plan->spans[counters[last].span->id].size;
     int64_t square = planner->gpu->multiprocessors * columns / rows;
-    return (Order){last, knob("BAND") ? knob("BAND") : INT64_C(1) << bits_for(square) / 2, false};
+    return (Order){last, INT64_C(1) << bits_for(square) / 2, false};
 }
 
 void plan_loops(Planner *planner) {

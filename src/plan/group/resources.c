@@ -203,8 +203,7 @@ bool plan_resources(Planner *planner) {
     sort_buffers(&group->buffers);
     double wanted = expected_programs(planner) / planner->gpu->multiprocessors;
     int resident = wanted >= MAX_RESIDENT ? MAX_RESIDENT : (int)wanted + 1;
-    if (knob("RESIDENT"))
-        resident = knob("RESIDENT");
+
     while (resident > 0 && !fit_resident(planner, resident))
         resident--;
     /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
