@@ -104,6 +104,10 @@ static void add_sweep_cycles(const Planner *planner, const Sweep *sweep, Cycles 
             visited(planner, sweep) * element_bytes(sweep->op->tensor->type) / scattered_rate;
 }
 
+static bool is_loaded(const Factor *factor) {
+    return factor->buffer && factor->sweep->inner != NO_AXIS;
+}
+
 /* Rows shorter than a cache line move more slowly. */
 static double factor_traffic(const Planner *planner, const Factor *factor) {
     const Format *format = &factor->buffer->format;
@@ -117,18 +121,20 @@ static Cycles program_cycles(const Planner *planner) {
     Cycles cycles = {.waits = program_wait};
     for (int i = 0; i < planner->sweeps.count; i++)
         add_sweep_cycles(planner, planner->sweeps.items[i], &cycles);
-    double stall = 0;
-    for (int i = 0; i < planner->group->factors.count; i++) {
-        const Factor *factor = planner->group->factors.items[i];
-        if (!factor->buffer || factor->sweep->inner == NO_AXIS)
+    const Factors *factors = &planner->group->factors;
+    for (int i = 0; i < factors->count; i++)
+        if (is_loaded(factors->items[i]))
+            cycles.traffic += factor_traffic(planner, factors->items[i]);
+    double stall = 0, busy = cycles.work > cycles.traffic ? cycles.work : cycles.traffic;
+    for (int i = 0; i < factors->count; i++) {
+        const Factor *factor = factors->items[i];
+        if (!is_loaded(factor))
             continue;
-        cycles.traffic += factor_traffic(planner, factor);
+        double count = executions(planner, factor->place), stages = factor->buffer->stages;
         if (factor->feed == FEED_COPY)
-            cycles.waits += executions(planner, factor->place) * 2 * step_wait;
+            cycles.waits += count * 2 * step_wait;
         /* The stages ahead hide as much of a load's time as their iterations take. */
-        double exposed = executions(planner, factor->place) * load_wait -
-                         (factor->buffer->stages - 1) * (cycles.work + cycles.waits);
-        exposed /= factor->buffer->stages;
+        double exposed = (count * load_wait - (stages - 1) * busy) / stages;
         stall = exposed > stall ? exposed : stall;
     }
     cycles.waits += stall;

@@ -272,7 +272,7 @@ static void search_with_products(Search *search) {
     static const int64_t columns[] = {256, 192, 128, 64, 32, 16};
     for (int64_t rows = 128; rows >= 16; rows /= 2)
         for (int i = 0; i < COUNT_OF(columns); i++)
-            for (int64_t depth_bytes = 64; depth_bytes <= 512; depth_bytes *= 2)
+            for (int64_t depth_bytes = 64; depth_bytes <= (rows < 64 ? 512 : 256); depth_bytes *= 2)
                 try_sizes(search, rows, columns[i], depth_bytes);
 }
 
