@@ -18,7 +18,7 @@ static bool proved_inside(Analysis *analysis, const Op *access, Form index, Form
 }
 
 /* A form that lies inside an extent cannot have wrapped, so it need not be known to be exact. */
-bool index_in_bounds(Analysis *analysis, const Op *access, int axis) {
+static bool prove_in_bounds(Analysis *analysis, const Op *access, int axis) {
     Form extent = access->code == OP_TAKE || access->code == OP_PUT
                       ? axis_form(analysis, operand(access, 0)->shape.axes[axis])
                       : extent_form(analysis, access->tensor, axis);
@@ -28,6 +28,14 @@ bool index_in_bounds(Analysis *analysis, const Op *access, int axis) {
         return true;
     Form exact = exact_form(analysis, index);
     return !same_form(exact, form) && proved_inside(analysis, access, exact, extent);
+}
+
+bool index_in_bounds(Analysis *analysis, const Op *access, int axis) {
+    OpState *state = &analysis->ops[access->id];
+    if (!(state->asked >> axis & 1))
+        state->inside |= (uint32_t)prove_in_bounds(analysis, access, axis) << axis;
+    state->asked |= 1U << axis;
+    return state->inside >> axis & 1;
 }
 
 Overlap tensor_overlap(Analysis *analysis, const Tensor *a, const Tensor *b) {
@@ -141,7 +149,7 @@ static bool learn_from(Known *known, Form form) {
     return count > 0;
 }
 
-bool one_to_one(Analysis *analysis, const Op *access) {
+static bool prove_one_to_one(Analysis *analysis, const Op *access) {
     Known known = {.analysis = analysis};
     for (int axis = 0; axis < index_count(access); axis++)
         PUSH(analysis->context, known.forms, form_of(analysis, index_of(access, axis)));
@@ -156,4 +164,12 @@ bool one_to_one(Analysis *analysis, const Op *access) {
             form_bounds(axis_form(analysis, shape->axes[axis])).high > 1)
             return false;
     return true;
+}
+
+bool one_to_one(Analysis *analysis, const Op *access) {
+    OpState *state = &analysis->ops[access->id];
+    if (!state->asked_one_to_one)
+        state->one_to_one = prove_one_to_one(analysis, access);
+    state->asked_one_to_one = true;
+    return state->one_to_one;
 }

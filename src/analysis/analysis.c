@@ -77,7 +77,7 @@ static void walk_region(Walk *walk, const Region *region, const Given *givens, b
     describe_values(analysis, &region->arguments, region->owner ? region->owner->counters.count : 0,
                     local);
     for (Op *op = region->first; op; op = op->next) {
-        analysis->ops[op->id] = (OpState){walk->order++, givens};
+        analysis->ops[op->id] = (OpState){.order = walk->order++, .givens = givens};
         for (int i = 0; i < op->operands.count; i++)
             PUSH(analysis->context, analysis->values[operand(op, i)->id].uses, ((Use){op, i}));
         if (op->regions[0])

@@ -23,6 +23,8 @@ typedef struct {
 typedef struct {
     int order;
     const Given *givens; /* what holds whenever it runs */
+    bool asked_one_to_one, one_to_one;
+    uint32_t asked, inside; /* of an access: the axes that a proof was sought for, and found for */
 } OpState;
 
 struct Analysis {

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SHOWN_STEPS = 32 };
+enum { SHOWN_STEPS = 32, LONGEST_NAME = 255 };
 
 static void print_place(Text *text, const Part *part, int steps) {
     if (!part->parent)
@@ -90,7 +90,7 @@ const char *part_string(const Part *part) {
 
 const char *part_name(const Part *part) {
     const char *name = part_string(part);
-    bool valid = *name && !isdigit((unsigned char)*name);
+    bool valid = *name && strlen(name) <= LONGEST_NAME && !isdigit((unsigned char)*name);
     for (const unsigned char *at = (const unsigned char *)name; *at; at++)
         valid &= *at >= 0x80 || *at == '_' || isalnum(*at);
     expect(part, valid, "a name of letters, digits and underscores");

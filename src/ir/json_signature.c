@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_NAMES = 4096, MAX_EXTENT_DEPTH = 1000 };
+enum { MAX_NAMES = 4096, MAX_EXTENT_DEPTH = 32 };
 
 static const char *const parameter_kinds[] = {[PARAMETER_TENSOR] = "tensor",
                                               [PARAMETER_SCALAR] = "scalar",

@@ -117,7 +117,8 @@ static void check_tensor(Verifier *verifier, const Op *op) {
 
 static void check_counters(Verifier *verifier, const Op *op) {
     int count = op->counters.count;
-    EXPECT(op->code == OP_PARALLEL ? count >= 1 : count == (op->code == OP_FOR),
+    EXPECT(op->code == OP_PARALLEL ? count >= 1 && count <= MAX_COUNTERS
+                                   : count == (op->code == OP_FOR),
            "it cannot have %d counters", count);
     for (int i = 0; i < count; i++) {
         Counter counter = op->counters.items[i];

@@ -6,7 +6,7 @@
 
 #include "ir/ir.h"
 
-enum { MAX_REGION_DEPTH = 400 };
+enum { MAX_REGION_DEPTH = 400, MAX_COUNTERS = MAX_RANK };
 
 /* The first operation that breaks a rule, and the rule. */
 typedef struct {

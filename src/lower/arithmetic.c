@@ -171,8 +171,7 @@ Node *lower_sorts_before(Lowering *lowering, Node *a, Node *b) {
                       put_not(writer, put_binary(writer, LOOP_LESS_EQUAL, b, a)));
 }
 
-/* An integer that orders as the float does, with -0.0 below 0.0. */
-static Node *ordinal(Writer *writer, Node *value) {
+Node *put_ordinal(Writer *writer, Node *value) {
     int bytes = element_bytes(value->kind.element);
     ElementType type = integer_type(bytes, true);
     Node *bits = put_retype(writer, value, type);
@@ -187,7 +186,8 @@ Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node
     Node *high = combiner == OP_MINIMUM ? best : candidate;
     if (!is_float(best->kind.element))
         return put_binary(writer, LOOP_LESS, low, high);
-    Node *better = put_binary(writer, LOOP_LESS, ordinal(writer, low), ordinal(writer, high));
+    Node *better =
+        put_binary(writer, LOOP_LESS, put_ordinal(writer, low), put_ordinal(writer, high));
     Node *nan = put_binary(writer, LOOP_NOT_EQUAL, candidate, candidate);
     return put_binary(writer, LOOP_AND, put_binary(writer, LOOP_EQUAL, best, best),
                       put_binary(writer, LOOP_OR, nan, better));

@@ -173,9 +173,10 @@ void lower_bodies(Lowering *lowering, const Op *loop, void (*body)(Lowering *low
 /* Scalar code in lanes (lower/inline.c). */
 
 Node *lower_routine(Lowering *lowering, const Function *routine, Node *const *arguments);
-/* A scan's region, or any other of scalars, on values that may be vectors. */
-void lower_scalar_region(Lowering *lowering, const Region *region, Node *const *arguments,
-                         Node **results);
+/* A scan's region, or any other of scalars, on values that may be vectors. Its loops do not
+ * run for the lanes outside `active`, which may be NULL: on their values they might never end. */
+void lower_scalar_region(Lowering *lowering, const Region *region, Node *active,
+                         Node *const *arguments, Node **results);
 
 /* Arithmetic (lower/arithmetic.c): the language's meaning, on scalars or vectors. */
 
@@ -190,6 +191,9 @@ Node *lower_multiply_add(Lowering *lowering, Node *a, Node *b, Node *c);
 Node *lower_fused(Lowering *lowering, Opcode code, Node *const *operands, uint32_t products);
 /* Whether a sorts strictly before b, with NaN last. */
 Node *lower_sorts_before(Lowering *lowering, Node *a, Node *b);
+/* A signed integer that orders as the float does, with -0.0 below 0.0. Given that integer, it
+ * returns the float's bits. */
+Node *put_ordinal(Writer *writer, Node *value);
 /* Whether a later candidate displaces the best so far, in an arg_reduce with this combiner. */
 Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node *best);
 

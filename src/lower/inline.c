@@ -10,6 +10,7 @@ typedef struct {
     Node **nodes; /* by Value.id */
     int lanes;
     bool prelude;
+    Node *active; /* the lanes that hold elements; NULL for all */
 } Inliner;
 
 static void run_region(Inliner *inliner, const Region *region, Node *active);
@@ -132,15 +133,15 @@ static void run(Inliner inliner, int value_count, Node *const *arguments, Node *
         if (arguments[i]->kind.lanes > inliner.lanes)
             inliner.lanes = arguments[i]->kind.lanes;
     }
-    run_region(&inliner, region, NULL);
+    run_region(&inliner, region, inliner.active);
     for (int i = 0; i < region->last->operands.count; i++)
         results[i] = widened(&inliner, operand(region->last, i));
 }
 
-void lower_scalar_region(Lowering *lowering, const Region *region, Node *const *arguments,
-                         Node **results) {
-    run((Inliner){.lowering = lowering, .root = region}, lowering->plan->function->value_count,
-        arguments, results);
+void lower_scalar_region(Lowering *lowering, const Region *region, Node *active,
+                         Node *const *arguments, Node **results) {
+    run((Inliner){.lowering = lowering, .root = region, .active = active},
+        lowering->plan->function->value_count, arguments, results);
 }
 
 Node *lower_routine(Lowering *lowering, const Function *routine, Node *const *arguments) {

@@ -43,7 +43,7 @@ typedef struct {
     int source;    /* if not `axis`: values are computed along this one, and transposed in blocks */
     int width;     /* vectors in each step */
     bool unrolled; /* no loops, so that every index is a constant */
-    bool padded;   /* it touches only buffers, so the last vector needs no mask */
+    bool padded;   /* it touches only buffers, whose padding lets all vectors share one body */
     int ahead;     /* if not 0, tensors are prefetched this many steps on along `ahead_axis` */
     int ahead_axis;
 } Nest;
@@ -113,6 +113,26 @@ static inline int transposed_lanes(const ProgramPlan *program, int64_t one, int6
 
 static inline bool sorts_by_network(Axis axis) {
     return !axis.span && axis.length <= LONGEST_SORTING_NETWORK;
+}
+
+/* The integers that stand for a sort's elements when its vectors run along the sorted axis. An
+ * arg_sort's hold a place too, so its elements must not be wider than 32 bits. */
+static inline ElementType sort_key_type(const Op *sort) {
+    ElementType type = operand(sort, 0)->type;
+    if (sort->code == OP_ARG_SORT || type == TYPE_F64)
+        return TYPE_I64;
+    return type == TYPE_F32 || element_bytes(type) < 4 ? TYPE_I32 : type;
+}
+
+/* The one operation that a scan's region applies to its two arguments, or NULL. */
+static inline const Op *scan_combiner(const Op *scan) {
+    const Region *region = scan->regions[0];
+    const Op *op = region->first;
+    bool plain = scan->operands.count == 1 && op->next == region->last &&
+                 (op->code == OP_ADD || op->code == OP_MINIMUM || op->code == OP_MAXIMUM) &&
+                 operand(region->last, 0) == result_of(op) && operand(op, 0) != operand(op, 1) &&
+                 operand(op, 0)->region == region && operand(op, 1)->region == region;
+    return plain ? op : NULL;
 }
 
 /* How many copies of a block's code an axis of this length takes; `known` if it is exactly that

@@ -1,7 +1,7 @@
 #include "prep/rewrite.h"
 
 void replace_value(Rewriter *rewriter, const Value *old, Value *value) {
-    while (rewriter->replacements.count <= old->id)
+    while (!rewriter->replacements.items || rewriter->replacements.count <= old->id)
         PUSH(rewriter->builder.context, rewriter->replacements, NULL);
     rewriter->replacements.items[old->id] = value;
     /* A view has no storage, so the name must also reach the value that a plan may speak of. */

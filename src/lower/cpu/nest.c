@@ -124,10 +124,6 @@ static void enter_run(Worker *worker, Run run, void *data) {
     if (axis == walk->nest.axis) {
         int lanes = lanes_along(worker->program,
                                 axis_limit(worker->lowering->plan, walk->shape->axes[axis]));
-        if (walk->nest.padded) {
-            run.limit = NULL;
-            run.size = round_up(run.size, lanes);
-        }
         walk->width = (int)divide_up(run.size, lanes);
         for (int i = 0; i < walk->width; i++)
             walk->points[i] = vector_point(worker, &first, axis, run, (int64_t)i * lanes, lanes);

@@ -4,7 +4,7 @@
 
 #include "ir/scalar.h"
 
-/* A running result; for an arg_reduce, with the winner's place. */
+/* A running result; for an arg_reduce, the winner's rank and place. */
 typedef struct {
     Node *value, *place;
 } Partial;
@@ -25,10 +25,23 @@ static bool wants_place(const Reduction *reduction) {
     return reduction->op->code == OP_ARG_REDUCE;
 }
 
+/* An integer that compares as the element competes: NaN beats all. */
+static Node *rank_of(Worker *worker, const Reduction *reduction, Node *element) {
+    Writer *writer = worker->writer;
+    if (!wants_place(reduction) || !is_float(element->kind.element))
+        return element;
+    Node *ordinal = put_ordinal(writer, element);
+    ElementType type = ordinal->kind.element;
+    Bits best = reduction->combiner == OP_MAXIMUM ? element_highest(type) : element_lowest(type);
+    return put_select(writer, put_binary(writer, LOOP_EQUAL, element, element), ordinal,
+                      put_constant(writer, ordinal->kind, best));
+}
+
 static Node *identity(Worker *worker, const Reduction *reduction, int lanes) {
     ElementType type = operand(reduction->op, 0)->type;
-    return put_constant(worker->writer, vector_kind(type, lanes),
-                        combiner_identity(reduction->combiner, type));
+    return rank_of(worker, reduction,
+                   put_constant(worker->writer, vector_kind(type, lanes),
+                                combiner_identity(reduction->combiner, type)));
 }
 
 /* With `in_order`, b's elements all come after a's. */
@@ -79,6 +92,7 @@ static void absorb(Worker *worker, Reduction *reduction, int index, const Point 
     Partial variables = reduction->variables[index], sum = get(worker, variables);
     Partial next = {spread(lowering, lower_element(lowering, value, point), point->lanes),
                     wants_place(reduction) ? place_of(worker, reduction, point) : NULL};
+    next.value = rank_of(worker, reduction, next.value);
     if (reduction->negated)
         next.value = put_unary(writer, LOOP_NEGATE, next.value);
     bool plain_product = reduction->combiner == OP_ADD && defined_by(value, OP_MULTIPLY);

@@ -1,4 +1,5 @@
-/* Stable sorts: short rows in registers with a row in each lane, long ones by merging. */
+/* Stable sorts: short rows in registers with a row in each lane; long ones as integer keys with
+ * vectors along the row, or where no key can keep them stable, by merging. */
 #include "lower/cpu/worker.h"
 
 #include "base/integer.h"
@@ -130,11 +131,103 @@ static void sort_by_merging(Worker *worker, const Point *points, int width, void
     end_block(writer);
 }
 
+typedef struct {
+    const Op *op;
+    Point base;
+    Node *row;
+    Node *special; /* a variable: the lanes that have met -0.0 or NaN */
+    int lanes;
+} Keys;
+
+/* The order of equal values, 0.0 and -0.0 among them, is left to their places in the low half. */
+static Node *key_with_place(Worker *worker, Node *value, Lanes place) {
+    Writer *writer = worker->writer;
+    int lanes = value->kind.lanes;
+    if (is_float(value->kind.element)) {
+        Node *zero = put_constant(writer, value->kind, 0);
+        value = put_select(writer, put_binary(writer, LOOP_EQUAL, value, value),
+                           put_ordinal(writer, put_binary(writer, LOOP_ADD, value, zero)),
+                           put_constant(writer, vector_kind(TYPE_I32, lanes), INT32_MAX));
+    }
+    Node *high = put_convert(writer, value, TYPE_I64);
+    if (value->kind.element == TYPE_U32)
+        high = put_with(writer, LOOP_ADD, high, INT32_MIN);
+    Node *low = spread(worker->lowering, convert_lanes(worker->lowering, place, TYPE_I64), lanes);
+    return put_binary(writer, LOOP_OR, put_with(writer, LOOP_SHIFT_LEFT, high, 32), low);
+}
+
+static Node *plain_key(Worker *worker, const Keys *keys, Node *value, Node *mask) {
+    Writer *writer = worker->writer;
+    if (!keys->special)
+        return put_convert(writer, value, sort_key_type(keys->op));
+    Node *key = put_ordinal(writer, value);
+    Node *special = put_binary(writer, LOOP_OR, put_binary(writer, LOOP_NOT_EQUAL, value, value),
+                               put_with(writer, LOOP_EQUAL, key, -1));
+    put_set(writer, keys->special,
+            put_binary(writer, LOOP_OR, put_get(writer, keys->special),
+                       put_both(writer, special, mask)));
+    return key;
+}
+
+static void read_keys(Worker *worker, Run run, void *data) {
+    const Keys *keys = data;
+    const Op *op = keys->op;
+    Writer *writer = worker->writer;
+    Point point = vector_point(worker, &keys->base, op->index, run, 0, keys->lanes);
+    Node *value = spread(worker->lowering, lower_element(worker->lowering, operand(op, 0), &point),
+                         keys->lanes);
+    Node *key = op->code == OP_ARG_SORT ? key_with_place(worker, value, point.at[op->index])
+                                        : plain_key(worker, keys, value, point.mask);
+    if (point.mask)
+        key = put_select(writer, point.mask, key,
+                         put_constant(writer, key->kind, element_highest(key->kind.element)));
+    put_store(writer, put_offset(writer, keys->row, run.start), sort_lanes(writer, key), NULL);
+}
+
+static void write_keys(Worker *worker, Run run, void *data) {
+    const Keys *keys = data;
+    const Value *result = result_of(keys->op);
+    Writer *writer = worker->writer;
+    Point point = vector_point(worker, &keys->base, keys->op->index, run, 0, keys->lanes);
+    Node *key = put_load(writer, put_offset(writer, keys->row, run.start), keys->lanes, NULL);
+    write_value(worker, result, &point,
+                keys->op->code == OP_ARG_SORT ? put_with(writer, LOOP_AND, key, UINT32_MAX)
+                : keys->special ? put_retype(writer, put_ordinal(writer, key), result->type)
+                                : put_convert(writer, key, result->type));
+}
+
+/* Keys would put -0.0 before 0.0 and sort NaN by its bits, so a row with either is merged. */
+static void sort_by_keys(Worker *worker, const Point *points, int width, void *data) {
+    Writer *writer = worker->writer;
+    const Op *op = data;
+    Axis axis = result_of(op)->shape.axes[op->index];
+    int lanes = lanes_along(worker->program, axis_limit(worker->lowering->plan, axis));
+    Keys keys = {op, points[0],
+                 slot_pointer(worker, worker->program->steps[op->id].spare, sort_key_type(op)),
+                 NULL, lanes};
+    if (is_float(result_of(op)->type))
+        keys.special = put_variable(writer, put_constant(writer, vector_kind(TYPE_BOOL, lanes), 0));
+    Blocking vectors = {.size = lanes, .tail = lanes};
+    for_runs(worker, axis, vectors, read_keys, &keys);
+    if (keys.special) {
+        begin_if(writer,
+                 PUT(writer, LOOP_ANY, scalar_kind(TYPE_BOOL), put_get(writer, keys.special)));
+        sort_by_merging(worker, points, width, data);
+        begin_else(writer);
+    }
+    merge_sorted_vectors(writer, keys.row, axis_length(worker->lowering, axis), lanes);
+    for_runs(worker, axis, vectors, write_keys, &keys);
+    if (keys.special)
+        end_block(writer);
+}
+
 void lower_cpu_sort(Worker *worker, const Op *op) {
     const Shape *shape = &result_of(op)->shape;
     Point origin = origin_point(worker);
-    for_points(worker, shape, all_axes(shape) & ~axis_bit(op->index),
-               worker->program->steps[op->id].nest, &origin,
-               sorts_by_network(shape->axes[op->index]) ? sort_by_network : sort_by_merging,
+    Nest nest = worker->program->steps[op->id].nest;
+    for_points(worker, shape, all_axes(shape) & ~axis_bit(op->index), nest, &origin,
+               nest.axis == op->index                     ? sort_by_keys
+               : sorts_by_network(shape->axes[op->index]) ? sort_by_network
+                                                          : sort_by_merging,
                (void *)op);
 }

@@ -72,6 +72,12 @@ void copy_buffer(Worker *worker, const Buffer *to, const Buffer *from, Nest nest
 void lower_tile_write(Worker *worker, const Op *op); /* a store or an atomic */
 void lower_cpu_put(Worker *worker, const Op *op);
 
+/* Sorting integers (bitonic.c). */
+
+Node *sort_lanes(Writer *writer, Node *vector);
+/* Sorts a row of whole vectors, at least `length` items long, each of which is sorted already. */
+void merge_sorted_vectors(Writer *writer, Node *row, Node *length, int lanes);
+
 /* A file each. */
 void lower_cpu_reduction(Worker *worker, const Op *op);
 void lower_cpu_scan(Worker *worker, const Op *op);

@@ -68,7 +68,7 @@ static void scan_step(Line line, const Op *op, Node *left, Node *right) {
         arguments[i] = read_line(line, result_buffer(line.group, op, i), left);
         arguments[count + i] = read_line(line, result_buffer(line.group, op, i), right);
     }
-    lower_scalar_region(line.group->lowering, op->regions[0], arguments, results);
+    lower_scalar_region(line.group->lowering, op->regions[0], NULL, arguments, results);
     for (int i = 0; i < count; i++)
         write_line(line, result_buffer(line.group, op, i), right, results[i]);
 }

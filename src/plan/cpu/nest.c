@@ -308,14 +308,14 @@ static Costed cost_reduction(Draft *draft, const Op *op, int axis) {
     const Shape *shape = &value->shape;
     bool across = axis != NO_AXIS && (op->reduced >> axis & 1);
     bool extreme = op->combiner == OP_MINIMUM || op->combiner == OP_MAXIMUM;
-    double combining = op->code == OP_ARG_REDUCE ? 10 : extreme && is_float(value->type) ? 3 : 1;
+    double combining = op->code == OP_ARG_REDUCE ? 8 : extreme && is_float(value->type) ? 3 : 1;
     Work work = work_along(draft, value, axis, false);
     work.instructions += combining;
     Costed costed = cost_nest(draft, shape, axis, work);
     int64_t limit = limit_of(draft, shape, axis);
     int lanes = lanes_along(draft->program, limit);
     /* Long work overlaps with itself anyway, and need not be written out again. */
-    bool light = work.instructions <= 24 && op->code == OP_REDUCE && axis != NO_AXIS;
+    bool light = work.instructions <= 24 && axis != NO_AXIS;
     costed.nest.width = (int)smaller(light ? MOST_PARTIALS : 1, divide_up(larger(limit, 1), lanes));
     costed.nest.padded = costed.nest.padded && !across;
     double vectors = rows_of(draft, shape, axis) * vectors_of(draft, shape, axis);
@@ -337,12 +337,31 @@ Costed best_reduction(Draft *draft, const Op *op) {
     return best;
 }
 
+/* For each vector, or each element if `axis` is none. */
+static double sweep_instructions(const Draft *draft, const Op *op, int axis) {
+    const Shape *shape = &operand(op, 0)->shape;
+    double length = typical_length(draft, shape, op->index), levels = log2(length + 1);
+    if (op->code == OP_SCAN)
+        return axis == op->index ? 3 + 2 * log2(draft->program->lanes) : 4;
+    if (axis == op->index)
+        return levels * (levels + 16);
+    return sorts_by_network(shape->axes[op->index]) ? 3 * length : 20 * levels;
+}
+
+/* Whether vectors may run along the very axis that is scanned or sorted. */
+static bool sweeps_within_vectors(const Draft *draft, const Op *op) {
+    const Value *tile = operand(op, 0);
+    if (op->code != OP_SCAN)
+        return !sorts_by_network(tile->shape.axes[op->index]) &&
+               (op->code == OP_SORT || element_bytes(tile->type) <= 4);
+    const Op *combiner = scan_combiner(op);
+    return combiner &&
+           !(combiner->code == OP_ADD && is_float(tile->type) && draft->plan->options->precise);
+}
+
 static Costed cost_sweep(Draft *draft, const Op *op, int axis) {
     const Shape *shape = &operand(op, 0)->shape;
-    double length = typical_length(draft, shape, op->index);
-    Work work = {.instructions = op->code == OP_SCAN                        ? 4
-                                 : sorts_by_network(shape->axes[op->index]) ? 3 * length
-                                                                            : 20 * log2(length + 1),
+    Work work = {.instructions = sweep_instructions(draft, op, axis),
                  .buffers = op->operands.count};
     for (int i = 0; i < op->operands.count; i++)
         work = sum_of(work, work_along(draft, operand(op, i), axis, false));
@@ -355,8 +374,9 @@ Costed best_sweep(Draft *draft, const Op *op) {
     const Shape *shape = &operand(op, 0)->shape;
     bool vectorises = op->code == OP_SCAN || sorts_by_network(shape->axes[op->index]);
     Costed best = cost_sweep(draft, op, NO_AXIS);
-    for (int axis = shape->rank - 1; vectorises && axis >= 0; axis--)
-        if (axis != op->index && is_vector_axis(draft, shape, axis))
+    for (int axis = shape->rank - 1; axis >= 0; axis--)
+        if ((axis == op->index ? sweeps_within_vectors(draft, op) : vectorises) &&
+            is_vector_axis(draft, shape, axis))
             keep_cheaper(&best, cost_sweep(draft, op, axis));
     return best;
 }

@@ -84,8 +84,18 @@ static void check_moves(const Draft *draft, const Op *edge, int count, Value *co
     }
 }
 
+/* A scan's region holds only scalars, and has no steps. */
+static bool is_within_scan(const Op *op) {
+    do
+        op = op->parent->owner;
+    while (op->code != OP_PARALLEL && op->code != OP_SCAN);
+    return op->code == OP_SCAN;
+}
+
 static void check_op(const Draft *draft, const Op *op) {
     int count = op->results.count;
+    if (is_within_scan(op))
+        return;
     for (int i = 0; i < count; i++)
         check_reads(draft, op->results.items[i]);
     if (is_sequential_loop(op)) {
@@ -117,13 +127,18 @@ static int add_snapshot(Draft *draft, bool publish, const Value *value, int64_t 
     return draft->loop->snapshots.count - 1;
 }
 
-/* Two rows of keys, and for an arg_sort two of their places, to merge to and fro. */
+/* Two rows of keys, and for an arg_sort two of their places, to merge to and fro; or one row of
+ * whole vectors. */
 static void place_merges(Draft *draft, bool publish, const Op *op) {
     const Value *keys = operand(op, 0);
     int64_t each = element_bytes(keys->type) + (op->code == OP_ARG_SORT ? 4 : 0);
     int64_t length = round_up(limit_of(draft, &keys->shape, op->index), 4);
+    int64_t bytes = 2 * length * each;
+    if (draft->program->steps[op->id].nest.axis == op->index)
+        bytes = larger(bytes, round_up(length, lanes_along(draft->program, length)) *
+                                  element_bytes(sort_key_type(op)));
     draft->program->steps[op->id].spare =
-        add_snapshot(draft, publish, keys, 2 * length * each, "a sort merges its rows here");
+        add_snapshot(draft, publish, keys, bytes, "a sort merges its rows here");
 }
 
 void place_buffers(Draft *draft, bool publish) {
