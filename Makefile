@@ -10,7 +10,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM),-DTILEC_LLVM=$(
 CTEST = ctest -j $(JOBS) --output-on-failure --timeout 600 --test-dir
 PYTEST = .venv/bin/python -m pytest -q
 
-.PHONY: all demo test test-slow test-sanitized lint fuzz install clean test-build
+.PHONY: all demo test test-slow test-sanitized test-threads lint fuzz install clean test-build
 .NOTPARALLEL:
 
 all:
@@ -44,6 +44,14 @@ test-sanitized: test-build
 	$(CTEST) $(BUILD)-sanitized
 	TILEC=$(BUILD)-sanitized/tilec $(PYTEST) -n $(JOBS) -m "not slow"
 
+# Under TSan, which older compilers cannot start in a fully randomised address space.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+test-threads: test-build
+	$(CONFIGURE) -B $(BUILD)-threads -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-g1 \
+	    -DTILEC_SANITIZE=thread
+	cmake --build $(BUILD)-threads -j $(JOBS) --target launch_test pool_test
+	$(FIXED_ADDRESSES) $(CTEST) $(BUILD)-threads -R '^(launch|pool)_test$$'
+
 lint: test-build
 	@scripts/setup lint
 	scripts/lint $(BUILD)
@@ -61,4 +69,4 @@ install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitized build-fuzz
+	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads build-fuzz
