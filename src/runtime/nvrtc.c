@@ -6,8 +6,17 @@
 #include <stdlib.h>
 
 enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12 };
-enum { FIRST_WITH_MINIMAL = 12040, FIRST_WITH_CACHE = 12090 };
 enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
+
+static const struct {
+    const char *option;
+    int since; /* the first version that takes it */
+} usual_options[] = {
+    {"--fmad=false", 0},          {"--disable-warnings", 0},
+    {"--minimal", 12040},         /* leaves out declarations that the source never uses */
+    {"--split-compile=4", 12040}, /* compiles several kernels at once */
+    {"--no-cache", 12090},        /* its cache would repeat tilec's, and starts the driver */
+};
 
 /* clang-format off */
 #define NVRTC_FUNCTIONS(F)                                                                         \
@@ -85,12 +94,12 @@ static void check(Context *context, const Job *job, int status) {
 static void run_job(Context *context, void *data) {
     Job *job = data;
     const Nvrtc *nvrtc = &job->nvrtc;
-    /* --minimal leaves out declarations that the source never uses, and so saves time. NVRTC's
-     * own cache would repeat tilec's, and starts the driver. */
-    const char *options[] = {format_string(context, "--gpu-architecture=%s", job->arch),
-                             "--fmad=false", "--disable-warnings", "--minimal", "--no-cache"};
-    int option_count =
-        COUNT_OF(options) - (job->version < FIRST_WITH_CACHE) - (job->version < FIRST_WITH_MINIMAL);
+    const char *options[1 + COUNT_OF(usual_options)] = {
+        format_string(context, "--gpu-architecture=%s", job->arch)};
+    int option_count = 1;
+    for (int i = 0; i < COUNT_OF(usual_options); i++)
+        if (job->version >= usual_options[i].since)
+            options[option_count++] = usual_options[i].option;
     check(context, job, nvrtc->create(&job->program, job->source, "kernels.cu", 0, NULL, NULL));
     check(context, job, nvrtc->compile(job->program, option_count, options));
     bool ptx = job->output == NVRTC_PTX;
