@@ -21,6 +21,18 @@ FILES = ["results.json", "report.md", "report.svg", "provenance.json", "evidence
 QUICK = {"rounds": 2, "samples": 3, "warm_up_ms": 0, "sample_ms": 0.2}
 ODD_NAME = '<b>é & *more*|"x" ../$(y)'
 
+# Its loop carries a tile too large for registers, so every plan has a snapshot.
+PRODUCT = """
+@kernel
+def product(A: f32[M, K], B: f32[K, N], C: f32[M, N]):
+    for m, n in parallel(tiles(M), tiles(N, 64)):
+        acc = 0.0
+        for k in tiles(K, 16):
+            acc += abs(acc / 2 - A[m, k] @ B[k, n])
+        C[m, n] = acc / 2
+"""
+PRODUCT_CASE = {"name": "product", "kernel": "p.tile", "arguments": {"M": 40, "N": 90, "K": 70}}
+
 # Adds A and B, reports the next of a list of times, and then does what its first argument says.
 PEER = """
 import array, json, os, pathlib, signal, sys
@@ -46,6 +58,7 @@ def peer(action="pass"):
 
 def write_study(folder, examples, **changes):
     shutil.copy(examples / "add.tile", folder)
+    (folder / "p.tile").write_text(PRODUCT)
     (folder / "peer.py").write_text(PEER)
     cases = [{"name": "small", "arguments": {"M": 2, "N": 5}}]
     study = {"kernel": "add.tile", "arms": [{}, {}], "cases": cases, **QUICK, **changes}
@@ -72,7 +85,6 @@ def read_json(folder, name="results.json"):
 def finished(tilec, examples, tmp_path_factory):
     """A study whose own files are gone."""
     home, out = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("out")
-    shutil.copy(examples / "matmul.tile", home)
     np.save(home / "a.npy", np.arange(35, dtype=np.float32).reshape(5, 7))
     study = write_study(
         home,
@@ -80,7 +92,7 @@ def finished(tilec, examples, tmp_path_factory):
         title=ODD_NAME,
         arms=[{"name": ODD_NAME, "options": {"tile": "m=8"}}, {"options": {"tile": "m=16"}}],
         cases=[
-            {"name": "product", "kernel": "matmul.tile", "arguments": {"M": 40, "N": 90, "K": 70}},
+            PRODUCT_CASE,
             {"name": ODD_NAME, "arguments": {"A": "a.npy", "B": "random", "C": "A", "T": "bf16"}},
         ],
     )
@@ -287,11 +299,10 @@ def test_an_archive_is_not_trusted(tilec, forgery, fields, finding):
     assert finding in tilec("audit", forgery.seal(extra=info.tobuf()), status=1).stderr
 
 
-def test_two_studies_show_which_code_is_identical(tilec, examples, finished, compare, tmp_path):
-    product = {"name": "product", "kernel": str(examples / "matmul.tile")}
+def test_two_studies_show_which_code_is_identical(tilec, finished, compare, tmp_path):
     compare(
         arms=[{"options": {"tile": "m=8"}}, {"options": {"tile": "m=4"}}],
-        cases=[{**product, "arguments": {"M": 40, "N": 90, "K": 70}}],
+        cases=[PRODUCT_CASE],
     )
     assert tilec("audit", finished, tmp_path / "out").stdout.splitlines() == [
         'case "product", arm A: plan identical, LLVM module identical, object identical',
