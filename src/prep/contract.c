@@ -32,6 +32,20 @@ static bool worth_tiling(const Function *function, const Dependents *dependents,
            reads_rows(dependents);
 }
 
+static bool is_loaded(const Value *value) {
+    while (defined_by(value, OP_CONVERT) || defined_by(value, OP_VIEW))
+        value = operand(value->op, 0);
+    return defined_by(value, OP_LOAD) || defined_by(value, OP_TAKE);
+}
+
+/* Computed factors that are each read once, as in (a - b) ** 2, fuse better into a reduction. Only
+ * an mma keeps the order of precise math, though. */
+static bool gains_from_mma(const Function *function, const Value *product) {
+    const Value *a = operand(product->op, 0), *b = operand(product->op, 1);
+    return function->precise || directions_of(a) != directions_of(b) || is_loaded(a) ||
+           is_loaded(b);
+}
+
 /* The wide term's first axis is the loop's. */
 static Value *build_step(Builder *builder, Opcode code, Value *running, Value *term,
                          bool contracts) {
@@ -56,7 +70,9 @@ static void tile_steps(Builder builder, Dependents *dependents, const Steps *ste
     Values terms = {0};
     for (int i = 0; i < steps->count; i++) {
         Step step = steps->items[i];
-        contracts[i] = is_sum(step.op) && is_contractible(builder.function, dependents, step.term);
+        contracts[i] = is_sum(step.op) &&
+                       is_contractible(builder.function, dependents, step.term) &&
+                       gains_from_mma(builder.function, step.term);
         PUSH(builder.context, terms, step.term);
         body->last->operands.items[1 + step.carried] = body->arguments.items[1 + step.carried];
         remove_op(step.op);

@@ -83,6 +83,7 @@ typedef struct {
     bool possible, chosen;
     bool feeds[2];   /* it gives an axis to one factor of a product, which has none of its own */
     bool contiguous; /* it runs along the last axis of an access that matters */
+    bool shares;     /* its iterations all load one and the same tile */
     int stored_axis; /* the last axis that it moves in the first write */
 } Candidate;
 
@@ -132,6 +133,8 @@ static Candidate judge_counter(Context *context, Op *program, int index) {
             continue;
         bool heavy = is_heavy_access(op, program);
         any_heavy |= heavy;
+        candidate.shares |= op->code == OP_LOAD && !is_scalar(result_of(op)) &&
+                            !is_dependent(&dependents, result_of(op));
         contiguous[heavy] |= has_dependent_operand(&dependents, op, op->operands.count - 1);
         for (int axis = 0; is_write(op) && !written && axis < op->tensor->rank; axis++)
             if (is_dependent(&dependents, operand(op, 1 + axis)))
@@ -142,15 +145,19 @@ static Candidate judge_counter(Context *context, Op *program, int index) {
     return candidate;
 }
 
-typedef enum { FEEDS_LEFT, FEEDS_RIGHT, CONTIGUOUS, ANY } Quality;
+typedef enum { FEEDS_LEFT, FEEDS_RIGHT, CONTIGUOUS, SHARES, ANY } Quality;
+
+static bool has_quality(const Candidate *candidate, Quality quality) {
+    const bool has[] = {candidate->feeds[0], candidate->feeds[1], candidate->contiguous,
+                        candidate->shares, true};
+    return has[quality];
+}
 
 /* Of those that have the quality, the one that moves the latest axis of the result. */
 static bool choose(Candidate *candidates, int count, Quality quality) {
     Candidate *best = NULL;
     for (Candidate *each = candidates; each < candidates + count; each++) {
-        bool has =
-            quality == ANY || (quality == CONTIGUOUS ? each->contiguous : each->feeds[quality]);
-        if (has && each->possible && !each->chosen &&
+        if (has_quality(each, quality) && each->possible && !each->chosen &&
             (!best || each->stored_axis >= best->stored_axis))
             best = each;
     }
@@ -184,7 +191,11 @@ static void widen_counters(Prep *prep, Op *program, bool scalar) {
         candidates[i] = judge_counter(prep->context, program, i);
     int chosen = choose(candidates, count, FEEDS_LEFT);
     chosen += choose(candidates, count, FEEDS_RIGHT);
-    if (scalar && chosen < WIDENED_AXES && choose(candidates, count, CONTIGUOUS) && !chosen)
+    bool contiguous = scalar && chosen < WIDENED_AXES && choose(candidates, count, CONTIGUOUS);
+    chosen += contiguous;
+    while (scalar && chosen < WIDENED_AXES && choose(candidates, count, SHARES))
+        chosen++;
+    if (contiguous && chosen < WIDENED_AXES)
         choose(candidates, count, ANY);
     int first = 0, second = count - 1;
     while (first < second && !candidates[first].chosen)

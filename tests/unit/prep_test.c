@@ -79,6 +79,9 @@ CONTEXT_TEST(each_pass_leaves_what_it_should) {
         {OP_LOAD, 0, -1, 1, 1, SCALARS "  x = X[i, j]\n  while x > 1:\n   x /= 2\n  Y[i, j] = x"},
         {OP_REDUCE, 0, -1, 1, 0,
          " for i in parallel(M):\n  x = 0\n  for j in range(N):\n   x += X[i, j]\n  Y[i, 0] = x"},
+        {OP_REDUCE, 2, -1, 1, 0,
+         SCALARS
+         "  x = 0\n  for k in range(N):\n   d = X[i, k] - X[j, k]\n   x += d * d\n  Y[i, j] = x"},
         {OP_MMA, -1, -1, 0, 0,
          " for m in parallel(tiles(M)):\n  Y[m, 0] = (X[m, :] * X[m, :]).sum(1)"},
     };
