@@ -43,6 +43,7 @@ static const Cpu cpus[] = {
      .fma = true,
      .f16_conversion = true,
      .least_masked_bytes = 1,
+     .scatters = true,
      .scaling = true,
      .wide_multiply = true,
      .pair_dot = true,

@@ -16,6 +16,7 @@ typedef struct {
     bool fma;
     bool f16_conversion;
     int least_masked_bytes; /* the narrowest element with masked loads and stores; 0 if none */
+    bool scatters;          /* has an instruction for it */
     bool scaling;           /* multiplies a vector by powers of two in one instruction */
     bool wide_multiply;     /* multiplies vectors of 64-bit integers in one instruction */
     bool pair_dot;          /* sums the products of pairs of i16 in one instruction */

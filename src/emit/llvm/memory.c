@@ -83,9 +83,25 @@ static LLVMValueRef scattered_access(const Translator *translator, const Node *n
     LLVMValueRef pointers =
         LLVMBuildGEP2(translator->builder, translate_kind(translator, scalar_kind(kind.element)),
                       operand_of(translator, node, 0), &offsets, 1, "");
-    return call_masked(translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
-                       stores ? operand_of(translator, node, 2) : NULL, pointers,
-                       operand_of(translator, node, 2 + stores));
+    const Cpu *cpu = translator->cpu;
+    LLVMValueRef mask = operand_of(translator, node, 2 + stores);
+    bool native =
+        element_bytes(kind.element) >= 4 && cpu->least_masked_bytes && (!stores || cpu->scatters);
+    /* LLVM would branch for each lane. Without a mask, idle lanes go to a word that means nothing.
+     */
+    if (mask && !native) {
+        LLVMValueRef nowhere =
+            allocate_on_stack(translator, LLVMInt64TypeInContext(translator->context));
+        pointers = LLVMBuildSelect(translator->builder, mask, pointers,
+                                   splat_lanes(translator, nowhere, kind.lanes), "");
+    }
+    LLVMValueRef access = call_masked(
+        translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
+        stores ? operand_of(translator, node, 2) : NULL, pointers, native ? mask : NULL);
+    if (stores || native || !mask)
+        return access;
+    return LLVMBuildSelect(translator->builder, mask, access, LLVMConstNull(LLVMTypeOf(access)),
+                           "");
 }
 
 /* LLVM's own float minimum drops NaN, so this swaps until nobody has come between. */

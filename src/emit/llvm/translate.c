@@ -18,7 +18,7 @@ static void enter_block(const Translator *translator, LLVMBasicBlockRef block) {
     LLVMPositionBuilderAtEnd(translator->builder, block);
 }
 
-static LLVMValueRef allocate_on_stack(const Translator *translator, LLVMTypeRef type) {
+LLVMValueRef allocate_on_stack(const Translator *translator, LLVMTypeRef type) {
     LLVMBuilderRef builder = translator->builder;
     LLVMBasicBlockRef here = LLVMGetInsertBlock(builder);
     LLVMBasicBlockRef entry = LLVMGetEntryBasicBlock(translator->function);

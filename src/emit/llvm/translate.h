@@ -26,6 +26,7 @@ void translate_unit(Translator *translator, const Unit *unit);
 
 /* A new block of the present function. */
 LLVMBasicBlockRef add_block(const Translator *translator, const char *name);
+LLVMValueRef allocate_on_stack(const Translator *translator, LLVMTypeRef type);
 
 /* Types and operands (values.c). Halves are i16, as they are never computed with. */
 LLVMTypeRef translate_kind(const Translator *translator, Kind kind);
