@@ -132,9 +132,24 @@ static Partial get_partial(Writer *writer, Partial variables) {
     return (Partial){value, variables.place ? put_get(writer, variables.place) : NULL};
 }
 
-static void fold_in_thread(Reduction *reduction) {
+/* Variables that start at the identity. */
+static Partial start_running(const Reduction *reduction) {
     Writer *writer = reduction->group->writer;
     Partial identity = identity_of(reduction);
+    Node *value = put_variable(writer, identity.value);
+    return (Partial){value, identity.place ? put_variable(writer, identity.place) : NULL};
+}
+
+static void add_to_running(const Reduction *reduction, Partial variables, Partial term) {
+    Writer *writer = reduction->group->writer;
+    Partial sum = combine(reduction, get_partial(writer, variables), term);
+    put_set(writer, variables.value, sum.value);
+    if (sum.place)
+        put_set(writer, variables.place, sum.place);
+}
+
+static void fold_in_thread(Reduction *reduction) {
+    Writer *writer = reduction->group->writer;
     Partial *running = NEW_ARRAY(reduction->group->context, Partial, reduction->live_count);
     bool one_block = true;
     for (int axis = 0; axis < reduction->cursor.shape->rank; axis++)
@@ -145,19 +160,12 @@ static void fold_in_thread(Reduction *reduction) {
         fold_block(reduction);
         return;
     }
-    for (int i = 0; i < reduction->live_count; i++) {
-        running[i].value = put_variable(writer, identity.value);
-        running[i].place = identity.place ? put_variable(writer, identity.place) : NULL;
-    }
+    for (int i = 0; i < reduction->live_count; i++)
+        running[i] = start_running(reduction);
     int loops = begin_blocks(&reduction->cursor, reduction->fold.axes);
     fold_block(reduction);
-    for (int i = 0; i < reduction->live_count; i++) {
-        Partial sum = combine(reduction, get_partial(writer, running[i]),
-                              reduction->partials[reduction->live[i]]);
-        put_set(writer, running[i].value, sum.value);
-        if (sum.place)
-            put_set(writer, running[i].place, sum.place);
-    }
+    for (int i = 0; i < reduction->live_count; i++)
+        add_to_running(reduction, running[i], reduction->partials[reduction->live[i]]);
     end_blocks(reduction->group, loops);
     for (int i = 0; i < reduction->live_count; i++)
         reduction->partials[reduction->live[i]] = get_partial(writer, running[i]);
@@ -201,22 +209,35 @@ static Partial cells_of(const Reduction *reduction, Node *thread, int number) {
                                                           : NULL};
 }
 
-static Partial gather_partials(const Reduction *reduction, uint32_t threads, int number) {
-    Writer *writer = reduction->group->writer;
-    Node *first = put_with(writer, LOOP_AND, reduction->group->thread, ~(int64_t)threads);
-    Partial terms[1 << EXCHANGE_BITS];
-    int count = 0;
-    uint32_t other = 0;
-    do {
-        Partial cells = cells_of(reduction, put_with(writer, LOOP_ADD, first, other), number);
+/* Folds the cells of the threads that differ from this one only in the bit set `threads`. */
+static void gather_batch(Reduction *reduction, uint32_t threads, const int *live, int count) {
+    Group *group = reduction->group;
+    Writer *writer = group->writer;
+    Digits digits = {0};
+    for (int bit = 0; threads >> bit; bit++)
+        if (threads >> bit & 1)
+            push_digit(&digits, 0, bit);
+    Partial running[EXCHANGE_BATCH];
+    for (int i = 0; i < count; i++)
+        running[i] = start_running(reduction);
+    Node *other =
+        begin_for(writer, put_i32(group, 0), put_i32(group, 1 << digits.count), put_i32(group, 1));
+    other->count = group->plan->gpu->warp_size ? 1 << digits.count : 1;
+    Node *thread =
+        put_binary(writer, LOOP_ADD, put_with(writer, LOOP_AND, group->thread, ~(int64_t)threads),
+                   put_digits(group, &digits, 0, other));
+    for (int i = 0; i < count; i++) {
+        Partial cells = cells_of(reduction, thread, i);
         Node *value = put_load(writer, cells.value, 1, NULL);
         if (reduction->fold.type == TYPE_BOOL)
             value = put_with(writer, LOOP_NOT_EQUAL, value, 0);
-        terms[count++] =
-            (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL};
-        other = (other - threads) & threads; /* the next subset */
-    } while (other);
-    return combine_all(reduction, terms, count);
+        add_to_running(
+            reduction, running[i],
+            (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL});
+    }
+    end_block(writer);
+    for (int i = 0; i < count; i++)
+        reduction->partials[live[i]] = get_partial(writer, running[i]);
 }
 
 static void exchange_batch(Reduction *reduction, uint32_t threads, const int *live, int count) {
@@ -233,8 +254,7 @@ static void exchange_batch(Reduction *reduction, uint32_t threads, const int *li
     }
     will_read(group, buffer);
     synchronise(group);
-    for (int i = 0; i < count; i++)
-        reduction->partials[live[i]] = gather_partials(reduction, threads, i);
+    gather_batch(reduction, threads, live, count);
 }
 
 static void fold_across_threads(Reduction *reduction) {
@@ -292,7 +312,11 @@ static void reduce_together(Group *group, const Op *op, Buffer *target) {
             reduction.live[reduction.live_count++] = index;
     if (step->buffer && !layout_covers(&reduction.layout, &reduction.extents))
         drain(group);
+    /* PoCL copies all the code after a barrier that might be skipped, so these loops are constant.
+     */
+    reduction.cursor.padding = step->buffer && !group->plan->gpu->warp_size;
     int loops = begin_blocks(&reduction.cursor, ~reduction.fold.axes);
+    reduction.cursor.padding = false;
     fold_in_thread(&reduction);
     fold_across_threads(&reduction);
     if (loops && step->buffer)
