@@ -4,7 +4,7 @@
 #include "lower/cpu/worker.h"
 
 static Node *swapped_lanes(Writer *writer, Node *vector, int flipped) {
-    int picks[MAX_LANES];
+    int picks[MAX_LANES] = {0};
     for (int lane = 0; lane < vector->kind.lanes; lane++)
         picks[lane] = lane ^ flipped;
     return put_shuffle(writer, vector, vector, vector->kind.lanes, picks);
