@@ -12,10 +12,9 @@ KEPT = sorted((Path(__file__).parent / "cases" / "differential").glob("*.tile"))
 def differential(tilec):
     """Gives how many cases were really compared."""
 
-    def run(target, *arguments):
-        tilec.require(target)
+    def run(*arguments):
         program = tilec.path.parent / "tests" / "differential" / "differential"
-        command = [program, "--target", target, "--seconds", "120", *arguments]
+        command = [program, "--seconds", "120", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return int(done.stdout.splitlines()[-1].split()[0])
@@ -32,13 +31,19 @@ def differential(tilec):
         pytest.param("cuda", 40, marks=pytest.mark.slow),
     ],
 )
-def test_random_kernels(differential, target, count):
-    assert differential(target, "--count", str(count), "--shrink", "100") >= 0.8 * count
+def test_random_kernels(tilec, differential, target, count):
+    tilec.require(target)
+    assert differential("--target", target, "--count", str(count), "--shrink", "100") >= 0.8 * count
+
+
+@pytest.mark.parametrize("aim", ["cuda --arch sm_80", "cuda --arch sm_90a", "metal"])
+def test_random_kernels_are_lowered_without_a_device(differential, aim):
+    options = ["--target", *aim.split(), "--stage", "source"]
+    assert differential(*options, *KEPT) > 0
+    assert differential(*options, "--count", "200") >= 60
 
 
 @pytest.mark.parametrize("target", ["cpu", "opencl", "cuda"])
-def test_kept_kernels(differential, target):
-    paths = [path for path in KEPT if f"#: option target {target}\n" in path.read_text()]
-    if not paths:
-        pytest.skip("none was found on this target")
-    assert differential(target, *paths) == len(paths)
+def test_kept_kernels(tilec, differential, target):
+    tilec.require(target)
+    assert differential("--target", target, *KEPT) == len(KEPT)

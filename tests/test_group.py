@@ -71,6 +71,7 @@ EXAMPLE_RUNS = [
     ("conv:conv2d", "B=2 H=20 W=20 C=64 R=3 S=3 F=272 P=20 Q=20 pad=1 T=bf16"),
     ("linear", "M=300 K=264 N=520 T=bf16"),
     ("quantised:int8_matmul", "M=304 K=272 N=528"),
+    ("quantised:int8_matmul", "M=40 K=64 N=17 --pin N"),
     ("quantised:int4_matmul", "M=70 K=256 N=72 GROUP=64 T=f16"),
 ]
 

@@ -98,7 +98,7 @@ def test_a_loop_round_the_programs_is_listed_step_by_step(tilec):
     description = describe(tilec, FOLDER / "jacobi.tile", "H=4", "W=8", "steps=3")
     assert [step["kernel"] for step in description["dispatches"]] == [0, 1, 1, 1, 2]
     buffers = [(buffer["role"], buffer["bytes"]) for buffer in description["buffers"]]
-    assert buffers == [("input", 128), ("output", 128), ("zeroed", 256)]
+    assert buffers == [("input", 128), ("output", 128), ("workspace", 256)]
 
 
 def test_a_failed_assert_is_reported_in_place_of_a_description(tilec):

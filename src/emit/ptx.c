@@ -198,6 +198,7 @@ static const struct {
     {LOOP_COPY, .write = copy},
     {LOOP_COPY_COMMIT, .text = "cp.async.commit_group;"},
     {LOOP_COPY_WAIT, .text = "cp.async.wait_group", .counts = true},
+    {LOOP_AWAIT_EARLIER, .text = "griddepcontrol.wait;"},
     {LOOP_PARTIAL_BARRIER, .text = "bar.sync 1,", .counts = true},
     {LOOP_TAKE_TURN, .write = turn},
     {LOOP_PASS_TURN, .write = turn},

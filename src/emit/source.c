@@ -131,12 +131,28 @@ static void print_for(Printer *printer, const Node *node) {
                node->bodies[0]);
 }
 
+/* But for what only computes values. */
+static bool ends_in_barrier(const Block *block) {
+    for (int i = block->nodes.count - 1; i >= 0; i--) {
+        Code code = block->nodes.items[i]->code;
+        if (code != LOOP_SET && code != LOOP_GET && !code_is_pure(code))
+            return code == LOOP_BARRIER;
+    }
+    return false;
+}
+
 static void print_if(Printer *printer, const Node *node) {
     print_body(printer,
                format_string(printer->context, "if (%s)", operand_text(printer, node, 0, 0)),
                node->bodies[0]);
-    if (node->bodies[1] && node->bodies[1]->nodes.count > 0)
-        print_body(printer, "else", node->bodies[1]);
+    const Block *other = node->bodies[1];
+    if (!other || other->nodes.count == 0)
+        return;
+    open_brace(printer, "else");
+    print_block(printer, other);
+    if (printer->dialect->distinct_end && ends_in_barrier(other))
+        print_line(printer, "%s", printer->dialect->distinct_end);
+    close_brace(printer);
 }
 
 static void print_node(Printer *printer, const Node *node) {
@@ -317,9 +333,6 @@ static void print_kernel(Printer *printer, const Routine *routine, const char *n
     declare_parameters(printer, &list, &start);
     if (routine->resident_groups)
         text_print(&bounds, ", %d", routine->resident_groups);
-    if (routine->cluster_groups > 1)
-        name =
-            format_string(context, "__cluster_dims__(%d, 1, 1) %s", routine->cluster_groups, name);
     text_print(&printer->text, "\n%s(%s) {\n%s",
                EXPAND(printer, dialect->kernel, NO_KIND, name,
                       number_text(printer, routine->threads), text_string(&bounds)),
@@ -329,7 +342,7 @@ static void print_kernel(Printer *printer, const Routine *routine, const char *n
         print_line(printer, "%s",
                    EXPAND(printer, dialect->shared, NO_KIND,
                           number_text(printer, larger(routine->shared_bytes, 1))));
-    if (printer->gpu->early_launch)
+    if (printer->gpu->early_launch && !routine->awaits_earlier)
         print_line(printer, "asm volatile(\"griddepcontrol.wait;\" ::: \"memory\");");
     print_block(printer, routine->body);
     close_brace(printer);

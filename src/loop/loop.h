@@ -96,7 +96,7 @@ typedef struct Routine {
     int threads;
     int64_t shared_bytes;
     int resident_groups;
-    int cluster_groups; /* if above 1, groups run in clusters of this many */
+    bool awaits_earlier; /* it has a LOOP_AWAIT_EARLIER; otherwise it waits at its start */
     LIST(TensorMap) tensor_maps;
 } Routine;
 

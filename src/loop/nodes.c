@@ -105,6 +105,7 @@ Node *put_splat(Writer *writer, Node *a, int lanes) {
 Node *put_extract(Writer *writer, Node *a, int lane) {
     if (a->kind.lanes == 1)
         return a;
+    REQUIRE(writer->context, lane < a->kind.lanes);
     return put_node(writer, (Node){.code = LOOP_EXTRACT,
                                    .kind = scalar_kind(a->kind.element),
                                    .operand_count = 1,

@@ -37,7 +37,7 @@ struct Gpu {
     bool warp_matrix;      /* mma.sync and ldmatrix, on f16, bf16 and i8 */
     bool async_copy;       /* cp.async */
     bool warpgroup_matrix; /* wgmma and setmaxnreg */
-    bool tensor_copy;      /* cp.async.bulk.tensor, mbarrier and clusters */
+    bool tensor_copy;      /* cp.async.bulk.tensor and mbarrier */
 };
 
 /* The architectures of one device kind. NULL names its default, for code that is only emitted. */

@@ -13,6 +13,8 @@ static const char usage[] =
     "usage: differential [OPTIONS] [CASE.tile ...]\n"
     "Runs the cases named, or else those of a range of seeds, and shrinks each that fails.\n"
     "  --target NAME   cpu, opencl, cuda or interp; for a file, in place of its own\n"
+    "  --arch NAME     in place of each case's own\n"
+    "  --stage NAME    only compile, as far as this stage of `emit`; that needs no device\n"
     "  --first SEED    the first seed (0)\n"
     "  --count N       how many seeds (100)\n"
     "  --for N         start no seed after N seconds\n"
@@ -116,6 +118,8 @@ static void in_context(void (*work)(Context *context, void *data), Run *run) {
 
 static bool read_options(Run *run, int count, char **words) {
     static const struct option options[] = {{"target", required_argument, NULL, 't'},
+                                            {"arch", required_argument, NULL, 'm'},
+                                            {"stage", required_argument, NULL, 'e'},
                                             {"first", required_argument, NULL, 'f'},
                                             {"count", required_argument, NULL, 'c'},
                                             {"shrink", required_argument, NULL, 'a'},
@@ -128,6 +132,10 @@ static bool read_options(Run *run, int count, char **words) {
         uint64_t number = optarg ? strtoull(optarg, NULL, 10) : 0;
         if (code == 't')
             run->target = optarg;
+        else if (code == 'm')
+            run->worker.aim.arch = optarg;
+        else if (code == 'e')
+            run->worker.aim.stage = optarg;
         else if (code == 'f')
             run->seed = number;
         else if (code == 'c')
@@ -159,7 +167,7 @@ int main(int count, char **words) {
         return 2;
     }
     setenv("TILEC_CACHE", "off", 1);
-    run.worker.target = optind < count ? run.target : NULL;
+    run.worker.aim.target = optind < count ? run.target : NULL;
     for (int i = optind; i < count; i++) {
         run.path = words[i];
         in_context(run_file, &run);

@@ -34,7 +34,8 @@ typedef struct {
 
 typedef struct {
     Context *context;
-    const char *text, *target;
+    const char *text;
+    Aim aim;
     double tolerance; /* negative for the same bits */
     bool limited, verify;
     LIST(tilec_option) options;
@@ -137,7 +138,9 @@ static void read_option(Trial *trial, char **rest) {
     tilec_option option = {.name = next_word(trial, rest)};
     option.value = next_word(trial, rest);
     trial->limited |= strcmp(option.name, "workspace-limit") == 0;
-    if (trial->target && (strcmp(option.name, "target") == 0 || strcmp(option.name, "arch") == 0))
+    if (trial->aim.target && strcmp(option.name, "target") == 0)
+        return;
+    if ((trial->aim.target || trial->aim.arch) && strcmp(option.name, "arch") == 0)
         return;
     PUSH(trial->context, trial->options, option);
 }
@@ -176,8 +179,10 @@ static void read_launch(Trial *trial) {
         else
             read_number(trial, kind, &rest);
     }
-    if (trial->target)
-        PUSH(trial->context, trial->options, ((tilec_option){"target", trial->target}));
+    if (trial->aim.target)
+        PUSH(trial->context, trial->options, ((tilec_option){"target", trial->aim.target}));
+    if (trial->aim.arch)
+        PUSH(trial->context, trial->options, ((tilec_option){"arch", trial->aim.arch}));
 }
 
 /* Gives every memory its first contents, and points the tensors at it, or at its device copy. */
@@ -321,7 +326,8 @@ static bool run_reference(Trial *trial) {
 static bool is_fair_refusal(const Trial *trial, tilec_status status) {
     const char *message = tilec_error();
     return status != TILEC_INTERNAL_ERROR &&
-           (strstr(message, "lacks") || strstr(message, "the tile option names") ||
+           (strstr(message, "lacks") || strstr(message, "Metal has no") ||
+            strstr(message, "Metal cannot promise") || strstr(message, "the tile option names") ||
             (trial->limited && strstr(message, "workspace")));
 }
 
@@ -329,10 +335,31 @@ static void set_alarm(int seconds) {
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
 }
 
+static void compile_only(Trial *trial) {
+    reset(trial, (DLDevice){kDLCPU, 0});
+    char *bytes = NULL;
+    tilec_status status =
+        tilec_load("case.tile", trial->text, strlen(trial->text), NULL, &trial->module);
+    if (!status)
+        status = tilec_select(trial->module, NULL, trial->options.items, trial->options.count,
+                              &trial->tested);
+    if (!status)
+        status = tilec_emit(trial->tested, trial->arguments.items, trial->arguments.count,
+                            trial->aim.stage, false, &bytes, NULL);
+    free(bytes);
+    if (status)
+        CONCLUDE(trial, is_fair_refusal(trial, status) ? VERDICT_REFUSED : VERDICT_ERROR, "%s",
+                 tilec_error());
+}
+
 static void run(Context *context, void *data) {
     Trial *trial = data;
     trial->context = context;
     read_launch(trial);
+    if (trial->aim.stage) {
+        compile_only(trial);
+        return;
+    }
     set_alarm(REFERENCE_SECONDS);
     bool asserts = run_reference(trial);
     set_alarm(0);
@@ -350,9 +377,9 @@ static void run(Context *context, void *data) {
     compare(trial, trial->tolerance, VERDICT_WRONG);
 }
 
-Verdict run_trial(const char *text, const char *target) {
+Verdict run_trial(const char *text, Aim aim) {
     Context context = {0};
-    Trial trial = {.text = text, .target = target, .tolerance = -1};
+    Trial trial = {.text = text, .aim = aim, .tolerance = -1};
     if (!context_try(&context, run, &trial)) {
         (void)snprintf(trial.verdict.message, sizeof trial.verdict.message, "%.1000s",
                        context.message);

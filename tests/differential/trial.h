@@ -29,8 +29,12 @@ typedef struct {
     char message[1024];
 } Verdict;
 
-/* A `target` that is not NULL takes the place of the case's own. If the interpreter takes too long,
- * SIGVTALRM ends the process. */
-Verdict run_trial(const char *text, const char *target);
+typedef struct {
+    const char *target, *arch; /* if not NULL, in place of the case's own */
+    const char *stage;         /* if not NULL, the case is only compiled that far */
+} Aim;
+
+/* If the interpreter takes too long, SIGVTALRM ends the process. */
+Verdict run_trial(const char *text, Aim aim);
 
 #endif

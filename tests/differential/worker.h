@@ -7,10 +7,10 @@
 
 #include <sys/types.h>
 
-/* Start with `seconds` and `target` alone. */
+/* Start with `seconds` and `aim` alone. */
 typedef struct {
-    int seconds;        /* of processor time for one trial */
-    const char *target; /* as for run_trial */
+    int seconds; /* of processor time for one trial */
+    Aim aim;
     pid_t process;
     int socket;
 } Worker;

@@ -31,6 +31,9 @@ void initialise_signals(Group *group) {
     put_instruction(group, LOOP_ASYNC_FENCE, 0, 0, NULL);
     end_block(group->writer);
     PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
+    group->writer->routine->awaits_earlier = group->plan->gpu->early_launch;
+    if (group->plan->gpu->early_launch)
+        put_instruction(group, LOOP_AWAIT_EARLIER, 0, 0, NULL);
 }
 
 void start_rings(Group *group) {

@@ -18,6 +18,8 @@ static void copy_spare(Group *group, const Sweep *sweep, const Tile *tile) {
 static void assign_registers(Group *group, const Sweep *sweep, Node *const *values) {
     const Tile *tile = sweep->defines;
     Node *const *variables = group->registers[tile->value->id];
+    REQUIRE(group->context, same_threads(&sweep->layout, &tile->layout) &&
+                                register_count(&sweep->layout) == register_count(&tile->layout));
     for (int index = 0; index < register_count(&tile->layout); index++)
         if (variables[index])
             put_set(group->writer, variables[index], values[index]);

@@ -176,8 +176,10 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     Group *group = product->group;
     const Cursor *cursor = &product->cursor;
     const Factor *factor = factor_of(product, side);
+    /* Interleaved columns come in pairs even where the last has no neighbour. */
     bool pair = side == 1 && cursor->layout->registers.count > 2 &&
-                register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS);
+                (product->contraction->product.interleaved ||
+                 register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS));
     int second = pair && (index & FRAGMENT_SUMS);
     index -= second * FRAGMENT_SUMS;
     struct {

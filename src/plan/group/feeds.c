@@ -171,8 +171,7 @@ static void plan_staged_store(Planner *planner, const Op *op) {
 
 void plan_feeds(Planner *planner) {
     bool bulk = planner->gpu->tensor_copy && streams(planner) &&
-                planner->group->threads < planner->gpu->max_threads && !planner->no_producers &&
-                !knob("NOBULK");
+                planner->group->threads < planner->gpu->max_threads && !planner->no_producers;
     bool matrices = false;
     for (int i = 0; i < planner->contractions.count; i++) {
         Contraction *contraction = planner->contractions.items[i];

@@ -3,7 +3,6 @@
 
 #include "plan/gpu/gpu.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -15,11 +14,6 @@ enum {
     THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
     LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
 };
-
-int knob(const char *name) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : 0;
-}
 
 typedef struct {
     Plan *plan;
@@ -97,8 +91,7 @@ static void try_threads(Search *search, int thread_bits) {
         if (!plan_candidate(&planner))
             continue;
         /* Many small groups cover each other's waits, and start sooner without producers. */
-        bool small = planner.group->producer_threads > 0 && planner.group->resident >= CROWDED &&
-                     !knob("KEEPBULK");
+        bool small = planner.group->producer_threads > 0 && planner.group->resident >= CROWDED;
         if (small && plan_candidate(&unaided))
             planner = unaided;
         PUSH(context, search->candidates, planner);

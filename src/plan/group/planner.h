@@ -101,7 +101,6 @@ Buffer *add_buffer(Planner *planner, const Op *op, const char *name, ElementType
 void keep_buffer(Planner *planner, Buffer *buffer, const Op *op);
 const char *value_name(const Value *value);
 int live_registers(const Layout *layout, const Extents *extents);
-int knob(const char *name);
 
 /* Costs (cost.c). */
 

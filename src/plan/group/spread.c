@@ -57,6 +57,13 @@ static bool spread_to_result(Planner *planner, Sweep *sweep) {
     return true;
 }
 
+/* Its tile follows at once: a carried tile has several sweeps, which must not choose apart. */
+static void settle_sweep(Planner *planner, Sweep *sweep, Layout layout) {
+    sweep->layout = layout;
+    sweep->laid_out = true;
+    spread_to_result(planner, sweep);
+}
+
 static bool spread_forward(Planner *planner, Sweep *sweep) {
     if (spread_to_result(planner, sweep))
         return true;
@@ -64,9 +71,11 @@ static bool spread_forward(Planner *planner, Sweep *sweep) {
         const Read *read = &sweep->reads.items[i];
         if (read->anywhere || !read->tile->in_registers)
             continue;
-        sweep->layout = embed_layout(&read->tile->layout, &read->axes);
-        if (layout_covers(&sweep->layout, &sweep->extents))
-            return sweep->laid_out = true;
+        Layout layout = embed_layout(&read->tile->layout, &read->axes);
+        if (layout_covers(&layout, &sweep->extents)) {
+            settle_sweep(planner, sweep, layout);
+            return true;
+        }
     }
     return false;
 }
@@ -125,8 +134,7 @@ void spread_layouts(Planner *planner) {
         Sweep *anchor = next_anchor(planner);
         if (!anchor)
             return;
-        anchor->layout = natural_layout(planner, anchor);
-        anchor->laid_out = true;
+        settle_sweep(planner, anchor, natural_layout(planner, anchor));
     }
 }
 
