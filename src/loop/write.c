@@ -32,7 +32,7 @@ void end_routine(Writer *writer) {
 static Node *new_node(Writer *writer, Node pattern) {
     Context *context = writer->context;
     for (int i = 0; i < pattern.operand_count; i++)
-        REQUIRE(context, is_visible(pattern.operands[i]));
+        REQUIRE(context, is_visible(writer, pattern.operands[i]));
     Node *node = duplicate(context, &pattern, 1, sizeof pattern);
     node->id = writer->routine->node_count++;
     node->operands =
@@ -80,7 +80,7 @@ Node *put_unfolded(Writer *writer, Node pattern) {
         key[length++] = pattern.data[lane];
 
     Node *node = table_get(&writer->known, key, length * sizeof *key);
-    if (node && is_visible(node))
+    if (node && is_visible(writer, node))
         return node;
     node = new_node(writer, pattern);
     table_put(writer->context, &writer->known, key, length * sizeof *key, node);

@@ -92,9 +92,10 @@ static inline Block *scope_of(const Node *node) {
     return node->code == LOOP_FOR ? node->bodies[0] : node->block;
 }
 
-/* Whether a node may be used at the writer's place. */
-static inline bool is_visible(const Node *node) {
-    return !scope_of(node) || scope_of(node)->open;
+/* Whether a node may be used at the writer's place, which may be outside blocks that are open. */
+static inline bool is_visible(const Writer *writer, const Node *node) {
+    const Block *scope = scope_of(node);
+    return !scope || (scope->open && scope->depth <= writer->block->depth);
 }
 
 #endif

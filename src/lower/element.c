@@ -337,7 +337,7 @@ Lanes lower_element(Lowering *lowering, const Value *value, const Point *point) 
         return zero_of(lowering, value->type);
     Key key = key_of(lowering, value, point);
     const Lanes *known = table_get(&lowering->elements, key.words, key.bytes);
-    if (known && is_visible(known->node))
+    if (known && is_visible(lowering->writer, known->node))
         return *known;
     const Mapper *mapper = lowering->mapper;
     Lanes element = mapper->is_stored(lowering, value) ? mapper->read(lowering, value, point)

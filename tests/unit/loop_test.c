@@ -57,6 +57,15 @@ CONTEXT_TEST(a_node_leaves_the_loops_that_do_not_change_it_but_no_branch) {
     assert_ptr_not_equal(put_with(writer, LOOP_DIVIDE, n, 3), guarded);
 }
 
+CONTEXT_TEST(a_node_of_an_open_block_is_not_shared_outside_it) {
+    Writer *writer = new_writer(context);
+    Node *n = unknown(writer);
+    begin_if(writer, put_with(writer, LOOP_LESS, n, 0));
+    Node *inner = put_with(writer, LOOP_DIVIDE, n, 3);
+    writer->block = writer->routine->body;
+    assert_ptr_not_equal(put_with(writer, LOOP_DIVIDE, n, 3), inner);
+}
+
 CONTEXT_TEST(a_load_moves_only_where_the_caller_vouches_for_it) {
     Writer *writer = new_writer(context);
     Node *pointer = put_parameter(writer, pointer_kind(TYPE_F32, SPACE_GLOBAL), NULL);
@@ -88,6 +97,7 @@ int main(void) {
         cmocka_unit_test(float_arithmetic_is_left_as_written),
         cmocka_unit_test(constants_move_outwards_so_that_addresses_share_a_base),
         cmocka_unit_test(a_node_leaves_the_loops_that_do_not_change_it_but_no_branch),
+        cmocka_unit_test(a_node_of_an_open_block_is_not_shared_outside_it),
         cmocka_unit_test(a_load_moves_only_where_the_caller_vouches_for_it),
         cmocka_unit_test(only_what_has_an_effect_and_what_it_needs_is_kept),
     };

@@ -109,8 +109,10 @@ static bool optimise(Job *job) {
         char *message = LLVMGetErrorMessage(error);
         (void)snprintf(job->error, sizeof job->error, "%s", message);
         LLVMDisposeErrorMessage(message);
+        return false;
     }
-    return !error;
+    unmask_single_lanes(&job->translator);
+    return true;
 }
 
 static bool generate(Job *job) {

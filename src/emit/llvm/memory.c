@@ -158,3 +158,47 @@ LLVMValueRef translate_access(const Translator *translator, const Node *node) {
         return scattered_access(translator, node);
     return atomic(translator, node);
 }
+
+/* The lane of a constant mask that is set, if it is the only one; else -1. */
+static int single_lane(LLVMValueRef mask) {
+    if (!LLVMIsAConstantVector(mask))
+        return -1;
+    int found = -1;
+    for (int lane = 0; lane < LLVMGetNumOperands(mask); lane++) {
+        LLVMValueRef bit = LLVMGetOperand(mask, (unsigned)lane);
+        if (LLVMIsNull(bit) || LLVMIsUndef(bit))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = lane;
+    }
+    return found;
+}
+
+static void unmask_single_lane(const Translator *translator, LLVMValueRef store) {
+    LLVMBuilderRef builder = translator->builder;
+    int lane = single_lane(LLVMGetOperand(store, LLVMGetNumArgOperands(store) - 1));
+    if (lane < 0)
+        return;
+    LLVMPositionBuilderBefore(builder, store);
+    LLVMValueRef index = i32_constant(translator, lane);
+    LLVMValueRef value = LLVMBuildExtractElement(builder, LLVMGetOperand(store, 0), index, "");
+    LLVMValueRef pointer =
+        LLVMBuildGEP2(builder, LLVMTypeOf(value), LLVMGetOperand(store, 1), &index, 1, "");
+    LLVMSetAlignment(LLVMBuildStore(builder, value, pointer), 1);
+    LLVMInstructionEraseFromParent(store);
+}
+
+void unmask_single_lanes(const Translator *translator) {
+    static const char name[] = "llvm.masked.store";
+    unsigned masked_store = LLVMLookupIntrinsicID(name, sizeof name - 1);
+    for (LLVMValueRef function = LLVMGetFirstFunction(translator->module); function;
+         function = LLVMGetNextFunction(function)) {
+        if (LLVMGetIntrinsicID(function) != masked_store)
+            continue;
+        for (LLVMUseRef use = LLVMGetFirstUse(function), next; use; use = next) {
+            next = LLVMGetNextUse(use);
+            unmask_single_lane(translator, LLVMGetUser(use));
+        }
+    }
+}
