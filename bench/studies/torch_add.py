@@ -28,7 +28,8 @@ class Guarded:
         return bool((torch.cat([block[:GUARD_BYTES], block[-GUARD_BYTES:]]) == GUARD_VALUE).all())
 
     def unchanged(self) -> bool:
-        return torch.equal(self.tensor.cpu().view(torch.uint8), self.original.view(torch.uint8))
+        now, before = (tensor.view(torch.uint8) for tensor in (self.tensor.cpu(), self.original))
+        return bool(torch.equal(now, before))
 
 
 def launches_in(milliseconds: float, microseconds_each: float) -> int:
