@@ -1,5 +1,6 @@
 """Compiled code against the interpreter, on random kernels and on those that once failed."""
 
+import platform
 import subprocess
 from pathlib import Path
 
@@ -47,3 +48,9 @@ def test_random_kernels_are_lowered_without_a_device(differential, aim):
 def test_kept_kernels(tilec, differential, target):
     tilec.require(target)
     assert differential("--target", target, *KEPT) == len(KEPT)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the cases name x86 architectures")
+def test_kept_kernels_on_the_architecture_that_failed(differential):
+    cases = [path for path in KEPT if "#: option arch x86" in path.read_text()]
+    assert differential(*cases) == len(cases) > 0

@@ -71,10 +71,10 @@ static void run_while(const Routine *routine, const Op *op, const Bits *active) 
 }
 
 static void compute_lanes(const Routine *routine, const Op *op) {
-    Row rows[3] = {0};
+    Row rows[3];
     int count = op->operands.count;
-    for (int k = 0; k < count; k++)
-        rows[k] = (Row){lanes_of(routine, operand(op, k)), 1};
+    for (int k = 0; k < COUNT_OF(rows); k++)
+        rows[k] = (Row){lanes_of(routine, operand(op, k < count ? k : 0)), 1};
     ElementType from = operand(op, count - 1)->type, to = result_of(op)->type;
     Bits *results = lanes_of(routine, result_of(op));
     if (op->code == OP_SCALE)

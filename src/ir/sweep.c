@@ -88,7 +88,7 @@ static void drop_dead_results(const Sweep *sweep, Op *op) {
 }
 
 static void sweep_region(const Sweep *sweep, Region *region) {
-    for (Op *op = region->first, *next; op != region->last; op = next) {
+    for (Op *op = region->first, *next; op && op != region->last; op = next) {
         next = op->next;
         if (!sweep->live_ops[op->id]) {
             remove_op(op);

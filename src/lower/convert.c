@@ -98,6 +98,7 @@ static Node *f64_to_odd_f32(Writer *writer, Node *value) {
 static Node *integer_to_odd_f32(Writer *writer, Node *value) {
     ElementType type = value->kind.element;
     int bytes = element_bytes(type);
+    REQUIRE(writer->context, bytes <= 8);
     Node *size = is_signed(type) ? put_unary(writer, LOOP_ABS, value) : value;
     size = put_retype(writer, size, integer_type(bytes, false));
     /* Each round leaves between 10 and 24 bits of the values that it applies to. */

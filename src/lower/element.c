@@ -167,7 +167,7 @@ static Lanes compute_interleaved(Lowering *lowering, const Op *op, const Point *
     behind.at[rank - 2].step = 1;
     if (point->mask && point->mask->kind.lanes > 1)
         behind.mask = put_shuffle(writer, point->mask, point->mask, each, picks);
-    Node *parts[MOST_INTERLEAVED];
+    Node *parts[MOST_INTERLEAVED] = {0};
     for (int way = 0; way < ways; way++) {
         behind.at[rank - 1] = shift_lanes(lowering, origin(lowering), way);
         parts[way] = spread(lowering, lower_element(lowering, operand(op, 0), &behind), each);

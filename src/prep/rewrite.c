@@ -13,8 +13,9 @@ void replace_value(Rewriter *rewriter, const Value *old, Value *value) {
 }
 
 Value *current_value(const Rewriter *rewriter, Value *value) {
-    while (value->id < rewriter->replacements.count && rewriter->replacements.items[value->id])
-        value = rewriter->replacements.items[value->id];
+    Value *const *replacements = rewriter->replacements.items;
+    while (replacements && value->id < rewriter->replacements.count && replacements[value->id])
+        value = replacements[value->id];
     return value;
 }
 

@@ -111,7 +111,7 @@ static bool optimise(Job *job) {
         LLVMDisposeErrorMessage(message);
         return false;
     }
-    unmask_single_lanes(&job->translator);
+    repair_masked_accesses(&job->translator);
     return true;
 }
 

@@ -42,8 +42,8 @@ LLVMValueRef translate_arithmetic(const Translator *translator, const Node *node
 
 /* Loads, stores, gathers, scatters and atomics (memory.c). */
 LLVMValueRef translate_access(const Translator *translator, const Node *node);
-/* Makes plain stores of those that optimisation has left with one lane. LLVM 22 does the same, but
- * forgets there that the value was narrowed, and overwrites the bytes after it. */
-void unmask_single_lanes(const Translator *translator);
+
+/* For the optimised module (masks.c). */
+void repair_masked_accesses(const Translator *translator);
 
 #endif

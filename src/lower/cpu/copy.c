@@ -56,7 +56,7 @@ static void transpose(Writer *writer, Node **rows, int lanes) {
             picks[0][lane] = lane & half ? lanes + lane - half : lane;
             picks[1][lane] = picks[0][lane] + half;
         }
-        for (int row = 0; row < lanes; row++) {
+        for (int row = 0; row + half < lanes; row++) {
             if (row & half)
                 continue;
             Node *upper = rows[row], *lower = rows[row + half];

@@ -134,6 +134,7 @@ static Partial half_of(Worker *worker, Partial whole, int half) {
 
 static Partial join_all(Worker *worker, const Reduction *reduction) {
     Partial partials[MOST_PARTIALS] = {0};
+    REQUIRE(worker->writer->context, reduction->count > 0);
     for (int i = 0; i < reduction->count; i++)
         partials[i] = get(worker, reduction->variables[i]);
     for (int gap = 1; gap < reduction->count; gap *= 2)

@@ -63,9 +63,11 @@ typedef struct {
     int64_t at[MAX_RANK];
 } Offsets;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name of a variable. */
 #define EACH_POINT(index, cursor)                                                                  \
     for (int index = 0; (index) < register_count((cursor)->layout); (index) += (cursor)->lanes)    \
         if (register_is_live((cursor)->layout, (cursor)->extents, index))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The coordinate on `axis` that the digits make of an i32 index. */
 Node *put_digits(Group *group, const Digits *digits, int axis, Node *index);

@@ -160,6 +160,7 @@ static Node *whole_vector(Node *const *scalars, int lanes) {
 
 Node *join_lanes(Group *group, Node *const *scalars, int lanes, ElementType type) {
     Node *operands[MAX_LANES + 1] = {0};
+    REQUIRE(group->writer->context, lanes > 0);
     for (int lane = 0; lane < lanes; lane++) {
         Node *scalar = scalars[lane];
         operands[lane] = !scalar ? put_constant(group->writer, scalar_kind(type), 0)

@@ -74,7 +74,7 @@ typedef LIST(Choice) Choices;
 Choices contraction_choices(const Draft *draft, const Op *mma);
 /* Picks the blocks and the packing, and records what that demands of the operands. */
 Contraction *shape_contraction(Draft *draft, const Op *mma);
-Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *contraction);
+Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan);
 
 /* Accumulators (accumulator.c). */
 

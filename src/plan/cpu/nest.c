@@ -189,9 +189,17 @@ Work work_along(Draft *draft, const Value *value, int axis, bool computed) {
     return work;
 }
 
+/* The loops outside an empty axis still run, as when it is reduced. */
+static int64_t iterations_of(const Draft *draft, const Shape *shape) {
+    int64_t iterations = 1;
+    for (int a = 0; a < shape->rank; a++)
+        iterations = saturating_product(iterations, larger(limit_of(draft, shape, a), 1));
+    return iterations;
+}
+
 bool may_unroll(const Draft *draft, const Shape *shape, double instructions) {
     const PlanOptions *options = draft->plan->options;
-    int64_t elements = tile_elements(draft->plan, shape);
+    int64_t elements = iterations_of(draft, shape);
     return elements <= 1 ||
            (elements <= options->register_tile && instructions <= (double)options->unroll_budget);
 }
@@ -202,7 +210,7 @@ static Costed cost_nest(const Draft *draft, const Shape *shape, int axis, Work w
     Costed costed = {
         .nest = {.axis = axis, .source = axis, .width = 1, .padded = !work.touches_tensor}};
     int64_t limit = limit_of(draft, shape, axis);
-    int64_t copies = tile_elements(draft->plan, shape) / larger(limit, 1) *
+    int64_t copies = iterations_of(draft, shape) / larger(limit, 1) *
                      divide_up(limit, lanes_along(draft->program, limit));
     costed.nest.unrolled = may_unroll(draft, shape, (double)copies * work.instructions);
     costed.cycles = vectors * (work.instructions + 1) * CYCLES_PER_INSTRUCTION;

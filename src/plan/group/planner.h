@@ -29,6 +29,7 @@ typedef struct {
     double cost;
 } Planner;
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name of a variable. */
 #define EACH_OP(op, region) for (const Op *op = (region)->first; op; op = walk_next(region, op))
 
 static inline Step *step_of(const Planner *planner, const Op *op) {

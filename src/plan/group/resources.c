@@ -171,7 +171,7 @@ static void plan_producer(Planner *planner) {
 }
 
 static int64_t shared_budget(const Gpu *gpu, int resident) {
-    if (resident == 1)
+    if (resident <= 1)
         return gpu->shared_bytes;
     return smaller(gpu->shared_bytes,
                    gpu->multiprocessor_shared_bytes / resident - RESERVED_SHARED_BYTES);
