@@ -307,3 +307,13 @@ def test_default_math_fuses_whole_vectors_and_precise_fuses_nothing(compiler, ar
     for kernel in MATMUL, SMALL_BLOCKS:
         assembly = compiler.emit(f"{kernel} {PRECISE} --arch {arch}", "asm")
         assert not re.search(r"\b(vfn?m(add|sub)|fml[as]\b|fn?m(add|sub)\b)", assembly)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "streamed"), [("M=1 N=700 K=301", True), ("M=1 N=90 K=301", False)]
+)
+def test_a_large_matrix_under_a_vector_is_prefetched(compiler, sizes, streamed):
+    kernel = f"{EXAMPLES}/matmul.tile {sizes}"
+    assert ("prefetches B" in compiler.output("explain", kernel)) == streamed
+    assert ("llvm.prefetch" in compiler.emit(kernel)) == streamed
+    compiler.output("run", kernel, "--verify")

@@ -74,6 +74,7 @@ typedef struct {
     bool rolled;     /* K is a loop even where its length is known */
     bool packs[2];   /* the operand is copied into the layout that the block reads best */
     bool prefetches; /* the next block's rows, of what is read or kept in a tensor */
+    bool streams[2]; /* the operand's next tile along K is prefetched while this one is read */
     const char *rolling_reason;
 } Contraction;
 

@@ -126,11 +126,27 @@ static void accumulate(Worker *worker, const Kernel *kernel, int index, Node *a,
     put_set(writer, kernel->accumulators[index], mask ? put_select(writer, mask, next, sum) : next);
 }
 
+/* Every second cache line is enough, and costs less where the tile is in a cache after all. */
+static void prefetch_next_tile(Worker *worker, const Kernel *kernel, int side, Node *term) {
+    enum { SPACING_BYTES = 128 };
+    int axes[MAX_RANK], k_axis = kernel->shape->rank;
+    const Value *source = behind_views(operand(kernel->op, side), axes);
+    Point point = output_point(worker, kernel, 0, 0, 1);
+    point.at[k_axis] = uniform(term);
+    Point there = source_point(worker, source, axes, k_axis + 1, &point);
+    int64_t terms = axis_limit(worker->lowering->plan, source->shape.axes[axes[k_axis]]);
+    for (int at = 0; at < kernel->columns.size * element_bytes(source->type); at += SPACING_BYTES)
+        prefetch_ahead(worker, source->op, &there, axes[k_axis], terms, at);
+}
+
 static void add_terms(Worker *worker, Run run, void *data) {
     const Kernel *kernel = data;
     const Contraction *plan = kernel->plan;
     int k_axis = kernel->shape->rank;
     Table read = {0};
+    for (int side = 0; side < 2 && !kernel->columns.limit; side++)
+        if (plan->streams[side])
+            prefetch_next_tile(worker, kernel, side, run.start);
     for (int row = 0; row < kernel->rows.size; row++) {
         for (int column = 0; column < kernel->width; column++) {
             Point point;

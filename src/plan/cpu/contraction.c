@@ -376,6 +376,21 @@ static void demand_operand(Draft *draft, const Op *mma, const Contraction *plan,
         format_string(context, "packed for the contraction on line %d", mma->position.line);
 }
 
+/* A large matrix that is read once, as by a vector, comes from memory. The processor follows each
+ * row only to the end of a page, and cannot guess the next tile's. */
+static bool is_streamed(Draft *draft, const Op *mma, const Contraction *plan, int side) {
+    Operand read = operand_in(draft, mma, plan, side);
+    const Span *k = operand(mma, 0)->shape.axes[k_axis(mma)].span;
+    if (draft->plan->target->device != DEVICE_CPU || plan->form != FORM_OUTER || !k ||
+        plan->packs[side] || read.along == NO_AXIS || read.k == NO_AXIS ||
+        !is_forwarded(draft, &read))
+        return false;
+    const SpanPlan *terms = &draft->plan->spans[k->id];
+    return terms->size <= FOLLOWED_STREAMS && terms->count > MOST_CACHED_ROWS &&
+           limit_of(draft, outputs(mma), read.along) > MOST_CACHED_ROWS &&
+           blocks_of(draft, mma, plan->row_axis, plan->rows) <= 1;
+}
+
 Contraction *shape_contraction(Draft *draft, const Op *mma) {
     const Shape *shape = outputs(mma);
     Choice choice = draft->choices[mma->id];
@@ -403,7 +418,9 @@ Contraction *shape_contraction(Draft *draft, const Op *mma) {
     decide_rolling(draft, mma, best, choice.lean);
     best->prefetches = draft->plan->target->device == DEVICE_CPU && best->rolled &&
                        limit_of(draft, shape, best->row_axis) > MOST_CACHED_ROWS;
-    for (int side = 0; side < 2; side++)
+    for (int side = 0; side < 2; side++) {
+        best->streams[side] = is_streamed(draft, mma, best, side);
         demand_operand(draft, mma, best, side);
+    }
     return best;
 }

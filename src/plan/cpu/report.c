@@ -105,8 +105,8 @@ static void report_contraction(const Draft *draft, const Op *mma) {
     if (plan->form == FORM_OUTER && plan->terms == 2)
         text_print(&text, ", two terms to an instruction");
     for (int side = 0; side < 2; side++)
-        if (plan->packs[side])
-            text_print(&text, "; packs %s",
+        if (plan->packs[side] || plan->streams[side])
+            text_print(&text, "; %s %s", plan->packs[side] ? "packs" : "prefetches",
                        tile_name(draft, behind_views(operand(mma, side), NULL)));
     if (plan->rolled)
         text_print(&text, "; K is a loop, as %s", plan->rolling_reason);
