@@ -106,19 +106,6 @@ static Form apply(Algebra *algebra, Opcode code, Form a, Form b) {
 
 /* A launch is refused if a step of an extent overflows, so its form is exact. */
 static Form signature_form(Analysis *analysis, const Extent *extent) {
-    static const Opcode codes[] = {
-        [EXTENT_ADD] = OP_ADD,
-        [EXTENT_SUBTRACT] = OP_SUBTRACT,
-        [EXTENT_MULTIPLY] = OP_MULTIPLY,
-        [EXTENT_FLOOR_DIVIDE] = OP_FLOOR_DIVIDE,
-        [EXTENT_CEIL_DIVIDE] = OP_CEIL_DIVIDE,
-        [EXTENT_MODULO] = OP_MODULO,
-        [EXTENT_POWER] = OP_POWER,
-        [EXTENT_SHIFT_LEFT] = OP_SHIFT_LEFT,
-        [EXTENT_SHIFT_RIGHT] = OP_SHIFT_RIGHT,
-        [EXTENT_MINIMUM] = OP_MINIMUM,
-        [EXTENT_MAXIMUM] = OP_MAXIMUM,
-    };
     if (extent->kind == EXTENT_LITERAL)
         return form_constant(extent->value);
     if (extent->kind == EXTENT_DIMENSION)
@@ -126,7 +113,7 @@ static Form signature_form(Analysis *analysis, const Extent *extent) {
     if (extent->kind == EXTENT_PARAMETER)
         return parameter_form(analysis, (int)extent->value);
     Form left = signature_form(analysis, extent->left);
-    return apply(&analysis->algebra, codes[extent->kind], left,
+    return apply(&analysis->algebra, extent_opcode(extent->kind), left,
                  signature_form(analysis, extent->right));
 }
 

@@ -85,19 +85,6 @@ static const Item *parameter_item(Checker *checker, int index) {
 }
 
 static const Item *extent_item(Checker *checker, const Extent *extent) {
-    static const Opcode codes[] = {
-        [EXTENT_ADD] = OP_ADD,
-        [EXTENT_SUBTRACT] = OP_SUBTRACT,
-        [EXTENT_MULTIPLY] = OP_MULTIPLY,
-        [EXTENT_FLOOR_DIVIDE] = OP_FLOOR_DIVIDE,
-        [EXTENT_CEIL_DIVIDE] = OP_CEIL_DIVIDE,
-        [EXTENT_MODULO] = OP_MODULO,
-        [EXTENT_POWER] = OP_POWER,
-        [EXTENT_SHIFT_LEFT] = OP_SHIFT_LEFT,
-        [EXTENT_SHIFT_RIGHT] = OP_SHIFT_RIGHT,
-        [EXTENT_MINIMUM] = OP_MINIMUM,
-        [EXTENT_MAXIMUM] = OP_MAXIMUM,
-    };
     spend_steps(checker, 1);
     if (extent->kind == EXTENT_LITERAL)
         return integer_item(checker, extent->value, LITERAL);
@@ -106,7 +93,8 @@ static const Item *extent_item(Checker *checker, const Extent *extent) {
     if (extent->kind == EXTENT_PARAMETER)
         return as_integer(checker, parameter_item(checker, (int)extent->value), "an extent");
     const Item *left = extent_item(checker, extent->left);
-    return apply_binary(checker, codes[extent->kind], left, extent_item(checker, extent->right));
+    return apply_binary(checker, extent_opcode(extent->kind), left,
+                        extent_item(checker, extent->right));
 }
 
 const Item *tensor_extent(Checker *checker, const Item *tensor, int axis) {

@@ -50,6 +50,23 @@ bool opcode_uses(Opcode code, Attribute attributes) {
     return (used[code] & attributes) != 0;
 }
 
+Opcode extent_opcode(ExtentKind kind) {
+    static const Opcode codes[] = {
+        [EXTENT_ADD] = OP_ADD,
+        [EXTENT_SUBTRACT] = OP_SUBTRACT,
+        [EXTENT_MULTIPLY] = OP_MULTIPLY,
+        [EXTENT_FLOOR_DIVIDE] = OP_FLOOR_DIVIDE,
+        [EXTENT_CEIL_DIVIDE] = OP_CEIL_DIVIDE,
+        [EXTENT_MODULO] = OP_MODULO,
+        [EXTENT_POWER] = OP_POWER,
+        [EXTENT_SHIFT_LEFT] = OP_SHIFT_LEFT,
+        [EXTENT_SHIFT_RIGHT] = OP_SHIFT_RIGHT,
+        [EXTENT_MINIMUM] = OP_MINIMUM,
+        [EXTENT_MAXIMUM] = OP_MAXIMUM,
+    };
+    return codes[kind];
+}
+
 int opcode_regions(Opcode code) {
     if (code == OP_IF)
         return 2;

@@ -165,6 +165,7 @@ int opcode_operands(Opcode code);
 bool opcode_has(Opcode code, Trait traits); /* any of them */
 bool opcode_uses(Opcode code, Attribute attributes);
 int opcode_regions(Opcode code);
+Opcode extent_opcode(ExtentKind kind); /* of an extent that has two operands */
 
 static inline Value *operand(const Op *op, int index) {
     return op->operands.items[index];

@@ -116,11 +116,6 @@ static int64_t clamp(double value, int64_t low, int64_t high) {
     return value <= (double)low ? low : value < (double)high ? (int64_t)value : high;
 }
 
-int64_t expected_value(const Plan *plan, const Value *value) {
-    Interval range = range_of(plan->analysis, value);
-    return clamp(guess(&(Guesser){plan, false}, value, GUESS_DEPTH), range.low, range.high);
-}
-
 int64_t expected_count(const Plan *plan, const Op *loop, int counter, bool most) {
     return clamp(guess_count(&(Guesser){plan, most}, loop, counter, GUESS_DEPTH), 1, INT32_MAX);
 }

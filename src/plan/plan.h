@@ -97,8 +97,6 @@ void plan_program(Plan *plan, LoopPlan *loop);
 
 /* A parallel loop's place in Plan.loops. */
 int loop_number(const Plan *plan, const Op *loop);
-/* What an integer is expected to be, for costs alone; a counter is taken halfway. */
-int64_t expected_value(const Plan *plan, const Value *value);
 /* How many iterations one counter of a loop is expected to have, once its span has a size. */
 double expected_trips(const Plan *plan, const Op *loop, int counter);
 /* Records a choice, or with `rejected` a candidate that lost. */
