@@ -317,3 +317,25 @@ def test_a_large_matrix_under_a_vector_is_prefetched(compiler, sizes, streamed):
     assert ("prefetches B" in compiler.output("explain", kernel)) == streamed
     assert ("llvm.prefetch" in compiler.emit(kernel)) == streamed
     compiler.output("run", kernel, "--verify")
+
+
+TALLIES = f"{ROOT}/tests/mappings.tile:tallies"
+
+
+@pytest.mark.parametrize(
+    ("more", "gathered"),
+    [
+        ("", ["Count", "Sum", "Least"]),
+        (PRECISE, ["Count", "Least"]),
+        ("--workspace-limit 300000", ["Count"]),
+    ],
+)
+def test_workers_gather_atomics_where_no_program_can_tell(compiler, more, gathered):
+    snapshots = compiler.plan(f"{TALLIES} {more}")["snapshots"]
+    assert [each["name"] for each in snapshots if "atomics" in each["reason"]] == gathered
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("sizes", ["N=30001 B=37", "N=301 B=20000", "N=300 B=0"])
+def test_gathered_atomics_are_right(compiler, sizes, threads):
+    compiler.output("run", f"{TALLIES} {sizes} --threads {threads}", "--verify")

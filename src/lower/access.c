@@ -1,5 +1,5 @@
 /* Reading and writing memory at a point, with the cheapest instruction that its address allows. */
-#include "lower/core.h"
+#include "lower/atomic.h"
 
 enum { WIDEST_SHUFFLED_STEP = 4 };
 
@@ -93,7 +93,7 @@ static Node *spaced_mask(Writer *writer, const Address *address, int lanes) {
     return spaced(writer, put_splat(writer, mask, lanes), (int)address->offset.step);
 }
 
-static Node *pointer_to_lane(Writer *writer, const Address *address, int lane) {
+Node *pointer_to_lane(Writer *writer, const Address *address, int lane) {
     Node *offset = put_with(writer, LOOP_ADD, address->offset.node, lane * address->offset.step);
     return put_offset(writer, address->base, offset);
 }
@@ -170,35 +170,12 @@ void store_at(Lowering *lowering, const Address *address, Node *value) {
             value, address->mask);
 }
 
-static Node *update_lane(Writer *writer, Code code, const Address *address, Node *values,
-                         int lane) {
-    Node *value = put_extract(writer, values, lane);
-    Address one = *address;
-    one.offset.node = put_extract(writer, address->offset.node, lane);
-    Node *pointer = pointer_to_lane(writer, &one, lane);
-    if (!address->mask)
-        return PUT(writer, code, value->kind, pointer, value);
-    Node *old = put_variable(writer, put_constant(writer, value->kind, 0));
-    begin_if(writer, put_extract(writer, address->mask, lane));
-    put_set(writer, old, PUT(writer, code, value->kind, pointer, value));
-    end_block(writer);
-    return put_get(writer, old);
-}
-
 Node *lower_write(Lowering *lowering, const Op *access, const Point *point) {
     Node *value =
         spread(lowering, lower_element(lowering, operand(access, 0), point), point->lanes);
     Address address = lower_address(lowering, access, point);
-    if (access->code == OP_STORE) {
-        store_at(lowering, &address, value);
-        return NULL;
-    }
-    Code code = access->combiner == OP_ADD       ? LOOP_ATOMIC_ADD
-                : access->combiner == OP_MINIMUM ? LOOP_ATOMIC_MINIMUM
-                                                 : LOOP_ATOMIC_MAXIMUM;
-    Node *olds[MAX_LANES + 1] = {0};
-    for (int lane = 0; lane < point->lanes; lane++)
-        olds[lane] = update_lane(lowering->writer, code, &address, value, lane);
-    return point->lanes == 1 ? olds[0]
-                             : put_operands(lowering->writer, LOOP_VECTOR, value->kind, olds);
+    if (access->code == OP_ATOMIC)
+        return lower_atomic(lowering, access, point, &address, value);
+    store_at(lowering, &address, value);
+    return NULL;
 }

@@ -5,7 +5,7 @@
 #define TILEC_LOWER_CORE_H
 
 #include "loop/write.h"
-#include "plan/plan.h"
+#include "plan/tally.h"
 #include "prelude/prelude.h"
 
 /* A value across the lanes of a vector. A scalar node stands for node + lane * step, so indexes
@@ -77,6 +77,11 @@ struct Lowering {
     Nodes captures;
     Table received;
     Node *(*receive)(Lowering *lowering, Kind kind, int index);
+
+    /* In a CPU's worker: its tallies (lower/atomic.h). */
+    const Tallies *tallies;
+    Node *workspace;
+    Node *tally_room; /* the most elements for which this launch repays one */
 
     /* In the entry. */
     Node *services;
@@ -249,6 +254,7 @@ Address lower_address(Lowering *lowering, const Op *access, const Point *point);
 /* These take and give bool as bool. A load is a scalar if all lanes name one element. */
 Node *load_at(Lowering *lowering, const Address *address, ElementType type, int lanes);
 void store_at(Lowering *lowering, const Address *address, Node *value);
+Node *pointer_to_lane(Writer *writer, const Address *address, int lane);
 /* A store, or an atomic, whose old values it returns. */
 Node *lower_write(Lowering *lowering, const Op *access, const Point *point);
 

@@ -104,15 +104,19 @@ static LLVMValueRef scattered_access(const Translator *translator, const Node *n
                            "");
 }
 
-/* LLVM's own float minimum drops NaN, so this swaps until nobody has come between. */
-static LLVMValueRef atomic_float_extreme(const Translator *translator, const Node *node) {
+/* Swaps until nobody has come between. LLVM's own float minimum drops NaN, and it has no atomics
+ * on vectors. */
+static LLVMValueRef atomic_by_swapping(const Translator *translator, const Node *node) {
     LLVMBuilderRef builder = translator->builder;
     LLVMTypeRef floats = translate_kind(translator, node->kind);
-    LLVMTypeRef integers =
-        LLVMIntTypeInContext(translator->context, 8 * element_bytes(node->kind.element));
+    LLVMTypeRef integers = LLVMIntTypeInContext(
+        translator->context, 8 * node->kind.lanes * element_bytes(node->kind.element));
     LLVMValueRef pointer = operand_of(translator, node, 0);
     LLVMValueRef seen[2] = {LLVMBuildLoad2(builder, integers, pointer, "")};
-    LLVMSetOrdering(seen[0], LLVMAtomicOrderingMonotonic);
+    if (node->kind.lanes == 1)
+        LLVMSetOrdering(seen[0], LLVMAtomicOrderingMonotonic);
+    else /* a torn guess only costs a round, and a wide atomic load costs a swap */
+        LLVMSetVolatile(seen[0], true);
     LLVMBasicBlockRef ways[] = {LLVMGetInsertBlock(builder), add_block(translator, "swap")};
     LLVMBasicBlockRef after = add_block(translator, "");
     LLVMBuildBr(builder, ways[1]);
@@ -120,12 +124,13 @@ static LLVMValueRef atomic_float_extreme(const Translator *translator, const Nod
     LLVMValueRef expected = LLVMBuildPhi(builder, integers, "");
     LLVMValueRef old = translator->values[node->id] =
         LLVMBuildBitCast(builder, expected, floats, "");
-    Node extreme = {.code = node->code == LOOP_ATOMIC_MINIMUM ? LOOP_MINIMUM : LOOP_MAXIMUM,
-                    .kind = node->kind,
-                    .operand_count = 2,
-                    .operands = (Node *[]){(Node *)node, node->operands[1]}};
+    static const Code codes[] = {LOOP_ADD, LOOP_MINIMUM, LOOP_MAXIMUM};
+    Node combined = {.code = codes[node->code - LOOP_ATOMIC_ADD],
+                     .kind = node->kind,
+                     .operand_count = 2,
+                     .operands = (Node *[]){(Node *)node, node->operands[1]}};
     LLVMValueRef wanted =
-        LLVMBuildBitCast(builder, translate_arithmetic(translator, &extreme), integers, "");
+        LLVMBuildBitCast(builder, translate_arithmetic(translator, &combined), integers, "");
     LLVMValueRef swap =
         LLVMBuildAtomicCmpXchg(builder, pointer, expected, wanted, LLVMAtomicOrderingMonotonic,
                                LLVMAtomicOrderingMonotonic, false);
@@ -142,8 +147,8 @@ static LLVMValueRef atomic(const Translator *translator, const Node *node) {
         {LLVMAtomicRMWBinOpAdd, LLVMAtomicRMWBinOpMin, LLVMAtomicRMWBinOpMax},
     };
     ElementType type = node->kind.element;
-    if (is_float(type) && node->code != LOOP_ATOMIC_ADD)
-        return atomic_float_extreme(translator, node);
+    if (is_float(type) && (node->code != LOOP_ATOMIC_ADD || node->kind.lanes > 1))
+        return atomic_by_swapping(translator, node);
     LLVMAtomicRMWBinOp operation = is_float(type)
                                        ? LLVMAtomicRMWBinOpFAdd
                                        : operations[is_signed(type)][node->code - LOOP_ATOMIC_ADD];

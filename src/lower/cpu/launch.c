@@ -1,5 +1,5 @@
 /* A parallel loop on the CPU: workers take chunks of programs from a shared counter. */
-#include "lower/core.h"
+#include "lower/atomic.h"
 
 #include "base/integer.h"
 #include "plan/program.h"
@@ -9,14 +9,16 @@ enum {
     CHUNKS_PER_WORKER = 8,
     PAGE_BYTES = 4096, /* prefetchers stop here, so workers do not pull at each other's lines */
 };
-#define CYCLES_PER_WORKER 20000.0 /* less does not repay a wake-up */
+#define CYCLES_PER_WORKER 20000.0  /* less does not repay a wake-up */
+#define CYCLES_PER_TALLY_SLOT 30.0 /* to start it and pass it on */
 
 static Node *receive_word(Lowering *lowering, Kind kind, int index) {
     return load_word(lowering->writer, lowering->writer->routine->parameters.items[0],
                      FIRST_CAPTURE + index, kind);
 }
 
-static Node *useful_workers(Lowering *host, const LoopPlan *loop, const Programs *programs) {
+/* The estimated work, in units of CYCLES_PER_WORKER. */
+static Node *count_shares(Lowering *host, const LoopPlan *loop, const Programs *programs) {
     Writer *writer = host->writer;
     Node *share = put_float(writer, TYPE_F64, loop->program->cycles_per_index / CYCLES_PER_WORKER);
     for (int i = 0; i < loop->loop->counters.count; i++) {
@@ -26,14 +28,12 @@ static Node *useful_workers(Lowering *host, const LoopPlan *loop, const Programs
                 : programs->trips[i];
         share = put_binary(writer, LOOP_MULTIPLY, share, put_convert(writer, indexes, TYPE_F64));
     }
-    Node *workers =
-        put_binary(writer, LOOP_MINIMUM, lower_convert(host, share, TYPE_I64), host_workers(host));
-    return put_with(writer, LOOP_MAXIMUM, workers, 1);
+    return share;
 }
 
 typedef struct {
     Programs programs;
-    Node *chunk, *workspace;
+    Node *chunk, *workspace, *tally_room;
     int64_t stride; /* between two workers' workspaces */
 } Launch;
 
@@ -50,6 +50,10 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     Node *count = capture(lowering, launch->programs.count),
          *chunk = capture(lowering, launch->chunk);
     Node *next = put_variable(writer, put_binary(writer, LOOP_MULTIPLY, number, chunk));
+    lowering->tallies = &loop->program->tallies;
+    lowering->workspace = workspace;
+    lowering->tally_room = launch->tally_room ? capture(lowering, launch->tally_room) : NULL;
+    open_worker_tallies(lowering);
 
     begin_forever(writer);
     Node *first = put_get(writer, next);
@@ -63,6 +67,7 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     put_break_if(writer, put_binary(writer, LOOP_EQUAL, end, count));
     put_set(writer, next, PUT(writer, LOOP_ATOMIC_ADD, chunk->kind, counter, chunk));
     end_block(writer);
+    close_worker_tallies(lowering);
     end_routine(writer);
     return lowering;
 }
@@ -71,7 +76,10 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
     Writer *writer = host->writer;
     Launch launch = {.programs = count_programs(host, loop->loop)};
     begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, 0), launch.programs.count));
-    Node *workers = useful_workers(host, loop, &launch.programs);
+    Node *shares = count_shares(host, loop, &launch.programs);
+    Node *workers =
+        put_binary(writer, LOOP_MINIMUM, lower_convert(host, shares, TYPE_I64), host_workers(host));
+    workers = put_with(writer, LOOP_MAXIMUM, workers, 1);
     for (int i = 0; i < loop->loop->counters.count; i++)
         if (loop->program->spreads[i])
             spread_programs(host, &launch.programs, i, workers);
@@ -81,6 +89,13 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
                              put_with(writer, LOOP_MULTIPLY, workers, CHUNKS_PER_WORKER));
     launch.chunk = put_select(writer, put_with(writer, LOOP_EQUAL, workers, 1), count,
                               put_with(writer, LOOP_MAXIMUM, chunk, 1));
+    if (loop->program->tallies.count) {
+        Node *each =
+            put_binary(writer, LOOP_DIVIDE, shares, put_convert(writer, workers, TYPE_F64));
+        Node *scale = put_float(writer, TYPE_F64, CYCLES_PER_WORKER / CYCLES_PER_TALLY_SLOT);
+        launch.tally_room =
+            lower_convert(host, put_binary(writer, LOOP_MULTIPLY, each, scale), TYPE_I64);
+    }
     if (loop->workspace_bytes) {
         launch.stride = round_up(loop->workspace_bytes, PAGE_BYTES);
         Node *others = put_with(writer, LOOP_MULTIPLY, put_with(writer, LOOP_SUBTRACT, workers, 1),

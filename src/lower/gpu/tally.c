@@ -1,33 +1,16 @@
 #include "lower/gpu/tally.h"
 
-#include "ir/scalar.h"
-
-/* What changes no value that it is combined with: for a sum of floats that is -0.0. */
-static Node *neutral(Writer *writer, const Tally *tally) {
-    ElementType type = tally->tensor->type;
-    if (tally->combiner == OP_ADD && is_float(type))
-        return put_float(writer, type, -0.0);
-    return put_constant(writer, scalar_kind(type), combiner_identity(tally->combiner, type));
-}
+#include "lower/atomic.h"
 
 static Node *slot_at(Writer *writer, const Tally *tally, Node *index) {
     Node *slots = put_node(writer, (Node){.code = LOOP_SHARED,
                                           .kind = pointer_kind(tally->tensor->type, SPACE_SHARED),
-                                          .count = tally->offset});
+                                          .count = tally->place});
     return put_offset(writer, slots, put_convert(writer, index, TYPE_I32));
 }
 
-static Node *element_at(Lowering *kernel, const Tally *tally, Node *index) {
-    const TensorNodes *tensor = tensor_nodes(kernel, tally->tensor);
-    return put_offset(kernel->writer, tensor->base,
-                      put_binary(kernel->writer, LOOP_MULTIPLY, index, tensor->strides[0]));
-}
-
 static void combine_into(Writer *writer, const Tally *tally, Node *place, Node *value) {
-    Code code = tally->combiner == OP_ADD       ? LOOP_ATOMIC_ADD
-                : tally->combiner == OP_MINIMUM ? LOOP_ATOMIC_MINIMUM
-                                                : LOOP_ATOMIC_MAXIMUM;
-    PUT(writer, code, value->kind, place, value);
+    PUT(writer, atomic_code(tally->combiner), value->kind, place, value);
 }
 
 /* Begins a loop over this thread's share of the slots that stand for an element. */
@@ -47,7 +30,7 @@ void open_tallies(Lowering *kernel, const Tallies *tallies) {
     for (int i = 0; i < tallies->count; i++) {
         const Tally *tally = &tallies->items[i];
         Node *slot = begin_slots(kernel, tally);
-        put_store(writer, slot_at(writer, tally, slot), neutral(writer, tally), NULL);
+        put_store(writer, slot_at(writer, tally, slot), tally_start(writer, tally), NULL);
         end_block(writer);
     }
     if (tallies->count)
@@ -60,13 +43,8 @@ void close_tallies(Lowering *kernel, const Tallies *tallies) {
         PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
     for (int i = 0; i < tallies->count; i++) {
         const Tally *tally = &tallies->items[i];
-        ElementType bits = integer_type(element_bytes(tally->tensor->type), false);
         Node *slot = begin_slots(kernel, tally);
-        Node *total = put_load(writer, slot_at(writer, tally, slot), 1, NULL);
-        begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, put_retype(writer, total, bits),
-                                    put_retype(writer, neutral(writer, tally), bits)));
-        combine_into(writer, tally, element_at(kernel, tally, slot), total);
-        end_block(writer);
+        pass_on_total(kernel, tally, slot, put_load(writer, slot_at(writer, tally, slot), 1, NULL));
         end_block(writer);
     }
 }
@@ -84,7 +62,7 @@ static void write_lanes(Lowering *kernel, const Tally *tally, const Op *atomic,
         begin_if(writer, put_with(writer, LOOP_LESS, index, tally->slots));
         combine_into(writer, tally, slot_at(writer, tally, index), value);
         begin_else(writer);
-        combine_into(writer, tally, element_at(kernel, tally, index), value);
+        combine_into(writer, tally, tallied_element(kernel, tally, index), value);
         end_block(writer);
         end_block(writer);
     }
@@ -92,11 +70,8 @@ static void write_lanes(Lowering *kernel, const Tally *tally, const Op *atomic,
 
 bool write_to_tally(Lowering *kernel, const Tallies *tallies, const Op *atomic,
                     const Point *point) {
-    for (int i = 0; i < tallies->count; i++) {
-        if (tallies->items[i].tensor == atomic->tensor) {
-            write_lanes(kernel, &tallies->items[i], atomic, point);
-            return true;
-        }
-    }
-    return false;
+    const Tally *tally = find_tally(tallies, atomic->tensor);
+    if (tally)
+        write_lanes(kernel, tally, atomic, point);
+    return tally;
 }

@@ -1,4 +1,4 @@
-/* The code of a group's tallies (plan/gpu/tally.h). All of the group's threads run it. */
+/* The code of a group's tallies (plan/tally.h). All of the group's threads run it. */
 #ifndef TILEC_LOWER_GPU_TALLY_H
 #define TILEC_LOWER_GPU_TALLY_H
 

@@ -92,6 +92,8 @@ Draft make_draft(Plan *plan, LoopPlan *loop, int lanes, const TileStorage *undem
 /* Lays the buffers out, puts each in registers or in the workspace, and totals the bytes. With
  * `publish` it also lists the loop's snapshots. */
 void place_buffers(Draft *draft, bool publish);
+/* Adds them to the chosen draft, as far as the workspace limit allows. */
+void place_tallies(Draft *draft);
 
 /* Reports (report.c). */
 

@@ -6,6 +6,8 @@
 #include "base/integer.h"
 #include "base/text.h"
 
+#include <inttypes.h>
+
 enum { CONFLICT_BYTES = 512 /* rows this far apart crowd into a few sets of the first cache */ };
 
 static void lay_out(const Draft *draft, Buffer *buffer) {
@@ -162,4 +164,28 @@ void place_buffers(Draft *draft, bool publish) {
         if ((op->code == OP_SORT || op->code == OP_ARG_SORT) &&
             !sorts_by_network(operand(op, 0)->shape.axes[op->index]))
             place_merges(draft, publish, op);
+}
+
+void place_tallies(Draft *draft) {
+    enum { TALLY_BYTES = 256 << 10 };
+    const Plan *plan = draft->plan;
+    const Region *body = draft->loop->loop->regions[0];
+    Tallies *tallies = &draft->program->tallies;
+    int64_t bytes = TALLY_BYTES + plan->target->cpu.vector_bytes;
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        if (!wants_tally(plan, body, op, tallies) ||
+            bytes > plan->options->workspace_limit - draft->bytes)
+            continue;
+        Tally tally = {op->tensor, op->combiner, TALLY_BYTES / element_bytes(op->tensor->type),
+                       draft->loop->snapshots.count};
+        PUSH(plan->context, *tallies, tally);
+        const char *reason = format_string(
+            plan->context,
+            "a worker gathers its atomics here and passes on the totals, if the tensor has at most "
+            "%" PRId64 " elements and the launch repays it",
+            tally.slots);
+        PUSH(plan->context, draft->loop->snapshots,
+             ((Snapshot){op->tensor->name, op->position.line, bytes, reason}));
+        draft->bytes += bytes;
+    }
 }

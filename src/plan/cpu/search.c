@@ -356,6 +356,8 @@ void plan_program(Plan *plan, LoopPlan *loop) {
     if (search.best.bytes > plan->options->workspace_limit)
         descend(&search);
     place_buffers(&search.best, true);
+    if (plan->target->device == DEVICE_CPU)
+        place_tallies(&search.best);
     loop->workspace_bytes = search.best.bytes;
     if (search.score.excess > 0)
         refuse(&search);

@@ -1,0 +1,168 @@
+#include "lower/atomic.h"
+
+#include "ir/scalar.h"
+
+enum { WIDEST_ATOMIC_BYTES = 16 };
+
+Code atomic_code(Opcode combiner) {
+    return combiner == OP_ADD       ? LOOP_ATOMIC_ADD
+           : combiner == OP_MINIMUM ? LOOP_ATOMIC_MINIMUM
+                                    : LOOP_ATOMIC_MAXIMUM;
+}
+
+Node *tally_start(Writer *writer, const Tally *tally) {
+    ElementType type = tally->tensor->type;
+    if (tally->combiner == OP_ADD && is_float(type))
+        return put_float(writer, type, -0.0);
+    return put_constant(writer, scalar_kind(type), combiner_identity(tally->combiner, type));
+}
+
+Node *tallied_element(Lowering *lowering, const Tally *tally, Node *index) {
+    const TensorNodes *tensor = tensor_nodes(lowering, tally->tensor);
+    return put_offset(lowering->writer, tensor->base,
+                      put_binary(lowering->writer, LOOP_MULTIPLY, index, tensor->strides[0]));
+}
+
+void pass_on_total(Lowering *lowering, const Tally *tally, Node *index, Node *total) {
+    Writer *writer = lowering->writer;
+    ElementType bits = integer_type(element_bytes(tally->tensor->type), false);
+    begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, put_retype(writer, total, bits),
+                                put_retype(writer, tally_start(writer, tally), bits)));
+    Node *element = tallied_element(lowering, tally, index);
+    PUT(writer, atomic_code(tally->combiner), total->kind, element, total);
+    end_block(writer);
+}
+
+static Node *slot_at(Lowering *worker, const Tally *tally, Node *index) {
+    Node *slots =
+        put_node(worker->writer, (Node){.code = LOOP_SLOT,
+                                        .kind = pointer_kind(tally->tensor->type, SPACE_GLOBAL),
+                                        .operand_count = 1,
+                                        .operands = &worker->workspace,
+                                        .count = tally->place});
+    return put_offset(worker->writer, slots, index);
+}
+
+/* The tensor's length if this launch uses the tally, or else 0. */
+static Node *slots_in_use(Lowering *worker, const Tally *tally) {
+    Writer *writer = worker->writer;
+    Node *extent = tensor_nodes(worker, tally->tensor)->extents[0];
+    Node *room = put_with(writer, LOOP_MINIMUM, worker->tally_room, tally->slots);
+    return put_select(writer, put_binary(writer, LOOP_LESS_EQUAL, extent, room), extent,
+                      put_i64(writer, 0));
+}
+
+void open_worker_tallies(Lowering *worker) {
+    Writer *writer = worker->writer;
+    for (int i = 0; i < worker->tallies->count; i++) {
+        const Tally *tally = &worker->tallies->items[i];
+        Node *start = tally_start(writer, tally);
+        put_store(writer, slot_at(worker, tally, put_i64(writer, tally->slots)), start, NULL);
+        Node *index =
+            begin_for(writer, put_i64(writer, 0), slots_in_use(worker, tally), put_i64(writer, 1));
+        put_store(writer, slot_at(worker, tally, index), start, NULL);
+        end_block(writer);
+    }
+}
+
+void close_worker_tallies(Lowering *worker) {
+    Writer *writer = worker->writer;
+    for (int i = 0; i < worker->tallies->count; i++) {
+        const Tally *tally = &worker->tallies->items[i];
+        Node *index =
+            begin_for(writer, put_i64(writer, 0), slots_in_use(worker, tally), put_i64(writer, 1));
+        pass_on_total(worker, tally, index,
+                      put_load(writer, slot_at(worker, tally, index), 1, NULL));
+        end_block(writer);
+    }
+}
+
+/* Idle lanes go to the spare slot, so there is no branch to mispredict. */
+static void add_to_tally(Lowering *worker, const Tally *tally, Node *indexes, Node *mask,
+                         Node *values) {
+    Writer *writer = worker->writer;
+    Code code = tally->combiner == OP_ADD       ? LOOP_ADD
+                : tally->combiner == OP_MINIMUM ? LOOP_MINIMUM
+                                                : LOOP_MAXIMUM;
+    indexes = put_convert(writer, indexes, TYPE_I32);
+    if (mask)
+        indexes = put_select(writer, mask, indexes, put_integer(writer, TYPE_I32, tally->slots));
+    for (int lane = 0; lane < values->kind.lanes; lane++) {
+        Node *slot = slot_at(worker, tally, put_extract(writer, indexes, lane));
+        Node *total = put_load(writer, slot, 1, NULL);
+        put_store(writer, slot, put_binary(writer, code, total, put_extract(writer, values, lane)),
+                  NULL);
+    }
+}
+
+static Node *update_lane(Writer *writer, Code code, const Address *address, Node *values,
+                         int lane) {
+    Node *value = put_extract(writer, values, lane);
+    Address one = *address;
+    one.offset.node = put_extract(writer, address->offset.node, lane);
+    Node *pointer = pointer_to_lane(writer, &one, lane);
+    if (!address->mask)
+        return PUT(writer, code, value->kind, pointer, value);
+    Node *old = put_variable(writer, put_constant(writer, value->kind, 0));
+    begin_if(writer, put_extract(writer, address->mask, lane));
+    put_set(writer, old, PUT(writer, code, value->kind, pointer, value));
+    end_block(writer);
+    return put_get(writer, old);
+}
+
+static Node *update_lanes(Writer *writer, Code code, const Address *address, Node *values) {
+    Node *olds[MAX_LANES + 1] = {0};
+    for (int lane = 0; lane < values->kind.lanes; lane++)
+        olds[lane] = update_lane(writer, code, address, values, lane);
+    return values->kind.lanes == 1 ? olds[0]
+                                   : put_operands(writer, LOOP_VECTOR, values->kind, olds);
+}
+
+/* Whether no lane is idle, and the first is aligned for the widest atomic. */
+static Node *is_whole_and_aligned(Writer *writer, const Address *address) {
+    Node *place = put_bitcast(writer, pointer_to_lane(writer, address, 0), scalar_kind(TYPE_I64));
+    Node *aligned =
+        put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, place, WIDEST_ATOMIC_BYTES - 1), 0);
+    if (!address->mask)
+        return aligned;
+    Node *idle = put_unary(writer, LOOP_ANY, put_with(writer, LOOP_XOR, address->mask, 1));
+    return put_both(writer, aligned, put_with(writer, LOOP_XOR, idle, 1));
+}
+
+/* A CPU updates a float by comparing and swapping, which costs no more for several. */
+static void update_together(Writer *writer, Code code, const Address *address, Node *values) {
+    int each = WIDEST_ATOMIC_BYTES / element_bytes(values->kind.element), picks[MAX_LANES];
+    for (int first = 0; first < values->kind.lanes; first += each) {
+        for (int lane = 0; lane < each; lane++)
+            picks[lane] = first + lane;
+        Node *part = put_shuffle(writer, values, values, each, picks);
+        Node *pointer = pointer_to_lane(writer, address, first);
+        PUT(writer, code, part->kind, pointer, part);
+    }
+}
+
+Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, const Address *address,
+                   Node *values) {
+    Writer *writer = lowering->writer;
+    Code code = atomic_code(atomic->combiner);
+    ElementType type = values->kind.element;
+    const Tally *tally = lowering->tallies ? find_tally(lowering->tallies, atomic->tensor) : NULL;
+    bool together = !lowering->on_gpu && is_float(type) && address->offset.step == 1 &&
+                    point->lanes * element_bytes(type) >= WIDEST_ATOMIC_BYTES &&
+                    is_blind(lowering->plan, atomic);
+    if (tally) {
+        Node *indexes =
+            spread(lowering, lower_element(lowering, operand(atomic, 1), point), point->lanes);
+        begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(lowering, tally), 0));
+        add_to_tally(lowering, tally, indexes, address->mask, values);
+    } else if (together) {
+        begin_if(writer, is_whole_and_aligned(writer, address));
+        update_together(writer, code, address, values);
+    } else {
+        return update_lanes(writer, code, address, values);
+    }
+    begin_else(writer);
+    update_lanes(writer, code, address, values);
+    end_block(writer);
+    return put_constant(writer, values->kind, 0);
+}

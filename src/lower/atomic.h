@@ -1,0 +1,22 @@
+/* Atomics on a tensor, and the tallies (plan/tally.h) that spare a CPU's workers most of them. */
+#ifndef TILEC_LOWER_ATOMIC_H
+#define TILEC_LOWER_ATOMIC_H
+
+#include "lower/core.h"
+
+Code atomic_code(Opcode combiner);
+/* Returns the old values, or zeros if nothing reads them. */
+Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, const Address *address,
+                   Node *values);
+
+/* What changes no value that it is combined with: for a sum of floats that is -0.0. */
+Node *tally_start(Writer *writer, const Tally *tally);
+Node *tallied_element(Lowering *lowering, const Tally *tally, Node *index);
+/* Combines a slot's total into the tensor, unless it is still as it started. */
+void pass_on_total(Lowering *lowering, const Tally *tally, Node *index, Node *total);
+
+/* A worker calls these before its first program and after its last. */
+void open_worker_tallies(Lowering *worker);
+void close_worker_tallies(Lowering *worker);
+
+#endif
