@@ -66,6 +66,18 @@ CONTEXT_TEST(a_node_of_an_open_block_is_not_shared_outside_it) {
     assert_ptr_not_equal(put_with(writer, LOOP_DIVIDE, n, 3), inner);
 }
 
+CONTEXT_TEST(strands_alternate_but_wait_for_what_they_share) {
+    Writer *writer = new_writer(context);
+    Node *x = unknown(writer), *y = unknown(writer);
+    Node *a = put_with(writer, LOOP_DIVIDE, x, 3), *b = put_with(writer, LOOP_DIVIDE, a, 5);
+    Node *c = put_with(writer, LOOP_DIVIDE, b, 7);
+    Node *d = put_with(writer, LOOP_DIVIDE, y, 3), *e = put_binary(writer, LOOP_DIVIDE, d, c);
+    interleave(writer, (int[]){0, 3}, 2);
+    Node *expected[] = {a, d, b, c, e};
+    assert_int_equal(writer->block->nodes.count, COUNT_OF(expected));
+    assert_memory_equal(writer->block->nodes.items, expected, sizeof expected);
+}
+
 CONTEXT_TEST(a_load_moves_only_where_the_caller_vouches_for_it) {
     Writer *writer = new_writer(context);
     Node *pointer = put_parameter(writer, pointer_kind(TYPE_F32, SPACE_GLOBAL), NULL);
@@ -98,6 +110,7 @@ int main(void) {
         cmocka_unit_test(constants_move_outwards_so_that_addresses_share_a_base),
         cmocka_unit_test(a_node_leaves_the_loops_that_do_not_change_it_but_no_branch),
         cmocka_unit_test(a_node_of_an_open_block_is_not_shared_outside_it),
+        cmocka_unit_test(strands_alternate_but_wait_for_what_they_share),
         cmocka_unit_test(a_load_moves_only_where_the_caller_vouches_for_it),
         cmocka_unit_test(only_what_has_an_effect_and_what_it_needs_is_kept),
     };

@@ -63,6 +63,37 @@ static LLVMValueRef guarded_access(const Translator *translator, const Node *nod
     return merged;
 }
 
+static LLVMValueRef masked_access(const Translator *translator, const Node *node, Kind kind,
+                                  LLVMValueRef value, LLVMValueRef mask) {
+    return call_masked(translator, value ? "llvm.masked.store" : "llvm.masked.load", kind, value,
+                       operand_of(translator, node, 0), mask);
+}
+
+/* Without an instruction for it, LLVM branches for each lane. Most masks have no idle one. */
+static LLVMValueRef whole_or_masked_access(const Translator *translator, const Node *node,
+                                           Kind kind, LLVMValueRef value, LLVMValueRef mask) {
+    LLVMBuilderRef builder = translator->builder;
+    LLVMTypeRef type = LLVMTypeOf(mask);
+    LLVMBasicBlockRef ways[] = {add_block(translator, "whole"), add_block(translator, "ragged")};
+    LLVMBasicBlockRef after = add_block(translator, "");
+    LLVMBuildCondBr(builder,
+                    call_intrinsic(translator, "llvm.vector.reduce.and", &type, 1, &mask, 1),
+                    ways[0], ways[1]);
+    LLVMValueRef results[2];
+    for (int way = 0; way < 2; way++) {
+        LLVMPositionBuilderAtEnd(builder, ways[way]);
+        results[way] = way ? masked_access(translator, node, kind, value, mask)
+                           : plain_access(translator, node, kind, value);
+        LLVMBuildBr(builder, after);
+    }
+    LLVMPositionBuilderAtEnd(builder, after);
+    if (value)
+        return NULL;
+    LLVMValueRef merged = LLVMBuildPhi(builder, translate_kind(translator, kind), "");
+    LLVMAddIncoming(merged, results, ways, 2);
+    return merged;
+}
+
 static LLVMValueRef consecutive_access(const Translator *translator, const Node *node) {
     bool stores = node->code == LOOP_STORE;
     Kind kind = stores ? node->operands[1]->kind : node->kind;
@@ -72,8 +103,9 @@ static LLVMValueRef consecutive_access(const Translator *translator, const Node 
         return plain_access(translator, node, kind, value);
     if (node->operands[1 + stores]->kind.lanes == 1)
         return guarded_access(translator, node, kind, value, mask);
-    return call_masked(translator, stores ? "llvm.masked.store" : "llvm.masked.load", kind, value,
-                       operand_of(translator, node, 0), mask);
+    int least = translator->cpu->least_masked_bytes;
+    bool native = least && element_bytes(kind.element) >= least;
+    return (native ? masked_access : whole_or_masked_access)(translator, node, kind, value, mask);
 }
 
 static LLVMValueRef scattered_access(const Translator *translator, const Node *node) {

@@ -44,8 +44,12 @@ static void consume(Worker *worker, const Copy *copy, const Point *point, Node *
 }
 
 static void copy_points(Worker *worker, const Point *points, int count, void *data) {
-    for (int i = 0; i < count; i++)
+    int *starts = NEW_ARRAY(worker->lowering->context, int, count);
+    for (int i = 0; i < count; i++) {
+        starts[i] = worker->writer->block->nodes.count;
         consume(worker, data, &points[i], produce(worker, data, &points[i]));
+    }
+    interleave(worker->writer, starts, count);
 }
 
 /* Swaps the off-diagonal quarters of ever larger squares. */

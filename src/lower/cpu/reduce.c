@@ -112,15 +112,16 @@ static void absorb(Worker *worker, Reduction *reduction, int index, const Point 
 
 static void absorb_points(Worker *worker, const Point *points, int count, void *data) {
     Reduction *reduction = data;
-    for (int i = 0; reduction->across && i < count; i++)
-        absorb(worker, reduction, i, &points[i]);
-    for (int i = 0; !reduction->across && i < reduction->count; i++) {
-        Point point = reduction->outputs[i];
-        for (int a = 0; a < reduction->shape->rank; a++)
+    int starts[MOST_PARTIALS], strands = reduction->across ? count : reduction->count;
+    for (int i = 0; i < strands; i++) {
+        Point point = reduction->across ? points[i] : reduction->outputs[i];
+        for (int a = 0; a < reduction->shape->rank && !reduction->across; a++)
             if (reduction->op->reduced >> a & 1)
                 point.at[a] = points[0].at[a];
+        starts[i] = worker->writer->block->nodes.count;
         absorb(worker, reduction, i, &point);
     }
+    interleave(worker->writer, starts, strands);
 }
 
 static Partial half_of(Worker *worker, Partial whole, int half) {

@@ -11,6 +11,7 @@
 #define LATENCY 3.0       /* of an addition */
 #define GATHERED_LANE 3.0 /* instructions' worth for each lane of a gather or a scatter */
 #define ATOMIC_CYCLES 20.0
+enum { LONG_CHAIN = 16, MANY_VECTORS = 16 };
 
 int64_t limit_of(const Draft *draft, const Shape *shape, int axis) {
     return axis == NO_AXIS ? 1 : axis_limit(draft->plan, shape->axes[axis]);
@@ -204,6 +205,18 @@ bool may_unroll(const Draft *draft, const Shape *shape, double instructions) {
            (elements <= options->register_tile && instructions <= (double)options->unroll_budget);
 }
 
+/* Long work is one chain of instructions, so several vectors go side by side, if code allows. */
+static int strands_for(const Draft *draft, Work work) {
+    enum { MOST_INSTRUCTIONS = 200, REGISTERS_FOR_EACH = 8 };
+    int strands = MOST_PARTIALS;
+    if (work.instructions >= LONG_CHAIN)
+        strands =
+            (int)smaller(strands, draft->plan->target->cpu.vector_registers / REGISTERS_FOR_EACH);
+    while (strands > 1 && strands * work.instructions > MOST_INSTRUCTIONS)
+        strands /= 2;
+    return strands;
+}
+
 /* `work` includes the writing. */
 static Costed cost_nest(const Draft *draft, const Shape *shape, int axis, Work work) {
     double rows = rows_of(draft, shape, axis), vectors = rows * vectors_of(draft, shape, axis);
@@ -213,6 +226,9 @@ static Costed cost_nest(const Draft *draft, const Shape *shape, int axis, Work w
     int64_t copies = iterations_of(draft, shape) / larger(limit, 1) *
                      divide_up(limit, lanes_along(draft->program, limit));
     costed.nest.unrolled = may_unroll(draft, shape, (double)copies * work.instructions);
+    if (axis != NO_AXIS && work.instructions >= LONG_CHAIN && vectors >= MANY_VECTORS &&
+        vectors_of(draft, shape, axis) >= strands_for(draft, work))
+        costed.nest.width = strands_for(draft, work);
     costed.cycles = vectors * (work.instructions + 1) * CYCLES_PER_INSTRUCTION;
     if (!costed.nest.unrolled)
         costed.cycles += NEST_CYCLES + (axis == NO_AXIS ? 0 : rows * ROW_CYCLES);
@@ -322,9 +338,8 @@ static Costed cost_reduction(Draft *draft, const Op *op, int axis) {
     Costed costed = cost_nest(draft, shape, axis, work);
     int64_t limit = limit_of(draft, shape, axis);
     int lanes = lanes_along(draft->program, limit);
-    /* Long work overlaps with itself anyway, and need not be written out again. */
-    bool light = work.instructions <= 24 && axis != NO_AXIS;
-    costed.nest.width = (int)smaller(light ? MOST_PARTIALS : 1, divide_up(larger(limit, 1), lanes));
+    int strands = axis == NO_AXIS ? 1 : strands_for(draft, work);
+    costed.nest.width = (int)smaller(strands, divide_up(larger(limit, 1), lanes));
     costed.nest.padded = costed.nest.padded && !across;
     double vectors = rows_of(draft, shape, axis) * vectors_of(draft, shape, axis);
     costed.cycles = fmax(costed.cycles, vectors * LATENCY / costed.nest.width);
@@ -375,6 +390,7 @@ static Costed cost_sweep(Draft *draft, const Op *op, int axis) {
         work = sum_of(work, work_along(draft, operand(op, i), axis, false));
     Costed costed = cost_nest(draft, shape, axis, work);
     costed.nest.unrolled = false;
+    costed.nest.width = 1;
     return costed;
 }
 
