@@ -11,6 +11,7 @@ The exit status is 1 if a result was wrong. A missed goal is only marked.
 """
 
 import argparse
+import ctypes
 import dataclasses
 import importlib
 import json
@@ -18,6 +19,8 @@ import os
 import re
 import sys
 from pathlib import Path
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -46,6 +49,9 @@ def prepare_imports() -> None:
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
+    # A peer's temporaries stay in the heap; otherwise every call may fault their pages in anew.
+    for parameter, value in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_THRESHOLD, 32 << 20):
+        ctypes.CDLL(None).mallopt(parameter, value)
     built = Path(__file__).resolve().parent.parent / "build" / "python"
     if built.is_dir():
         sys.path.append(str(built))

@@ -310,7 +310,12 @@ def test_default_math_fuses_whole_vectors_and_precise_fuses_nothing(compiler, ar
 
 
 @pytest.mark.parametrize(
-    ("sizes", "streamed"), [("M=1 N=700 K=301", True), ("M=1 N=90 K=301", False)]
+    ("sizes", "streamed"),
+    [
+        ("M=1 N=700 K=301", True),
+        slow("M=1 N=4099 K=2100", True),
+        ("M=1 N=90 K=301", False),
+    ],
 )
 def test_a_large_matrix_under_a_vector_is_prefetched(compiler, sizes, streamed):
     kernel = f"{EXAMPLES}/matmul.tile {sizes}"

@@ -350,13 +350,30 @@ static Axis axis_or_single(const Shape *shape, int axis) {
     return axis == NO_AXIS ? (Axis){.length = 1} : shape->axes[axis];
 }
 
+static Node *exceeds_caches(Worker *worker, const Kernel *kernel) {
+    Writer *writer = worker->writer;
+    const Op *load = behind_views(operand(kernel->op, kernel->plan->streams[1]), NULL)->op;
+    const TensorNodes *tensor = tensor_nodes(worker->lowering, load->tensor);
+    Node *elements = put_i64(writer, 1);
+    for (int a = 0; a < load->tensor->rank; a++)
+        elements = put_saturating_product(writer, elements, tensor->extents[a]);
+    return put_binary(writer, LOOP_LESS, put_i64(writer, kernel->plan->cached_elements), elements);
+}
+
 static void run_rows(Worker *worker, Run rows, void *data) {
     Kernel *kernel = data;
     kernel->rows = rows;
     for (int side = 0; side < 2 && kernel->plan->prefetches && !rows.limit; side++)
         prefetch_operand(worker, kernel, side);
-    for_runs(worker, axis_or_single(kernel->shape, kernel->plan->column_axis),
-             kernel->plan->columns, run_block, kernel);
+    Axis columns = axis_or_single(kernel->shape, kernel->plan->column_axis);
+    if (kernel->plan->cached_elements) {
+        begin_if(worker->writer, exceeds_caches(worker, kernel));
+        for_runs(worker, columns, kernel->plan->narrow, run_block, kernel);
+        begin_else(worker->writer);
+    }
+    for_runs(worker, columns, kernel->plan->columns, run_block, kernel);
+    if (kernel->plan->cached_elements)
+        end_block(worker->writer);
 }
 
 static void run_matrix(Worker *worker, const Point *points, int count, void *data) {

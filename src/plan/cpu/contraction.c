@@ -391,6 +391,18 @@ static bool is_streamed(Draft *draft, const Op *mma, const Contraction *plan, in
            blocks_of(draft, mma, plan->row_axis, plan->rows) <= 1;
 }
 
+/* Memory that is busy serves rows much faster when each is asked for a cache line at a time. A
+ * cache serves a wide block faster. */
+static void narrow_beyond_caches(const Draft *draft, const Op *mma, Contraction *plan, int side) {
+    enum { LINE_BYTES = 64, LAST_OVER_SECOND_CACHE = 16 };
+    int bytes = element_bytes(behind_views(operand(mma, side), NULL)->type);
+    int64_t columns = larger(LINE_BYTES / bytes, plan->lanes);
+    if (columns >= plan->columns.size || draft->plan->options->mma_group != OPTION_AUTO)
+        return;
+    plan->cached_elements = LAST_OVER_SECOND_CACHE * draft->plan->target->cpu.level2_bytes / bytes;
+    plan->narrow = (Blocking){.size = columns, .tail = plan->lanes};
+}
+
 Contraction *shape_contraction(Draft *draft, const Op *mma) {
     const Shape *shape = outputs(mma);
     Choice choice = draft->choices[mma->id];
@@ -420,6 +432,8 @@ Contraction *shape_contraction(Draft *draft, const Op *mma) {
                        limit_of(draft, shape, best->row_axis) > MOST_CACHED_ROWS;
     for (int side = 0; side < 2; side++) {
         best->streams[side] = is_streamed(draft, mma, best, side);
+        if (best->streams[side])
+            narrow_beyond_caches(draft, mma, best, side);
         demand_operand(draft, mma, best, side);
     }
     return best;

@@ -84,11 +84,14 @@ static int count_k_loops(const Draft *draft, const Op *mma, const Contraction *p
         int copies = plan->rolled || !is_known(draft, terms, shape->rank, &loops, full);
         for (int a = 0; a < shape->rank; a++) {
             Blocking plain = {.size = 1, .tail = 1, .unrolled = plan->rows.unrolled};
-            copies *=
-                block_copies(a == plan->row_axis      ? plan->rows
-                             : a == plan->column_axis ? plan->columns
-                                                      : plain,
-                             limit_of(draft, shape, a), is_known(draft, shape, a, &loops, full));
+            Blocking blocking = a == plan->row_axis      ? plan->rows
+                                : a == plan->column_axis ? plan->columns
+                                                         : plain;
+            int64_t limit = limit_of(draft, shape, a);
+            bool known = is_known(draft, shape, a, &loops, full);
+            bool narrows = a == plan->column_axis && plan->cached_elements;
+            copies *= block_copies(blocking, limit, known) +
+                      (narrows ? block_copies(plan->narrow, limit, known) : 0);
         }
         total += copies;
     }
@@ -108,6 +111,10 @@ static void report_contraction(const Draft *draft, const Op *mma) {
         if (plan->packs[side] || plan->streams[side])
             text_print(&text, "; %s %s", plan->packs[side] ? "packs" : "prefetches",
                        tile_name(draft, behind_views(operand(mma, side), NULL)));
+    if (plan->cached_elements)
+        text_print(&text,
+                   "; takes %" PRId64 " columns at a time if that has over %" PRId64 " elements",
+                   plan->narrow.size, plan->cached_elements);
     if (plan->rolled)
         text_print(&text, "; K is a loop, as %s", plan->rolling_reason);
     else
