@@ -98,11 +98,10 @@ static Node *f64_to_odd_f32(Writer *writer, Node *value) {
 static Node *integer_to_odd_f32(Writer *writer, Node *value) {
     ElementType type = value->kind.element;
     int bytes = element_bytes(type);
-    REQUIRE(writer->context, bytes <= 8);
     Node *size = is_signed(type) ? put_unary(writer, LOOP_ABS, value) : value;
     size = put_retype(writer, size, integer_type(bytes, false));
     /* Each round leaves between 10 and 24 bits of the values that it applies to. */
-    for (int top = 24; top < 8 * bytes; top += 14) {
+    for (int top = 24; top < 64 && top < 8 * bytes; top += 14) {
         int64_t low = ((int64_t)1 << (top - 10)) - 1;
         Node *lost = put_with(writer, LOOP_ADD, put_with(writer, LOOP_AND, value, low), low);
         Node *odd = put_with(writer, LOOP_AND, put_binary(writer, LOOP_OR, value, lost), ~low);
