@@ -45,6 +45,14 @@ static LLVMValueRef plain_access(const Translator *translator, const Node *node,
     return access;
 }
 
+/* What was loaded on whichever of two ways led here. */
+static LLVMValueRef merge_loads(const Translator *translator, LLVMValueRef *results,
+                                LLVMBasicBlockRef *ways) {
+    LLVMValueRef merged = LLVMBuildPhi(translator->builder, LLVMTypeOf(results[0]), "");
+    LLVMAddIncoming(merged, results, ways, 2);
+    return merged;
+}
+
 static LLVMValueRef guarded_access(const Translator *translator, const Node *node, Kind kind,
                                    LLVMValueRef value, LLVMValueRef condition) {
     LLVMBuilderRef builder = translator->builder;
@@ -56,11 +64,7 @@ static LLVMValueRef guarded_access(const Translator *translator, const Node *nod
                               plain_access(translator, node, kind, value)};
     LLVMBuildBr(builder, after);
     LLVMPositionBuilderAtEnd(builder, after);
-    if (value)
-        return NULL;
-    LLVMValueRef merged = LLVMBuildPhi(builder, translate_kind(translator, kind), "");
-    LLVMAddIncoming(merged, results, ways, 2);
-    return merged;
+    return value ? NULL : merge_loads(translator, results, ways);
 }
 
 static LLVMValueRef masked_access(const Translator *translator, const Node *node, Kind kind,
@@ -87,11 +91,7 @@ static LLVMValueRef whole_or_masked_access(const Translator *translator, const N
         LLVMBuildBr(builder, after);
     }
     LLVMPositionBuilderAtEnd(builder, after);
-    if (value)
-        return NULL;
-    LLVMValueRef merged = LLVMBuildPhi(builder, translate_kind(translator, kind), "");
-    LLVMAddIncoming(merged, results, ways, 2);
-    return merged;
+    return value ? NULL : merge_loads(translator, results, ways);
 }
 
 static LLVMValueRef consecutive_access(const Translator *translator, const Node *node) {
