@@ -229,7 +229,7 @@ static Node *encode_map(const Scope *scope, const MapRecord *record, Node *words
     Node *map = put_array(writer, TYPE_U8, sizeof(CudaTensorMap), "map");
     Node *extents = put_array(writer, TYPE_I64, MAP_RECORD_RANK, "extents");
     Node *strides = put_array(writer, TYPE_I64, MAP_RECORD_RANK, "strides");
-    Node *granule = put_i64(writer, CUDA_MAP_GRANULE);
+    Node *address = word_from(writer, record->address, words), *starts = address;
     for (int axis = 0; axis < record->rank; axis++) {
         Node *extent = word_from(writer, record->extents[axis], words);
         set_word(writer, extents, axis, put_with(writer, LOOP_MAXIMUM, extent, 1));
@@ -238,18 +238,23 @@ static Node *encode_map(const Scope *scope, const MapRecord *record, Node *words
         Node *stride =
             put_with(writer, LOOP_MULTIPLY, word_from(writer, record->strides[axis], words),
                      record->element_bytes);
-        set_word(writer, strides, axis - 1,
-                 put_select(writer, put_with(writer, LOOP_LESS_EQUAL, extent, 1), granule, stride));
+        stride = put_select(writer, put_with(writer, LOOP_LESS_EQUAL, extent, 1),
+                            put_i64(writer, CUDA_LINE_BYTES), stride);
+        set_word(writer, strides, axis - 1, stride);
+        starts = put_binary(writer, LOOP_OR, starts, stride);
     }
-    Node *address =
-        put_binary(writer, LOOP_MAXIMUM, word_from(writer, record->address, words), granule);
-    require(writer,
-            DRIVER(scope, CALL_ENCODE_MAP, map, i32(writer, cuda_map_type(record->element_bytes)),
-                   i32(writer, record->rank), address, extents, strides,
-                   constant_bytes(writer, record->box, sizeof record->box),
-                   constant_bytes(writer, steps, sizeof steps), i32(writer, 0),
-                   i32(writer, cuda_map_swizzle(record->swizzle_bytes)),
-                   i32(writer, CUDA_PROMOTE_256_BYTES), i32(writer, 0)));
+    address = put_with(writer, LOOP_MAXIMUM, address, CUDA_MAP_GRANULE);
+    Node *on_lines =
+        put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, starts, CUDA_LINE_BYTES - 1), 0);
+    require(
+        writer,
+        DRIVER(scope, CALL_ENCODE_MAP, map, i32(writer, cuda_map_type(record->element_bytes)),
+               i32(writer, record->rank), address, extents, strides,
+               constant_bytes(writer, record->box, sizeof record->box),
+               constant_bytes(writer, steps, sizeof steps), i32(writer, 0),
+               i32(writer, cuda_map_swizzle(record->swizzle_bytes)),
+               put_select(writer, on_lines, i32(writer, CUDA_PROMOTE_256_BYTES), i32(writer, 0)),
+               i32(writer, 0)));
     return map;
 }
 

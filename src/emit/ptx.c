@@ -110,15 +110,34 @@ static const char *prefetch_map(Statement *statement, const Node *node) {
                          bind_map(statement, node));
 }
 
-static const char *bulk_load(Statement *statement, const Node *node) {
+/* Without its semicolon. The coordinates end before operand `end`. */
+static const char *box_load(Statement *statement, const Node *node, int end, const char *hint) {
     const char *to = bind_shared(statement, node->operands[0]);
     const char *signal = bind_shared(statement, node->operands[1]);
     const char *map = bind_map(statement, node);
     return format_string(statement->printer->context,
                          "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::"
-                         "bytes [%s], [%s, %s], [%s];",
-                         node->operand_count - 2, to, map,
-                         bind_operands(statement, "", node, 2, node->operand_count), signal);
+                         "bytes%s [%s], [%s, %s], [%s]",
+                         end - 2, hint, to, map, bind_operands(statement, "", node, 2, end),
+                         signal);
+}
+
+static const char *bulk_load(Statement *statement, const Node *node) {
+    return format_string(statement->printer->context, "%s;",
+                         box_load(statement, node, node->operand_count, ""));
+}
+
+static const char *bulk_stream(Statement *statement, const Node *node) {
+    Printer *printer = statement->printer;
+    int last = node->operand_count - 1;
+    const char *first = bind(statement, "r",
+                             format_string(printer->context, "(unsigned)%s",
+                                           lane_text(printer, node->operands[last], 0)));
+    return format_string(printer->context,
+                         "{ .reg .pred first; .reg .b64 policy; setp.ne.u32 first, %s, 0; "
+                         "createpolicy.fractional.L2::evict_normal.b64 policy; "
+                         "@first createpolicy.fractional.L2::evict_first.b64 policy; %s, policy; }",
+                         first, box_load(statement, node, last, ".L2::cache_hint"));
 }
 
 static const char *bulk_store(Statement *statement, const Node *node) {
@@ -212,6 +231,7 @@ static const struct {
     {LOOP_SIGNAL_WAIT, .write = signal_wait},
     {LOOP_PREFETCH_MAP, .write = prefetch_map},
     {LOOP_BULK_LOAD, .write = bulk_load},
+    {LOOP_BULK_STREAM, .write = bulk_stream},
     {LOOP_BULK_STORE, .write = bulk_store},
     {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read 0;"},
     {LOOP_LOAD_MATRICES, .write = load_matrices},

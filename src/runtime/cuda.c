@@ -341,19 +341,20 @@ static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *
                       CudaTensorMap *map) {
     static const uint32_t steps[MAP_RECORD_RANK] = {1, 1, 1, 1, 1};
     uint64_t extents[MAP_RECORD_RANK], strides[MAP_RECORD_RANK];
+    int64_t address = word_from(record->address, words), starts = address;
     for (int axis = 0; axis < record->rank; axis++) {
         int64_t extent = word_from(record->extents[axis], words);
         extents[axis] = extent > 0 ? (uint64_t)extent : 1;
         /* The stride of an axis that has one index may be anything. */
         strides[axis] = extent > 1 && axis > 0 ? (uint64_t)word_from(record->strides[axis], words) *
                                                      record->element_bytes
-                                               : CUDA_MAP_GRANULE;
+                                               : CUDA_LINE_BYTES;
+        starts |= (int64_t)strides[axis];
     }
-    int64_t address = word_from(record->address, words);
     return cuda->encode_map(map, cuda_map_type(record->element_bytes), (uint32_t)record->rank,
                             (void *)(address ? address : CUDA_MAP_GRANULE), extents, strides + 1,
                             record->box, steps, 0, cuda_map_swizzle(record->swizzle_bytes),
-                            CUDA_PROMOTE_256_BYTES, 0);
+                            starts % CUDA_LINE_BYTES ? 0 : CUDA_PROMOTE_256_BYTES, 0);
 }
 
 static int64_t launch_kernel(const Services *services, int64_t number, int64_t groups,

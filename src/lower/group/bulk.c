@@ -108,18 +108,28 @@ static Node *box_coordinate(Group *group, const Op *access, int axis) {
 
 /* A load if there is a signal, else a store; one instruction for each panel. */
 static void copy_box(Group *group, const Op *access, const Box *box, const Format *format,
-                     Node *start, Node *signal) {
+                     Node *start, Node *signal, Node *evict_first) {
     int map = add_tensor_map(group, access, box, format), first = signal ? 2 : 1;
-    Node *operands[2 + MAX_BOX_RANK] = {NULL, signal};
+    Code code = evict_first ? LOOP_BULK_STREAM : signal ? LOOP_BULK_LOAD : LOOP_BULK_STORE;
+    Node *operands[3 + MAX_BOX_RANK] = {NULL, signal};
+    operands[first + box->rank] = evict_first;
     for (int i = 0; i < box->rank; i++)
         operands[first + i] = box_coordinate(group, access, box->tensor_axes[i]);
     for (int panel = 0; panel < format_panels(format); panel++) {
         operands[0] =
             put_offset(group->writer, start, put_i32(group, panel * format->rows * format->width));
-        put_instruction(group, signal ? LOOP_BULK_LOAD : LOOP_BULK_STORE, map, first + box->rank,
-                        operands);
+        put_instruction(group, code, map, first + box->rank + (evict_first != NULL), operands);
         operands[first] = put_with(group->writer, LOOP_ADD, operands[first], format->width);
     }
+}
+
+static Node *exceeds_cache(Group *group, const Tensor *tensor) {
+    Writer *writer = group->writer;
+    Node *bytes = put_i64(writer, element_bytes(tensor->type));
+    for (int axis = 0; axis < tensor->rank; axis++)
+        bytes = put_binary(writer, LOOP_MULTIPLY, bytes,
+                           tensor_nodes(group->lowering, tensor)->extents[axis]);
+    return put_binary(writer, LOOP_LESS, put_i64(writer, group->plan->gpu->level2_bytes), bytes);
 }
 
 static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
@@ -131,8 +141,9 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node
         begin_if(group->writer,
                  put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
     put_instruction(group, LOOP_SIGNAL_EXPECT, bytes, 1, &full);
-    copy_box(group, factor->source->op, &factor->box, format, stage_pointer(group, factor, slot),
-             full);
+    const Op *load = factor->source->op;
+    copy_box(group, load, &factor->box, format, stage_pointer(group, factor, slot), full,
+             factor->passing ? exceeds_cache(group, load->tensor) : NULL);
     end_blocks(group, group->plan->gathers);
 }
 
@@ -277,7 +288,7 @@ void lower_bulk_store(Group *group, const Op *store) {
     store_rows(group, store);
     begin_else(writer);
     begin_first_thread(group);
-    copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL);
+    copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL, NULL);
     end_blocks(group, 2);
     group->stores_in_flight = true;
 }

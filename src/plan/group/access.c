@@ -49,6 +49,36 @@ bool is_steady_load(const Planner *planner, const Value *value) {
     return defined_by(value, OP_LOAD) && !step_of(planner, value->op)->ordered;
 }
 
+static bool moves_with(const Value *value, const Value *counter, int depth) {
+    if (value == counter || depth > SEARCH_DEPTH)
+        return value == counter;
+    const Op *op = value->op;
+    if (!op) {
+        const Op *loop = value->region->owner;
+        return loop && value->index < loop->counters.count &&
+               moves_with(operand(loop, 2 * value->index), counter, depth + 1);
+    }
+    bool affine = op->code == OP_ADD || op->code == OP_SUBTRACT || op->code == OP_MULTIPLY ||
+                  op->code == OP_VIEW;
+    for (int i = 0; affine && i < op->operands.count; i++)
+        if (moves_with(operand(op, i), counter, depth + 1))
+            return true;
+    return false;
+}
+
+bool loads_afresh(const Planner *planner, const Op *load) {
+    for (const Region *region = load->parent; region->owner; region = region->owner->parent) {
+        for (int i = 0; i < region->owner->counters.count; i++) {
+            bool moves = expected_trips(planner->plan, region->owner, i) <= 1;
+            for (int index = 0; index < load->operands.count; index++)
+                moves |= moves_with(operand(load, index), region->arguments.items[i], 0);
+            if (!moves)
+                return false;
+        }
+    }
+    return true;
+}
+
 int contiguous_axis(const Plan *plan, const Op *access) {
     const Shape *shape = accessed_shape(access);
     for (int axis = shape->rank - 1; axis >= 0; axis--) {

@@ -83,6 +83,8 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
                              : "the loops round it depend on tiles";
         if (!factor->reason) {
             factor->feed = FEED_BULK;
+            factor->passing =
+                factor->place->parent != planner->body && loads_afresh(planner, factor->source->op);
             planner->group->tensor_maps++;
             return;
         }

@@ -69,6 +69,16 @@ static int register_bits(const Gpu *gpu, int thread_bits) {
     return !gpu->warp_size ? 4 : thread_bits > USUAL_THREAD_BITS ? 5 : 6;
 }
 
+/* Many small groups cover each other's waits, and start sooner without producers. But only the
+ * copy engine can keep a passing factor from filling the cache: ptxas 13.0 turns some cp.async that
+ * have a cache policy into illegal instructions. */
+static bool wants_producers(const GroupPlan *group) {
+    for (int i = 0; i < group->factors.count; i++)
+        if (group->factors.items[i]->passing)
+            return true;
+    return group->resident < CROWDED;
+}
+
 /* With the sizes that the spans have now. What does not fit is tried again with less. */
 static void try_threads(Search *search, int thread_bits) {
     Context *context = search->plan->context;
@@ -90,9 +100,8 @@ static void try_threads(Search *search, int thread_bits) {
         unaided.no_producers = true;
         if (!plan_candidate(&planner))
             continue;
-        /* Many small groups cover each other's waits, and start sooner without producers. */
-        bool small = planner.group->producer_threads > 0 && planner.group->resident >= CROWDED;
-        if (small && plan_candidate(&unaided))
+        if (planner.group->producer_threads > 0 && !wants_producers(planner.group) &&
+            plan_candidate(&unaided))
             planner = unaided;
         PUSH(context, search->candidates, planner);
         return;

@@ -93,8 +93,9 @@ typedef struct {
     Sweep *sweep;
     Buffer *buffer;
 
-    bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
-    Box box;     /* for FEED_BULK */
+    bool fenced;  /* wgmma reads the buffer, which takes a fence after the threads' writes */
+    Box box;      /* for FEED_BULK */
+    bool passing; /* likewise: no other program or iteration loads the same box */
     int64_t signal_offset; /* if produced: a full signal for each stage, then the empty ones */
 } Factor;
 typedef LIST(Factor *) Factors;

@@ -85,6 +85,8 @@ int buffer_inner(const Contraction *contraction, int side);
 
 /* Whether nothing in the loop writes what the load reads. */
 bool is_steady_load(const Planner *planner, const Value *value);
+/* Whether it is likely to load other elements in each iteration of each program. */
+bool loads_afresh(const Planner *planner, const Op *load);
 /* The axis of the accessed shape that steps through neighbouring elements, or NO_AXIS. */
 int contiguous_axis(const Plan *plan, const Op *access);
 /* Why the access cannot go in aligned 16-byte chunks along that axis, or NULL. */

@@ -39,6 +39,12 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
            format_string(planner->context, "factor %s %s", value_name(factor->source),
                          ways[factor->feed]),
            reason);
+    if (factor->passing)
+        decide(planner, loop, line,
+               format_string(planner->context,
+                             "the level 2 cache evicts %s first, if its tensor is the larger",
+                             value_name(factor->source)),
+               "each part is loaded once, and would push out what is used again");
 }
 
 static void report_contraction(const Planner *planner, LoopPlan *loop,
