@@ -35,6 +35,7 @@ RUNS = {
     "batched_product": ["L=3 M=20 K=24 N=16"],
     "whole_product": ["M=5 K=7 N=3", "M=300 K=200 N=260", "M=20 K=30 N=10 T=i16 U=i32"],
     "gated_product": ["M=40 K=40 N=24"],
+    "many_updates": ["M=47 N=250", "M=47 N=120 T=bf16 --warps 4"],
 }
 
 MATRIX_SHAPES = [
@@ -88,6 +89,12 @@ def group_runs():
 def test_group_agrees_with_the_interpreter(tilec, device, kernel, run):
     tilec.require(device)
     tilec("run", f"{KERNELS}:{kernel}", *run.split(), "--target", device, "--verify")
+
+
+def test_many_accesses_of_a_large_tile_become_loops(tilec):
+    call = (f"{KERNELS}:many_updates", "N=250", "--target", "cuda", "--warps", "8")
+    assert "swept in loops" in tilec("explain", *call).stdout
+    assert tilec("emit", *call, "--stage", "source").stdout.count("\n") < 5000
 
 
 @pytest.mark.parametrize(("kernel", "run"), MATRIX_RUNS)

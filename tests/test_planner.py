@@ -344,3 +344,23 @@ def test_workers_gather_atomics_where_no_program_can_tell(compiler, more, gather
 @pytest.mark.parametrize("sizes", ["N=30001 B=37", "N=301 B=20000", "N=300 B=0"])
 def test_gathered_atomics_are_right(compiler, sizes, threads):
     compiler.output("run", f"{TALLIES} {sizes} --threads {threads}", "--verify")
+
+
+LONG_SUMS = """
+@kernel
+def blocks(A: i64[M, 4, 64], B: i64[64, N], C: i64[M, 4, N]):
+    for m, n in parallel(tiles(M, 8), tiles(N, 4)):
+        C[m, :, n] = A[m, :, :] @ B[:, n]
+
+@kernel
+def masked(A: i32[M, K], B: i32[64], C: i32[M]):
+    for m in parallel(tiles(M)):
+        C[m] = A[m + 1, arange(64)] @ B[:]
+"""
+
+
+@pytest.mark.parametrize("call", ["blocks --register-tile 256 --math precise", "masked"])
+def test_a_sum_whose_unrolled_code_would_be_long_is_a_loop(compiler, tmp_path, call):
+    (tmp_path / "sums.tile").write_text(LONG_SUMS)
+    (mma,) = compiler.plan(f"{tmp_path}/sums.tile:{call} --arch x86-64-v2")["mmas"]
+    assert mma["k_loop"] == "rolled"

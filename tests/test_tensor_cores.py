@@ -52,6 +52,22 @@ def test_explain_names_the_unit_and_the_feeds(tilec, call, arch, phrases):
     assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
+@pytest.mark.parametrize(
+    ("call", "passing"),
+    [
+        ("attention.tile:attention_split B=16 Hq=32 Hkv=8 Lk=8192 D=128 Dv=128", ["K", "v"]),
+        ("matmul.tile M=16 K=4096 N=4096", ["B"]),
+        (MATMUL, []),
+        (ATTENTION, []),
+    ],
+)
+def test_only_what_is_loaded_once_is_evicted_first(tilec, call, passing):
+    text = command(tilec, "explain", f"{call} T=bf16", "sm_90a").stdout
+    assert re.findall(r"cache evicts (\w+) first", text) == passing
+    source = command(tilec, "emit", f"{call} T=bf16", "sm_90a", "--stage", "source").stdout
+    assert ("evict_first" in source) == bool(passing)
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_f32_never_uses_tensor_cores(tilec, arch):
     source = command(tilec, "emit", MATMUL, arch, "--stage", "source").stdout

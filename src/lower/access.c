@@ -77,8 +77,8 @@ static Node *spaced(Writer *writer, Node *vector, int step) {
 }
 
 static bool has_masks(const Lowering *lowering, const Address *address) {
-    int least = lowering->plan->target->cpu.least_masked_bytes;
-    return !lowering->on_gpu && least && element_bytes(address->base->kind.element) >= least;
+    return !lowering->on_gpu &&
+           cpu_masks(&lowering->plan->target->cpu, element_bytes(address->base->kind.element));
 }
 
 /* Whether a masked access to all that lies between the lanes beats a gather or a scatter. */

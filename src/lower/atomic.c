@@ -34,13 +34,8 @@ void pass_on_total(Lowering *lowering, const Tally *tally, Node *index, Node *to
 }
 
 static Node *slot_at(Lowering *worker, const Tally *tally, Node *index) {
-    Node *slots =
-        put_node(worker->writer, (Node){.code = LOOP_SLOT,
-                                        .kind = pointer_kind(tally->tensor->type, SPACE_GLOBAL),
-                                        .operand_count = 1,
-                                        .operands = &worker->workspace,
-                                        .count = tally->place});
-    return put_offset(worker->writer, slots, index);
+    return put_offset(worker->writer, slot_pointer(worker, (int)tally->place, tally->tensor->type),
+                      index);
 }
 
 /* The tensor's length if this launch uses the tally, or else 0. */
@@ -81,16 +76,14 @@ void close_worker_tallies(Lowering *worker) {
 static void add_to_tally(Lowering *worker, const Tally *tally, Node *indexes, Node *mask,
                          Node *values) {
     Writer *writer = worker->writer;
-    Code code = tally->combiner == OP_ADD       ? LOOP_ADD
-                : tally->combiner == OP_MINIMUM ? LOOP_MINIMUM
-                                                : LOOP_MAXIMUM;
     indexes = put_convert(writer, indexes, TYPE_I32);
     if (mask)
         indexes = put_select(writer, mask, indexes, put_integer(writer, TYPE_I32, tally->slots));
     for (int lane = 0; lane < values->kind.lanes; lane++) {
         Node *slot = slot_at(worker, tally, put_extract(writer, indexes, lane));
         Node *total = put_load(writer, slot, 1, NULL);
-        put_store(writer, slot, put_binary(writer, code, total, put_extract(writer, values, lane)),
+        put_store(writer, slot,
+                  lower_binary(worker, tally->combiner, total, put_extract(writer, values, lane)),
                   NULL);
     }
 }

@@ -78,9 +78,10 @@ struct Lowering {
     Table received;
     Node *(*receive)(Lowering *lowering, Kind kind, int index);
 
+    /* For lower_program: the worker's own workspace_bytes, aligned to 64, in any space. */
+    Node *workspace;
     /* In a CPU's worker: its tallies (lower/atomic.h). */
     const Tallies *tallies;
-    Node *workspace;
     Node *tally_room; /* the most elements for which this launch repays one */
 
     /* In the entry. */
@@ -111,6 +112,10 @@ Node *capture(Lowering *lowering, Node *host_node);
 /* These three capture what belongs to the entry. */
 Node *scalar_of(Lowering *lowering, const Value *value);
 const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor);
+/* Whether its elements, times their size, come to more than so many bytes. */
+Node *tensor_exceeds(Lowering *lowering, const Tensor *tensor, int64_t bytes);
+/* The start of a snapshot in the workspace. */
+Node *slot_pointer(Lowering *lowering, int slot, ElementType type);
 Node *axis_length(Lowering *lowering, Axis axis);
 
 /* Scalars and pointers pass between routines as i64 words. store_words leaves the words before
@@ -258,8 +263,8 @@ Node *pointer_to_lane(Writer *writer, const Address *address, int lane);
 /* A store, or an atomic, whose old values it returns. */
 Node *lower_write(Lowering *lowering, const Op *access, const Point *point);
 
-/* The body of a loop planned by plan_program (lower/cpu/), after enter_program. `workspace` points
- * to the worker's own workspace_bytes, aligned to 64, in any space. Sets the mapper itself. */
-void lower_program(Lowering *lowering, const LoopPlan *loop, Node *workspace);
+/* The body of a loop planned by plan_program (lower/cpu/), after enter_program. Sets the mapper
+ * itself. */
+void lower_program(Lowering *lowering, const LoopPlan *loop);
 
 #endif

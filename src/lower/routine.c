@@ -96,6 +96,25 @@ const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor) {
     return nodes;
 }
 
+Node *tensor_exceeds(Lowering *lowering, const Tensor *tensor, int64_t bytes) {
+    Writer *writer = lowering->writer;
+    Node *elements = put_i64(writer, 1);
+    for (int a = 0; a < tensor->rank; a++)
+        elements =
+            put_saturating_product(writer, elements, tensor_nodes(lowering, tensor)->extents[a]);
+    return put_binary(writer, LOOP_LESS, put_i64(writer, bytes / element_bytes(tensor->type)),
+                      elements);
+}
+
+Node *slot_pointer(Lowering *lowering, int slot, ElementType type) {
+    return put_node(lowering->writer,
+                    (Node){.code = LOOP_SLOT,
+                           .kind = pointer_kind(memory_type(type), lowering->workspace->kind.space),
+                           .operand_count = 1,
+                           .operands = &lowering->workspace,
+                           .count = slot});
+}
+
 Node *axis_length(Lowering *lowering, Axis axis) {
     if (!axis.span)
         return put_i64(lowering->writer, axis.length);

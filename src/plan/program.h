@@ -76,8 +76,9 @@ typedef struct {
     bool packs[2];   /* the operand is copied into the layout that the block reads best */
     bool prefetches; /* the next block's rows, of what is read or kept in a tensor */
     bool streams[2]; /* the operand's next tile along K is prefetched while this one is read */
-    /* If not 0, a streamed tensor of more elements than this is read in `narrow` columns. */
-    int64_t cached_elements;
+    /* Unless NULL, it is read in `narrow` columns when it has more than cached_bytes. */
+    const Tensor *streamed;
+    int64_t cached_bytes;
     Blocking narrow;
     const char *rolling_reason;
 } Contraction;

@@ -23,6 +23,13 @@ typedef struct {
     int64_t level1_bytes, level2_bytes;
 } Cpu;
 
+enum { CPU_LINE_BYTES = 64 }; /* of its caches */
+
+/* Whether it loads and stores vectors of such elements under a mask. */
+static inline bool cpu_masks(const Cpu *cpu, int element_bytes) {
+    return cpu->least_masked_bytes && element_bytes >= cpu->least_masked_bytes;
+}
+
 typedef struct Gpu Gpu; /* target/gpu.h */
 
 typedef struct {

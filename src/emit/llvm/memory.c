@@ -103,8 +103,7 @@ static LLVMValueRef consecutive_access(const Translator *translator, const Node 
         return plain_access(translator, node, kind, value);
     if (node->operands[1 + stores]->kind.lanes == 1)
         return guarded_access(translator, node, kind, value, mask);
-    int least = translator->cpu->least_masked_bytes;
-    bool native = least && element_bytes(kind.element) >= least;
+    bool native = cpu_masks(translator->cpu, element_bytes(kind.element));
     return (native ? masked_access : whole_or_masked_access)(translator, node, kind, value, mask);
 }
 

@@ -3,20 +3,10 @@
 
 #include "base/integer.h"
 
-Node *slot_pointer(Worker *worker, int slot, ElementType type) {
-    Node *workspace = worker->workspace;
-    return put_node(worker->writer,
-                    (Node){.code = LOOP_SLOT,
-                           .kind = pointer_kind(memory_type(type), workspace->kind.space),
-                           .operand_count = 1,
-                           .operands = &workspace,
-                           .count = slot});
-}
-
 /* An array that is only indexed by constants is what the back ends keep in registers. */
 static Node *buffer_pointer(Worker *worker, const Buffer *buffer) {
     if (buffer->slot != NO_SLOT)
-        return slot_pointer(worker, buffer->slot, buffer->layout.type);
+        return slot_pointer(worker->lowering, buffer->slot, buffer->layout.type);
     uintptr_t key = (uintptr_t)buffer;
     Node *array = table_get(&worker->arrays, &key, sizeof key);
     if (!array) {

@@ -297,7 +297,7 @@ static void prefetch_outputs(Worker *worker, const Kernel *kernel) {
 
 /* The start of each row is enough: the processor follows it from there. */
 static void prefetch_operand(Worker *worker, const Kernel *kernel, int side) {
-    enum { LINES = 4, LINE_BYTES = 64 };
+    enum { LINES = 4 };
     int axes[MAX_RANK], k_axis = kernel->shape->rank;
     const Value *source = behind_views(operand(kernel->op, side), axes);
     int axis = axes[kernel->plan->row_axis];
@@ -307,7 +307,8 @@ static void prefetch_operand(Worker *worker, const Kernel *kernel, int side) {
     for (int i = 0; i < kernel->rows.size * LINES; i++) {
         Point point = row_point(worker, kernel, i / LINES);
         Point there = source_point(worker, source, axes, k_axis, &point);
-        prefetch_ahead(worker, source->op, &there, axis, kernel->rows.size, i % LINES * LINE_BYTES);
+        prefetch_ahead(worker, source->op, &there, axis, kernel->rows.size,
+                       i % LINES * CPU_LINE_BYTES);
     }
 }
 
@@ -350,29 +351,20 @@ static Axis axis_or_single(const Shape *shape, int axis) {
     return axis == NO_AXIS ? (Axis){.length = 1} : shape->axes[axis];
 }
 
-static Node *exceeds_caches(Worker *worker, const Kernel *kernel) {
-    Writer *writer = worker->writer;
-    const Op *load = behind_views(operand(kernel->op, kernel->plan->streams[1]), NULL)->op;
-    const TensorNodes *tensor = tensor_nodes(worker->lowering, load->tensor);
-    Node *elements = put_i64(writer, 1);
-    for (int a = 0; a < load->tensor->rank; a++)
-        elements = put_saturating_product(writer, elements, tensor->extents[a]);
-    return put_binary(writer, LOOP_LESS, put_i64(writer, kernel->plan->cached_elements), elements);
-}
-
 static void run_rows(Worker *worker, Run rows, void *data) {
     Kernel *kernel = data;
     kernel->rows = rows;
     for (int side = 0; side < 2 && kernel->plan->prefetches && !rows.limit; side++)
         prefetch_operand(worker, kernel, side);
     Axis columns = axis_or_single(kernel->shape, kernel->plan->column_axis);
-    if (kernel->plan->cached_elements) {
-        begin_if(worker->writer, exceeds_caches(worker, kernel));
+    if (kernel->plan->streamed) {
+        begin_if(worker->writer, tensor_exceeds(worker->lowering, kernel->plan->streamed,
+                                                kernel->plan->cached_bytes));
         for_runs(worker, columns, kernel->plan->narrow, run_block, kernel);
         begin_else(worker->writer);
     }
     for_runs(worker, columns, kernel->plan->columns, run_block, kernel);
-    if (kernel->plan->cached_elements)
+    if (kernel->plan->streamed)
         end_block(worker->writer);
 }
 

@@ -43,15 +43,13 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     lowering->receive = receive_word;
     Node *counter = put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "shared");
     Node *number = put_parameter(writer, scalar_kind(TYPE_I64), "worker");
-    Node *workspace = NULL;
     if (launch->workspace)
-        workspace = put_offset(writer, capture(lowering, launch->workspace),
-                               put_with(writer, LOOP_MULTIPLY, number, launch->stride));
+        lowering->workspace = put_offset(writer, capture(lowering, launch->workspace),
+                                         put_with(writer, LOOP_MULTIPLY, number, launch->stride));
     Node *count = capture(lowering, launch->programs.count),
          *chunk = capture(lowering, launch->chunk);
     Node *next = put_variable(writer, put_binary(writer, LOOP_MULTIPLY, number, chunk));
     lowering->tallies = &loop->program->tallies;
-    lowering->workspace = workspace;
     lowering->tally_room = launch->tally_room ? capture(lowering, launch->tally_room) : NULL;
     open_worker_tallies(lowering);
 
@@ -62,7 +60,7 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     Node *index = begin_for(writer, first, end, put_i64(writer, 1));
     enter_program(lowering, &launch->programs,
                   program_coordinates(lowering, &launch->programs, index));
-    lower_program(lowering, loop, workspace);
+    lower_program(lowering, loop);
     end_block(writer);
     put_break_if(writer, put_binary(writer, LOOP_EQUAL, end, count));
     put_set(writer, next, PUT(writer, LOOP_ATOMIC_ADD, chunk->kind, counter, chunk));

@@ -108,13 +108,14 @@ static void lower_body(Lowering *lowering, void *loop) {
     lower_region(lowering, ((const LoopPlan *)loop)->loop->regions[0]);
 }
 
-void lower_program(Lowering *lowering, const LoopPlan *loop, Node *workspace) {
+void lower_program(Lowering *lowering, const LoopPlan *loop) {
     static const Mapper mapper = {is_stored, read_stored, lower_root, move_tiles};
     Routine *routine = lowering->writer->routine;
-    Worker worker = {
-        lowering,      lowering->writer,
-        loop->program, workspace,
-        {0},           NEW_ARRAY(lowering->context, Node *, lowering->plan->function->value_count)};
+    Worker worker = {lowering,
+                     lowering->writer,
+                     loop->program,
+                     {0},
+                     NEW_ARRAY(lowering->context, Node *, lowering->plan->function->value_count)};
     routine->loop_number = loop_number(lowering->plan, loop->loop);
     for (int i = 0; i < loop->snapshots.count; i++)
         PUSH(lowering->context, routine->slots,

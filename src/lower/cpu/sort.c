@@ -103,9 +103,10 @@ static void sort_by_merging(Worker *worker, const Point *points, int width, void
     const Op *op = data;
     const Value *keys = operand(op, 0);
     Axis axis = keys->shape.axes[op->index];
-    Rows rows = {.keys = slot_pointer(worker, worker->program->steps[op->id].spare, keys->type),
-                 .length = axis_length(lowering, axis),
-                 .room = round_up(axis_limit(lowering->plan, axis), 4)};
+    Rows rows = {
+        .keys = slot_pointer(worker->lowering, worker->program->steps[op->id].spare, keys->type),
+        .length = axis_length(lowering, axis),
+        .room = round_up(axis_limit(lowering->plan, axis), 4)};
     if (op->code == OP_ARG_SORT)
         rows.places = put_retype(
             writer, put_offset(writer, rows.keys, put_i64(writer, 2 * rows.room)), TYPE_I32);
@@ -202,9 +203,10 @@ static void sort_by_keys(Worker *worker, const Point *points, int width, void *d
     const Op *op = data;
     Axis axis = result_of(op)->shape.axes[op->index];
     int lanes = lanes_along(worker->program, axis_limit(worker->lowering->plan, axis));
-    Keys keys = {op, points[0],
-                 slot_pointer(worker, worker->program->steps[op->id].spare, sort_key_type(op)),
-                 NULL, lanes};
+    Keys keys = {
+        op, points[0],
+        slot_pointer(worker->lowering, worker->program->steps[op->id].spare, sort_key_type(op)),
+        NULL, lanes};
     if (is_float(result_of(op)->type))
         keys.special = put_variable(writer, put_constant(writer, vector_kind(TYPE_BOOL, lanes), 0));
     Blocking vectors = {.size = lanes, .tail = lanes};

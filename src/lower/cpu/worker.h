@@ -9,7 +9,6 @@ typedef struct {
     Lowering *lowering;
     Writer *writer;
     const ProgramPlan *program;
-    Node *workspace;
     Table arrays; /* by Buffer: those in registers */
     Node *
         *unstarted; /* by the owner's Value.id: a variable, true while a buffer awaits its start */
@@ -17,7 +16,6 @@ typedef struct {
 
 /* Buffers (buffer.c). */
 
-Node *slot_pointer(Worker *worker, int slot, ElementType type);
 Address buffer_address(Worker *worker, const Buffer *buffer, const Point *point);
 /* Of the type that the buffer holds. */
 Node *load_buffer(Worker *worker, const Buffer *buffer, const Point *point);

@@ -54,13 +54,13 @@ static void lower_thread_loop(Lowering *host, const LoopPlan *loop) {
     Lowering *kernel = begin_program_routine(host, ROUTINE_KERNEL, NULL, NULL);
     Writer *writer = kernel->writer;
     writer->routine->threads = plan->threads;
-    Node *workspace = memory
-                          ? put_offset(writer, capture(kernel, memory),
-                                       put_with(writer, LOOP_MULTIPLY, grid_thread(kernel), bytes))
-                          : put_array(writer, TYPE_U8, bytes, "workspace");
+    kernel->workspace =
+        memory ? put_offset(writer, capture(kernel, memory),
+                            put_with(writer, LOOP_MULTIPLY, grid_thread(kernel), bytes))
+               : put_array(writer, TYPE_U8, bytes, "workspace");
     Node *program = begin_items(kernel, programs.count);
     enter_program(kernel, &programs, program_coordinates(kernel, &programs, program));
-    lower_program(kernel, loop, workspace);
+    lower_program(kernel, loop);
     end_block(writer);
     host_launch(host, kernel, groups);
     if (memory)

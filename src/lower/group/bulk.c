@@ -123,15 +123,6 @@ static void copy_box(Group *group, const Op *access, const Box *box, const Forma
     }
 }
 
-static Node *exceeds_cache(Group *group, const Tensor *tensor) {
-    Writer *writer = group->writer;
-    Node *bytes = put_i64(writer, element_bytes(tensor->type));
-    for (int axis = 0; axis < tensor->rank; axis++)
-        bytes = put_binary(writer, LOOP_MULTIPLY, bytes,
-                           tensor_nodes(group->lowering, tensor)->extents[axis]);
-    return put_binary(writer, LOOP_LESS, put_i64(writer, group->plan->gpu->level2_bytes), bytes);
-}
-
 static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
     const Format *format = &factor->buffer->format;
     int64_t bytes = format_panels(format) * format->element_bytes;
@@ -143,7 +134,9 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node
     put_instruction(group, LOOP_SIGNAL_EXPECT, bytes, 1, &full);
     const Op *load = factor->source->op;
     copy_box(group, load, &factor->box, format, stage_pointer(group, factor, slot), full,
-             factor->passing ? exceeds_cache(group, load->tensor) : NULL);
+             factor->passing
+                 ? tensor_exceeds(group->lowering, load->tensor, group->plan->gpu->level2_bytes)
+                 : NULL);
     end_blocks(group, group->plan->gathers);
 }
 

@@ -14,6 +14,8 @@ enum {
     MOST_CACHED_ROWS = 256, /* of more, the next are unlikely to be in a private cache */
     SPARE_REGISTERS = 1,
     SHORT_UNROLLING = 128, /* multiply-adds; longer code gains nothing over a loop */
+    UNROLLED_BLOCKS = 4,   /* of that length, in a row */
+    BRANCHING_LOAD = 16,   /* how much longer the code is if loads branch for each lane */
     FOLLOWED_STREAMS = 8,  /* rows that a prefetcher can follow at once */
 };
 #define MULTIPLY_ADD_LATENCY 4.0
@@ -319,7 +321,18 @@ static void try_packing(Shaper *shaper, Contraction plan, bool lean) {
     }
 }
 
-static void decide_rolling(const Draft *draft, const Op *mma, Contraction *plan, bool lean) {
+static bool unrolls_briefly(Draft *draft, const Op *mma, const Contraction *plan, int64_t steps,
+                            int64_t operations) {
+    int64_t most = SHORT_UNROLLING;
+    for (int side = 0; side < 2; side++) {
+        int along = operand_in(draft, mma, plan, side).along;
+        if (!plan->packs[side] && work_along(draft, operand(mma, side), along, false).branches)
+            most = SHORT_UNROLLING / BRANCHING_LOAD;
+    }
+    return steps * plan->group <= most && operations <= UNROLLED_BLOCKS * most;
+}
+
+static void decide_rolling(Draft *draft, const Op *mma, Contraction *plan, bool lean) {
     Context *context = draft->plan->context;
     const PlanOptions *options = draft->plan->options;
     const Shape *shape = outputs(mma);
@@ -344,7 +357,7 @@ static void decide_rolling(const Draft *draft, const Op *mma, Contraction *plan,
         plan->rolling_reason =
             format_string(context, "its %" PRId64 " terms exceed the cap", terms);
     else if (options->unroll_budget != INT64_MAX && options->mma_cap == OPTION_AUTO && !lean &&
-             steps * plan->group > SHORT_UNROLLING)
+             !unrolls_briefly(draft, mma, plan, steps, operations))
         plan->rolling_reason = "unrolled it would be longer and no faster";
     plan->rolled = plan->rolling_reason;
 }
@@ -394,12 +407,13 @@ static bool is_streamed(Draft *draft, const Op *mma, const Contraction *plan, in
 /* Memory that is busy serves rows much faster when each is asked for a cache line at a time. A
  * cache serves a wide block faster. */
 static void narrow_beyond_caches(const Draft *draft, const Op *mma, Contraction *plan, int side) {
-    enum { LINE_BYTES = 64, LAST_OVER_SECOND_CACHE = 16 };
-    int bytes = element_bytes(behind_views(operand(mma, side), NULL)->type);
-    int64_t columns = larger(LINE_BYTES / bytes, plan->lanes);
+    enum { LAST_OVER_SECOND_CACHE = 16 };
+    const Tensor *tensor = behind_views(operand(mma, side), NULL)->op->tensor;
+    int64_t columns = larger(CPU_LINE_BYTES / element_bytes(tensor->type), plan->lanes);
     if (columns >= plan->columns.size || draft->plan->options->mma_group != OPTION_AUTO)
         return;
-    plan->cached_elements = LAST_OVER_SECOND_CACHE * draft->plan->target->cpu.level2_bytes / bytes;
+    plan->streamed = tensor;
+    plan->cached_bytes = LAST_OVER_SECOND_CACHE * draft->plan->target->cpu.level2_bytes;
     plan->narrow = (Blocking){.size = columns, .tail = plan->lanes};
 }
 

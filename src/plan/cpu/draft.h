@@ -47,6 +47,7 @@ typedef struct {
     double instructions; /* for each vector */
     double buffers;      /* how many of them read a buffer */
     bool touches_tensor;
+    bool branches; /* an access needs a mask that the processor lacks, so its code is long */
 } Work;
 
 /* Of reading a tile with vectors along an axis, or with `computed` of computing it afresh. */

@@ -90,8 +90,11 @@ static void add_access(Draft *draft, const Op *access, int axis, Work *work) {
     for (int a = 0; a < access->tensor->rank; a++) {
         const Value *index = operand(access, first_index(access) + a);
         add_work(draft, index, axis, work);
-        if (!index_in_bounds(plan->analysis, access, a))
-            work->instructions += axis == NO_AXIS ? 2 : is_scalar(index) ? 0.1 : 1;
+        if (index_in_bounds(plan->analysis, access, a))
+            continue;
+        work->instructions += axis == NO_AXIS ? 2 : is_scalar(index) ? 0.1 : 1;
+        work->branches |=
+            axis != NO_AXIS && !cpu_masks(&plan->target->cpu, element_bytes(access->tensor->type));
     }
 }
 
@@ -226,13 +229,21 @@ static Costed cost_nest(const Draft *draft, const Shape *shape, int axis, Work w
     int64_t copies = iterations_of(draft, shape) / larger(limit, 1) *
                      divide_up(limit, lanes_along(draft->program, limit));
     costed.nest.unrolled = may_unroll(draft, shape, (double)copies * work.instructions);
-    if (axis != NO_AXIS && work.instructions >= LONG_CHAIN && vectors >= MANY_VECTORS &&
-        vectors_of(draft, shape, axis) >= strands_for(draft, work))
-        costed.nest.width = strands_for(draft, work);
     costed.cycles = vectors * (work.instructions + 1) * CYCLES_PER_INSTRUCTION;
     if (!costed.nest.unrolled)
         costed.cycles += NEST_CYCLES + (axis == NO_AXIS ? 0 : rows * ROW_CYCLES);
     costed.accesses = vectors * work.buffers;
+    return costed;
+}
+
+/* The same for a fill or a write, whose vectors do not depend on each other. */
+static Costed cost_copy(const Draft *draft, const Shape *shape, int axis, Work work) {
+    Costed costed = cost_nest(draft, shape, axis, work);
+    double vectors = vectors_of(draft, shape, axis);
+    if (axis != NO_AXIS && work.instructions >= LONG_CHAIN &&
+        rows_of(draft, shape, axis) * vectors >= MANY_VECTORS &&
+        vectors >= strands_for(draft, work))
+        costed.nest.width = strands_for(draft, work);
     return costed;
 }
 
@@ -247,14 +258,14 @@ static void keep_cheaper(Costed *best, Costed candidate) {
 
 static Work sum_of(Work a, Work b) {
     return (Work){a.instructions + b.instructions, a.buffers + b.buffers,
-                  a.touches_tensor || b.touches_tensor};
+                  a.touches_tensor || b.touches_tensor, a.branches || b.branches};
 }
 
 /* Writing along `axis`, with the values computed along it or along any other. */
 static Costed best_along(Draft *draft, const Value *value, bool computed, int axis, Work writing) {
     const Shape *shape = &value->shape;
     Costed best =
-        cost_nest(draft, shape, axis, sum_of(work_along(draft, value, axis, computed), writing));
+        cost_copy(draft, shape, axis, sum_of(work_along(draft, value, axis, computed), writing));
     for (int source = 0; axis != NO_AXIS && !best.nest.unrolled && source < shape->rank; source++) {
         int lanes = transposed_lanes(draft->program, limit_of(draft, shape, axis),
                                      limit_of(draft, shape, source));
@@ -283,7 +294,7 @@ Costed best_fill(Draft *draft, const Value *value, bool computed, int inner) {
     for (int axis = shape->rank - 1; axis >= 0; axis--)
         if (is_vector_axis(draft, shape, axis))
             keep_cheaper(&best,
-                         cost_nest(draft, shape, axis,
+                         cost_copy(draft, shape, axis,
                                    sum_of(work_along(draft, value, axis, computed), writing)));
     return isinf(best.cycles) ? best_along(draft, value, computed, NO_AXIS, writing) : best;
 }
@@ -319,7 +330,7 @@ Costed best_write(Draft *draft, const Op *op) {
         keep_cheaper(&best,
                      op->code == OP_STORE
                          ? best_along(draft, value, false, axis, writing)
-                         : cost_nest(draft, shape, axis,
+                         : cost_copy(draft, shape, axis,
                                      sum_of(work_along(draft, value, axis, false), writing)));
     }
     if (op->code == OP_ATOMIC)
@@ -390,7 +401,6 @@ static Costed cost_sweep(Draft *draft, const Op *op, int axis) {
         work = sum_of(work, work_along(draft, operand(op, i), axis, false));
     Costed costed = cost_nest(draft, shape, axis, work);
     costed.nest.unrolled = false;
-    costed.nest.width = 1;
     return costed;
 }
 

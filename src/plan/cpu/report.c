@@ -89,7 +89,7 @@ static int count_k_loops(const Draft *draft, const Op *mma, const Contraction *p
                                                          : plain;
             int64_t limit = limit_of(draft, shape, a);
             bool known = is_known(draft, shape, a, &loops, full);
-            bool narrows = a == plan->column_axis && plan->cached_elements;
+            bool narrows = a == plan->column_axis && plan->streamed;
             copies *= block_copies(blocking, limit, known) +
                       (narrows ? block_copies(plan->narrow, limit, known) : 0);
         }
@@ -111,10 +111,10 @@ static void report_contraction(const Draft *draft, const Op *mma) {
         if (plan->packs[side] || plan->streams[side])
             text_print(&text, "; %s %s", plan->packs[side] ? "packs" : "prefetches",
                        tile_name(draft, behind_views(operand(mma, side), NULL)));
-    if (plan->cached_elements)
+    if (plan->streamed)
         text_print(&text,
                    "; takes %" PRId64 " columns at a time if that has over %" PRId64 " elements",
-                   plan->narrow.size, plan->cached_elements);
+                   plan->narrow.size, plan->cached_bytes / element_bytes(plan->streamed->type));
     if (plan->rolled)
         text_print(&text, "; K is a loop, as %s", plan->rolling_reason);
     else

@@ -10,7 +10,8 @@ enum {
     /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
      * warps share each instruction. */
     UNROLLED_MULTIPLIES = 16,
-
+    /* The device's compiler reorders long sums of integers, in time that grows steeply. */
+    MAX_INTEGER_STEPS = 4,
 };
 
 static int source_axis(const Factor *factor, int axis) {
@@ -194,15 +195,18 @@ static void lay_out_scalar_product(Planner *planner, Contraction *contraction, S
     bool along_columns =
         product->columns.count > 0 &&
         right->axes.at[buffer_inner(contraction, 1)] == product->columns.at[0].axis;
-    int most = planner->gpu->warp_size && planner->thread_bits <= 8 ? MAX_ACCUMULATOR_BITS
-                                                                    : planner->register_bits;
+    int most = planner->gpu->warp_size && planner->thread_bits <= 8 && !planner->compact
+                   ? MAX_ACCUMULATOR_BITS
+                   : planner->register_bits;
     bool fits = padded_bits(&sweep->extents) <= planner->thread_bits + most;
-    sweep->layout =
-        scalar_product_layout(product, along_columns ? bits_for(vector) : 0, fits ? most : 4);
+    sweep->layout = scalar_product_layout(product, along_columns ? bits_for(vector) : 0,
+                                          fits ? most : block_bits(planner));
     contraction->step = planner->plan->options->precise || contraction->depth < vector ? 1 : vector;
     int64_t multiplies = contraction->step * register_count(&sweep->layout);
-    contraction->unroll = (int)larger(
-        1, smaller(16, UNROLLED_MULTIPLIES * smaller(planner->group->threads, 256) / multiplies));
+    int most_steps = is_float(result_of(contraction->op)->type) ? 16 : MAX_INTEGER_STEPS;
+    contraction->unroll =
+        (int)larger(1, smaller(most_steps, UNROLLED_MULTIPLIES *
+                                               smaller(planner->group->threads, 256) / multiplies));
 }
 
 static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {

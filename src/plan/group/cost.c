@@ -19,6 +19,16 @@ double expected_programs(const Planner *planner) {
     return programs;
 }
 
+int64_t written_accesses(const Planner *planner) {
+    int64_t count = 0;
+    for (int i = 0; i < planner->sweeps.count; i++) {
+        const Sweep *sweep = planner->sweeps.items[i];
+        int bodies = 1 + step_of(planner, sweep->op->parent->owner)->full_body;
+        count += bodies * sweep->accesses * live_registers(&sweep->layout, &sweep->extents);
+    }
+    return count;
+}
+
 /* Where the count is a guess, half of a last tile is expected to be padding. */
 static double trips_of(const Plan *plan, const Op *loop) {
     const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;

@@ -10,9 +10,11 @@ enum {
     SHORT_AXIS = 16,
     CROWDED = 3, /* groups on a multiprocessor */
     LINE_ELEMENTS = 32,
-    SIZED_AXIS = 256,        /* the top of the last size class that has one */
-    THREAD_ELEMENT_BITS = 4, /* enough loads in flight for each thread, in few registers */
-    LEAST_TILE_BITS = 9,     /* programs are not made smaller than this to fill the machine */
+    SIZED_AXIS = 256,            /* the top of the last size class that has one */
+    THREAD_ELEMENT_BITS = 4,     /* enough loads in flight for each thread, in few registers */
+    MOST_WRITTEN_ACCESSES = 640, /* the device's compiler takes about 10 ms for each */
+    COMPACT_REGISTER_BITS = 3,
+    LEAST_TILE_BITS = 9, /* programs are not made smaller than this to fill the machine */
 };
 
 typedef struct {
@@ -96,13 +98,17 @@ static void try_threads(Search *search, int thread_bits) {
                            .folds = search->folds,
                            .staged_stores = modesty == 0,
                            .scalar_only = modesty == 2};
-        Planner unaided = planner;
-        unaided.no_producers = true;
+        Planner unaided = planner, compact = planner;
+        unaided.no_producers = compact.compact = true;
+        compact.register_bits = COMPACT_REGISTER_BITS;
         if (!plan_candidate(&planner))
             continue;
         if (planner.group->producer_threads > 0 && !wants_producers(planner.group) &&
             plan_candidate(&unaided))
             planner = unaided;
+        if (written_accesses(&planner) > MOST_WRITTEN_ACCESSES && plan_candidate(&compact) &&
+            2 * written_accesses(&compact) <= written_accesses(&planner))
+            planner = compact;
         PUSH(context, search->candidates, planner);
         return;
     }

@@ -61,6 +61,7 @@ typedef struct {
     Tile *defines;     /* the tile that has the same layout, if any */
     int inner;         /* the axis that is contiguous in the tensors it touches, or NO_AXIS */
     int element_bytes; /* of the narrowest of those */
+    int accesses;      /* of tensors, for each element */
     LIST(Read) reads;
     Buffers buffers; /* those that it reads */
 } Sweep;

@@ -19,6 +19,7 @@ typedef struct {
     bool folds;        /* every mma is_plain_sum, and is planned as a reduction */
     bool staged_stores, no_producers;
     bool scalar_only; /* plain multiply-adds and sweeps, which need no shared memory */
+    bool compact;     /* loops in place of long straight code */
     Sweeps sweeps;
     LIST(Tile *) tiles;
     LIST(Contraction *) contractions;
@@ -66,6 +67,8 @@ void sweep_computes(Planner *planner, Sweep *sweep, const Op *op);
 
 /* Whether a sweep under this layout finds what it reads in its own threads' registers. */
 bool reads_in_place(const Layout *layout, const Read *read);
+/* A tile too large for registers is swept in blocks of this many bits for each thread. */
+int block_bits(const Planner *planner);
 /* The last axis longer than 1, else the last; NO_AXIS for a scalar. */
 int last_long_axis(const Extents *extents);
 
@@ -108,5 +111,7 @@ int live_registers(const Layout *layout, const Extents *extents);
 /* Costs (cost.c). */
 
 double expected_programs(const Planner *planner);
+/* The accesses of tensors that the code spells out, lane by lane. */
+int64_t written_accesses(const Planner *planner);
 
 #endif

@@ -77,6 +77,9 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                          group->threads, group->shared_bytes),
            planner->plan->options->warps != OPTION_AUTO ? "the option warps"
                                                         : "it suits the largest tile");
+    if (planner->compact)
+        decide(planner, loop, line, "large tiles stay in memory, and are swept in loops",
+               "in registers, their many loads and stores would take long to compile");
     if (group->producer_threads)
         decide(planner, loop, line,
                format_string(context, "%d more threads are producers, which start copies",

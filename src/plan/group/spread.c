@@ -2,8 +2,11 @@
  * read with them. A tile that some reader wants under another layout also goes through memory. */
 #include "plan/group/planner.h"
 
-/* A tile too large for registers is swept in blocks of this many bits for each thread. */
 enum { BLOCK_BITS = 4 };
+
+int block_bits(const Planner *planner) {
+    return (int)smaller(BLOCK_BITS, planner->register_bits);
+}
 
 int last_long_axis(const Extents *extents) {
     for (int axis = extents->rank - 1; axis >= 0; axis--)
@@ -124,7 +127,7 @@ static Layout natural_layout(const Planner *planner, const Sweep *sweep) {
     return blocked_layout(
         &sweep->extents, sweep->inner == NO_AXIS ? last_long_axis(&sweep->extents) : sweep->inner,
         (int)smaller(vector_bits, larger(spare_bits, 0)), planner->thread_bits,
-        spare_bits > planner->register_bits ? BLOCK_BITS : planner->register_bits);
+        spare_bits > planner->register_bits ? block_bits(planner) : planner->register_bits);
 }
 
 void spread_layouts(Planner *planner) {

@@ -203,6 +203,7 @@ static void note_access(Walk *walk, const Op *access, const AxisMap *axes) {
 static void walk_value(Walk *walk, const Value *value, Read read);
 
 static void walk_operands(Walk *walk, const Op *op, Read read) {
+    walk->sweep->accesses += op->tensor != NULL;
     if (op->tensor && !read.anywhere)
         note_access(walk, op, &read.axes);
     for (int i = 0; i < op->operands.count; i++) {
