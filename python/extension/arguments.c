@@ -21,14 +21,35 @@ static bool blame(const Arguments *arguments, int place, const char *attempt) {
     return false;
 }
 
+static const ExchangeApi *exchange_api(const Slot *slot) {
+    PyObject *capsule = library_field(slot, LIBRARY_EXCHANGE);
+    const ExchangeApi *api = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    if (capsule && !api)
+        PyErr_Clear();
+    return api && api->major == EXCHANGE_MAJOR_VERSION ? api : NULL;
+}
+
+/* Most arguments are of the same type as the one before. */
+static bool find_library(Arguments *arguments, Slot *slot) {
+    PyTypeObject *type = Py_TYPE(slot->object);
+    const Slot *before = slot == arguments->slots ? NULL : slot - 1;
+    if (before && before->library && Py_TYPE(before->object) == type) {
+        Py_XSETREF(slot->library, Py_NewRef(before->library));
+        slot->exchange = before->exchange;
+        return true;
+    }
+    PyObject *libraries = arguments->program->state->libraries;
+    Py_XSETREF(slot->library, Py_XNewRef(PyDict_GetItemWithError(libraries, (PyObject *)type)));
+    if (!slot->library)
+        slot->library = PyObject_GetItem(libraries, (PyObject *)type);
+    slot->exchange = slot->library ? exchange_api(slot) : NULL;
+    return slot->library;
+}
+
 static bool set_argument(Arguments *arguments, int place, PyObject *object) {
     Slot *slot = &arguments->slots[place];
-    PyObject *libraries = arguments->program->state->libraries, *type = (PyObject *)Py_TYPE(object);
     Py_XSETREF(slot->object, Py_NewRef(object));
-    Py_XSETREF(slot->library, Py_XNewRef(PyDict_GetItemWithError(libraries, type)));
-    if (!slot->library)
-        slot->library = PyObject_GetItem(libraries, type);
-    return (slot->library && read_object(slot, &arguments->list[place])) ||
+    return (find_library(arguments, slot) && read_object(slot, &arguments->list[place])) ||
            blame(arguments, place, "take");
 }
 

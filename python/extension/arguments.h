@@ -20,8 +20,9 @@ typedef enum {
  * while the GIL is released. */
 typedef struct {
     PyObject *object, *library, *capsule; /* owned, or NULL */
-    Py_buffer buffer;                     /* held if buffer.obj is set */
-    bool made;                            /* it is an output that the caller left out */
+    const ExchangeApi *exchange; /* the library's, if it has one of a version that we know */
+    Py_buffer buffer;            /* held if buffer.obj is set */
+    bool made;                   /* it is an output that the caller left out */
     DLTensor tensor;
     int64_t shape[TILEC_MAX_RANK], strides[TILEC_MAX_RANK];
 } Slot;
@@ -56,8 +57,6 @@ static inline PyObject *library_field(const Slot *slot, LibraryField field) {
     return value == Py_None ? NULL : value;
 }
 
-/* NULL unless the slot's library has an exchange API of a version that we know. */
-const ExchangeApi *exchange_api(const Slot *slot);
 /* Fills `argument` from slot->object and slot->library. Its exceptions name no argument. */
 bool read_object(Slot *slot, tilec_argument *argument);
 

@@ -7,7 +7,7 @@
 
 static bool find_stream(const Slot *slot, void **stream) {
     DLDevice device = slot->tensor.device;
-    const ExchangeApi *api = exchange_api(slot);
+    const ExchangeApi *api = slot->exchange;
     PyObject *current = library_field(slot, LIBRARY_STREAM);
     if (api) {
         if (api->current_stream(device.device_type, device.device_id, stream) != 0)
@@ -37,7 +37,7 @@ static bool choose_executor(const Arguments *arguments, tilec_executor *executor
 
 /* Such a library may read the outputs on any stream, so they must be ready on return. */
 static bool hides_its_stream(const Slot *slot) {
-    return !exchange_api(slot) && !library_field(slot, LIBRARY_STREAM);
+    return !slot->exchange && !library_field(slot, LIBRARY_STREAM);
 }
 
 static tilec_status launch_and_wait(const Arguments *arguments, const tilec_executor *executor) {

@@ -168,16 +168,8 @@ static bool check_nothing_pending(const Slot *slot) {
     return settled || refuse("its memory lacks a pending negation; call resolve_neg() on it");
 }
 
-const ExchangeApi *exchange_api(const Slot *slot) {
-    PyObject *capsule = library_field(slot, LIBRARY_EXCHANGE);
-    const ExchangeApi *api = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
-    if (capsule && !api)
-        PyErr_Clear();
-    return api && api->major == EXCHANGE_MAJOR_VERSION ? api : NULL;
-}
-
 static bool read_from_library(Slot *slot, tilec_argument *argument) {
-    const ExchangeApi *api = exchange_api(slot);
+    const ExchangeApi *api = slot->exchange;
     if (api && api->view) {
         DLTensor tensor;
         return api->view(slot->object, &tensor) == 0 && keep_tensor(slot, &tensor, false, argument);
