@@ -87,6 +87,22 @@ static LLVMValueRef access_by_signs(const Translator *translator, Access access,
     return LLVMBuildSelect(builder, access.mask, result, access.value, "");
 }
 
+/* With AVX-512, LLVM 22 folds a masked load into an instruction that has the same mask, and may
+ * then take it out again without the mask. It folds nothing through a fence, which costs no
+ * instruction. */
+static LLVMValueRef fenced_load(const Translator *translator, LLVMValueRef call, int bytes) {
+    LLVMBuilderRef builder = translator->builder;
+    int lanes = (int)LLVMGetVectorSize(LLVMTypeOf(call)), words = (int)divide_up(lanes * bytes, 4);
+    LLVMValueRef load = LLVMInstructionClone(call);
+    LLVMInsertIntoBuilder(builder, load);
+    LLVMValueRef padded = window(translator, load, 0, 4 * words / bytes);
+    LLVMTypeRef floats =
+        LLVMVectorType(LLVMFloatTypeInContext(translator->context), (unsigned)words);
+    LLVMValueRef bits = LLVMBuildBitCast(builder, padded, floats, "");
+    bits = call_intrinsic(translator, "llvm.arithmetic.fence", &floats, 1, &bits, 1);
+    return window(translator, LLVMBuildBitCast(builder, bits, LLVMTypeOf(padded), ""), 0, lanes);
+}
+
 /* For the operands' order see call_masked. */
 static void repair(const Translator *translator, LLVMValueRef call, bool stores) {
     unsigned last = LLVMGetNumArgOperands(call) - 1;
@@ -104,6 +120,8 @@ static void repair(const Translator *translator, LLVMValueRef call, bool stores)
         repaired = store_lane(translator, access, lane);
     else if (by_signs && !LLVMIsConstant(access.mask))
         repaired = access_by_signs(translator, access, bytes);
+    else if (!stores && translator->cpu->least_masked_bytes == 1)
+        repaired = fenced_load(translator, call, bytes);
     if (!repaired)
         return;
     if (!stores)
