@@ -6,6 +6,7 @@ static const double warpgroup_rate = 2048, warp_rate = 1024, scalar_rate = 128;
 static const double shared_rate = 128, cache_rate = 40, scattered_rate = 6;
 /* Waits that only another resident group can fill. */
 static const double program_wait = 2000, load_wait = 1200, step_wait = 120;
+static const double partial_wait = 16; /* a reduction reads one from each warp */
 static const double operations_in_sweep = 6, unknown_trips = 8;
 
 typedef struct {
@@ -109,6 +110,8 @@ static void add_sweep_cycles(const Planner *planner, const Sweep *sweep, Cycles 
     bool overlaps = step->contraction && step->contraction->unit == UNIT_WARPGROUP &&
                     planner->thread_bits > WARPGROUP_THREAD_BITS && work > 4 * step_wait;
     cycles->waits += count * step_wait * (overlaps ? 0.25 : 1 + (step->buffer != NULL));
+    if (step->buffer && sweep->op->code == OP_REDUCE)
+        cycles->waits += count * partial_wait * (planner->group->threads >> WARP_BITS);
     if (step->scattered && !step->buffer)
         cycles->waits +=
             visited(planner, sweep) * element_bytes(sweep->op->tensor->type) / scattered_rate;
