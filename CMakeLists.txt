@@ -27,6 +27,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
+include(cmake/llvm_functions.cmake)
 
 # The sources of the named folders under src.
 function(tilec_sources variable)
@@ -44,6 +45,8 @@ target_link_libraries(tilec_core PUBLIC tilec_dependencies)
 
 file(GLOB prelude_sources CONFIGURE_DEPENDS src/prelude/*.tile)
 tilec_embed(tilec_core ${prelude_sources})
+file(GLOB llvm_callers CONFIGURE_DEPENDS src/emit/llvm/*.c src/driver/jit.c)
+tilec_list_llvm_functions(tilec_core ${llvm_callers})
 
 include(cmake/library.cmake)
 include(cmake/command.cmake)

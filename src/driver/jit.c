@@ -1,7 +1,7 @@
 #include "driver/jit.h"
 
-#include <llvm-c/Core.h>
-#include <llvm-c/LLJIT.h>
+#include "emit/llvm/api.h"
+
 #include <stdio.h>
 
 enum { PROBLEM_BYTES = 400 };
@@ -29,7 +29,7 @@ static LLVMErrorRef link_object(Jit *jit, Bytes object, const char *name,
 }
 
 Entry load_object(Context *context, Bytes object, const char *name, Jit **jit) {
-    initialise_llvm();
+    require_llvm(context);
     char problem[PROBLEM_BYTES] = "";
     LLVMOrcExecutorAddress address = 0;
     LLVMErrorRef error = LLVMOrcCreateLLJIT(jit, NULL);

@@ -24,8 +24,8 @@ typedef struct {
 Bytes emit_llvm(Context *context, const Unit *unit, const Cpu *cpu, LlvmOutput output,
                 const LlvmProgress *progress);
 
-/* Readies LLVM's targets, once; any thread may call it. */
-void initialise_llvm(void);
+/* Fails if LLVM could not be loaded. */
+void require_llvm(Context *context);
 Cpu detect_host_cpu(Context *context);
 const char *llvm_version(void);
 

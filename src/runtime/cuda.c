@@ -1,10 +1,10 @@
 /* NVIDIA GPUs through the driver. Work runs in the device's primary context, which is the one that
  * PyTorch uses, and a launch only queues: nothing in it waits, so a graph can capture it. */
 #include "base/text.h"
+#include "base/vendor.h"
 #include "runtime/cuda_api.h"
 #include "runtime/device.h"
 #include "runtime/image.h"
-#include "runtime/vendor.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "runtime/nvrtc.h"
 
 #include "base/text.h"
-#include "runtime/vendor.h"
+#include "base/vendor.h"
 
 #include <stdlib.h>
 

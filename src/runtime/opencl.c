@@ -3,10 +3,10 @@
  * OpenCL has buffers where the entry has addresses. So each buffer is given a range of made-up
  * addresses, above any of the host's, and a kernel takes a pointer as a buffer and an offset. */
 #include "base/text.h"
+#include "base/vendor.h"
 #include "runtime/device.h"
 #include "runtime/image.h"
 #include "runtime/opencl_api.h"
-#include "runtime/vendor.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -3,6 +3,7 @@
 
 #include "driver/kernel.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -93,6 +94,11 @@ static void a_prepared_call_repeats(void **state) {
     assert_true(sum == 42 && microseconds >= 0);
     tilec_free_call(call);
     tilec_free_kernel(kernel);
+}
+
+static void llvm_stays_out_of_the_scope_of_other_libraries(void **state) {
+    a_prepared_call_repeats(state);
+    assert_null(dlsym(RTLD_DEFAULT, "LLVMContextCreate"));
 }
 
 static char *plan_of(tilec_kernel *kernel) {
@@ -191,6 +197,7 @@ int main(void) {
         WITH_CACHE(a_pinned_size_has_its_own_variant_and_cache_entry),
         WITH_CACHE(a_callers_pool_runs_the_tasks),
         WITH_CACHE(a_prepared_call_repeats),
+        WITH_CACHE(llvm_stays_out_of_the_scope_of_other_libraries),
         WITH_CACHE(a_tuning_reaches_launches_with_like_arguments),
         WITH_CACHE(threads_compile_and_launch_at_once),
         WITH_CACHE(a_child_forked_in_mid_compilation_can_compile),

@@ -6,12 +6,6 @@
 #include "base/text.h"
 #include "emit/llvm/translate.h"
 
-#include <llvm-c/Analysis.h>
-#include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
-#include <llvm/Config/llvm-config.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -34,27 +28,8 @@ typedef struct {
     Bytes result;
 } Job;
 
-static void initialise_targets(void) {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-}
-
-void initialise_llvm(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, initialise_targets);
-}
-
-const char *llvm_version(void) {
-    return LLVM_VERSION_STRING;
-}
-
 Cpu detect_host_cpu(Context *context) {
+    require_llvm(context);
     char name[64], features[4096];
     char *text = LLVMGetHostCPUName();
     (void)snprintf(name, sizeof name, "%s", text);
@@ -186,7 +161,7 @@ Bytes emit_llvm(Context *context, const Unit *unit, const Cpu *cpu, LlvmOutput o
                .output = output,
                .progress = progress,
                .translator = new_translator(context, unit, cpu)};
-    initialise_llvm();
+    require_llvm(context);
     for (int i = 0; i < COUNT_OF(steps); i++) {
         report(&job, steps[i].name);
         if (!steps[i].run(&job))

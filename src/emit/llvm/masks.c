@@ -4,7 +4,6 @@
 
 #include "base/integer.h"
 
-#include <llvm-c/Target.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -3,10 +3,9 @@
 #ifndef TILEC_EMIT_LLVM_TRANSLATE_H
 #define TILEC_EMIT_LLVM_TRANSLATE_H
 
+#include "emit/llvm/api.h"
 #include "loop/loop.h"
 #include "target/target.h"
-
-#include <llvm-c/Core.h>
 
 typedef struct {
     const Cpu *cpu;

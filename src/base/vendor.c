@@ -1,12 +1,13 @@
-#include "runtime/vendor.h"
+#include "base/vendor.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
 const char *load_vendor_library(const char *file, const char *const *symbols, int count,
                                 void *functions) {
-    /* Never closed: drivers start threads and register exit handlers. */
-    void *library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
+    /* Never closed: drivers start threads and register exit handlers. Bound at once, so that no
+     * library that comes later can stand in for its symbols. */
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return dlerror();
     for (int i = 0; i < count; i++) {

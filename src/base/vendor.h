@@ -3,8 +3,8 @@
  * A list of functions is a macro that applies its argument to (name, symbol, result, parameters).
  * With VENDOR_MEMBER it gives a struct of pointers, and with VENDOR_SYMBOL the names that fill it.
  */
-#ifndef TILEC_RUNTIME_VENDOR_H
-#define TILEC_RUNTIME_VENDOR_H
+#ifndef TILEC_BASE_VENDOR_H
+#define TILEC_BASE_VENDOR_H
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declarator. */
 #define VENDOR_MEMBER(name, symbol, result, parameters) result(*name) parameters;
