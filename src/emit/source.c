@@ -131,28 +131,22 @@ static void print_for(Printer *printer, const Node *node) {
                node->bodies[0]);
 }
 
-/* But for what only computes values. */
-static bool ends_in_barrier(const Block *block) {
-    for (int i = block->nodes.count - 1; i >= 0; i--) {
-        Code code = block->nodes.items[i]->code;
-        if (code != LOOP_SET && code != LOOP_GET && !code_is_pure(code))
-            return code == LOOP_BARRIER;
-    }
-    return false;
+static bool holds_barrier(const Node *node) {
+    for (int b = 0; b < COUNT_OF(node->bodies) && node->bodies[b]; b++)
+        for (int i = 0; i < node->bodies[b]->nodes.count; i++)
+            if (holds_barrier(node->bodies[b]->nodes.items[i]))
+                return true;
+    return node->code == LOOP_BARRIER;
 }
 
 static void print_if(Printer *printer, const Node *node) {
+    if (printer->dialect->barrier_in_branch && holds_barrier(node))
+        print_line(printer, "%s", printer->dialect->barrier_in_branch);
     print_body(printer,
                format_string(printer->context, "if (%s)", operand_text(printer, node, 0, 0)),
                node->bodies[0]);
-    const Block *other = node->bodies[1];
-    if (!other || other->nodes.count == 0)
-        return;
-    open_brace(printer, "else");
-    print_block(printer, other);
-    if (printer->dialect->distinct_end && ends_in_barrier(other))
-        print_line(printer, "%s", printer->dialect->distinct_end);
-    close_brace(printer);
+    if (node->bodies[1] && node->bodies[1]->nodes.count > 0)
+        print_body(printer, "else", node->bodies[1]);
 }
 
 static void print_node(Printer *printer, const Node *node) {

@@ -178,8 +178,8 @@ static const Dialect opencl = {
     .pointer_start = "global $T *$0 = (global $T *)(buffer$2 + offset$2);",
     .scalar_parameter = "$T $0",
     .shared = "local u8 shared[$0] __attribute__((aligned(16)));",
-    /* Where LLVM 16 or older merges two branches' last barriers, PoCL drops the masks before them. */
-    .distinct_end = "{ volatile u8 distinct = 0; }",
+    /* runtime/opencl.c looks for the option's name. */
+    .barrier_in_branch = "// PoCL needs -cl-opt-disable for the barriers in this branch.",
     .spellings = opencl_spellings,
     .compare_exchange = {.text = "compare_exchange_$B(($S$B *)$0, $1, $2)"},
     .widen_f16 = {"widen_f16($0)",

@@ -9,6 +9,7 @@
 #include "runtime/opencl_api.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +24,7 @@ typedef struct {
     void *device, *context, *queue;
     GpuProperties properties;
     uint64_t largest_buffer;
+    bool pocl;
     pthread_mutex_t lock; /* over the buffers, and each kernel's arguments until it is queued */
     void **buffers;       /* by range of addresses; NULL where one is free */
     size_t buffer_count;
@@ -128,6 +130,8 @@ static void inspect(Context *context, Accelerator *accelerator) {
     void *device = accelerator->device;
     const char *extensions = device_text(context, accelerator, OPENCL_DEVICE_EXTENSIONS);
     uint64_t exact = OPENCL_SUBNORMALS | OPENCL_EXACT_DIVISION;
+    accelerator->pocl =
+        strcasestr(device_text(context, accelerator, OPENCL_DEVICE_VERSION), "pocl");
     accelerator->largest_buffer = device_number(cl, device, OPENCL_DEVICE_MAX_ALLOCATION);
     accelerator->properties = (GpuProperties){
         .multiprocessors = (int)device_number(cl, device, OPENCL_DEVICE_COMPUTE_UNITS),
@@ -309,10 +313,16 @@ static void unload_program(GpuDevice *device, GpuCode *code) {
     free(program);
 }
 
+/* Once its optimiser has been over barriers in branches, PoCL (3.1 to 7.1) gives wrong results or
+ * takes minutes. Unoptimised code is 5 to 30 times slower, so only a source that asks goes without.
+ */
 static int build_program(const Accelerator *accelerator, const Image *image, Program *program) {
     const OpenCl *cl = &accelerator->cl;
-    const char *options =
-        accelerator->properties.exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    const char *unoptimised = " -cl-opt-disable";
+    char options[80];
+    (void)snprintf(options, sizeof options, "-w%s%s",
+                   accelerator->properties.exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
+                   accelerator->pocl && strstr(image->code, unoptimised) ? unoptimised : "");
     int status = 0;
     program->program = cl->create_program(accelerator->context, 1, &image->code, NULL, &status);
     if (!status)
