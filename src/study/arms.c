@@ -66,6 +66,23 @@ static void watch_program(Comparison *comparison, int arm) {
         watch_file(context, &comparison->watched, libraries.items[i]);
 }
 
+/* tilec opens LLVM itself, so ldd does not list it. The loader names each library that it starts.
+ */
+static void watch_opened_libraries(Comparison *comparison, int arm) {
+    Context *context = comparison->holdings->context;
+    Process process = start_words(comparison, arm, "--version");
+    process.environment = (Words){0};
+    add_words(context, &process.environment, &comparison->runners[arm].environment, "");
+    set_word(context, &process.environment, "LD_DEBUG", "libs");
+    char *rest = run_process(context, &process, comparison->scratch).errors.data;
+    const char *mark = "calling init: ";
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        const char *found = strstr(line, mark);
+        if (found && is_file(found + strlen(mark)))
+            watch_file(context, &comparison->watched, found + strlen(mark));
+    }
+}
+
 static const char *freeze_file(Comparison *comparison, const char *path, const char *folder) {
     Context *context = comparison->holdings->context;
     const char *copy = path_from(context, folder, name_of(path));
@@ -147,6 +164,7 @@ static void set_up_tilec(Comparison *comparison, int arm) {
     Text version =
         output_of(comparison, &process, format_string(context, "arm %s", arm_letter(arm)));
     runner->version = copy_string(context, version.data, strcspn(version.data, "\n"));
+    watch_opened_libraries(comparison, arm);
 }
 
 /* Small files, such as a peer's script, are evidence too. */

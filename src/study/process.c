@@ -61,8 +61,7 @@ static pid_t start_process(Context *context, const Process *process, const char 
     return child;
 }
 
-static const char *describe_failure(Context *context, int status, const char *errors) {
-    Text said = read_bytes(context, errors, EVIDENCE_LIMIT);
+static const char *describe_failure(Context *context, int status, Text said) {
     while (said.length && said.data[said.length - 1] == '\n')
         said.data[--said.length] = '\0';
     size_t skipped = said.length > SHOWN_ERROR_BYTES ? said.length - SHOWN_ERROR_BYTES : 0;
@@ -81,8 +80,9 @@ Outcome run_process(Context *context, const Process *process, const char *scratc
     while (waitpid(child, &status, 0) < 0)
         if (errno != EINTR)
             fail_on_file(context, process->words.items[0], "wait for it");
-    return (Outcome){read_bytes(context, output, EVIDENCE_LIMIT),
-                     status ? describe_failure(context, status, errors) : NULL};
+    Text said = read_bytes(context, errors, EVIDENCE_LIMIT);
+    return (Outcome){read_bytes(context, output, EVIDENCE_LIMIT), said,
+                     status ? describe_failure(context, status, said) : NULL};
 }
 
 const char *find_program(Context *context, const char *name, const char *folder) {

@@ -12,7 +12,7 @@ typedef struct {
 } Process;
 
 typedef struct {
-    Text output;
+    Text output, errors;
     const char *failure; /* NULL, or how it ended and the last of its standard error */
 } Outcome;
 
