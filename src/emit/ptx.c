@@ -133,11 +133,12 @@ static const char *bulk_stream(Statement *statement, const Node *node) {
     const char *first = bind(statement, "r",
                              format_string(printer->context, "(unsigned)%s",
                                            lane_text(printer, node->operands[last], 0)));
+    const char *hinted = box_load(statement, node, last, ".L2::cache_hint");
     return format_string(printer->context,
                          "{ .reg .pred first; .reg .b64 policy; setp.ne.u32 first, %s, 0; "
-                         "createpolicy.fractional.L2::evict_normal.b64 policy; "
-                         "@first createpolicy.fractional.L2::evict_first.b64 policy; %s, policy; }",
-                         first, box_load(statement, node, last, ".L2::cache_hint"));
+                         "createpolicy.fractional.L2::evict_first.b64 policy; "
+                         "@first %s, policy; @!first %s; }",
+                         first, hinted, box_load(statement, node, last, ""));
 }
 
 static const char *bulk_store(Statement *statement, const Node *node) {

@@ -131,17 +131,8 @@ static void print_for(Printer *printer, const Node *node) {
                node->bodies[0]);
 }
 
-static bool holds_barrier(const Node *node) {
-    for (int b = 0; b < COUNT_OF(node->bodies) && node->bodies[b]; b++)
-        for (int i = 0; i < node->bodies[b]->nodes.count; i++)
-            if (holds_barrier(node->bodies[b]->nodes.items[i]))
-                return true;
-    return node->code == LOOP_BARRIER;
-}
-
 static void print_if(Printer *printer, const Node *node) {
-    if (printer->dialect->barrier_in_branch && holds_barrier(node))
-        print_line(printer, "%s", printer->dialect->barrier_in_branch);
+
     print_body(printer,
                format_string(printer->context, "if (%s)", operand_text(printer, node, 0, 0)),
                node->bodies[0]);
@@ -151,6 +142,8 @@ static void print_if(Printer *printer, const Node *node) {
 
 static void print_node(Printer *printer, const Node *node) {
     int lanes = node->kind.lanes;
+    if (node->code == LOOP_BARRIER && printer->depth > 1 && printer->dialect->nested_barrier)
+        print_line(printer, "%s", printer->dialect->nested_barrier);
     switch (node->code) {
     case LOOP_ADD:
     case LOOP_SUBTRACT:

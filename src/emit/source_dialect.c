@@ -179,7 +179,7 @@ static const Dialect opencl = {
     .scalar_parameter = "$T $0",
     .shared = "local u8 shared[$0] __attribute__((aligned(16)));",
     /* runtime/opencl.c looks for the option's name. */
-    .barrier_in_branch = "// PoCL needs -cl-opt-disable for the barriers in this branch.",
+    .nested_barrier = "// On PoCL, this barrier needs -cl-opt-disable.",
     .spellings = opencl_spellings,
     .compare_exchange = {.text = "compare_exchange_$B(($S$B *)$0, $1, $2)"},
     .widen_f16 = {"widen_f16($0)",

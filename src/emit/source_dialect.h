@@ -36,9 +36,9 @@ struct Dialect {
      * a pair does not define the name, the second does, as the kernel starts. */
     const char *pointer_parameter, *pointer_start;
     const char *scalar_parameter, *scalar_start;
-    int most_pointers;             /* among a kernel's parameters; 0 for no limit */
-    const char *shared;            /* (bytes): declares `shared`, unless a parameter does */
-    const char *barrier_in_branch; /* or NULL: a note before an if that holds a barrier */
+    int most_pointers;          /* among a kernel's parameters; 0 for no limit */
+    const char *shared;         /* (bytes): declares `shared`, unless a parameter does */
+    const char *nested_barrier; /* or NULL: a note before a barrier in a loop or branch */
 
     /* The spellings that are not common to all, up to one without text. */
     const Spelling *spellings;

@@ -25,7 +25,7 @@ enum {
     CUDA_LAUNCH_EARLY = 6,
     CUDA_FIRST_TO_CAPTURE_EARLY_LAUNCHES = 12030,
     /* A miss of the copy engine fetches this much, unless the tensor's rows start off the lines of
-     * the cache: then neighbouring boxes would each fetch most of the other. */
+     * the cache: there it was measured to cost up to 15%. */
     CUDA_PROMOTE_256_BYTES = 3,
     CUDA_LINE_BYTES = 128,
     CUDA_MAP_GRANULE = 16, /* a tensor map's address and strides are multiples of it */

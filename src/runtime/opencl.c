@@ -313,9 +313,8 @@ static void unload_program(GpuDevice *device, GpuCode *code) {
     free(program);
 }
 
-/* Once its optimiser has been over barriers in branches, PoCL (3.1 to 7.1) gives wrong results or
- * takes minutes. Unoptimised code is 5 to 30 times slower, so only a source that asks goes without.
- */
+/* With its optimiser on, PoCL (3.1 to 7.1) miscompiles some barriers in loops and branches. Without
+ * it code is 5 to 30 times slower, so only a source that names the option gets it. */
 static int build_program(const Accelerator *accelerator, const Image *image, Program *program) {
     const OpenCl *cl = &accelerator->cl;
     const char *unoptimised = " -cl-opt-disable";
