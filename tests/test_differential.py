@@ -1,5 +1,6 @@
 """Compiled code against the interpreter, on random kernels and on those that once failed."""
 
+import ctypes.util
 import platform
 import subprocess
 from pathlib import Path
@@ -42,6 +43,12 @@ def test_random_kernels_are_lowered_without_a_device(differential, aim):
     options = ["--target", *aim.split(), "--stage", "source"]
     assert differential(*options, *KEPT) > 0
     assert differential(*options, "--count", "200") >= 60
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("nvrtc"), reason="no NVRTC")
+def test_kept_kernels_are_assembled_without_a_device(differential):
+    options = ["--target", "cuda", "--arch", "sm_90a", "--stage", "object"]
+    assert differential(*options, *KEPT) == len(KEPT)
 
 
 @pytest.mark.parametrize("target", ["cpu", "opencl", "cuda"])

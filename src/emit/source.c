@@ -132,7 +132,6 @@ static void print_for(Printer *printer, const Node *node) {
 }
 
 static void print_if(Printer *printer, const Node *node) {
-
     print_body(printer,
                format_string(printer->context, "if (%s)", operand_text(printer, node, 0, 0)),
                node->bodies[0]);
@@ -142,8 +141,6 @@ static void print_if(Printer *printer, const Node *node) {
 
 static void print_node(Printer *printer, const Node *node) {
     int lanes = node->kind.lanes;
-    if (node->code == LOOP_BARRIER && printer->depth > 1 && printer->dialect->nested_barrier)
-        print_line(printer, "%s", printer->dialect->nested_barrier);
     switch (node->code) {
     case LOOP_ADD:
     case LOOP_SUBTRACT:

@@ -98,7 +98,15 @@ static const Spelling common_spellings[] = {
      "    return y;\n"                                                                             \
      "}\n"}
 
+/* NVIDIA's assembler (12.8 to 13.3) drops a negation when it fuses two integer minima or maxima. So
+ * these hide their operands behind a zero that it cannot know, such as the second index of a group. */
+#define HIDDEN_NEGATIONS(zero)                                                                     \
+    {LOOP_NEGATE,  INTEGERS,    {.text = "($T)(($U)" zero " - ($U)$0)"}, false},                   \
+    {LOOP_MINIMUM, INTEGERS_32, {.text = "min($0 ^ ($T)" zero ", $1 ^ ($T)" zero ")"}, false},     \
+    {LOOP_MAXIMUM, INTEGERS_32, {.text = "max($0 ^ ($T)" zero ", $1 ^ ($T)" zero ")"}, false}
+
 static const Spelling cuda_spellings[] = {
+    HIDDEN_NEGATIONS("blockIdx.y"),
     {LOOP_MINIMUM,        F32, CUDA_EXTREME("minimum", "min.NaN.f32", FLOAT_MINIMUM), false},
     {LOOP_MAXIMUM,        F32, CUDA_EXTREME("maximum", "max.NaN.f32", FLOAT_MAXIMUM), false},
     {LOOP_FAST_EXP2,      F32, CUDA_UNARY("fast_exp2", "ex2.approx.ftz.f32", "f32", "f", "f32", "f"), false},
@@ -142,6 +150,7 @@ static const Dialect cuda = {
 };
 
 static const Spelling opencl_spellings[] = {
+    HIDDEN_NEGATIONS("get_group_id(1)"),
     {LOOP_THREAD_INDEX,   ALL, {.text = "(i32)get_local_id(0)"}, false},
     {LOOP_GROUP_INDEX,    ALL, {.text = "(i32)get_group_id(0)"}, false},
     {LOOP_GROUP_COUNT,    ALL, {.text = "(i32)get_num_groups(0)"}, false},
@@ -178,8 +187,6 @@ static const Dialect opencl = {
     .pointer_start = "global $T *$0 = (global $T *)(buffer$2 + offset$2);",
     .scalar_parameter = "$T $0",
     .shared = "local u8 shared[$0] __attribute__((aligned(16)));",
-    /* runtime/opencl.c looks for the option's name. */
-    .nested_barrier = "// On PoCL, this barrier needs -cl-opt-disable.",
     .spellings = opencl_spellings,
     .compare_exchange = {.text = "compare_exchange_$B(($S$B *)$0, $1, $2)"},
     .widen_f16 = {"widen_f16($0)",

@@ -36,9 +36,8 @@ struct Dialect {
      * a pair does not define the name, the second does, as the kernel starts. */
     const char *pointer_parameter, *pointer_start;
     const char *scalar_parameter, *scalar_start;
-    int most_pointers;          /* among a kernel's parameters; 0 for no limit */
-    const char *shared;         /* (bytes): declares `shared`, unless a parameter does */
-    const char *nested_barrier; /* or NULL: a note before a barrier in a loop or branch */
+    int most_pointers;  /* among a kernel's parameters; 0 for no limit */
+    const char *shared; /* (bytes): declares `shared`, unless a parameter does */
 
     /* The spellings that are not common to all, up to one without text. */
     const Spelling *spellings;

@@ -313,15 +313,15 @@ static void unload_program(GpuDevice *device, GpuCode *code) {
     free(program);
 }
 
-/* With its optimiser on, PoCL (3.1 to 7.1) miscompiles some barriers in loops and branches. Without
- * it code is 5 to 30 times slower, so only a source that names the option gets it. */
+/* With its optimiser on, PoCL (3.1 to 7.1) miscompiles some kernels that have barriers. Without it
+ * code is 5 to 30 times slower, so the others keep it. */
 static int build_program(const Accelerator *accelerator, const Image *image, Program *program) {
     const OpenCl *cl = &accelerator->cl;
-    const char *unoptimised = " -cl-opt-disable";
+    bool unoptimised = accelerator->pocl && strstr(image->code, "barrier(CLK_");
     char options[80];
     (void)snprintf(options, sizeof options, "-w%s%s",
                    accelerator->properties.exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
-                   accelerator->pocl && strstr(image->code, unoptimised) ? unoptimised : "");
+                   unoptimised ? " -cl-opt-disable" : "");
     int status = 0;
     program->program = cl->create_program(accelerator->context, 1, &image->code, NULL, &status);
     if (!status)

@@ -183,9 +183,9 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     int second = pair && (index & FRAGMENT_SUMS);
     index -= second * FRAGMENT_SUMS;
     struct {
-        int64_t side;
+        int64_t side, pair;
         Offsets offsets;
-    } key = {side, source_offsets(factor, offsets_at(product, index, depth))};
+    } key = {side, pair, source_offsets(factor, offsets_at(product, index, depth))};
     Node *words = table_get(&product->loaded, &key, sizeof key);
     if (!words) {
         words = factor->feed == FEED_REGISTERS ? computed_fragment(product, index, depth)
