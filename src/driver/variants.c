@@ -3,6 +3,7 @@
 #include "driver/jit.h"
 #include "driver/pipeline.h"
 #include "interp/interp.h"
+#include "runtime/recall.h"
 #include "runtime/status.h"
 #include "signature/gather.h"
 
@@ -162,6 +163,7 @@ const Executable *find_variant(Context *context, tilec_kernel *kernel, const Arg
 void retire_variants(Kernel *kernel) {
     for (Variant *variant = atomic_load(&kernel->variants); variant; variant = variant->next)
         atomic_store(&variant->retired, true);
+    forget_launches(&kernel->base);
 }
 
 static void free_list(Context *context, void *first) {

@@ -3,6 +3,7 @@
 #include "runtime/clock.h"
 #include "runtime/host.h"
 #include "runtime/mirror.h"
+#include "runtime/recall.h"
 #include "runtime/status.h"
 #include "signature/dlpack.h"
 
@@ -110,13 +111,17 @@ static void start_call(tilec_call *call, Request request) {
     call->mirror.count = 0;
 }
 
+static void note_place(tilec_kernel *kernel, Place place) {
+    if (place.runtime && !same_device(place.id, atomic_load(&kernel->last_gpu)))
+        atomic_store(&kernel->last_gpu, place.id);
+}
+
 static void prepare(Context *context, void *data) {
     tilec_call *call = data;
     tilec_kernel *kernel = call->request.kernel;
     bind_request(context, &call->request, BIND_TO_LAUNCH, &call->arguments);
     Place place = open_place(context, choose_device(context, kernel, &call->arguments));
-    if (place.runtime && !same_device(place.id, atomic_load(&kernel->last_gpu)))
-        atomic_store(&kernel->last_gpu, place.id);
+    note_place(kernel, place);
     call->mirrored = !same_device(place.id, call->arguments.device);
     if (call->mirrored)
         make_mirror(context, &call->mirror, &call->arguments, place, MIRROR_ALL);
@@ -145,7 +150,18 @@ static void run(Context *context, void *data) {
 }
 
 static void launch(Context *context, void *data) {
-    prepare(context, ((Running *)data)->call);
+    tilec_call *call = ((Running *)data)->call;
+    Outline outline;
+    outline_request(&call->request, &outline);
+    call->executable = recall_launch(&call->request, &outline, call->arguments.words);
+    call->mirrored = false;
+    if (call->executable) {
+        note_place(call->request.kernel, call->executable->place);
+    } else {
+        prepare(context, call);
+        if (!call->mirrored)
+            remember_launch(&outline, &call->arguments, call->executable);
+    }
     run(context, data);
 }
 

@@ -26,6 +26,8 @@ struct tilec_kernel {
     int64_t threads;
     /* of its launches, for tilec_wait; zeroed before the first */
     _Alignas(8) _Atomic(DLDevice) last_gpu;
+    atomic_uint_fast64_t
+        stamp; /* its name in runtime/recall.c, never used twice; zeroed at first */
     /* Code that is right for the arguments, which lie at `place`. It lives as long as the kernel.
      */
     const Executable *(*find_code)(Context *context, tilec_kernel *kernel,
