@@ -317,10 +317,13 @@ def test_default_math_fuses_whole_vectors_and_precise_fuses_nothing(compiler, ar
         ("M=1 N=90 K=301", False),
     ],
 )
-def test_a_large_matrix_under_a_vector_is_prefetched(compiler, sizes, streamed):
+def test_a_large_matrix_under_a_vector_is_streamed(compiler, sizes, streamed):
     kernel = f"{EXAMPLES}/matmul.tile {sizes}"
-    assert ("prefetches B" in compiler.output("explain", kernel)) == streamed
-    assert ("llvm.prefetch" in compiler.emit(kernel)) == streamed
+    assert ("at a time if B has" in compiler.output("explain", kernel)) == streamed
+    for arch, prefetched in ("x86-64-v4", streamed), ("x86-64-v3", False):
+        aimed = f"{kernel} --arch {arch}"
+        assert ("prefetches B" in compiler.output("explain", aimed)) == prefetched
+        assert ("llvm.prefetch" in compiler.emit(aimed)) == prefetched
     compiler.output("run", kernel, "--verify")
 
 

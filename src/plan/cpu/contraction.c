@@ -17,6 +17,9 @@ enum {
     UNROLLED_BLOCKS = 4,   /* of that length, in a row */
     BRANCHING_LOAD = 16,   /* how much longer the code is if loads branch for each lane */
     FOLLOWED_STREAMS = 8,  /* rows that a prefetcher can follow at once */
+    /* With a smaller second cache (Zen 3), prefetching the next tile costs a quarter of the time.
+     */
+    ROOMY_CACHE = 1 << 20,
 };
 #define MULTIPLY_ADD_LATENCY 4.0
 #define LOST_STREAM_CYCLES 30.0
@@ -445,9 +448,10 @@ Contraction *shape_contraction(Draft *draft, const Op *mma) {
     best->prefetches = draft->plan->target->device == DEVICE_CPU && best->rolled &&
                        limit_of(draft, shape, best->row_axis) > MOST_CACHED_ROWS;
     for (int side = 0; side < 2; side++) {
-        best->streams[side] = is_streamed(draft, mma, best, side);
-        if (best->streams[side])
+        if (is_streamed(draft, mma, best, side)) {
+            best->streams[side] = draft->plan->target->cpu.level2_bytes >= ROOMY_CACHE;
             narrow_beyond_caches(draft, mma, best, side);
+        }
         demand_operand(draft, mma, best, side);
     }
     return best;

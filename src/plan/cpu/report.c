@@ -113,8 +113,9 @@ static void report_contraction(const Draft *draft, const Op *mma) {
                        tile_name(draft, behind_views(operand(mma, side), NULL)));
     if (plan->streamed)
         text_print(&text,
-                   "; takes %" PRId64 " columns at a time if that has over %" PRId64 " elements",
-                   plan->narrow.size, plan->cached_bytes / element_bytes(plan->streamed->type));
+                   "; takes %" PRId64 " columns at a time if %s has over %" PRId64 " elements",
+                   plan->narrow.size, plan->streamed->name,
+                   plan->cached_bytes / element_bytes(plan->streamed->type));
     if (plan->rolled)
         text_print(&text, "; K is a loop, as %s", plan->rolling_reason);
     else
