@@ -327,6 +327,14 @@ def test_a_large_matrix_under_a_vector_is_streamed(compiler, sizes, streamed):
     compiler.output("run", kernel, "--verify")
 
 
+@pytest.mark.parametrize("arch", ["x86-64-v3", "x86-64-v4"])
+def test_a_large_matrix_under_a_few_rows_is_read_along_its_rows(compiler, arch):
+    kernel = f"{EXAMPLES}/matmul.tile M=5 N=700 K=301"
+    plan = compiler.output("explain", f"{kernel} --arch {arch}")
+    assert "outer-product form along n" in plan and "k = 8:" in plan and "packs" not in plan
+    compiler.output("run", kernel, "--verify")
+
+
 TALLIES = f"{ROOT}/tests/mappings.tile:tallies"
 
 

@@ -17,8 +17,7 @@ enum {
     UNROLLED_BLOCKS = 4,   /* of that length, in a row */
     BRANCHING_LOAD = 16,   /* how much longer the code is if loads branch for each lane */
     FOLLOWED_STREAMS = 8,  /* rows that a prefetcher can follow at once */
-    /* With a smaller second cache (Zen 3), prefetching the next tile costs a quarter of the time.
-     */
+    /* With a smaller second cache, as Zen 3 has, prefetching the next tile slows a stream. */
     ROOMY_CACHE = 1 << 20,
 };
 #define MULTIPLY_ADD_LATENCY 4.0
@@ -99,8 +98,8 @@ static bool is_forwarded(const Draft *draft, const Operand *read) {
 }
 
 /* Whether a tile's rows are whole rows of its tensor, and so likely to follow one another. */
-static bool has_whole_rows(const Draft *draft, const Operand *read) {
-    const Span *span = read->inner == NO_AXIS ? NULL : read->source->shape.axes[read->inner].span;
+static bool has_whole_rows(const Draft *draft, const Value *tile, int inner) {
+    const Span *span = inner == NO_AXIS ? NULL : tile->shape.axes[inner].span;
     return !span || draft->plan->spans[span->id].size >= draft->plan->spans[span->id].most;
 }
 
@@ -113,6 +112,19 @@ static double blocks_of(const Draft *draft, const Op *mma, int axis, Blocking bl
     return ceil(typical_length(draft, outputs(mma), axis) / (double)blocking.size);
 }
 
+static double terms_of(const Draft *draft, const Op *mma) {
+    return typical_length(draft, &operand(mma, 0)->shape, k_axis(mma));
+}
+
+/* Whether two blocks cover all the rows that the launch is expected to have. */
+static bool has_few_rows(const Draft *draft, const Op *mma, const Contraction *plan) {
+    if (plan->row_axis == NO_AXIS)
+        return true;
+    Axis rows = outputs(mma)->axes[plan->row_axis];
+    return (rows.span ? draft->plan->spans[rows.span->id].count : rows.length) <=
+           2 * plan->rows.size;
+}
+
 /* In instructions, for each vector or scalar read. */
 static double reading_work(Draft *draft, const Op *mma, const Contraction *plan, int side) {
     if (plan->packs[side])
@@ -122,13 +134,16 @@ static double reading_work(Draft *draft, const Op *mma, const Contraction *plan,
     double work = work_along(draft, value, read.along, false).instructions;
     if (value->type != result_of(mma)->type)
         work += read.along == NO_AXIS ? 3 : 2;
-    /* Rows far apart evict each other, and unaligned vectors take two cache lines. */
-    if (is_forwarded(draft, &read) && read.along != NO_AXIS &&
-        blocks_of(draft, mma, plan->row_axis, plan->rows) > 1)
-        work += !has_whole_rows(draft, &read) && plan->form == FORM_OUTER ? 5
-                : fits_first_cache(draft, read.source)                    ? 0.2
-                                                                          : 1.5;
-    return work;
+    if (!is_forwarded(draft, &read) || read.along == NO_AXIS ||
+        blocks_of(draft, mma, plan->row_axis, plan->rows) <= 1)
+        return work;
+    /* Rows far apart evict each other, and unaligned vectors take two cache lines. But a second
+     * pass over a few rows hides behind the wait for memory, which a copy does not. */
+    if (plan->form == FORM_OUTER && !has_whole_rows(draft, read.source, read.inner))
+        return terms_of(draft, mma) <= FOLLOWED_STREAMS && has_few_rows(draft, mma, plan)
+                   ? work - 0.5
+                   : work + 5;
+    return work + (fits_first_cache(draft, read.source) ? 0.2 : 1.5);
 }
 
 /* One block of `rows` by `columns` accumulators, over all of K. */
@@ -140,7 +155,7 @@ static double block_cycles(const Draft *draft, const Op *mma, const Contraction 
     for (int side = 0; side < 2; side++)
         reading += work[side] * (varies(draft, mma, side, plan->row_axis) ? rows : 1) *
                    (varies(draft, mma, side, plan->column_axis) ? columns : 1);
-    double length = typical_length(draft, &operand(mma, 0)->shape, k_axis(mma));
+    double length = terms_of(draft, mma);
     if (plan->form == FORM_DOT &&
         2 * (rows + columns) * length * element_bytes(type) > (double)cpu->level1_bytes)
         reading *= 3; /* whole vectors of both operands come from the second cache */
@@ -185,6 +200,24 @@ static void split(const Draft *draft, const Op *mma, int axis, Blocking blocking
         count_blocks(blocks, length - less, 0.5 / others * length / (length - less));
 }
 
+/* Reading many rows a strip at a time leaves the prefetcher nothing to follow. Gives how often that
+ * happens to each row of an operand, whose strips are vectors or else a block's scalars. */
+static double lost_streams(const Draft *draft, const Op *mma, const Contraction *plan, int side) {
+    Operand read = operand_in(draft, mma, plan, side);
+    if (plan->packs[side] || !is_forwarded(draft, &read))
+        return 0;
+    if (read.along != NO_AXIS)
+        return (blocks_of(draft, mma, plan->column_axis, plan->columns) - 1) /
+               (has_whole_rows(draft, read.source, read.inner) ? 8 : 1);
+    int axes[MAX_RANK];
+    behind_views(operand(mma, side), axes);
+    int across = plan->row_axis == NO_AXIS ? NO_AXIS : axes[plan->row_axis];
+    int64_t step;
+    bool strips = !has_whole_rows(draft, read.source, across) && !has_few_rows(draft, mma, plan) &&
+                  memory_step(draft->plan, read.source->op, across, &step) && step == 1;
+    return strips ? blocks_of(draft, mma, plan->row_axis, plan->rows) - 1 : 0;
+}
+
 Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan) {
     const Shape *shape = outputs(mma);
     double work[] = {reading_work(draft, mma, plan, 0), reading_work(draft, mma, plan, 1)};
@@ -195,7 +228,7 @@ Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan) {
     double area = typical_length(draft, shape, plan->row_axis) *
                   typical_length(draft, shape, plan->column_axis);
     double batch = area > 0 ? elements_of(draft, shape) / area : 0;
-    double terms = typical_length(draft, &operand(mma, 0)->shape, k_axis(mma));
+    double terms = terms_of(draft, mma);
     double vectors = elements_of(draft, shape) / plan->lanes;
 
     Costed costed = {.accesses = 2 * vectors + 0.02 * vectors * terms / (double)plan->rows.size};
@@ -207,14 +240,8 @@ Costed contraction_cost(Draft *draft, const Op *mma, const Contraction *plan) {
                     block_cycles(draft, mma, plan, work, rows[r].size, columns[c].size);
     Work start = work_along(draft, operand(mma, 2), plan->column_axis, false);
     costed.cycles += vectors * start.instructions / 2;
-    /* Reading many rows a strip at a time leaves the prefetcher nothing to follow. */
-    double strips = blocks_of(draft, mma, plan->column_axis, plan->columns);
-    for (int side = 0; plan->form == FORM_OUTER && terms > FOLLOWED_STREAMS && side < 2; side++) {
-        Operand read = operand_in(draft, mma, plan, side);
-        if (!plan->packs[side] && read.along != NO_AXIS && is_forwarded(draft, &read))
-            costed.cycles +=
-                terms * (strips - 1) * LOST_STREAM_CYCLES / (has_whole_rows(draft, &read) ? 8 : 1);
-    }
+    for (int side = 0; plan->form == FORM_OUTER && terms > FOLLOWED_STREAMS && side < 2; side++)
+        costed.cycles += terms * lost_streams(draft, mma, plan, side) * LOST_STREAM_CYCLES;
     return costed;
 }
 
