@@ -335,6 +335,19 @@ def test_a_large_matrix_under_a_few_rows_is_read_along_its_rows(compiler, arch):
     compiler.output("run", kernel, "--verify")
 
 
+def test_no_division_is_left_in_the_innermost_loop(compiler):
+    assembly = compiler.emit(f"{EXAMPLES}/add.tile M=1 N=9000 --arch x86-64-v3", "asm")
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1\n", assembly, re.M)
+    adding = [body for _, body in loops if "vaddps" in body and "vmovups" in body]
+    assert adding and not any("div" in body or "imul" in body for body in adding)
+
+
+@pytest.mark.parametrize(("columns", "joined"), [(3, True), (100, True), (1000, False)])
+def test_short_rows_are_joined(compiler, columns, joined):
+    plan = compiler.output("explain", f"{EXAMPLES}/add.tile M=5000 N={columns}")
+    assert ("takes its rows as one" in plan) == joined
+
+
 TALLIES = f"{ROOT}/tests/mappings.tile:tallies"
 
 

@@ -99,6 +99,17 @@ def test_views_are_read_and_written_where_they_lie(view, wrap):
     np.testing.assert_array_equal(memory, expected)
 
 
+@pytest.mark.parametrize("columns", [2, 3, 13, 40])
+@pytest.mark.parametrize(("input_gap", "output_gap"), [(0, 0), (1, 0), (0, 2), (2, 2)])
+def test_short_rows_may_have_gaps_between_them(columns, input_gap, output_gap):
+    x = np.random.default_rng(0).random((5001, columns + input_gap), np.float32)[:, :columns]
+    whole = np.full((5002, columns + output_gap), -1, np.float32)
+    expected = whole.copy()
+    expected[:-1, :columns] = 2 * x
+    scale(x, whole[:-1, :columns])
+    np.testing.assert_array_equal(whole, expected)
+
+
 def test_host_arrays_reach_any_target(anywhere):
     memory = GRID.copy()
     scale.options(target=anywhere)(memory[::-1, 0::2], memory[:, 1::2])

@@ -38,6 +38,10 @@ static inline bool in_registers(const Buffer *buffer) {
     return buffer->slot == NO_SLOT && !buffer->store;
 }
 
+/* The accesses of a store's nest. If the rows of each follow one another in memory, a launch takes
+ * the last two axes as one. Empty if it may not. */
+typedef LIST(const Op *) Join;
+
 /* Loops over a shape. */
 typedef struct {
     int axis;      /* along which vectors run, or NO_AXIS */
@@ -47,6 +51,7 @@ typedef struct {
     bool padded;   /* it touches only buffers, whose padding lets all vectors share one body */
     int ahead;     /* if not 0, tensors are prefetched this many steps on along `ahead_axis` */
     int ahead_axis;
+    Join join;
 } Nest;
 
 /* An axis in blocks of `size` elements, and what is left in blocks of `tail`. */

@@ -76,6 +76,30 @@ static bool build_module(Job *job) {
                      &message);
 }
 
+/* Strength reduction derives addresses anew from their formulas, and leaves a division that might
+ * be by zero inside the innermost loop. It does not look behind a freeze, which costs no
+ * instruction. */
+static void pin_division(LLVMBuilderRef builder, LLVMValueRef instruction) {
+    LLVMOpcode code = LLVMGetInstructionOpcode(instruction);
+    bool divides = code == LLVMUDiv || code == LLVMURem || code == LLVMSDiv || code == LLVMSRem;
+    if (!divides || LLVMIsConstant(LLVMGetOperand(instruction, 1)))
+        return;
+    LLVMPositionBuilderBefore(builder, LLVMGetNextInstruction(instruction));
+    LLVMValueRef frozen = LLVMBuildFreeze(builder, instruction, "");
+    LLVMReplaceAllUsesWith(instruction, frozen);
+    LLVMSetOperand(frozen, 0, instruction);
+}
+
+static void pin_divisions(const Translator *translator) {
+    for (LLVMValueRef function = LLVMGetFirstFunction(translator->module); function;
+         function = LLVMGetNextFunction(function))
+        for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
+             block = LLVMGetNextBasicBlock(block))
+            for (LLVMValueRef instruction = LLVMGetFirstInstruction(block); instruction;
+                 instruction = LLVMGetNextInstruction(instruction))
+                pin_division(translator->builder, instruction);
+}
+
 static bool optimise(Job *job) {
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
     LLVMErrorRef error = LLVMRunPasses(job->translator.module, PIPELINE, job->machine, options);
@@ -87,6 +111,7 @@ static bool optimise(Job *job) {
         return false;
     }
     repair_masked_accesses(&job->translator);
+    pin_divisions(&job->translator);
     return true;
 }
 

@@ -137,23 +137,32 @@ void write_value(Worker *worker, const Value *value, const Point *point, Node *n
         store_buffer(worker, worker->program->buffers[value->id], point, node);
 }
 
-void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
-                    int bytes) {
-    enum { SECOND_CACHE = 2 };
+Node *memory_distance(Worker *worker, const Op *access, int axis, int64_t steps) {
     Lowering *lowering = worker->lowering;
     Writer *writer = worker->writer;
     const TensorNodes *tensor = tensor_nodes(lowering, access->tensor);
-    Address address = lower_address(lowering, access, point);
-    Node *distance = put_i64(writer, bytes / element_bytes(access->tensor->type));
+    Node *distance = put_i64(writer, 0);
     for (int a = 0; a < access->tensor->rank; a++) {
         int64_t slope = 0;
         if (!slope_along(lowering->plan->analysis, operand(access, first_index(access) + a), axis,
                          &slope))
-            return;
+            return NULL;
         distance = put_binary(writer, LOOP_ADD, distance,
                               put_with(writer, LOOP_MULTIPLY, tensor->strides[a],
                                        (int64_t)((Bits)slope * (Bits)steps)));
     }
+    return distance;
+}
+
+void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
+                    int bytes) {
+    enum { SECOND_CACHE = 2 };
+    Writer *writer = worker->writer;
+    Address address = lower_address(worker->lowering, access, point);
+    Node *distance = memory_distance(worker, access, axis, steps);
+    if (!distance)
+        return;
+    distance = put_with(writer, LOOP_ADD, distance, bytes / element_bytes(access->tensor->type));
     Node *pointer = put_offset(writer, put_offset(writer, address.base, distance),
                                put_extract(writer, address.offset.node, 0));
     put_node(writer, (Node){.code = LOOP_PREFETCH,

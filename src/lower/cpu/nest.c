@@ -5,6 +5,16 @@
 
 enum { LONGEST_TINY_AXIS = 4 };
 
+/* How far a loop runs. */
+typedef struct {
+    Node *length;
+    int64_t most;
+} Reach;
+
+static Reach reach_of(Worker *worker, Axis axis) {
+    return (Reach){axis_length(worker->lowering, axis), axis_limit(worker->lowering->plan, axis)};
+}
+
 static void visit_loop(Worker *worker, Node *start, Node *stop, Run run, VisitRun visit,
                        void *data) {
     run.start = begin_for(worker->writer, start, stop, put_i64(worker->writer, run.size));
@@ -27,10 +37,11 @@ static void for_known_runs(Worker *worker, int64_t length, Blocking blocking, Vi
 }
 
 /* block_copies counts what this writes. */
-void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data) {
+static void for_runs_of(Worker *worker, Reach reach, Blocking blocking, VisitRun visit,
+                        void *data) {
     Writer *writer = worker->writer;
-    Node *length = axis_length(worker->lowering, axis), *zero = put_i64(writer, 0);
-    int64_t most = axis_limit(worker->lowering->plan, axis), size = blocking.size, known;
+    Node *length = reach.length, *zero = put_i64(writer, 0);
+    int64_t most = reach.most, size = blocking.size, known;
     if (known_integer(length, &known) &&
         (known % size == 0 || !blocking.all_ragged || blocking.unrolled)) {
         for_known_runs(worker, known, blocking, visit, data);
@@ -70,6 +81,10 @@ void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void
     }
 }
 
+void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data) {
+    for_runs_of(worker, reach_of(worker, axis), blocking, visit, data);
+}
+
 Node *clamped_index(Worker *worker, Run run, int64_t offset) {
     Writer *writer = worker->writer;
     Node *index = put_with(writer, LOOP_ADD, run.start, smaller(offset, run.size - 1));
@@ -106,8 +121,8 @@ Point origin_point(Worker *worker) {
 }
 
 typedef struct {
-    const Shape *shape;
     Nest nest;
+    Reach reaches[MAX_RANK];
     int order[MAX_RANK], count, level;
     Point *points; /* the present step's vectors */
     int width;
@@ -122,8 +137,7 @@ static void enter_run(Worker *worker, Run run, void *data) {
     int axis = walk->order[walk->level], width = walk->width;
     Point first = walk->points[0];
     if (axis == walk->nest.axis) {
-        int lanes = lanes_along(worker->program,
-                                axis_limit(worker->lowering->plan, walk->shape->axes[axis]));
+        int lanes = lanes_along(worker->program, walk->reaches[axis].most);
         walk->width = (int)divide_up(run.size, lanes);
         for (int i = 0; i < walk->width; i++)
             walk->points[i] = vector_point(worker, &first, axis, run, (int64_t)i * lanes, lanes);
@@ -148,22 +162,42 @@ static void walk_on(Worker *worker, Walk *walk) {
         return;
     }
     int a = walk->order[walk->level];
-    Axis axis = walk->shape->axes[a];
     /* Only an axis inside the vectors' comes last without being theirs. */
     bool inside = walk->level == walk->count - 1 && walk->nest.axis != NO_AXIS && walk->level &&
                   walk->order[walk->level - 1] == walk->nest.axis;
     Blocking blocking = {.size = 1, .tail = 1, .unrolled = walk->nest.unrolled || inside};
     if (a == walk->nest.axis) {
-        blocking.tail = lanes_along(worker->program, axis_limit(worker->lowering->plan, axis));
+        blocking.tail = lanes_along(worker->program, walk->reaches[a].most);
         blocking.size = blocking.tail * walk->nest.width;
         blocking.all_ragged = walk->nest.padded && walk->nest.width == 1;
     }
-    for_runs(worker, axis, blocking, enter_run, walk);
+    for_runs_of(worker, walk->reaches[a], blocking, enter_run, walk);
+}
+
+/* Gives the first row the elements of all, if the rows of each access follow one another. */
+static void join_rows(Worker *worker, Join join, Reach *rows, Reach *columns) {
+    Writer *writer = worker->writer;
+    Node *dense = put_bool(writer, true);
+    for (int i = 0; i < join.count; i++) {
+        const Op *access = join.items[i];
+        Node *step = memory_distance(worker, access, accessed_shape(access)->rank - 2, 1);
+        dense = put_binary(writer, LOOP_AND, dense,
+                           put_binary(writer, LOOP_EQUAL, step, columns->length));
+    }
+    Node *all = put_binary(writer, LOOP_MULTIPLY, rows->length, columns->length);
+    *columns = (Reach){put_select(writer, dense, all, columns->length), rows->most * columns->most};
+    rows->length =
+        put_select(writer, dense, put_with(writer, LOOP_MINIMUM, rows->length, 1), rows->length);
 }
 
 void for_points(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, const Point *base,
                 VisitPoints visit, void *data) {
-    Walk *walk = &(Walk){.shape = shape, .nest = nest, .width = 1, .visit = visit, .data = data};
+    Walk *walk = &(Walk){.nest = nest, .width = 1, .visit = visit, .data = data};
+    for (int a = 0; a < shape->rank; a++)
+        if (axes >> a & 1)
+            walk->reaches[a] = reach_of(worker, shape->axes[a]);
+    if (nest.join.count)
+        join_rows(worker, nest.join, &walk->reaches[nest.axis - 1], &walk->reaches[nest.axis]);
     walk->points = NEW_ARRAY(worker->lowering->context, Point, larger(nest.width, 1));
     walk->points[0] = *base;
     if (!(axes & axis_bit(nest.axis)))

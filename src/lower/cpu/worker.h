@@ -23,6 +23,9 @@ void store_buffer(Worker *worker, const Buffer *buffer, const Point *point, Node
 /* To a tile's buffer; or, if the value is a scalar, defines it. */
 void write_value(Worker *worker, const Value *value, const Point *point, Node *node);
 
+/* In elements, from what an access touches to what it does `steps` further along an axis; NULL if
+ * that varies. */
+Node *memory_distance(Worker *worker, const Op *access, int axis, int64_t steps);
 /* Prefetches `bytes` past what an access touches `steps` further along an axis, if that is a
  * constant distance away. */
 void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,

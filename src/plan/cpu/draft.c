@@ -118,21 +118,21 @@ static void plan_moves(Draft *draft, const Op *edge, int count, Value *const *to
 /* Bringing a tile in from beyond the private caches, or sending it out. */
 static void charge_traffic(Draft *draft, const Op *access) {
     const Shape *shape = accessed_shape(access);
-    double elements = 1, run = 1;
+    double elements = 1, run = 0;
     for (int a = 0; a < shape->rank; a++) {
         int64_t step;
         bool even = memory_step(draft->plan, access, a, &step);
         double length = typical_length(draft, shape, a);
         elements *= even && !step ? 1 : length;
-        if (!even || step != 1 || length <= 1)
-            continue;
-        /* Whole rows are likely to follow one another. */
         const Span *span = shape->axes[a].span;
         const SpanPlan *chosen = span ? &draft->plan->spans[span->id] : NULL;
-        run = !chosen || chosen->size >= chosen->count ? 16 * length : length;
+        bool whole = !chosen || chosen->size >= chosen->count;
+        /* Whole rows are likely to follow one another. */
+        if (even && step == 1 && (length > 1 || !whole))
+            run = whole ? 16 * length : length;
     }
     double bytes = elements * element_bytes(access->tensor->type);
-    double rows = shape->rank && run > 1 ? elements / run : 0;
+    double rows = run > 0 ? elements / run : 0;
     draft->cycles += executions(draft, access) * (bytes / BYTES_PER_CYCLE + rows * NEW_ROW_CYCLES);
     const TileStorage *tile =
         access->code == OP_LOAD ? &draft->program->tiles[result_of(access)->id] : NULL;
@@ -260,6 +260,8 @@ static void plan_op(Draft *draft, const Op *op, Contraction *const *shaped) {
     } else if (opcode_has(code, WRITES_MEMORY) || code == OP_SCAN || code == OP_SORT ||
                code == OP_ARG_SORT) {
         step->nest = charge(draft, op, op->tensor ? best_write(draft, op) : best_sweep(draft, op));
+        if (code == OP_STORE)
+            step->nest.join = plan_join(draft, op, step->nest);
         for (int i = 0; i < op->results.count; i++)
             prefer_inner(draft, op->results.items[i], step->nest.axis);
     } else if (can_be_lazy(op) && is_stored(draft, result_of(op))) {

@@ -68,6 +68,9 @@ Costed best_reduction(Draft *draft, const Op *op);
 Costed best_sweep(Draft *draft, const Op *op);
 bool may_unroll(const Draft *draft, const Shape *shape, double instructions);
 
+/* For a store's nest (join.c). */
+Join plan_join(Draft *draft, const Op *store, Nest nest);
+
 /* Contractions (contraction.c). */
 
 typedef LIST(Choice) Choices;

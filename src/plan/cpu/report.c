@@ -153,6 +153,14 @@ static void report_op(const Draft *draft, const Op *op) {
     const Step *step = &program->steps[op->id];
     if (op->code == OP_MMA)
         report_contraction(draft, op);
+    if (step->nest.join.count)
+        note(
+            draft, op,
+            format_string(
+                context,
+                "the store to %s takes its rows as one, if they follow one another in every tensor",
+                op->tensor->name),
+            "they are short");
     if (op->code == OP_STORE && step->deferred)
         note(draft, op,
              format_string(context, "%s accumulates straight in %s",

@@ -203,6 +203,20 @@ static void try_flat_tiles(Search *search) {
         memcpy(plan->spans, square, bytes);
 }
 
+/* A short count may be twice the expected one, and a tile that still covers it saves a pass. */
+static void cover_short_counts(Search *search) {
+    enum { SHORT_COUNT = 16 };
+    for (int i = 0; i < search->open.count; i++) {
+        const Span *span = search->open.items[i];
+        SpanPlan before = search->plan->spans[span->id];
+        if (before.size >= before.most || before.most > SHORT_COUNT)
+            continue;
+        set_span_size(search->plan, span, before.most, true);
+        if (!improves(search, 1.05))
+            set_span_size(search->plan, span, before.size, true);
+    }
+}
+
 static void note_rejection(Search *search, int line, const char *choice) {
     Plan *plan = search->plan;
     Draft draft;
@@ -351,6 +365,7 @@ void plan_program(Plan *plan, LoopPlan *loop) {
     descend(&search);
     if (search.mmas.count && search.open.count > 1)
         try_flat_tiles(&search);
+    cover_short_counts(&search);
     /* The best of all is also the best of those admitted, if it is admitted itself. */
     search.limited = true;
     if (search.best.bytes > plan->options->workspace_limit)
