@@ -38,9 +38,12 @@ static inline bool in_registers(const Buffer *buffer) {
     return buffer->slot == NO_SLOT && !buffer->store;
 }
 
-/* The accesses of a store's nest. If the rows of each follow one another in memory, a launch takes
- * the last two axes as one. Empty if it may not. */
-typedef LIST(const Op *) Join;
+/* A launch may take the axes of a store's nest from `first` on as one, as far as the rows of each
+ * access follow one another in memory. */
+typedef struct {
+    LIST(const Op *) accesses; /* none if it may not */
+    int first;
+} Join;
 
 /* Loops over a shape. */
 typedef struct {

@@ -174,20 +174,24 @@ static void walk_on(Worker *worker, Walk *walk) {
     for_runs_of(worker, walk->reaches[a], blocking, enter_run, walk);
 }
 
-/* Gives the first row the elements of all, if the rows of each access follow one another. */
-static void join_rows(Worker *worker, Join join, Reach *rows, Reach *columns) {
+/* Gives the first row the elements of the others, for each axis along which the rows of every
+ * access follow one another. */
+static void join_rows(Worker *worker, Join join, Reach *reaches, int last) {
     Writer *writer = worker->writer;
-    Node *dense = put_bool(writer, true);
-    for (int i = 0; i < join.count; i++) {
-        const Op *access = join.items[i];
-        Node *step = memory_distance(worker, access, accessed_shape(access)->rank - 2, 1);
-        dense = put_binary(writer, LOOP_AND, dense,
-                           put_binary(writer, LOOP_EQUAL, step, columns->length));
+    Reach *row = &reaches[last];
+    for (int axis = last - 1; axis >= join.first; axis--) {
+        Node *dense = put_bool(writer, true), *count = reaches[axis].length;
+        for (int i = 0; i < join.accesses.count; i++) {
+            Node *step = memory_distance(worker, join.accesses.items[i], axis, 1);
+            dense = put_binary(writer, LOOP_AND, dense,
+                               put_binary(writer, LOOP_EQUAL, step, row->length));
+        }
+        row->length = put_select(
+            writer, dense, put_binary(writer, LOOP_MULTIPLY, count, row->length), row->length);
+        row->most = saturating_product(row->most, larger(reaches[axis].most, 1));
+        reaches[axis].length =
+            put_select(writer, dense, put_with(writer, LOOP_MINIMUM, count, 1), count);
     }
-    Node *all = put_binary(writer, LOOP_MULTIPLY, rows->length, columns->length);
-    *columns = (Reach){put_select(writer, dense, all, columns->length), rows->most * columns->most};
-    rows->length =
-        put_select(writer, dense, put_with(writer, LOOP_MINIMUM, rows->length, 1), rows->length);
 }
 
 void for_points(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, const Point *base,
@@ -196,8 +200,8 @@ void for_points(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, co
     for (int a = 0; a < shape->rank; a++)
         if (axes >> a & 1)
             walk->reaches[a] = reach_of(worker, shape->axes[a]);
-    if (nest.join.count)
-        join_rows(worker, nest.join, &walk->reaches[nest.axis - 1], &walk->reaches[nest.axis]);
+    if (nest.join.accesses.count)
+        join_rows(worker, nest.join, walk->reaches, nest.axis);
     walk->points = NEW_ARRAY(worker->lowering->context, Point, larger(nest.width, 1));
     walk->points[0] = *base;
     if (!(axes & axis_bit(nest.axis)))

@@ -2,6 +2,8 @@
  * then runs past the end of the first row, so all that depends on the column must be an address. */
 #include "plan/cpu/draft.h"
 
+#include "base/integer.h"
+
 enum { LONGEST_JOINED_ROW = 256 };
 
 static bool is_computed_in_place(const Draft *draft, const Value *value) {
@@ -27,14 +29,16 @@ static bool has_plain_rows(const Draft *draft, const Op *access) {
     int64_t step;
     for (int a = 0; a < access->tensor->rank; a++) {
         const Value *index = operand(access, first_index(access) + a);
-        if (!is_sum_of_iotas(draft, index, DEPTH) || !index_in_bounds(analysis, access, a) ||
-            !slope_along(analysis, index, columns - 1, &step))
+        if (!is_sum_of_iotas(draft, index, DEPTH) || !index_in_bounds(analysis, access, a))
             return false;
+        for (int axis = 0; axis < columns; axis++)
+            if (!slope_along(analysis, index, axis, &step))
+                return false;
     }
     return memory_step(draft->plan, access, columns, &step) && step == 1;
 }
 
-/* Adds the loads behind a tile to `join`. */
+/* Adds the loads behind a tile to `join`, and leaves out the axes that a broadcast varies along. */
 static bool can_join(Draft *draft, const Value *value, Join *join) {
     if (is_scalar(value) || draft->visits[value->id] == draft->visit)
         return true;
@@ -43,12 +47,12 @@ static bool can_join(Draft *draft, const Value *value, Join *join) {
         return false;
     const Op *op = value->op;
     if (op->code == OP_LOAD) {
-        PUSH(draft->plan->context, *join, op);
+        PUSH(draft->plan->context, join->accesses, op);
         return has_plain_rows(draft, op);
     }
     bool can = op->code == OP_VIEW || opcode_has(op->code, ELEMENTWISE);
     for (int a = 0; op->code == OP_VIEW && a < operand(op, 0)->shape.rank; a++)
-        can &= op->axes[a] < value->shape.rank - 2;
+        join->first = (int)larger(join->first, op->axes[a] + 1);
     for (int i = 0; can && op->code != OP_VIEW && i < op->operands.count; i++)
         can = can_join(draft, operand(op, i), join);
     return can;
@@ -65,11 +69,11 @@ Join plan_join(Draft *draft, const Op *store, Nest nest) {
     int columns = shape->rank - 1;
     Join join = {0};
     bool suits = columns > 0 && nest.axis == columns && nest.source == columns && !nest.unrolled &&
-                 limit_of(draft, shape, columns - 1) > 1 && has_ragged_short_rows(draft, shape) &&
-                 has_plain_rows(draft, store);
+                 tile_elements(draft->plan, shape) > limit_of(draft, shape, columns) &&
+                 has_ragged_short_rows(draft, shape) && has_plain_rows(draft, store);
     draft->visit++;
-    if (!suits || !can_join(draft, operand(store, 0), &join))
+    if (!suits || !can_join(draft, operand(store, 0), &join) || join.first >= columns)
         return (Join){0};
-    PUSH(draft->plan->context, join, store);
+    PUSH(draft->plan->context, join.accesses, store);
     return join;
 }

@@ -153,7 +153,7 @@ static void report_op(const Draft *draft, const Op *op) {
     const Step *step = &program->steps[op->id];
     if (op->code == OP_MMA)
         report_contraction(draft, op);
-    if (step->nest.join.count)
+    if (step->nest.join.accesses.count)
         note(
             draft, op,
             format_string(
