@@ -108,13 +108,15 @@ static int axis_behind_view(const Op *view, int axis) {
 /* Whether a reshape's axis goes along the end of one of its operand's; if so, gives that one. */
 static bool axis_behind_reshape(const Draft *draft, const Op *reshape, int axis, int *behind) {
     const Shape *from = &operand(reshape, 0)->shape, *to = &result_of(reshape)->shape;
-    int64_t stride = 1, passed = 1;
+    int64_t length = limit_of(draft, to, axis), stride = 1, passed = 1;
+    if (length == 0)
+        return false;
     for (int a = to->rank - 1; a > axis; a--)
         stride *= limit_of(draft, to, a);
     for (*behind = from->rank - 1; *behind >= 0; --*behind) {
         int64_t limit = limit_of(draft, from, *behind);
         if (limit > 1 && passed == stride)
-            return limit % limit_of(draft, to, axis) == 0 || limit % draft->program->lanes == 0;
+            return limit % length == 0 || limit % draft->program->lanes == 0;
         passed *= limit;
     }
     return false;
