@@ -165,7 +165,8 @@ static const char *warpgroup_edge(Statement *statement, const Node *node) {
     bind_operands(statement, "+", node, 0, node->operand_count);
     if (node->code == LOOP_WARPGROUP_BEGIN)
         return "wgmma.fence.sync.aligned;";
-    return "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;";
+    return format_string(statement->printer->context, "wgmma.wait_group.sync.aligned %" PRId64 ";",
+                         node->count);
 }
 
 /* In a text, $0 to $2 are the node's operands, $r its result, $m its tensor map and $c its count.
@@ -203,6 +204,7 @@ static const struct {
     {LOOP_WARP_MMA, .write = warp_mma},
     {LOOP_WARPGROUP_MMA, .write = warpgroup_mma},
     {LOOP_WARPGROUP_BEGIN, .write = warpgroup_edge},
+    {LOOP_WARPGROUP_COMMIT, .text = "wgmma.commit_group.sync.aligned;"},
     {LOOP_WARPGROUP_END, .write = warpgroup_edge},
 };
 

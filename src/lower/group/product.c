@@ -268,70 +268,100 @@ static Node *descriptor_at(Multiplication *product, int side, int index, int64_t
                     format_offset(format, offsets.at) * format->element_bytes / CHUNK_BYTES);
 }
 
-/* The registers that one wgmma adds onto are a run: those of 64 rows, and of all columns. */
+static Multiplication begin_multiplication(Group *group, const Op *op) {
+    const GroupStep *step = step_for(group, op);
+    return (Multiplication){group, step->contraction, cursor_of(group, step->thread_loop),
+                            .depth_axis = step->thread_loop->shape.rank,
+                            .type = operand(op, 0)->type};
+}
+
+/* One wgmma adds onto a strip of registers: those of 64 rows, and of all columns. */
+ProductRun declare_run(Group *group, const Op *mma, Node *const *sums) {
+    const GroupStep *step = step_for(group, mma);
+    const GroupMma *contraction = step->contraction;
+    int count = register_count(&step->thread_loop->layout);
+    ProductRun run = {mma, .strip = 1 << (contraction->product.columns.count - 1),
+                      .steps = (int)(contraction->depth / contraction->step)};
+    Bits bits;
+    run.overwrites = is_constant(operand(mma, 2), &bits) && bits == 0;
+    run.instructions = count / run.strip * run.steps;
+    run.sums = NEW_ARRAY(group->context, Node *, count);
+    for (int i = 0; i < count; i++) {
+        if (i % run.strip >= contraction->columns / 2)
+            continue;
+        run.sums[i] = sums && sums[i]
+                          ? sums[i]
+                          : declare_variable(group->writer, scalar_kind(result_of(mma)->type));
+        PUSH(group->context, run.variables, run.sums[i]);
+    }
+    if (contraction->factors[0].feed == FEED_REGISTERS) {
+        run.fragments = NEW_ARRAY(group->context, Node *, run.instructions);
+        for (int i = 0; i < run.instructions; i++) {
+            run.fragments[i] = declare_variable(group->writer, vector_kind(TYPE_U32, 4));
+            PUSH(group->context, run.variables, run.fragments[i]);
+        }
+    }
+    PUSH(group->context, run.variables, NULL);
+    return run;
+}
+
+void load_run(Group *group, const ProductRun *run, Node *const *start) {
+    Multiplication product = begin_multiplication(group, run->mma);
+    for (int i = 0; !run->overwrites && i < register_count(product.cursor.layout); i++)
+        if (run->sums[i])
+            put_set(group->writer, run->sums[i],
+                    join_lanes(group, start + i, 1, result_of(run->mma)->type));
+    for (int i = 0; run->fragments && i < run->instructions; i++)
+        put_set(group->writer, run->fragments[i],
+                computed_fragment(&product, i / run->steps * run->strip,
+                                  i % run->steps * product.contraction->step));
+}
+
+void issue_run(Group *group, const ProductRun *run) {
+    Multiplication product = begin_multiplication(group, run->mma);
+    int used = product.contraction->columns / 2;
+    Node **operands = NEW_ARRAY(group->context, Node *, 2 + used);
+    put_counted(group, LOOP_WARPGROUP_BEGIN, NO_KIND, 0, run->variables.items);
+    for (int i = 0; i < run->instructions; i++) {
+        int first = i / run->steps * run->strip;
+        int64_t depth = i % run->steps * product.contraction->step;
+        operands[0] = run->fragments ? run->fragments[i] : descriptor_at(&product, 0, first, depth);
+        operands[1] = descriptor_at(&product, 1, 0, depth);
+        for (int sum = 0; sum < used; sum++)
+            operands[2 + sum] = run->sums[first + sum];
+        int64_t flags = is_transposed(factor_of(&product, 0)) * WARPGROUP_TRANSPOSE_A |
+                        is_transposed(factor_of(&product, 1)) * WARPGROUP_TRANSPOSE_B |
+                        (run->overwrites && depth == 0) * WARPGROUP_OVERWRITE;
+        put_node(group->writer, (Node){.code = LOOP_WARPGROUP_MMA,
+                                       .kind = NO_KIND,
+                                       .operand_count = 2 + used,
+                                       .operands = operands,
+                                       .bits = unit_number(&product),
+                                       .count = flags});
+    }
+    INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
+}
+
+void await_run(Group *group, const ProductRun *run, int later) {
+    put_counted(group, LOOP_WARPGROUP_END, NO_KIND, later, run->variables.items);
+}
+
 static void multiply_in_warpgroups(Multiplication *product) {
     Group *group = product->group;
-    Writer *writer = group->writer;
-    const GroupMma *contraction = product->contraction;
-    const Value *start = operand(contraction->op, 2);
-    int count = register_count(product->cursor.layout),
-        run = 1 << (contraction->product.columns.count - 1);
-    int used = contraction->columns / 2;
-    int steps = (int)(contraction->depth / contraction->step);
-    Bits bits;
-    bool zero = is_constant(start, &bits) && bits == 0;
-    Nodes variables = {0};
-    for (int i = 0; i < count; i++) {
-        if (i % run >= used)
-            continue;
-        Node *sum = declare_variable(writer, scalar_kind(start->type));
-        if (!zero)
-            put_set(writer, sum, join_lanes(group, product->sums + i, 1, start->type));
-        product->sums[i] = sum;
-        PUSH(group->context, variables, sum);
-    }
-    Node **lefts = NEW_ARRAY(group->context, Node *, count / run * steps);
-    for (int i = 0; i < count / run * steps; i++) {
-        int index = i / steps * run;
-        int64_t depth = i % steps * contraction->step;
-        if (factor_of(product, 0)->feed != FEED_REGISTERS) {
-            lefts[i] = descriptor_at(product, 0, index, depth);
-            continue;
-        }
-        lefts[i] = put_variable(writer, computed_fragment(product, index, depth));
-        PUSH(group->context, variables, lefts[i]);
-    }
-    PUSH(group->context, variables, NULL);
-    put_counted(group, LOOP_WARPGROUP_BEGIN, NO_KIND, 0, variables.items);
-    Node **operands = NEW_ARRAY(group->context, Node *, 2 + used);
-    for (int i = 0; i < count / run * steps; i++) {
-        operands[0] = lefts[i];
-        operands[1] = descriptor_at(product, 1, 0, i % steps * contraction->step);
-        for (int sum = 0; sum < used; sum++)
-            operands[2 + sum] = product->sums[i / steps * run + sum];
-        int64_t flags = is_transposed(factor_of(product, 0)) * WARPGROUP_TRANSPOSE_A |
-                        is_transposed(factor_of(product, 1)) * WARPGROUP_TRANSPOSE_B |
-                        (zero && i % steps == 0) * WARPGROUP_OVERWRITE;
-        put_node(writer, (Node){.code = LOOP_WARPGROUP_MMA,
-                                .kind = NO_KIND,
-                                .operand_count = 2 + used,
-                                .operands = operands,
-                                .bits = unit_number(product),
-                                .count = flags});
-    }
+    ProductRun run = declare_run(group, product->contraction->op, NULL);
+    load_run(group, &run, product->sums);
+    issue_run(group, &run);
     /* Before the products end, or the assembler would move what follows them ahead of it. */
-    if (step_for(group, contraction->op)->waits_for_peer)
+    if (step_for(group, run.mma)->waits_for_peer)
         wait_for_peer(group);
-    put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, variables.items);
-    for (int i = 0; i < count; i++)
-        product->sums[i] = i % run < used ? put_get(writer, product->sums[i]) : NULL;
+    await_run(group, &run, 0);
+    for (int i = 0; i < register_count(product->cursor.layout); i++)
+        product->sums[i] = run.sums[i] ? put_get(group->writer, run.sums[i]) : NULL;
 }
 
 void lower_contraction(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
-    Multiplication product = {group, step->contraction, cursor_of(group, step->thread_loop),
-                              .depth_axis = step->thread_loop->shape.rank,
-                              .type = operand(op, 0)->type};
+    Multiplication product = begin_multiplication(group, op);
     int loops = begin_blocks(&product.cursor, UINT32_MAX);
     product.sums = evaluate_block(&product.cursor, operand(op, 2), false);
     if (reads_shared(step->contraction))

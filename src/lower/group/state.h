@@ -136,6 +136,27 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
 /* Computes the region's own scalars that need no tile. */
 void foresee_scalars(Group *group, const Region *region);
 
+/* A product by wgmma (product.c). It goes on while the threads do other work, so from its issue to
+ * its wait nothing may touch its variables or release its factors' stages. */
+typedef struct {
+    const Op *mma;
+    Node **sums;      /* variables, by register; NULL where there is no column */
+    Node **fragments; /* variables, by instruction, if the left factor is in registers */
+    Nodes variables;  /* both, and then NULL */
+    int strip, steps; /* the registers that an instruction spans, and instructions for each strip */
+    int instructions;
+    bool overwrites; /* its sums start at zero */
+} ProductRun;
+
+/* It adds onto the variables in `sums`, or onto new ones if that is NULL. */
+ProductRun declare_run(Group *group, const Op *mma, Node *const *sums);
+/* Sets the sums to `start`, by register, and computes the fragments. */
+void load_run(Group *group, const ProductRun *run, Node *const *start);
+/* On the stages that the factors' rings have in use. */
+void issue_run(Group *group, const ProductRun *run);
+/* Runs end in order. So many `later` ones have been issued since, and may go on. */
+void await_run(Group *group, const ProductRun *run, int later);
+
 /* Private copies (private_atomics.c): before the group's first program, and after its last. */
 void open_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
 void close_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
