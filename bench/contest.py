@@ -17,6 +17,7 @@ import torch
 import tilec
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+GRAPH_CALLS = 8
 HEADING = (
     f"{'row':<52}{'tilec us':>11}{'peer us':>11}{'ratio':>7} {'range':<12}{'goal':>5}      peer"
 )
@@ -39,6 +40,32 @@ def host_timer(
     for _ in range(calls):
         entrant()
     return clock() - start
+
+
+class DeviceTimer:
+    """Times a CUDA graph of calls by events, which leaves out the host's part of each launch."""
+
+    def __init__(self) -> None:
+        self.graph_of = functools.cache(self.capture)
+
+    @staticmethod
+    def capture(entrant: Entrant) -> Any:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(GRAPH_CALLS):
+                entrant()
+        return graph
+
+    def __call__(self, entrant: Entrant, calls: int) -> float:
+        graph, replays = self.graph_of(entrant), calls // GRAPH_CALLS + 1
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()  # keeps the device busy while the timed ones are queued
+        start.record()
+        for _ in range(replays):
+            graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) / 1e3 * calls / (replays * GRAPH_CALLS)
 
 
 @dataclass(frozen=True)
@@ -111,7 +138,12 @@ def choose_rows(
 
 
 def check(name: str, result: Any, contest: Contest) -> None:
+    """A tuple that is expected holds several results."""
     expected = contest.expected
+    if isinstance(expected, tuple):
+        for part, wanted in zip(result, expected, strict=True):
+            check(name, part, dataclasses.replace(contest, expected=wanted))
+        return
     actual = torch.as_tensor(result).to(expected.dtype).reshape(expected.shape)
     scale = expected.abs() + expected.square().mean().sqrt()
     wrong = ~((actual - expected).abs() <= contest.tolerance * scale)

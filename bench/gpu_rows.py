@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,8 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import triton_kernels
-from contest import EXAMPLES, Contest, Entrant, Result, Row, Settings, WrongResult
+from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Result, Row, Settings, WrongResult
 
-GRAPH_CALLS = 8
 BF16_TOLERANCE = 2e-2
 FP8_BLOCK = INT4_GROUP = 128
 
@@ -40,30 +39,6 @@ def dispatch_timer(entrant: Entrant, calls: int) -> float:
         entrant()
     torch.cuda.synchronize()
     return time.perf_counter() - start
-
-
-class DeviceTimer:
-    def __init__(self) -> None:
-        self.graph_of = cache(self.capture)
-
-    @staticmethod
-    def capture(entrant: Entrant) -> Any:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _ in range(GRAPH_CALLS):
-                entrant()
-        return graph
-
-    def __call__(self, entrant: Entrant, calls: int) -> float:
-        graph, replays = self.graph_of(entrant), calls // GRAPH_CALLS + 1
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()  # keeps the device busy while the timed ones are queued
-        start.record()
-        for _ in range(replays):
-            graph.replay()
-        stop.record()
-        stop.synchronize()
-        return float(start.elapsed_time(stop)) / 1e3 * calls / (replays * GRAPH_CALLS)
 
 
 def device_contest(ours: Entrant, peers: dict[str, Entrant], expected: Any, like: Any) -> Contest:

@@ -11,7 +11,7 @@ from layers import LAYERS
 
 import tilec
 from cases import CASES, SHAPE_NAMES, Case
-from contest import Contest, Entrant, host_timer
+from contest import Contest, DeviceTimer, Entrant, host_timer
 
 # Of an element's magnitude plus the root mean square. PyTorch's f32 sums set the first.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
@@ -51,8 +51,6 @@ class FieldRow:
     def timer(self) -> Callable[[Entrant, int], float]:
         if not self.gpu:
             return host_timer
-        from gpu_rows import DeviceTimer
-
         return DeviceTimer()
 
     def inputs(self) -> list[Any]:
