@@ -1,5 +1,6 @@
 """Turns a case at one shape into a contest between tilec and its peers."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,18 @@ from contest import Contest, DeviceTimer, Entrant, host_timer
 
 # Of an element's magnitude plus the root mean square. PyTorch's f32 sums set the first.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
+SERIAL_NUMBERS = itertools.count(1)
+
+
+def compile_apart(function: Callable[..., Any]) -> Any:
+    """torch.compile keeps a list of variants for each code object, and a call searches it. With a
+    code object of its own, each row's variant is the only one."""
+
+    def call(*inputs: Any) -> Any:
+        return function(*inputs)
+
+    call.__code__ = call.__code__.replace(co_firstlineno=next(SERIAL_NUMBERS))
+    return torch.compile(call, dynamic=False)
 
 
 @dataclass(frozen=True)
@@ -79,8 +92,7 @@ class FieldRow:
         meaning = partial(case.meaning, **self.constants)
         peers: dict[str, Entrant] = {"PyTorch": partial(meaning, *inputs)}
         if compiled_peers and not case.make:  # it cannot compile a sparse product
-            torch.compiler.reset()
-            peers["torch.compile"] = partial(torch.compile(meaning, dynamic=False), *inputs)
+            peers["torch.compile"] = partial(compile_apart(meaning), *inputs)
         arrays = [] if self.gpu else [tensor.numpy() for tensor in inputs]
         if case.numpy and arrays:
             peers["NumPy"] = partial(case.numpy, *arrays)

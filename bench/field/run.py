@@ -4,7 +4,7 @@ PyTorch, torch.compile, NumPy and Numba.
 
     bench/field/run.py                        every row, on one thread
     bench/field/run.py softmax thin           the rows whose titles contain either word
-    bench/field/run.py --gpu --jobs 12        on the GPU; twelve processes compile, and one times
+    bench/field/run.py --gpu --jobs 12        on the GPU; twelve processes compile, then take turns
     bench/field/run.py --layers               the layers of whole networks
     bench/field/run.py --sweep                against tilec's own alternatives, with no peer
 
@@ -12,7 +12,6 @@ The exit status is 1 if a result was wrong.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import json
 import multiprocessing
@@ -21,6 +20,7 @@ import statistics
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -52,38 +52,81 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_row(arguments: argparse.Namespace, turn: Any, number: int) -> dict[str, Any]:
-    prepare_imports()
-    import threadpoolctl
-    import torch
-    from rows import field_rows
+def prepare(arguments: argparse.Namespace, row: Any) -> Any:
+    """The row's contest, with every entrant compiled and tilec's result checked."""
     from sweep import own_alternatives
 
     import contest
 
-    row = field_rows(arguments.gpu, arguments.words, arguments.layers)[number]
+    entry = row.contest(not arguments.eager and not arguments.sweep)
+    if arguments.cpu_time:
+        entry.timer = partial(contest.host_timer, clock=time.process_time)
+    if arguments.sweep:
+        entry.peers = own_alternatives(row)
+    for name, entrant in {"tilec": entry.ours, **entry.peers}.items():
+        result = entrant()
+        if name == "tilec" or arguments.sweep:
+            contest.check(name, result, entry)
+    entry.expected = None  # it is large
+    return entry
+
+
+def run_rows(
+    arguments: argparse.Namespace, waiting: Any, ready: Any, turn: Any, results: Any
+) -> None:
+    """Prepares rows until none waits, and times them once every process has done so."""
+    prepare_imports()
+    import threadpoolctl
+    import torch
+    from rows import field_rows
+
+    import contest
+
+    rows = field_rows(arguments.gpu, arguments.words, arguments.layers)
     torch.set_num_threads(arguments.threads)
+    torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
     threadpoolctl.threadpool_limits(arguments.threads, "blas")
     warnings.filterwarnings("ignore", "Sparse")
+    entries = {}
+
+    def time_entries() -> None:
+        while entries:
+            title, entry = entries.popitem()
+            result = contest.race(entry, arguments.seconds)
+            results.put({"row": title, **dataclasses.asdict(result)})
+
+    takes_turns = arguments.jobs > 1 and (arguments.gpu or arguments.threads > 1)
     try:
-        with torch.no_grad():
-            entry = row.contest(not arguments.eager and not arguments.sweep)
-            if arguments.cpu_time:
-                entry.timer = partial(contest.host_timer, clock=time.process_time)
-            if arguments.sweep:
-                entry.peers = own_alternatives(row)
-            for name, entrant in {"tilec": entry.ours, **entry.peers}.items():
-                result = entrant()
-                if name == "tilec" or arguments.sweep:
-                    contest.check(name, result, entry)
-            with turn if arguments.gpu or arguments.threads > 1 else contextlib.nullcontext():
-                return {
-                    "row": row.title,
-                    **dataclasses.asdict(contest.race(entry, arguments.seconds)),
-                }
-    except contest.FAILURES as error:
-        return {"row": row.title, "error": str(error)}
+        for number in iter(waiting.get, None):
+            row = rows[number]
+            try:
+                entries[row.title] = prepare(arguments, row)
+            except contest.FAILURES as error:
+                results.put({"row": row.title, "error": str(error)})
+            if not takes_turns:
+                time_entries()
+    finally:
+        ready.wait()
+    with turn:
+        time_entries()
+
+
+def run_in_processes(arguments: argparse.Namespace, numbers: list[int]) -> Iterator[dict[str, Any]]:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    context, jobs = multiprocessing.get_context("spawn"), arguments.jobs
+    with context.Manager() as manager, ProcessPoolExecutor(jobs, context) as pool:
+        waiting, results = manager.Queue(), manager.Queue()
+        for number in [*numbers, *[None] * jobs]:
+            waiting.put(number)
+        shared = waiting, manager.Barrier(jobs), manager.Lock(), results
+        workers = [pool.submit(run_rows, arguments, *shared) for _ in range(jobs)]
+        for worker in workers:
+            worker.add_done_callback(lambda _: results.put(None))
+        for _ in workers:
+            yield from iter(results.get, None)
+        for worker in workers:
+            worker.result()
 
 
 def main() -> int:
@@ -98,21 +141,17 @@ def main() -> int:
     results = [r for r in json.loads(arguments.save.read_text()) if "ratio" in r] if resumes else []
     done = {result["row"] for result in results}
     numbers = [number for number, row in enumerate(rows) if row.title not in done]
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(arguments.jobs, context) as pool:
-        for result in pool.map(partial(run_row, arguments, manager.Lock()), numbers):
-            results.append(result)
-            if arguments.save:
-                arguments.save.write_text(json.dumps(results, indent=0) + "\n")
-            if "error" in result:
-                print(f"{result['row']}: FAILED: {result['error']}", flush=True)
-            elif not arguments.sweep or result["ratio"] > 1.2:
-                times = f"{result['tilec_us']:11.2f}{result['peer_us']:11.2f} us"
-                print(
-                    f"{result['row']:<48}{times}{result['ratio']:7.2f}  {result['peer']}",
-                    flush=True,
-                )
+    places = {row.title: place for place, row in enumerate(rows)}
+    for result in run_in_processes(arguments, numbers):
+        results.append(result)
+        if arguments.save:
+            results.sort(key=lambda result: places.get(result["row"], len(places)))
+            arguments.save.write_text(json.dumps(results, indent=0) + "\n")
+        if "error" in result:
+            print(f"{result['row']}: FAILED: {result['error']}", flush=True)
+        elif not arguments.sweep or result["ratio"] > 1.2:
+            times = f"{result['tilec_us']:11.2f}{result['peer_us']:11.2f} us"
+            print(f"{result['row']:<48}{times}{result['ratio']:7.2f}  {result['peer']}", flush=True)
     timed = [result for result in results if "ratio" in result]
     if timed:
         mean = statistics.geometric_mean(result["ratio"] for result in timed)
