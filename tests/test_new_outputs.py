@@ -69,3 +69,13 @@ def test_the_answer_follows_constants_and_pinned_sizes(dirty_numpy):
         made = kernel(np.full((100, columns), 1, np.float32), first=first)
         assert made.sum() == 100 * (120 - first)
     assert len(dirty_numpy) == 1
+
+
+@pytest.mark.parametrize("name", ["bool", "f2", "f4", "f8", *(k + b for k in "iu" for b in "1248")])
+def test_repeated_calls_make_each_its_own_type_and_shape(name):
+    text = "@kernel\ndef k(X: T[N], Y: T[N - cut], cut=0):\n    Y[0] = X[0]"
+    kernel = tilec.loads(text).k.options(target="interp")
+    for length, cut, kind in [(5, 0, name), (5, 2, name), (6, 2, name), (5, 0, "f4")] * 2:
+        made = kernel(np.ones(length, kind), cut=cut)
+        assert made.dtype.type is np.dtype(kind).type
+        assert made.tolist() == [1] + [0] * (length - cut - 1)

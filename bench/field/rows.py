@@ -104,6 +104,9 @@ class FieldRow:
         expected = meaning(*wide).double()
         tolerance = TOLERANCES.get(inputs[0].dtype, TOLERANCES[torch.float32])
         ours = partial(self.kernel, *inputs, **self.constants)
+        if peers.keys() & {"NumPy", "Numba"}:  # an array takes less time to make than a tensor
+            kernel = self.kernel.options(threads=torch.get_num_threads())
+            ours = partial(kernel, *arrays, **self.constants)
         return Contest(ours, peers, expected, tolerance, self.timer)
 
 

@@ -169,9 +169,18 @@ static bool is_slow_to_clear(const Slot *like, const tilec_shape *shape) {
     return bytes > QUICK_BYTES || (like && like->tensor.device.device_type != kDLCPU);
 }
 
+/* With no Python code on the way. NULL, with no exception set, leaves it to Library.make. */
+static PyObject *make_directly(const Slot *like, const tilec_shape *shape, bool clear) {
+    PyObject *zeros = library_field(like, LIBRARY_NUMPY_ZEROS);
+    if (!zeros)
+        return make_plain_output(like, shape, clear);
+    char letter = numpy_letter(shape->type);
+    return letter && clear ? PyObject_CallFunction(zeros, "NC", extent_tuple(shape), letter) : NULL;
+}
+
 static PyObject *make_output(const Program *program, const Slot *like, const tilec_shape *shape,
                              bool clear) {
-    PyObject *zeros = like ? make_plain_output(like, shape, clear) : NULL;
+    PyObject *zeros = like ? make_directly(like, shape, clear) : NULL;
     if (zeros || PyErr_Occurred())
         return zeros;
     /* With no tensor to go by, the library of None stands in. */

@@ -90,6 +90,13 @@ static const DLDataType formats[UCHAR_MAX + 1] = {
     ['Q'] = {kDLUInt, 64, 1},      ['N'] = {kDLUInt, 8 * sizeof(size_t), 1},
 };
 
+char numpy_letter(DLDataType type) {
+    const char *letter = "fdl?ebhiBHIL";
+    while (*letter && memcmp(&formats[(unsigned char)*letter], &type, sizeof type) != 0)
+        letter++;
+    return *letter;
+}
+
 #define FOREIGN_ORDER (PY_LITTLE_ENDIAN ? '>' : '<')
 
 /* Of the buffer, this reads only the address, the axes and `readonly`. */
@@ -190,7 +197,7 @@ static bool read_from_library(Slot *slot, tilec_argument *argument) {
     if (api && api->view && (!slot->output || is_mutable(slot)))
         return api->view(slot->object, &slot->tensor) == 0 && keep_tensor(slot, false, argument);
     const NumpyArray *array = (const NumpyArray *)slot->object;
-    if (library_field(slot, LIBRARY_NDARRAY) == Py_True && has_common_type(array))
+    if (library_field(slot, LIBRARY_NUMPY_ZEROS) && has_common_type(array))
         return read_numpy(slot, array, argument);
     if (library_field(slot, LIBRARY_BUFFER) == Py_True) {
         if (PyObject_GetBuffer(slot->object, &slot->buffer, PyBUF_RECORDS_RO) == 0)

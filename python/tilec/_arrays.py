@@ -90,7 +90,7 @@ class Library(NamedTuple):
 
     number: Callable[[Any], object] = _number  # for a place that is not a tensor's
     exchange: object = None  # DLPack's C exchange API, the first choice
-    ndarray: bool = False  # whether it has the layout of extension/numpy.h
+    numpy_zeros: object = None  # numpy.zeros, if it has the layout of extension/numpy.h
     buffer: bool = False  # whether to try the buffer protocol next
     export: Callable[[Any], object] = _export  # the last resort
     mutable: bool = False  # whether its arrays may be written without saying so
@@ -152,7 +152,11 @@ def _library_of(kind: type) -> Library:
         is_array = issubclass(kind, numpy.ndarray)
         known = is_array and numpy.__version__.startswith(("1.", "2."))
         return Library(
-            _numpy_number, ndarray=known, buffer=is_array, export=_export_numpy, make=_make_in_numpy
+            _numpy_number,
+            numpy_zeros=numpy.zeros if known else None,
+            buffer=is_array,
+            export=_export_numpy,
+            make=_make_in_numpy,
         )
     if torch and issubclass(kind, torch.Tensor):
         return _torch_library(torch)

@@ -24,12 +24,18 @@ typedef struct {
 } CachedLaunch;
 
 typedef struct {
+    LaunchKey key;
+    tilec_shape shapes[MAX_TENSORS];
+} CachedShapes;
+
+typedef struct {
     uintptr_t low, high;
 } Reach;
 
 static _Thread_local struct {
-    unsigned oldest;
+    unsigned oldest, oldest_shapes;
     CachedLaunch launches[CACHED_LAUNCHES];
+    CachedShapes shapes[CACHED_LAUNCHES];
 } recent;
 
 void clear_launch_cache(tilec_kernel *kernel) {
@@ -96,14 +102,31 @@ void make_launch_key(const Request *request, LaunchKey *key) {
     key->length = next ? (int)(next - key->words) : 0;
 }
 
+static bool same_key(const LaunchKey *a, const LaunchKey *b) {
+    return a->length == b->length && a->words[0] == b->words[0] &&
+           !memcmp(a->words, b->words, (size_t)a->length * sizeof *a->words);
+}
+
 static const CachedLaunch *look_up(const LaunchKey *key) {
-    for (int i = 0; key->length && i < CACHED_LAUNCHES; i++) {
-        const CachedLaunch *cached = &recent.launches[i];
-        if (cached->key.length == key->length && cached->key.words[0] == key->words[0] &&
-            !memcmp(cached->key.words, key->words, (size_t)key->length * sizeof(uint64_t)))
-            return cached;
-    }
+    for (int i = 0; key->length && i < CACHED_LAUNCHES; i++)
+        if (same_key(&recent.launches[i].key, key))
+            return &recent.launches[i];
     return NULL;
+}
+
+bool find_cached_shapes(const LaunchKey *key, tilec_shape *shapes, int count) {
+    for (int i = 0; key->length && i < CACHED_LAUNCHES; i++)
+        if (same_key(&recent.shapes[i].key, key))
+            return memcpy(shapes, recent.shapes[i].shapes, (size_t)count * sizeof *shapes);
+    return false;
+}
+
+void cache_shapes(const LaunchKey *key, const tilec_shape *shapes, int count) {
+    if (!key->length || !count || count > MAX_TENSORS)
+        return;
+    CachedShapes *cached = &recent.shapes[recent.oldest_shapes++ % CACHED_LAUNCHES];
+    cached->key = *key;
+    memcpy(cached->shapes, shapes, (size_t)count * sizeof *shapes);
 }
 
 /* Whether the tensors, at the addresses in `words`, lie in the address space and apart. */
