@@ -88,7 +88,7 @@ def run_rows(
     torch.backends.cudnn.allow_tf32 = False
     threadpoolctl.threadpool_limits(arguments.threads, "blas")
     warnings.filterwarnings("ignore", "Sparse")
-    entries = {}
+    entries: dict[str, contest.Contest] = {}
 
     def time_entries() -> None:
         while entries:
