@@ -20,10 +20,11 @@ import triton
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import convolution_rows
 import triton_kernels
 from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Result, Row, Settings, WrongResult
 
-BF16_TOLERANCE = 2e-2
+BF16_TOLERANCE, TF32_TOLERANCE = 2e-2, 4e-3
 FP8_BLOCK = INT4_GROUP = 128
 
 
@@ -130,7 +131,25 @@ def matmul(dtype: Any, settings: Settings, m: int, n: int, k: int) -> Contest:
     if dtype == torch.bfloat16:
         peers["triton"] = partial(triton_kernels.matmul, a, b, theirs)
     kernel = settings.kernel("matmul")
-    return device_contest(partial(kernel, a, b, ours), peers, wider(a) @ wider(b), a)
+    contest = device_contest(partial(kernel, a, b, ours), peers, wider(a) @ wider(b), a)
+    if dtype == torch.float64:  # nothing is wider, so the reference is summed in another order
+        contest.expected, contest.tolerance = a.flip(1) @ b.flip(0), 1e-12
+    return contest
+
+
+def tf32_matmul(transposed: bool, settings: Settings, m: int, n: int, k: int) -> Contest:
+    a, b, ours, theirs = random(m, k), random(k, n), random(m, n), random(m, n)
+    b = b.T.contiguous().T if transposed else b
+
+    def peer() -> Any:
+        torch.backends.cuda.matmul.allow_tf32 = True
+        torch.mm(a, b, out=theirs)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        return theirs
+
+    kernel = settings.kernel("tf32", "linear_tf32" if transposed else "matmul_tf32")
+    entrant = partial(kernel, a, b.T if transposed else b, ours)
+    return Contest(entrant, {"torch.mm": peer}, wider(a) @ wider(b), TF32_TOLERANCE, DeviceTimer())
 
 
 def linear_gelu(settings: Settings, m: int, n: int, k: int) -> Contest:
@@ -317,7 +336,11 @@ ROWS = [
     Row("attention f32 MHA", f32_attention, (1, 8, 8, 1, 2048, 64, 64), 1.0),
     Row("attention f32 prefill", f32_attention, (1, 4, 2, 32, 65, 32, 32), 1.0),
     Row("attention f32 tail", f32_attention, (1, 6, 2, 1, 2053, 80, 96), 1.0),
-    Row("matmul f32", partial(matmul, torch.float32), (4096, 4096, 4096), 1.25),
+    Row("matmul f32", partial(matmul, torch.float32), (4096, 4096, 4096), 1.0),
+    Row("matmul f64", partial(matmul, torch.float64), (4096, 4096, 4096), 1.1),
+    Row("matmul tf32", partial(tf32_matmul, False), (4096, 4096, 4096), None),
+    Row("linear tf32", partial(tf32_matmul, True), (4096, 4096, 4096), None),
+    *convolution_rows.ROWS,
     Row("matmul bf16 /torch", torch_matmul, (4096, 4096, 4096), 1 / 0.9),
     Row("matmul bf16 /torch", torch_matmul, (8192, 8192, 8192), 1 / 0.9),
     Row("matmul bf16 /triton", triton_matmul, (4096, 4096, 4096), 1.0),

@@ -212,6 +212,21 @@ def matmul(data, m, n, k):
     return Job({"A": a, "B": b}, {"C": wide(a) @ wide(b)})
 
 
+def tf32(x):
+    """Within its range, f16 has just those values."""
+    return wide((x * 1024).astype(np.float16)) / 1024
+
+
+def matmul_tf32(data, m, n, k):
+    a, b = data.values(m, k), data.values(k, n)
+    return Job({"A": a, "B": b}, {"C": tf32(a) @ tf32(b)})
+
+
+def linear_tf32(data, m, n, k):
+    x, w = data.values(m, k), data.values(n, k)
+    return Job({"X": x, "W": w}, {"Y": tf32(x) @ tf32(w).T})
+
+
 def matmul_core(_, n):
     last = sum(((n - 1) * n + k) % 97 * (3 * (k * n + n - 1) % 101) for k in range(n))
     return Job({"n": n}, {"Last": np.array([last])}, exact=True)
@@ -283,8 +298,9 @@ def quantise_rows(data, m, k):
 
 
 def scaled_product(data, m, n, k, shapes, spread, **constants):
-    """`spread` gives a scale for each element of a factor."""
-    a, b = data.values(m, k, dtype=F8), data.values(n, k, dtype=F8)
+    """`spread` gives a scale for each element of a factor. The codes are small whole numbers,
+    which tensor cores sum exactly."""
+    a, b = (data.integers(-7, 8, rows, k, dtype=F8) for rows in (m, n))
     scales = [np.array(data.random.random(shape) + 0.5, np.float32) for shape in shapes]
     left, right = (wide(x) * spread(side, scales[side], x) for side, x in enumerate((a, b)))
     arguments = {"A": a, "B": b, "ScaleA": scales[0], "ScaleB": scales[1], **constants}

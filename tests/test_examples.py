@@ -90,6 +90,8 @@ EXAMPLES = [
     Example("rope:interleaved", ref.rope_interleaved, ROTATIONS),
     Example("sobel:sobel", ref.sobel, IMAGES, ("u8",)),
     Example("softmax:softmax", ref.softmax, MATRICES),
+    Example("tf32:linear_tf32", ref.linear_tf32, PRODUCTS, ("f32",)),
+    Example("tf32:matmul_tf32", ref.matmul_tf32, PRODUCTS, ("f32",)),
 ]
 # fmt: on
 

@@ -200,10 +200,10 @@ def test_a_gpu_widens_a_factor_once_if_it_is_loaded_often(tilec, examples, devic
 
 
 @pytest.mark.parametrize("name", ["tensor_scaled", "row_scaled", "block_scaled"])
-def test_a_large_product_is_the_f16_one_on_hopper(tilec, examples, name):
+def test_a_large_product_is_the_f16_one_on_ampere(tilec, examples, name):
     call = [f"{examples}/fp8.tile:{name}", "M=4096", "N=4096", "K=4096", "T=bf16"]
-    source = tilec("emit", *call, "--target", "cuda", "--arch", "sm_90a", "--stage", "source")
+    source = tilec("emit", *call, "--target", "cuda", "--arch", "sm_80", "--stage", "source")
     _, left, right, product, *_ = source.stdout.split("__global__")
-    assert "widen_f8e4m3_pair" in left and "widen_f8e4m3_pair" in right
-    assert ".f32.f16.f16" in product and "cp.async.bulk.tensor" in product
-    assert "f8e4m3" not in product
+    assert "mma.sync" not in left + right
+    assert ".f32.f16.f16" in product and product.count("cp.async.cg") > 1
+    assert "u8 *" not in product.partition("{")[0]

@@ -82,6 +82,12 @@ EXAMPLE_RUNS = [
     ("attention", "B=1 Hq=2 Hkv=1 Lq=40 Lk=70 D=20 Dv=12 T=bf16"),
     ("attention:attention_split", "B=2 Hq=8 Hkv=2 Lk=2053 D=128 Dv=128 T=bf16"),
     ("conv:conv2d", "B=2 H=20 W=20 C=64 R=3 S=3 F=272 P=20 Q=20 pad=1 T=bf16"),
+    *(
+        ("conv:conv2d", f"B=5 H=14 W=21 C=72 R=3 S=2 F=80 {sizes}")
+        for sizes in ("P=7 Q=11 pad=1 stride=2 T=f16", "P=4 Q=7 stride=3 dilation=2 T=bf16")
+    ),
+    ("fp8:row_scaled", "M=300 K=528 N=264 T=f32"),
+    ("tf32:matmul_tf32", "M=300 K=264 N=520"),
     ("linear", "M=300 K=264 N=520 T=bf16"),
     ("quantised:int8_matmul", "M=304 K=272 N=528"),
     ("quantised:int8_matmul", "M=40 K=64 N=17 --pin N"),

@@ -46,7 +46,8 @@ PLANS = [
     (f"{ATTENTION} T=bf16", "sm_90a", "wgmma left-in-registers bulk-load bulk-store ping-pong"),
     (f"{ATTENTION} T=bf16", "sm_80", "mma.sync cp.async"),
     (f"{DECODING} T=bf16", "sm_90a", "mma.sync bulk-load bulk-store evict-first"),
-    (f"{CONVOLUTION} T=bf16", "sm_90a", "wgmma cp.async bulk-load"),
+    (f"{CONVOLUTION} T=bf16", "sm_90a", "wgmma bulk-load bulk-store"),
+    (f"{CONVOLUTION} T=bf16", "sm_80", "mma.sync cp.async"),
 ]
 
 

@@ -79,9 +79,11 @@ static void record_map(Context *context, const TensorMap *map, MapRecord *record
     record->element_bytes = element_bytes(map->element);
     record->rank = map->rank;
     record->swizzle_bytes = map->swizzle_bytes;
+    record->rounds = map->rounds;
     record->address = word_source(context, map->address);
     for (int axis = 0; axis < map->rank; axis++) {
         record->box[axis] = (uint32_t)map->box[axis];
+        record->steps[axis] = (uint32_t)map->steps[axis];
         record->extents[axis] = word_source(context, map->extents[axis]);
         if (axis > 0)
             record->strides[axis] = word_source(context, map->strides[axis]);

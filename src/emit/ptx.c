@@ -32,6 +32,7 @@ static const char *bind_lane(Statement *statement, const char *access, const Nod
     const char *letter = node->kind.space || element_bytes(type) == 8 ? "l"
                          : type == TYPE_F32                           ? "f"
                                                                       : "r";
+    letter = type == TYPE_F64 && !node->kind.space ? "d" : letter;
     return bind(statement, format_string(statement->printer->context, "%s%s", access, letter),
                 lane_text(statement->printer, node, lane));
 }
@@ -62,12 +63,16 @@ static const char *ptx_type(ElementType type) {
     return type == TYPE_I8 ? "s8" : type == TYPE_I32 ? "s32" : element_name(type);
 }
 
+static const char *factor_type(ElementType type) {
+    return type == TYPE_F32 ? "tf32" : ptx_type(type) + (is_byte_float(type) ? strlen("f8") : 0);
+}
+
 /* How both kinds of matrix instruction name their shape, and then their types. */
 static const char *unit_text(Printer *printer, const Node *node, int columns, const char *between) {
     const MatrixUnit *unit = &printer->gpu->units.items[node->bits];
     return format_string(printer->context, "sync.aligned.m%dn%dk%d%s.%s.%s.%s", unit->rows, columns,
-                         unit->depth, between, ptx_type(unit->sum), ptx_type(unit->left),
-                         ptx_type(unit->right));
+                         unit->depth, between, ptx_type(unit->sum), factor_type(unit->left),
+                         factor_type(unit->right));
 }
 
 /* Barriers 0 and 1 are the group's and the computing threads', and 4 is for votes. */
@@ -129,8 +134,22 @@ static const char *load_matrices(Statement *statement, const Node *node) {
                          bind_lane(statement, "", node->operands[0], 0));
 }
 
+/* Four instructions of 8 rows and 4 terms, on the operands of the one that they stand for. */
+static const char *short_f64_mmas(Statement *statement, const Node *node) {
+    for (int i = 0; i < node->operand_count; i++)
+        bind_operands(statement, "", node, i, i + 1);
+#define SHORT_MMA "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 "
+    return "{ .reg .f64 s<4>; " SHORT_MMA "{s0, s1}, {%4}, {%8}, {%10, %11}; " SHORT_MMA
+           "{s2, s3}, {%5}, {%8}, {%12, %13}; " SHORT_MMA
+           "{s0, s1}, {%6}, {%9}, {s0, s1}; " SHORT_MMA
+           "{%2, %3}, {%7}, {%9}, {s2, s3}; mov.f64 %0, s0; mov.f64 %1, s1; }";
+#undef SHORT_MMA
+}
+
 static const char *warp_mma(Statement *statement, const Node *node) {
     const char *results = bind_list(statement, "=", &node, 1);
+    if (node->kind.element == TYPE_F64 && !statement->printer->gpu->tall_f64_unit)
+        return short_f64_mmas(statement, node);
     const char *a = bind_operands(statement, "", node, 0, 1);
     const char *b = bind_operands(statement, "", node, 1, 2);
     return format_string(statement->printer->context, "mma.%s.%s %s, %s, %s, %s;",
@@ -147,16 +166,22 @@ static const char *warpgroup_mma(Statement *statement, const Node *node) {
                                    : bind_lane(statement, "", node->operands[0], 0);
     const char *b = bind_lane(statement, "", node->operands[1], 0);
     Text text = {.context = statement->printer->context};
-    text_print(&text, "wgmma.mma_async.%s %s, %s, %s, %d",
+    bool reuses = node->count & WARPGROUP_REUSE;
+    if (reuses)
+        text_print(&text, "{ .reg .pred never; setp.ne.u32 never, %s, 0; ",
+                   bind(statement, "r", "blockIdx.y"));
+    text_print(&text, "wgmma.mma_async.%s %s, %s, %s, %s",
                unit_text(statement->printer, node, 2 * (node->operand_count - 2), ""), sums, a, b,
-               !(node->count & WARPGROUP_OVERWRITE));
+               reuses                              ? "never"
+               : node->count & WARPGROUP_OVERWRITE ? "0"
+                                                   : "1");
     if (is_float(unit->sum))
         text_print(&text, ", 1, 1");
     if (unit->transposes && !a_in_registers)
         text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_A) != 0);
     if (unit->transposes)
         text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_B) != 0);
-    text_print(&text, ";");
+    text_print(&text, reuses ? "; }" : ";");
     return text_string(&text);
 }
 

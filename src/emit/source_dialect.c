@@ -99,6 +99,17 @@ static const Spelling common_spellings[] = {
      "    return y;\n"                                                                             \
      "}\n"}
 
+/* The instruction saturates. The pattern after the largest is that of too large a value. */
+#define CUDA_BYTE_HELPER(type, too_large)                                                          \
+    "$F u32 narrow_" type "_pair(f32 low, f32 high) {\n"                                           \
+    "    u16 y;\n"                                                                                 \
+    "    asm(\"cvt.rn.satfinite." type "x2.f32 %0, %1, %2;\" : \"=h\"(y) : \"f\"(high), \"f\"(low));\n" \
+    "    return __byte_perm(y + (fabs(low) " too_large ") + (fabs(high) " too_large " ? 256 : 0), 0, 0x4140);\n" \
+    "}\n"
+#define CUDA_BYTE_NARROWING(type, too_large)                                                       \
+    .narrow = {"narrow_" type "_pair($0, 0)", CUDA_BYTE_HELPER(type, too_large)},                  \
+    .narrow_pair = {"narrow_" type "_pair($0, $1)", CUDA_BYTE_HELPER(type, too_large)}
+
 /* NVIDIA's assembler (12.8 to 13.3) drops a negation when it fuses two integer minima or maxima. So
  * these hide their operands behind a zero that it cannot know, such as the second index of a group. */
 #define HIDDEN_NEGATIONS(zero)                                                                     \
@@ -161,13 +172,14 @@ static const Dialect cuda = {
     .compare_exchange = {.text = "atomicCAS(($B *)$0, $1, $2)"},
     .conversions[TYPE_F16] = {CUDA_UNARY("widen_f16", "cvt.f32.f16", "f32", "f", "u16", "h"), CUDA_NARROWING("f16")},
     .conversions[TYPE_BF16] = {{.text = "f32_from_bits((u32)$0 << 16)"}, CUDA_NARROWING("bf16")},
-    .conversions[TYPE_F8E4M3].widen_pair = {
+    .conversions[TYPE_F8E5M2] = {CUDA_BYTE_NARROWING("e5m2", ">= 61440.0f")},
+    .conversions[TYPE_F8E4M3] = {CUDA_BYTE_NARROWING("e4m3", "> 464.0f"), .widen_pair = {
         "widen_f8e4m3_pair($0, $1)",
         "$F u32 widen_f8e4m3_pair(u8 low, u8 high) {\n"
         "    u32 y;\n"
         "    asm(\"cvt.rn.f16x2.e4m3x2 %0, %1;\" : \"=r\"(y) : \"h\"((u16)(low | high << 8)));\n"
         "    return y;\n"
-        "}\n"},
+        "}\n"}},
 };
 
 static const Spelling opencl_spellings[] = {

@@ -78,6 +78,11 @@ static const Item *call_astype(Checker *checker, const Call *call) {
     return convert_number(checker, x, typed(as_type(checker, call->arguments[1])));
 }
 
+static const Item *call_tf32(Checker *checker, const Call *call) {
+    const Item *x = as_array(checker, call->arguments[0]);
+    return apply_unary(checker, OP_TF32, convert_number(checker, x, typed(TYPE_F32)));
+}
+
 static const Item *call_int(Checker *checker, const Call *call) {
     const Item *x = as_number(checker, call->arguments[0]);
     bool plain = is_plain(x) && is_scalar_item(x);
@@ -147,6 +152,7 @@ const Builtin elementwise_builtins[] = {
     {"ceil", {"x"}, call_unary, OP_CEIL},
     {"trunc", {"x"}, call_unary, OP_TRUNC},
     {"round", {"x", "~decimals"}, call_round, 0},
+    {"tf32", {"x"}, call_tf32, OP_TF32},
     {"sqrt", {"x"}, call_unary, OP_SQRT},
     {"rsqrt", {"x"}, call_unary, OP_RSQRT},
     {"exp", {"x"}, call_unary, OP_EXP},

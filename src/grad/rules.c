@@ -133,7 +133,7 @@ static Value *slope_of(const Step *step) {
 static Adjoint of_elementwise(const Step *step, int side) {
     Value *g = step->given.value, *x = step->x;
     Opcode code = step->op->code;
-    if (code == OP_ADD || code == OP_CONVERT ||
+    if (code == OP_ADD || code == OP_CONVERT || code == OP_TF32 ||
         (!side && (code == OP_SUBTRACT || code == OP_MODULO)))
         return step->given;
     if (code == OP_SUBTRACT || code == OP_NEGATE)

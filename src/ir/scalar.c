@@ -26,6 +26,11 @@ SPECIALISED double number(Bits bits, ElementType type) {
     return type == TYPE_F32 ? bits_as_f32(bits) : bits_as_f64(bits);
 }
 
+static float nearest_tf32(float value) {
+    Bits bits = f32_as_bits(value);
+    return bits_as_f32((bits + 0xFFF + (bits >> 13 & 1)) & ~(Bits)0x1FFF);
+}
+
 SPECIALISED Bits rounded(double value, ElementType type) {
     return type == TYPE_F32 ? f32_as_bits((float)value) : f64_as_bits(value);
 }
@@ -142,6 +147,8 @@ SPECIALISED Bits compute(Opcode code, ElementType from, ElementType to, Bits a, 
         return rounded(trunc(x), from);
     case OP_ROUND:
         return rounded(rint(x), from);
+    case OP_TF32:
+        return isnan(x) ? a : rounded(nearest_tf32((float)x), from);
     case OP_SQRT:
         return rounded(sqrt(x), from);
     default:

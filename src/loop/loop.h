@@ -77,8 +77,11 @@ typedef struct {
     ElementType element;
     int rank;
     Node *address, *extents[MAX_MAP_RANK], *strides[MAX_MAP_RANK];
-    int box[MAX_MAP_RANK]; /* the extents of one copy */
-    int swizzle_bytes;     /* 0, 32, 64 or 128 */
+    int box[MAX_MAP_RANK];   /* the extents of one copy */
+    int swizzle_bytes;       /* 0, 32, 64 or 128 */
+    int steps[MAX_MAP_RANK]; /* between the elements that a copy takes; its box spans the gaps too
+                              */
+    bool rounds;             /* f32 to TF32 */
 } TensorMap;
 
 typedef struct Routine {

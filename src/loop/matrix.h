@@ -6,6 +6,9 @@ typedef enum {
     WARPGROUP_TRANSPOSE_A = 1 << 0, /* in shared memory, its contracted axis is not the inner one */
     WARPGROUP_TRANSPOSE_B = 1 << 1,
     WARPGROUP_OVERWRITE = 1 << 2, /* the accumulators count as zero */
+    /* The same, but the assembler cannot tell. So it finishes with their old values first, where it
+     * would put that off and spill to have room for both. */
+    WARPGROUP_REUSE = 1 << 3,
 } WarpgroupFlags;
 
 #endif

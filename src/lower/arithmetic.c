@@ -173,6 +173,8 @@ Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *
         return put_select(writer, a, operands[1], operands[2]);
     if (code == OP_CONVERT)
         return lower_convert(lowering, a, type);
+    if (code == OP_TF32)
+        return lower_tf32(lowering, a);
     if (code == OP_BITCAST)
         return put_retype(writer, a, type);
     REQUIRE(lowering->context,

@@ -67,6 +67,19 @@ static Node *narrow_by_bits(Writer *writer, Node *value, ElementType type) {
     return put_binary(writer, LOOP_OR, narrow, put_with(writer, LOOP_AND, sign, to.sign));
 }
 
+/* A NaN stays one for a matrix unit too, which sees none of the bits that are dropped. */
+Node *lower_tf32(Lowering *lowering, Node *value) {
+    enum { DROPPED = 13 };
+    Writer *writer = lowering->writer;
+    ElementType type = value->kind.element;
+    value = put_convert(writer, value, TYPE_F32);
+    Node *bits = put_select(writer, put_binary(writer, LOOP_NOT_EQUAL, value, value),
+                            put_integer(writer, TYPE_U32, (int64_t)nan_bits(TYPE_F32)),
+                            put_retype(writer, value, TYPE_U32));
+    bits = put_with(writer, LOOP_SHIFT_LEFT, round_off(writer, bits, DROPPED), DROPPED);
+    return put_convert(writer, put_retype(writer, bits, TYPE_F32), type);
+}
+
 static Node *widen_by_bits(Writer *writer, Node *value) {
     ElementType type = value->kind.element;
     Narrowing from = narrowing_to(type);

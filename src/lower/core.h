@@ -236,6 +236,7 @@ void lower_scalar_region(Lowering *lowering, const Region *region, Node *active,
 Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *const *operands);
 Node *lower_binary(Lowering *lowering, Opcode code, Node *a, Node *b);
 Node *lower_convert(Lowering *lowering, Node *value, ElementType type);
+Node *lower_tf32(Lowering *lowering, Node *value);
 /* a * b + c, fused where the math and the target allow. */
 Node *lower_multiply_add(Lowering *lowering, Node *a, Node *b, Node *c);
 /* An add or a subtract with one of the operands in the bit set `products` fused into it, or NULL.

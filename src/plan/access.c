@@ -37,8 +37,10 @@ bool pads_rows(const Plan *plan, const Tensor *tensor) {
            value_formula(&estimator, length)->number > ALIGNMENT;
 }
 
+enum { LARGEST_POWER = 1024 };
+
 static int64_t lowest_bit(uint64_t number) {
-    number |= ALIGNMENT;
+    number |= LARGEST_POWER;
     return (int64_t)(number & -number);
 }
 
@@ -59,10 +61,37 @@ static int64_t power_dividing(const Plan *plan, const Value *value, int axis, in
     if (op->code == OP_VIEW)
         return power_dividing(plan, operand(op, 0), axis_behind_view(op, axis), depth + 1);
     if (op->code != OP_ADD && op->code != OP_SUBTRACT && op->code != OP_MULTIPLY)
-        return op->code == OP_IOTA && axis == 0 ? ALIGNMENT : 1;
+        return op->code == OP_IOTA && axis == 0 ? LARGEST_POWER : 1;
     int64_t a = power_dividing(plan, operand(op, 0), axis, depth + 1);
     int64_t b = power_dividing(plan, operand(op, 1), axis, depth + 1);
-    return op->code == OP_MULTIPLY ? smaller(a * b, ALIGNMENT) : smaller(a, b);
+    return op->code == OP_MULTIPLY ? smaller(a * b, LARGEST_POWER) : smaller(a, b);
+}
+
+static int64_t constant_run(const Plan *plan, const Value *value, int axis, int depth) {
+    const Op *op = value->op;
+    Bits bits;
+    int64_t slope, run = LARGEST_POWER;
+    if (axis == NO_AXIS || is_scalar(value) || !(varying_axes(plan->analysis, value) >> axis & 1))
+        return run;
+    if (defined_by(value, OP_VIEW))
+        return constant_run(plan, operand(op, 0), axis_behind_view(op, axis), depth);
+    if (!op || depth > SEARCH_DEPTH || !opcode_has(op->code, ELEMENTWISE))
+        return 1;
+    if ((op->code == OP_FLOOR_DIVIDE || op->code == OP_SHIFT_RIGHT) && value->type == TYPE_I64 &&
+        is_constant(operand(op, 1), &bits) && (int64_t)bits > 0 &&
+        slope_along(plan->analysis, operand(op, 0), axis, &slope) && slope == 1)
+        return smaller(lowest_bit(op->code == OP_FLOOR_DIVIDE ? bits : (Bits)1 << bits % 64),
+                       power_dividing(plan, operand(op, 0), axis, 0));
+    for (int i = 0; i < op->operands.count; i++)
+        run = smaller(run, constant_run(plan, operand(op, i), axis, depth + 1));
+    return run;
+}
+
+int64_t repeated_run(const Plan *plan, const Op *load, int axis) {
+    int64_t run = LARGEST_POWER;
+    for (int i = 0; i < load->operands.count; i++)
+        run = smaller(run, constant_run(plan, operand(load, i), axis, 0));
+    return run;
 }
 
 bool has_aligned_rows(const Plan *plan, const Tensor *tensor) {

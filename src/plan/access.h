@@ -23,5 +23,8 @@ bool pads_rows(const Plan *plan, const Tensor *tensor);
 bool has_aligned_rows(const Plan *plan, const Tensor *tensor);
 /* Whether its rows along a contiguous axis start at multiples of `lanes`, a power of 2 up to 16. */
 bool starts_vectors(const Plan *plan, const Op *access, int axis, int lanes);
+/* A power of two: along an axis, the load gives one element for each aligned run of so many, as
+ * `Scale[n // 128]` does. */
+int64_t repeated_run(const Plan *plan, const Op *load, int axis);
 
 #endif

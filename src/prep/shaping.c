@@ -211,14 +211,14 @@ static Value *viewed_source(Value *value) {
     return defined_by(value, OP_VIEW) ? operand(value->op, 0) : value;
 }
 
-/* An mma converts its factors itself, and has faster forms for these types. The schedule widens
- * 8-bit floats on purpose. */
-static bool converts_narrow_factors(const Function *function, const Op *op) {
+/* An mma converts its factors itself, and has faster forms for these types. Not so for 8-bit
+ * floats, whose own matrix units sum less exactly: whoever widens them does so on purpose. */
+static bool converts_narrow_factors(const Op *op) {
     const Value *a = viewed_source(operand(op, 0)), *b = viewed_source(operand(op, 1));
     if (!defined_by(a, OP_CONVERT) || !defined_by(b, OP_CONVERT) || a->type != result_of(op)->type)
         return false;
     ElementType from = operand(a->op, 0)->type;
-    return from == operand(b->op, 0)->type && !(function->scheduled && is_byte_float(from)) &&
+    return from == operand(b->op, 0)->type && !is_byte_float(from) &&
            (is_narrow_float(from) ? a->type == computed_type(from)
                                   : from == TYPE_I8 && a->type == TYPE_I32);
 }
@@ -241,7 +241,7 @@ static Value *build_lean_factor(Builder *builder, const Op *mma, int side, bool 
 /* The factor that has the last axis of its own goes second, as in a matrix product. But one
  * that the schedule has given more axes goes first: tensor cores take only rows from several. */
 static Value *simplify_mma(Builder *builder, const Op *op) {
-    bool unconverted = converts_narrow_factors(builder->function, op);
+    bool unconverted = converts_narrow_factors(op);
     Value *a = build_lean_factor(builder, op, 0, unconverted);
     Value *b = build_lean_factor(builder, op, 1, unconverted);
     uint32_t kept = (1U << result_of(op)->shape.rank) - 1;
@@ -256,11 +256,17 @@ static Value *simplify_mma(Builder *builder, const Op *op) {
                        (Value *[]){swap ? b : a, swap ? a : b, operand(op, 2)});
 }
 
+/* Whether it is a view of 8-bit floats, converted or not. */
+static bool views_bytes(Value *value) {
+    const Value *source = viewed_source(value);
+    return source != value &&
+           is_byte_float((defined_by(source, OP_CONVERT) ? operand(source->op, 0) : source)->type);
+}
+
 Value *simplify_shaping(Builder *builder, Op *op) {
     const Shape *shape = &result_of(op)->shape;
-    if (op->code == OP_CONVERT && is_byte_float(operand(op, 0)->type) &&
-        defined_by(operand(op, 0),
-                   OP_VIEW)) { /* next to its load, where the schedule looks for it */
+    if (op->code == OP_CONVERT && views_bytes(operand(op, 0))) {
+        /* Next to its load, where the schedule looks for it. */
         const Op *view = operand(op, 0)->op;
         return build_view(builder, build_convert(builder, operand(view, 0), result_of(op)->type),
                           shape, view->axes);

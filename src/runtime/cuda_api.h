@@ -52,7 +52,10 @@ typedef struct {
     _Alignas(128) uint64_t opaque[16];
 } CudaTensorMap;
 
-/* A tensor map only moves bytes, so elements of one width share a type. */
+/* A tensor map of this type rounds what it loads. Any other only moves bytes, so elements of one
+ * width share a type. */
+enum { CUDA_MAP_TF32 = 11 };
+
 static inline int cuda_map_type(int element_bytes) {
     return element_bytes == 8 ? 4 : element_bytes / 2;
 }

@@ -181,7 +181,6 @@ static int64_t word_from(WordSource source, const int64_t *words) {
  */
 static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *words,
                       CudaTensorMap *map) {
-    static const uint32_t steps[MAP_RECORD_RANK] = {1, 1, 1, 1, 1};
     uint64_t extents[MAP_RECORD_RANK], strides[MAP_RECORD_RANK];
     int64_t address = word_from(record->address, words), starts = address;
     for (int axis = 0; axis < record->rank; axis++) {
@@ -193,8 +192,9 @@ static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *
                                                : CUDA_LINE_BYTES;
         starts |= (int64_t)strides[axis];
     }
-    return cuda->encode_map(map, cuda_map_type(record->element_bytes), (uint32_t)record->rank,
-                            (void *)address, extents, strides + 1, record->box, steps, 0,
+    int type = record->rounds ? CUDA_MAP_TF32 : cuda_map_type(record->element_bytes);
+    return cuda->encode_map(map, type, (uint32_t)record->rank, (void *)address, extents,
+                            strides + 1, record->box, record->steps, 0,
                             cuda_map_swizzle(record->swizzle_bytes),
                             starts % CUDA_LINE_BYTES ? 0 : CUDA_PROMOTE_256_BYTES, 0);
 }

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { IMAGE_VERSION = 2, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 8, MAP_RECORD_RANK = 5 };
+enum { IMAGE_VERSION = 3, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 8, MAP_RECORD_RANK = 5 };
 
 /* A launch's word of this number, or the constant if the number is negative. */
 typedef struct {
@@ -16,8 +16,8 @@ typedef struct {
 
 /* A TensorMap of the loop IR. */
 typedef struct {
-    int32_t element_bytes, rank, swizzle_bytes;
-    uint32_t box[MAP_RECORD_RANK];
+    int32_t element_bytes, rank, swizzle_bytes, rounds;
+    uint32_t box[MAP_RECORD_RANK], steps[MAP_RECORD_RANK];
     WordSource address, extents[MAP_RECORD_RANK], strides[MAP_RECORD_RANK];
 } MapRecord;
 

@@ -1,15 +1,17 @@
-/* Gives a flattened index back the counters that the kernel takes it apart into, on a CPU.
+/* Gives a flattened index back the counters that the kernel takes it apart into.
  *
  *     for m in parallel(tiles(P * Q)):        to      for p, q in parallel(P, tiles(Q)):
  *         Y[m // Q, m % Q] = ...                          Y[p, q] = ...
  *
- * The indexes then step evenly, so rows move as vectors and a convolution has a window. */
+ * The indexes then step evenly, so rows move as vectors and a convolution has a window. On a GPU,
+ * a factor that was gathered becomes a box, which the copy engine loads. */
 #include "analysis/analysis.h"
 #include "prep/rewrite.h"
 #include "schedule/product_nest.h"
+#include "schedule/units.h"
 #include "schedule/work.h"
 
-enum { MOST_FACTORS = 6, MOST_DIGITS = 5, SHORTEST_ROW = 6 };
+enum { MOST_FACTORS = 6, MOST_DIGITS = 5, SHORTEST_ROW = 6, INDEX_DEPTH = 8 };
 
 /* A positive constant times values of the launch that are never negative. */
 typedef struct {
@@ -119,9 +121,51 @@ static bool takes_remainders(const Op *program) {
     return false;
 }
 
+/* The bit set of the digits that an index is made from. */
+static uint32_t digits_in(const Flat *flat, const Value *index, int depth) {
+    for (int n = 0; n < flat->parts.count; n++)
+        if (flat->parts.items[n].value == index)
+            return (1u << place_of(flat, &flat->parts.items[n].high)) -
+                   (1u << place_of(flat, &flat->parts.items[n].low));
+    const Op *op = index->op;
+    if (is_scalar(index) || defined_by(index, OP_IOTA))
+        return 0;
+    if (!op || !depth || (!is_sum(op) && op->code != OP_MULTIPLY && op->code != OP_VIEW))
+        return UINT32_MAX;
+    uint32_t digits = 0;
+    for (int i = 0; i < op->operands.count; i++)
+        digits |= digits_in(flat, operand(op, i), depth - 1);
+    return digits;
+}
+
+/* A product on a matrix unit, of whose factors one has an axis of its tensor for each digit. */
+static const Op *find_boxed_product(const Gpu *gpu, const Op *program, const Flat *flat) {
+    EACH_OP(op, program->regions[0]) {
+        const MatrixUnit *unit = is_matrix_product(op) ? fastest_unit(gpu, op) : NULL;
+        for (int side = 0; unit && side < 2; side++) {
+            const Value *source = behind_views(operand(op, side), NULL);
+            if (unit_skips(unit, source))
+                source = behind_views(operand(source->op, 0), NULL);
+            if (!defined_by(source, OP_LOAD) || source->op->operands.count > MOST_DIGITS)
+                continue;
+            uint32_t seen = 0;
+            bool apart = true;
+            for (int i = 0; i < source->op->operands.count; i++) {
+                uint32_t digits = digits_in(flat, operand(source->op, i), INDEX_DEPTH);
+                apart &= !(digits & seen) && !(digits & (digits - 1));
+                seen |= digits;
+            }
+            if (apart && seen == (1u << flat->digits) - 1)
+                return op;
+        }
+    }
+    return NULL;
+}
+
 static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat) {
     Context *context = scheduler->builder.context;
-    if (scheduler->target->gpu || scheduler->options->precise || !takes_remainders(program))
+    const Gpu *gpu = scheduler->target->gpu;
+    if ((gpu && !gpu->tensor_copy) || scheduler->options->precise || !takes_remainders(program))
         return false;
     Analysis *analysis = analyse(context, scheduler->builder.function, scheduler->facts);
     for (int i = 0; i < program->counters.count; i++) {
@@ -135,7 +179,7 @@ static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat)
         find_parts(context, analysis, flat);
         for (int n = 1; n < flat->parts.count && flat->digits > 1; n++)
             if (place_of(flat, &flat->parts.items[n].high) == 1)
-                return true;
+                return !gpu || find_boxed_product(gpu, program, flat);
     }
     return false;
 }
@@ -156,6 +200,18 @@ static const Formula *rounds_formula(const Scheduler *scheduler, const Op *progr
     return NULL;
 }
 
+/* Rows of a few terms are better merged with their taps, and gathered. */
+static const Formula *has_long_rows(const Scheduler *scheduler, const Op *product) {
+    Context *context = scheduler->builder.context;
+    Axis k = operand(product, 0)->shape.axes[result_of(product)->shape.rank];
+    return formula_of(
+        context, FORMULA_LESS,
+        formula_number(context,
+                       (double)GPU_VECTOR_BYTES / element_bytes(operand(product, 0)->type) - 1),
+        k.span ? count_formula(&scheduler->typical, k.span->loop, k.span->counter)
+               : formula_number(context, (double)k.length));
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Flat flat;
@@ -171,6 +227,9 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     if (rounds)
         guard = formula_of(context, FORMULA_MINIMUM, guard,
                            formula_of(context, FORMULA_LESS, formula_number(context, 1), rounds));
+    if (scheduler->target->gpu)
+        guard =
+            has_long_rows(scheduler, find_boxed_product(scheduler->target->gpu, program, &flat));
     offered[0] = (Alternative){"with a counter for each part of its flat index", .guard = guard};
     offered[1] = (Alternative){.description = "with that index divided in each program"};
     return true;

@@ -2,9 +2,11 @@
  * so such a bound gets a class of its own. */
 #include "schedule/hints.h"
 
+#include "ir/axes.h"
+
 #include <math.h>
 
-enum { LARGEST_CLASS = 256, SEARCH_DEPTH = 4 };
+enum { LARGEST_CLASS = 256, LARGEST_FINEST_CLASS = 4096, SEARCH_DEPTH = 4 };
 
 typedef struct {
     Estimator estimator;
@@ -21,18 +23,25 @@ static int count_sizes(const Formula *formula, bool *scalars) {
                : count_sizes(formula->left, scalars) + count_sizes(formula->right, scalars);
 }
 
-static SizeHint classify(const Formula *formula, double size, bool fine) {
+/* The classes of a size: 1, 16, 64 and 256; each power of two; or four to each doubling. */
+typedef enum { COARSE, FINE, FINEST } Grain;
+
+static SizeHint classify(const Formula *formula, double size, Grain grain) {
     SizeHint hint = {formula, NAN, 1, 1};
-    while (hint.most < size && hint.most < LARGEST_CLASS) {
+    double largest = grain == FINEST ? LARGEST_FINEST_CLASS : LARGEST_CLASS;
+    while (hint.most < size && hint.most < largest) {
         hint.least = hint.most;
-        hint.most = fine ? 2 * hint.most : fmax(16, 4 * hint.most);
+        hint.most = grain == FINEST ? hint.most + fmax(1, exp2(floor(log2(hint.most))) / 4)
+                    : grain == FINE ? 2 * hint.most
+                                    : fmax(16, 4 * hint.most);
     }
     hint.typical = hint.most;
-    return size > hint.most ? (SizeHint){formula, LARGEST_CLASS, INFINITY, TYPICAL_LARGE_SIZE}
-                            : hint;
+    return size > hint.most
+               ? (SizeHint){formula, largest, INFINITY, fmax(largest, TYPICAL_LARGE_SIZE)}
+               : hint;
 }
 
-static void add_hint(Hinter *hinter, const Value *value, bool fine, bool always) {
+static void add_hint(Hinter *hinter, const Value *value, Grain grain, bool always) {
     Context *context = hinter->estimator.context;
     const Formula *formula = value_formula(&hinter->estimator, value);
     bool scalars = false;
@@ -41,7 +50,7 @@ static void add_hint(Hinter *hinter, const Value *value, bool fine, bool always)
         sizes > 1 || defined_by(value, OP_EXTENT) || (sizes && formula->kind >= FORMULA_MULTIPLY);
     if (hinter->by_value[value->id] || !(always ? sizes : derived && !scalars))
         return;
-    SizeHint hint = classify(formula, evaluate_formula(formula, hinter->sizes), fine);
+    SizeHint hint = classify(formula, evaluate_formula(formula, hinter->sizes), grain);
     hinter->by_value[value->id] = duplicate(context, &hint, 1, sizeof hint);
     PUSH(context, hinter->version->hints, hint);
 }
@@ -49,7 +58,7 @@ static void add_hint(Hinter *hinter, const Value *value, bool fine, bool always)
 /* A part's bounds are computed from its length, which is the same in all programs. */
 static void hint_within(Hinter *hinter, const Value *value, int depth) {
     if (is_launch_value(value) && !defined_by(value, OP_DIMENSION))
-        add_hint(hinter, value, false, true);
+        add_hint(hinter, value, COARSE, true);
     for (int i = 0; depth && value->op && !is_launch_value(value) && i < value->op->operands.count;
          i++)
         hint_within(hinter, operand(value->op, i), depth - 1);
@@ -65,13 +74,41 @@ static bool was_rewritten_for_its_sizes(const Version *version, const Op *progra
     return false;
 }
 
-void hint_at_sizes(Context *context, Version *version, const Sizes *sizes) {
+/* Whether several open spans make a product's rows, or its columns. How those are best shared out
+ * depends on which powers of two divide them. */
+static bool multiplies_boxes(const Op *program) {
+    EACH_OP(op, program->regions[0]) {
+        int spans[ROLE_BATCH + 1] = {0};
+        for (int axis = 0; is_matrix_product(op) && axis < result_of(op)->shape.rank; axis++) {
+            const Span *span = result_of(op)->shape.axes[axis].span;
+            spans[axis_role(op, axis)] += span && !span->size;
+        }
+        if (spans[ROLE_ROW] > 1 || spans[ROLE_COLUMN] > 1)
+            return true;
+    }
+    return false;
+}
+
+static void hint_at_boxes(Hinter *hinter) {
+    EACH_OP(op, hinter->version->function->body) {
+        const Op *program = op->code == OP_PARALLEL ? op
+                            : op->code == OP_FOR    ? enclosing_program(op)
+                                                    : NULL;
+        for (int i = 0; program && i < op->counters.count; i++)
+            if (is_launch_value(operand(op, 2 * i + 1)) && multiplies_boxes(program))
+                add_hint(hinter, operand(op, 2 * i + 1), FINEST, true);
+    }
+}
+
+void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool boxes) {
     const Function *function = version->function;
     Hinter hinter = {{context, function, .most = false},
                      sizes,
                      version,
                      NEW_ARRAY(context, const SizeHint *, function->value_count)};
     version->hints_by_value = hinter.by_value;
+    if (boxes)
+        hint_at_boxes(&hinter);
     EACH_OP(op, function->body) {
         if (!op->counters.count)
             continue;
@@ -82,7 +119,7 @@ void hint_at_sizes(Context *context, Version *version, const Sizes *sizes) {
                 special && (op->counters.items[i / 2].span ||
                             (op->code == OP_PARALLEL && defined_by(operand(op, i), OP_CONVERT)));
             if (is_launch_value(operand(op, i)))
-                add_hint(&hinter, operand(op, i), fine, fine);
+                add_hint(&hinter, operand(op, i), fine ? FINE : COARSE, fine);
             else if (special)
                 hint_within(&hinter, operand(op, i), SEARCH_DEPTH);
         }

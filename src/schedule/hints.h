@@ -7,6 +7,7 @@
 #include "schedule/schedule.h"
 
 /* Fills in the version's hints. Its function must be final. */
-void hint_at_sizes(Context *context, Version *version, const Sizes *sizes);
+/* With `boxes`, the target loads a tile of several axes as one. */
+void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool boxes);
 
 #endif

@@ -9,13 +9,14 @@
  * Those copies cannot convert either. So 8-bit floats that tensor cores take widened are widened on
  * their way into such a tensor, once, and not by the threads each time that they are loaded. */
 #include "prep/rewrite.h"
+#include "schedule/units.h"
 #include "schedule/work.h"
-#include "target/gpu.h"
 
 enum {
     SEARCH_DEPTH = 12,
     LEAST_REUSE = 3,
-    GATHERED_WASTE = 4, /* a gather moves at least so many times the bytes that it wants */
+    LEAST_REUSE_FOR_UNIT = 16, /* of aligned rows, which a slower matrix unit can read */
+    GATHERED_WASTE = 4,        /* a gather moves at least so many times the bytes that it wants */
     /* Elements loaded, that repay one more parallel loop. */
     LEAST_ON_CPU = 1 << 17,
     LEAST_ON_GPU = 1 << 20,
@@ -94,9 +95,10 @@ static bool may_be_written(const Scheduler *scheduler, const Op *program, const 
 
 typedef struct {
     Op *load;
-    Op *widening;     /* of the loaded tile, which the copy takes over; or NULL */
-    ElementType type; /* of the copy */
-    int last;         /* the tensor's axis that goes last in the copy */
+    Op *widening;      /* of the loaded tile, which the copy takes over; or NULL */
+    ElementType type;  /* of the copy */
+    bool only_along_k; /* the fastest matrix unit reads no other layout from memory */
+    int last;          /* the tensor's axis that goes last in the copy */
 } Relayout;
 
 /* An axis that has stride 1 already is best, and then the contracted one. Tensor cores can take
@@ -106,7 +108,8 @@ static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int
     const Op *load = relayout->load;
     const Gpu *gpu = scheduler->target->gpu;
     TensorFacts facts = scheduler->facts->tensors[load->tensor->parameter];
-    bool any_axis = !gpu || __builtin_popcount(long_axes(result_of(load))) <= 2;
+    bool any_axis =
+        !gpu || (!relayout->only_along_k && __builtin_popcount(long_axes(result_of(load))) <= 2);
     int best = USELESS;
     for (int a = load->tensor->rank - 1; a >= 0; a--) {
         int run = gpu ? aligned_run(relayout->type, operand(load, a)) : any_run(operand(load, a));
@@ -130,14 +133,23 @@ static bool find_relayout(const Scheduler *scheduler, const Op *program, int sid
             continue;
         int axes[MAX_RANK];
         const Value *source = behind_views(operand(op, side), axes);
+        const MatrixUnit *unit =
+            scheduler->options->precise ? NULL : fastest_unit(scheduler->target->gpu, op);
+        int k = axes[result_of(op)->shape.rank];
+        if (k != NO_AXIS && unit_skips(unit, source)) {
+            source = behind_views(operand(source->op, 0), axes);
+            k = axes[k];
+        }
         bool widened = scheduler->target->gpu && defined_by(source, OP_CONVERT) &&
                        is_byte_float(operand(source->op, 0)->type) && is_narrow_float(source->type);
-        *relayout = (Relayout){.widening = widened ? source->op : NULL, .type = source->type};
+        *relayout = (Relayout){.widening = widened ? source->op : NULL,
+                               .type = source->type,
+                               .only_along_k = unit && unit->reads_shared && !unit->transposes};
         source = widened ? operand(source->op, 0) : source;
         relayout->load = source->op;
         if (defined_by(source, OP_LOAD) && !source->op->tensor->scratch &&
             source->op->tensor->rank && !may_be_written(scheduler, program, source->op->tensor) &&
-            choose_last_axis(scheduler, relayout, axes[result_of(op)->shape.rank]))
+            choose_last_axis(scheduler, relayout, k))
             return true;
     }
     return false;
@@ -164,9 +176,12 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
                                                        accessed_formula(&workload, relayout.load),
                                                        gathered ? GATHERED_WASTE : 1),
                                           "loaded");
-    const Formula *least = formula_with(
-        context, FORMULA_MAXIMUM, formula_with(context, FORMULA_MULTIPLY, elements, LEAST_REUSE),
-        scheduler->target->gpu ? LEAST_ON_GPU : LEAST_ON_CPU);
+    bool usable =
+        relayout.only_along_k && !gathered && scheduler->facts->tensors[tensor->parameter].aligned;
+    const Formula *least = formula_with(context, FORMULA_MAXIMUM,
+                                        formula_with(context, FORMULA_MULTIPLY, elements,
+                                                     usable ? LEAST_REUSE_FOR_UNIT : LEAST_REUSE),
+                                        scheduler->target->gpu ? LEAST_ON_GPU : LEAST_ON_CPU);
     int64_t most =
         scheduler->target->gpu ? MOST_BYTES : CACHES_ON_CPU * scheduler->target->cpu.level3_bytes;
     const Formula *fits =

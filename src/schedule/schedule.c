@@ -25,6 +25,7 @@ static const Rewrite *const rewrites[] = {&unflatten_indexes,
                                           &share_factors,
                                           &copy_left_factors,
                                           &copy_right_factors,
+                                          &load_scales_early,
                                           &split_loops,
                                           &tile_gathered_rows,
                                           &peel_short_tiles,
@@ -178,7 +179,7 @@ static const Version *make_version(Context *context, const Function *prepared,
     if (!gpu && !general && !version->facts->guessed_strides)
         choose_row_strides(context, request, version);
     if (request->likely_sizes && !general)
-        hint_at_sizes(context, version, request->likely_sizes);
+        hint_at_sizes(context, version, request->likely_sizes, gpu && gpu->tensor_copy);
     return version;
 }
 

@@ -8,6 +8,7 @@
  * the tiles huge. */
 #include "prep/widen.h"
 #include "schedule/work.h"
+#include "target/gpu.h"
 
 /* The rows from which a shared factor's cost no longer shows. */
 enum { CPU_ROWS = 256, GPU_ROWS = 128, SMALL_FACTOR = 1024, MOST_COUNTERS = 2, NO_SIDE = -1 };
@@ -80,6 +81,13 @@ static bool is_small(const Value *factor) {
     return known_elements(&factor->shape) <= SMALL_FACTOR;
 }
 
+/* Whether padding adds less than a sixteenth. */
+static const Formula *fills_tiles(Context *context, const Formula *rows) {
+    return formula_of(context, FORMULA_LESS,
+                      formula_with(context, FORMULA_DIVIDE_UP, rows, GPU_ROWS),
+                      formula_with(context, FORMULA_MULTIPLY, rows, 17.0 / 16 / GPU_ROWS));
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     const Op *product = program->binding == BIND_NONE && !scheduler->options->precise
@@ -90,6 +98,9 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     if (!rows ||
         (!has_taps(product) && is_small(behind_views(operand(product, !sharers.side), NULL))))
         return false;
+    /* The copy engine loads several axes as one box, so rows that do not fill tiles gain too. */
+    if (scheduler->target->gpu && scheduler->target->gpu->tensor_copy)
+        rows = formula_of(context, FORMULA_MULTIPLY, rows, fills_tiles(context, rows));
     if (has_taps(product)) /* neighbouring rows also share most of their window */
         rows = formula_number(context, 0);
     const Formula *one = formula_number(context, 1), *programs = one;

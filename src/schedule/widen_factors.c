@@ -1,14 +1,29 @@
-/* Converts the factors of a product of 8-bit floats to a type that a matrix unit takes, and that
- * holds all their values, so every term is what it was. A CPU without such a unit gets them in the
- * type of the sums: its planner then weighs converting each once against doing so at every use. */
+/* Converts the factors of a product of 8-bit floats that no matrix unit takes to a type that one
+ * does, and that holds all their values, so every term is what it was. A CPU without such a unit
+ * gets them in the type of the sums: its planner then weighs converting each once against doing so
+ * at every use. */
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
-#include "target/gpu.h"
+#include "schedule/units.h"
+
+/* As in `f32(a) @ f32(b)`, which asks for exact sums. f16 gives those too. */
+static bool takes_bytes_as_f32(const Op *op) {
+    const Value *a = behind_views(operand(op, 0), NULL), *b = behind_views(operand(op, 1), NULL);
+    return a->type == TYPE_F32 && defined_by(a, OP_CONVERT) && defined_by(b, OP_CONVERT) &&
+           is_byte_float(operand(a->op, 0)->type) &&
+           operand(a->op, 0)->type == operand(b->op, 0)->type;
+}
 
 static bool find_wider_type(const Scheduler *scheduler, const Op *op, ElementType *type) {
-    if (!is_matrix_product(op) || !is_byte_float(operand(op, 0)->type))
-        return false;
     const Gpu *gpu = scheduler->target->gpu;
+    if (!is_matrix_product(op))
+        return false;
+    if (gpu && gpu->units.count && !scheduler->options->precise && takes_bytes_as_f32(op)) {
+        *type = TYPE_F16;
+        return true;
+    }
+    if (!is_byte_float(operand(op, 0)->type) || fastest_unit(gpu, op))
+        return false;
     MatrixUnits units = gpu ? gpu->units : scheduler->target->cpu.units;
     for (int i = 0; i < units.count && !scheduler->options->precise; i++) {
         *type = units.items[i].left;

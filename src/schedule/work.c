@@ -1,7 +1,7 @@
 #include "schedule/work.h"
 
 #include "prep/rewrite.h"
-#include "target/gpu.h"
+#include "schedule/units.h"
 #include "types/entry.h"
 
 #include <string.h>
@@ -135,13 +135,11 @@ static const Formula *sum_of_terms(const Workload *workload, const Terms *terms)
 }
 
 /* Multiply-adds in a cycle. */
-static double rate_of(const Target *target, ElementType type, bool product) {
+static double rate_of(const Target *target, const Op *op) {
     if (!target->gpu)
         return 2.0 * target->cpu.vector_bytes / element_bytes(TYPE_F32);
-    for (int i = 0; product && i < target->gpu->units.count; i++)
-        if (target->gpu->units.items[i].left == type)
-            return target->gpu->rates.matrix * target->gpu->units.items[i].rate;
-    return target->gpu->rates.scalar;
+    const MatrixUnit *unit = fastest_unit(target->gpu, op);
+    return unit ? target->gpu->rates.matrix * unit->rate : target->gpu->rates.scalar;
 }
 
 bool measure_large_tiles(const Workload *usual, Workload *large) {
@@ -149,8 +147,8 @@ bool measure_large_tiles(const Workload *usual, Workload *large) {
     const Op *loop = usual->loop;
     bool tensor_cores = false;
     for (const Op *op = loop->regions[0]->first; op; op = walk_next(loop->regions[0], op))
-        tensor_cores |= target->gpu && is_matrix_product(op) &&
-                        rate_of(target, operand(op, 0)->type, true) > target->gpu->rates.scalar;
+        tensor_cores |=
+            target->gpu && is_matrix_product(op) && rate_of(target, op) > target->gpu->rates.scalar;
     *large = measure_workload(usual->scheduler, loop);
     int doubled = 0;
     for (int i = 0; i < loop->counters.count; i++) {
@@ -185,11 +183,9 @@ const Formula *cycles_formula(const Workload *workload, const Op *first, const O
             Shape products = result_of(op)->shape;
             products.axes[products.rank] = operand(op, 0)->shape.axes[products.rank];
             products.rank++;
-            add_term(workload, &terms, &products,
-                     (double)tap_count(op) / rate_of(target, operand(op, 0)->type, true));
+            add_term(workload, &terms, &products, (double)tap_count(op) / rate_of(target, op));
         } else if (opcode_has(op->code, PRELUDE)) {
-            add_term(workload, &terms, &result_of(op)->shape,
-                     FUNCTION_STEPS / rate_of(target, TYPE_F32, false));
+            add_term(workload, &terms, &result_of(op)->shape, FUNCTION_STEPS / rate_of(target, op));
         }
     }
     return formula_of(context, FORMULA_ADD, nested, sum_of_terms(workload, &terms));

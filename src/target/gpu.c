@@ -17,17 +17,44 @@ static const Fragment four_terms[] = {{{K2, K3, M0, M1, M2}, {K0, K1, M3, K4}},
                                       {{K2, K3, N0, N1, N2}, {K0, K1, K4}},
                                       {{N1, N2, M0, M1, M2}, {N0, M3}}};
 
+static const Fragment one_term[] = {{{K0, K1, M0, M1, M2}, {M3, K2}},
+                                    {{K0, K1, N0, N1, N2}, {K2}},
+                                    {{N1, N2, M0, M1, M2}, {N0, M3}}};
+/* The same, with rows and terms numbered so that loads of 8 bytes meet in no bank. */
+static const Fragment wide_term[] = {{{K1, K2, M2, M0, M1}, {M3, K0}},
+                                     {{K1, K2, N0, N1, N2}, {K0}},
+                                     {{N1, N2, M2, M0, M1}, {N0, M3}}};
+
+/* Each architecture has a run of these rows. Factors of two types are also factors of the type that
+ * holds both, so their rows come first. */
+enum { FROM_WGMMA = 0, FROM_FP8 = 9, FROM_F16 = 13, BEFORE_F64 = 18, WITH_F64 = 19 };
+
 /* clang-format off */
 static const MatrixUnit cuda_units[] = {
-    /* name      left       right      sum   terms rate  M  N   K threads shared transposes */
-    {"wgmma",    TYPE_F16,  TYPE_F16,  TYPE_F32, 2, 2,  64, 8, 16,  128,  true,  true,  two_terms},
-    {"wgmma",    TYPE_BF16, TYPE_BF16, TYPE_F32, 2, 2,  64, 8, 16,  128,  true,  true,  two_terms},
-    {"wgmma",    TYPE_I8,   TYPE_I8,   TYPE_I32, 4, 4,  64, 8, 32,  128,  true,  false, four_terms},
-    {"wgmma",    TYPE_U8,   TYPE_U8,   TYPE_I32, 4, 4,  64, 8, 32,  128,  true,  false, four_terms},
-    {"mma.sync", TYPE_F16,  TYPE_F16,  TYPE_F32, 2, 1,  16, 8, 16,   32,  false, true,  two_terms},
-    {"mma.sync", TYPE_BF16, TYPE_BF16, TYPE_F32, 2, 1,  16, 8, 16,   32,  false, true,  two_terms},
-    {"mma.sync", TYPE_I8,   TYPE_I8,   TYPE_I32, 4, 2,  16, 8, 32,   32,  false, false, four_terms},
-    {"mma.sync", TYPE_U8,   TYPE_U8,   TYPE_I32, 4, 2,  16, 8, 32,   32,  false, false, four_terms},
+    /* name      left         right        sum   terms rate    M  N   K threads shared transposes */
+    [FROM_WGMMA] =
+    {"wgmma",    TYPE_F8E4M3, TYPE_F8E5M2, TYPE_F32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 128},
+    {"wgmma",    TYPE_F8E5M2, TYPE_F8E4M3, TYPE_F32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 128},
+    {"wgmma",    TYPE_F8E4M3, TYPE_F8E4M3, TYPE_F32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 128},
+    {"wgmma",    TYPE_F8E5M2, TYPE_F8E5M2, TYPE_F32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 128},
+    {"wgmma",    TYPE_F16,    TYPE_F16,    TYPE_F32, 2, 2,     64, 8, 16, 128, true,  true,  two_terms,  0},
+    {"wgmma",    TYPE_BF16,   TYPE_BF16,   TYPE_F32, 2, 2,     64, 8, 16, 128, true,  true,  two_terms,  0},
+    {"wgmma",    TYPE_I8,     TYPE_I8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
+    {"wgmma",    TYPE_U8,     TYPE_U8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
+    {"wgmma",    TYPE_F32,    TYPE_F32,    TYPE_F32, 1, 1,     64, 8,  8, 128, true,  false, one_term,   0},
+    [FROM_FP8] =
+    {"mma.sync", TYPE_F8E4M3, TYPE_F8E5M2, TYPE_F32, 4, 1,     16, 8, 32,  32, false, false, four_terms, 32},
+    {"mma.sync", TYPE_F8E5M2, TYPE_F8E4M3, TYPE_F32, 4, 1,     16, 8, 32,  32, false, false, four_terms, 32},
+    {"mma.sync", TYPE_F8E4M3, TYPE_F8E4M3, TYPE_F32, 4, 1,     16, 8, 32,  32, false, false, four_terms, 32},
+    {"mma.sync", TYPE_F8E5M2, TYPE_F8E5M2, TYPE_F32, 4, 1,     16, 8, 32,  32, false, false, four_terms, 32},
+    [FROM_F16] =
+    {"mma.sync", TYPE_F16,    TYPE_F16,    TYPE_F32, 2, 1,     16, 8, 16,  32, false, true,  two_terms,  0},
+    {"mma.sync", TYPE_BF16,   TYPE_BF16,   TYPE_F32, 2, 1,     16, 8, 16,  32, false, true,  two_terms,  0},
+    {"mma.sync", TYPE_I8,     TYPE_I8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
+    {"mma.sync", TYPE_U8,     TYPE_U8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
+    {"mma.sync", TYPE_F32,    TYPE_F32,    TYPE_F32, 1, 0.5,   16, 8,  8,  32, false, true,  one_term,   0},
+    [BEFORE_F64] =
+    {"mma.sync", TYPE_F64,    TYPE_F64,    TYPE_F64, 1, 0.125, 16, 8,  8,  32, false, true,  wide_term,  0},
 };
 
 /* Each architecture's figures are those of its best-known card. They go by rising capability; of
@@ -37,29 +64,22 @@ static const struct CudaArch {
     int capability, multiprocessors, multiprocessor_threads;
     int shared_kib, multiprocessor_shared_kib, level2_mib;
     Rates rates;
-    int unit_threads; /* it has the matrix units that take no more */
+    int first_unit, end_unit;
 } cuda_archs[] = {
-    {"sm_75",   75,  40, 1024,  64,  64,   4, { 64,    0,  64, 24},   0},
-    {"sm_80",   80, 108, 2048, 163, 164,  40, { 64, 1024, 128, 40},  32},
-    {"sm_86",   86,  82, 1536,  99, 100,   6, {128,  256, 128, 24},  32},
-    {"sm_87",   87,  16, 1536, 163, 164,   4, {128, 1024, 128, 24},  32},
-    {"sm_89",   89, 128, 1536,  99, 100,  72, {128,  256, 128, 24},  32},
-    {"sm_90",   90, 132, 2048, 227, 228,  50, {128, 1024, 128, 40},  32},
-    {"sm_90a",  90, 132, 2048, 227, 228,  50, {128, 1024, 128, 40}, 128},
-    {"sm_100", 100, 148, 2048, 227, 228, 126, {128, 1024, 128, 40},  32},
-    {"sm_103", 103, 148, 2048, 227, 228, 126, {128, 1024, 128, 40},  32},
-    {"sm_110", 110,  20, 1536, 227, 228,  32, {128, 1024, 128, 24},  32},
-    {"sm_120", 120, 170, 1536,  99, 100,  96, {128,  256, 128, 24},  32},
-    {"sm_121", 121,  48, 1536,  99, 100,  24, {128,  256, 128, 24},  32},
+    {"sm_75",   75,  40, 1024,  64,  64,   4, { 64,    0,  64, 24}, 0,          0},
+    {"sm_80",   80, 108, 2048, 163, 164,  40, { 64, 1024, 128, 40}, FROM_F16,   WITH_F64},
+    {"sm_86",   86,  82, 1536,  99, 100,   6, {128,  256, 128, 24}, FROM_F16,   BEFORE_F64},
+    {"sm_87",   87,  16, 1536, 163, 164,   4, {128, 1024, 128, 24}, FROM_F16,   BEFORE_F64},
+    {"sm_89",   89, 128, 1536,  99, 100,  72, {128,  256, 128, 24}, FROM_FP8,   BEFORE_F64},
+    {"sm_90",   90, 132, 2048, 227, 228,  50, {128, 1024, 128, 40}, FROM_FP8,   WITH_F64},
+    {"sm_90a",  90, 132, 2048, 227, 228,  50, {128, 1024, 128, 40}, FROM_WGMMA, WITH_F64},
+    {"sm_100", 100, 148, 2048, 227, 228, 126, {128, 1024, 128, 40}, FROM_FP8,   WITH_F64},
+    {"sm_103", 103, 148, 2048, 227, 228, 126, {128, 1024, 128, 40}, FROM_FP8,   BEFORE_F64},
+    {"sm_110", 110,  20, 1536, 227, 228,  32, {128, 1024, 128, 24}, FROM_FP8,   BEFORE_F64},
+    {"sm_120", 120, 170, 1536,  99, 100,  96, {128,  256, 128, 24}, FROM_FP8,   BEFORE_F64},
+    {"sm_121", 121,  48, 1536,  99, 100,  24, {128,  256, 128, 24}, FROM_FP8,   BEFORE_F64},
 };
 /* clang-format on */
-
-static MatrixUnits units_within(int threads) {
-    int first = 0;
-    while (first < COUNT_OF(cuda_units) && cuda_units[first].threads > threads)
-        first++;
-    return (MatrixUnits){cuda_units + first, COUNT_OF(cuda_units) - first};
-}
 
 static Gpu cuda_gpu(const struct CudaArch *arch) {
     Gpu gpu = {
@@ -80,7 +100,10 @@ static Gpu cuda_gpu(const struct CudaArch *arch) {
         .exact = true,
         .wide_atomics = true,
         .adds_atomically = {[TYPE_F16] = true, [TYPE_BF16] = arch->capability >= 90},
-        .converts = {[TYPE_F16] = true, [TYPE_BF16] = arch->capability >= 80},
+        .converts = {[TYPE_F16] = true,
+                     [TYPE_BF16] = arch->capability >= 80,
+                     [TYPE_F8E4M3] = arch->capability >= 89,
+                     [TYPE_F8E5M2] = arch->capability >= 89},
         .widens_to_f16[TYPE_F8E4M3] = arch->capability >= 89,
         .converts_pairs = arch->capability >= 80,
         .fast_math = true,
@@ -88,9 +111,10 @@ static Gpu cuda_gpu(const struct CudaArch *arch) {
         .interruptible = true,
         .early_launch = arch->capability >= 90,
         .rates = arch->rates,
-        .units = units_within(arch->unit_threads),
+        .units = {cuda_units + arch->first_unit, arch->end_unit - arch->first_unit},
+        .tall_f64_unit = arch->capability >= 90,
         .async_copy = arch->capability >= 80,
-        .moves_registers = arch->unit_threads > 32,
+        .moves_registers = strchr(arch->arch, 'a') != NULL,
         .tensor_copy = arch->capability >= 90,
         .copies_to_group = arch->capability >= 100,
     };

@@ -48,6 +48,7 @@ struct Gpu {
     bool reads_chunks;  /* a load may take in all of the aligned 16 bytes round an element */
     bool interruptible; /* a running kernel sees what the host writes to the stop word */
 
+    bool tall_f64_unit;   /* mma.sync takes 16 rows of f64 at once, and not only 8 */
     bool async_copy;      /* cp.async */
     bool moves_registers; /* setmaxnreg */
     bool tensor_copy;     /* cp.async.bulk.tensor and mbarrier */

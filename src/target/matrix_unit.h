@@ -21,15 +21,19 @@ typedef struct {
     const char *name; /* the vendor's */
     /* A sum of i16 is two to a lane, and saturates; the table's next row adds such halves up. */
     ElementType left, right, sum;
-    int terms; /* neighbours along K that share one 32-bit lane: 1, 2 or 4 */
-    int rate;  /* products in a cycle, as a multiple of what the target's slowest unit does */
+    int terms;   /* neighbours along K that share one 32-bit lane: 1, 2 or 4 */
+    double rate; /* products in a cycle, as a multiple of what the target's slowest unit does */
 
-    /* The rest is a GPU's. On a CPU each lane of a vector has one sum, and adds its own terms. */
+    /* The rest is a GPU's, where factors of f32 are TF32. On a CPU each lane of a vector has one
+     * sum, and adds its own terms. */
     int rows, columns, depth; /* of the smallest instruction */
     int threads;              /* that run it together; each warp has the next rows */
     bool reads_shared; /* takes plain matrices from shared memory, and all their columns at once */
     bool transposes;   /* a factor need not be contiguous along K */
     const Fragment *fragments; /* of left, right and sums */
+    /* If not 0, its sums keep only about 14 bits. It then adds no more terms than this in a row,
+     * and the threads add up what it gives. */
+    int most_terms;
 } MatrixUnit;
 
 typedef struct {

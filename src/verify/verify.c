@@ -3,6 +3,7 @@
 #include "compile/pipeline.h"
 #include "compile/variants.h"
 #include "interp/interp.h"
+#include "ir/axes.h"
 #include "runtime/mirror.h"
 #include "runtime/status.h"
 #include "verify/compare.h"
@@ -20,7 +21,8 @@ typedef struct {
     char **report;
     Arguments arguments;
     const Function *function;
-    bool cut; /* there was a run at smaller tiles */
+    bool short_sums; /* tensor cores may add products of 8-bit floats, keeping few bits */
+    bool cut;        /* there was a run at smaller tiles */
     Mirror compiled, oracle;
     Mirror second; /* for the plain interpreter in precise math, else for smaller tiles */
 } Verifying;
@@ -84,10 +86,28 @@ static bool is_summed_atomically(const Function *function, int parameter) {
     return false;
 }
 
+static bool multiplies_bytes(const Function *function) {
+    EACH_OP(op, function->body) {
+        int bytes = 0;
+        for (int side = 0; op->code == OP_MMA && side < 2; side++) {
+            const Value *factor = behind_views(operand(op, side), NULL);
+            bytes += is_byte_float((defined_by(factor, OP_CONVERT) && factor->type == TYPE_F16
+                                        ? operand(factor->op, 0)
+                                        : factor)
+                                       ->type);
+        }
+        if (bytes == 2)
+            return true;
+    }
+    return false;
+}
+
 static void check_output(Context *context, const Verifying *verifying, int index, Text *report) {
     const char *name = verifying->arguments.signature->parameters[index].name;
     Strided actual = tensor_argument(&verifying->arguments, index);
     double tolerance = tolerance_for(actual.type, verifying->tolerance);
+    if (verifying->short_sums && is_float(actual.type))
+        tolerance = fmax(tolerance, element_table[TYPE_F16].tolerance);
     Comparison oracle =
         compare_tensors(actual, tensor_argument(&verifying->oracle.copy, index), tolerance);
     int64_t count = element_count(actual);
@@ -121,6 +141,8 @@ static void verify(Context *context, void *data) {
     Interpreting run = bind_on_host(context, &verifying->request, &verifying->arguments);
     verifying->function = run.function;
     Place place = open_place(context, choose_device(context, kernel, arguments));
+    verifying->short_sums = verifying->tolerance < 0 && place.id.device_type == kDLCUDA &&
+                            multiplies_bytes(run.function);
     make_mirror(context, &verifying->compiled, arguments, place, MIRROR_GUARDED);
     const Executable *code = kernel->find_code(context, kernel, &verifying->compiled.copy, place);
 

@@ -215,8 +215,11 @@ static void matrix_factors(Generator *g, Want terms, Axis axis, const char *text
         while (unbatched->rank > 2 && !CHANCE(35))
             *unbatched = without_axis(*unbatched, 0);
     }
-    texts[0] = factor(g, left);
-    texts[1] = factor(g, right);
+    bool rounds = terms.type == TYPE_F32 && CHANCE(25);
+    for (int side = 0; side < 2; side++) {
+        Want want = side ? right : left;
+        texts[side] = rounds ? TEXT("tf32(%s)", factor(g, exact(want))) : factor(g, want);
+    }
 }
 
 const char *contract_over(Generator *g, Want want, Axis axis, const char *onto) {
@@ -231,6 +234,9 @@ const char *contract_over(Generator *g, Want want, Axis axis, const char *onto) 
         type = sum_type(terms.type);
     } else {
         matrix_factors(g, terms, axis, texts);
+        if (is_byte_float(terms.type) && !strcmp(g->target, "cuda") &&
+            g->tolerance < element_table[TYPE_F16].tolerance)
+            g->tolerance = element_table[TYPE_F16].tolerance; /* tensor cores keep few bits */
         if (onto && type == want.type && CHANCE(40))
             return TEXT("mma(%s, %s, %s)", texts[0], texts[1], onto);
         text = TEXT("(%s @ %s)", texts[0], texts[1]);

@@ -70,11 +70,13 @@ static int add_tensor_map(Group *group, const Op *access, const Box *box, const 
     TensorMap map = {.element = access->tensor->type,
                      .rank = box->rank,
                      .address = nodes->base,
-                     .swizzle_bytes = format->swizzle_bytes};
+                     .swizzle_bytes = format->swizzle_bytes,
+                     .rounds = box->rounds};
     for (int i = 0; i < box->rank; i++) {
         map.extents[i] = nodes->extents[box->tensor_axes[i]];
         map.strides[i] = nodes->strides[box->tensor_axes[i]];
-        map.box[i] = box->lengths[i];
+        map.steps[i] = box->steps[i];
+        map.box[i] = box->lengths[i] * box->steps[i];
     }
     PUSH(group->context, group->writer->routine->tensor_maps, map);
     return group->writer->routine->tensor_maps.count - 1;

@@ -28,6 +28,8 @@ void fill_factor(Group *group, const Factor *factor) {
     EACH_POINT(index, &cursor) {
         Offsets offsets = offsets_of(cursor.layout, index);
         Node *value = join_lanes(group, values + index, cursor.lanes, factor->source->type);
+        if (factor->rounds)
+            value = lower_tf32(group->lowering, value);
         Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
         if (inside)
             value = put_select(writer, inside, value, put_constant(writer, value->kind, 0));

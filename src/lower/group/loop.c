@@ -41,7 +41,8 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
         put_barrier(group, tile && moves[i]->barrier_before);
         if (tile && tile->in_registers) {
             Cursor cursor = cursor_of(group, moves[i]);
-            values[i] = evaluate_block(&cursor, from[i], false);
+            values[i] = moves[i]->absorbs ? group->registers[from[i]->id]
+                                          : evaluate_block(&cursor, from[i], false);
         } else if (tile) {
             fill_buffer(group, moves[i], from[i],
                         aside && tile->spare ? tile->spare : tile->buffer);

@@ -14,6 +14,7 @@ typedef struct {
     int depth_axis;
     ElementType type; /* of the factors */
     Node **sums;      /* by register */
+    Node **part;      /* the variables that all parts share */
     Table loaded;     /* pieces of the factors, by pointer or by place */
 } Multiplication;
 
@@ -55,6 +56,14 @@ static Offsets offsets_at(const Multiplication *product, int index, int64_t dept
     return offsets;
 }
 
+/* cp.async brings a factor as it is. */
+static Node *round_if_copied(Group *group, const Factor *factor, Node *value) {
+    if (!factor->rounds || !is_copied_by_threads(factor))
+        return value;
+    Node *rounded = lower_tf32(group->lowering, put_retype(group->writer, value, TYPE_F32));
+    return put_retype(group->writer, rounded, value->kind.element);
+}
+
 /* Loaded together with the neighbours that the thread needs too. */
 static Node *factor_element(Multiplication *product, int side, Offsets offsets) {
     Group *group = product->group;
@@ -70,7 +79,7 @@ static Node *factor_element(Multiplication *product, int side, Offsets offsets) 
     Node *pointer = factor_pointer(group, factor, product->cursor.bases, offsets);
     Node *vector = table_get(&product->loaded, &pointer->id, sizeof pointer->id);
     if (!vector) {
-        vector = load_aligned(group, pointer, lanes, NULL);
+        vector = round_if_copied(group, factor, load_aligned(group, pointer, lanes, NULL));
         table_put(group->context, &product->loaded, &pointer->id, sizeof pointer->id, vector);
     }
     return lower_convert(group->lowering, put_extract(group->writer, vector, lane),
@@ -127,6 +136,10 @@ static bool is_transposed(const Factor *factor) {
     return factor->buffer && factor->buffer->format.inner != factor->depth;
 }
 
+static ElementType word_type(const Multiplication *product) {
+    return product->type == TYPE_F64 ? TYPE_F64 : TYPE_U32;
+}
+
 /* The left fragment of the product at register `index`, from tiles in the thread's registers. */
 static Node *computed_fragment(Multiplication *product, int index, int64_t depth) {
     Group *group = product->group;
@@ -145,13 +158,39 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
         Point point = point_at(&cursor, offsets);
         Node *value = spread(group->lowering,
                              lower_element(group->lowering, factor->source, &point), cursor.lanes);
+        if (factor->rounds)
+            value = lower_tf32(group->lowering, value);
         Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
         if (inside)
             value = put_select(group->writer, inside, value,
                                put_constant(group->writer, value->kind, 0));
-        words[i] = put_bitcast(group->writer, value, scalar_kind(TYPE_U32));
+        words[i] = put_bitcast(group->writer, value, scalar_kind(word_type(product)));
     }
-    return join_lanes(group, words, 4, TYPE_U32);
+    return join_lanes(group, words, 4, word_type(product));
+}
+
+/* For what ldmatrix cannot load: f64, and TF32 that is not contiguous along the contracted axis. */
+static Node *plain_fragment(Multiplication *product, int side, int index, int64_t depth) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, side);
+    ThreadLayout fragment = fragment_of(product, side);
+    int along = product->depth_axis, count = register_count(&fragment);
+    /* A thread's two terms of f64 are neighbours. */
+    int lanes = is_transposed(factor) ? 1 : 2, half = count / lanes;
+    Node *bases[MAX_RANK], *words[4];
+    for (int axis = 0; axis <= along; axis++)
+        bases[axis] = put_digits(group, &fragment.threads, axis, group->thread);
+    for (int i = 0; i < half; i++) {
+        Offsets offsets = offsets_at(product, index, depth), within = offsets_of(&fragment, i);
+        for (int axis = 0; axis <= along; axis++)
+            offsets.at[axis] += within.at[axis];
+        Node *terms =
+            load_aligned(group, factor_pointer(group, factor, bases, offsets), lanes, NULL);
+        for (int lane = 0; lane < lanes; lane++)
+            words[i + lane * half] = put_retype(
+                group->writer, put_extract(group->writer, terms, lane), word_type(product));
+    }
+    return join_lanes(group, words, count, word_type(product));
 }
 
 /* ldmatrix takes the address of one row of 16 bytes from each lane. A left fragment is four
@@ -195,8 +234,9 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     Group *group = product->group;
     const Cursor *cursor = &product->cursor;
     const Factor *factor = factor_of(product, side);
+    bool plain = product->type == TYPE_F64 || (product->type == TYPE_F32 && is_transposed(factor));
     /* Interleaved columns come in pairs even where the last has no neighbour. */
-    bool pair = side == 1 && cursor->layout->registers.count > 2 &&
+    bool pair = side == 1 && !plain && cursor->layout->registers.count > 2 &&
                 (product->contraction->product.interleaved ||
                  register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS));
     int second = pair && (index & FRAGMENT_SUMS);
@@ -208,7 +248,9 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     Node *words = table_get(&product->loaded, &key, sizeof key);
     if (!words) {
         words = factor->feed == FEED_REGISTERS ? computed_fragment(product, index, depth)
+                : plain                        ? plain_fragment(product, side, index, depth)
                                                : loaded_fragment(product, side, index, depth, pair);
+        words = round_if_copied(group, factor, words);
         if (side == 1 && product->contraction->product.interleaved)
             words = separate_columns(group, words);
         table_put(group->context, &product->loaded, &key, sizeof key, words);
@@ -232,12 +274,16 @@ static void multiply_in_warps(Multiplication *product) {
             Node *operands[3];
             for (int side = 0; side < 2; side++)
                 operands[side] = fragment_at(product, side, i, depth);
-            operands[2] = join_lanes(group, product->sums + i, FRAGMENT_SUMS, type);
+            Node *before = join_lanes(group, product->sums + i, FRAGMENT_SUMS, type);
+            bool promotes = product->contraction->unit->most_terms;
+            operands[2] = promotes ? put_constant(group->writer, before->kind, 0) : before;
             Node *sums = put_node(group->writer, (Node){.code = LOOP_WARP_MMA,
                                                         .kind = operands[2]->kind,
                                                         .operand_count = 3,
                                                         .operands = operands,
                                                         .bits = unit_number(product)});
+            if (promotes)
+                sums = put_binary(group->writer, LOOP_ADD, before, sums);
             for (int lane = 0; lane < FRAGMENT_SUMS; lane++)
                 product->sums[i + lane] = put_extract(group->writer, sums, lane);
         }
@@ -272,7 +318,7 @@ static Multiplication begin_multiplication(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
     return (Multiplication){group, step->contraction, cursor_of(group, step->thread_loop),
                             .depth_axis = step->thread_loop->shape.rank,
-                            .type = operand(op, 0)->type};
+                            .type = step->contraction->factors[0].source->type};
 }
 
 /* One wgmma adds onto a strip of registers: those of 64 rows, and of all columns. */
@@ -317,6 +363,18 @@ void load_run(Group *group, const ProductRun *run, Node *const *start) {
                                   i % run->steps * product.contraction->step));
 }
 
+/* `operands` are the two factors, and `count` sums. */
+static void start_wgmma(const Multiplication *product, Node **operands, int count, int64_t flags) {
+    flags |= is_transposed(factor_of(product, 0)) * WARPGROUP_TRANSPOSE_A |
+             is_transposed(factor_of(product, 1)) * WARPGROUP_TRANSPOSE_B;
+    put_node(product->group->writer, (Node){.code = LOOP_WARPGROUP_MMA,
+                                            .kind = NO_KIND,
+                                            .operand_count = 2 + count,
+                                            .operands = operands,
+                                            .bits = unit_number(product),
+                                            .count = flags});
+}
+
 void issue_run(Group *group, const ProductRun *run) {
     Multiplication product = begin_multiplication(group, run->mma);
     int used = product.contraction->columns / 2;
@@ -329,15 +387,8 @@ void issue_run(Group *group, const ProductRun *run) {
         operands[1] = descriptor_at(&product, 1, 0, depth);
         for (int sum = 0; sum < used; sum++)
             operands[2 + sum] = run->sums[first + sum];
-        int64_t flags = is_transposed(factor_of(&product, 0)) * WARPGROUP_TRANSPOSE_A |
-                        is_transposed(factor_of(&product, 1)) * WARPGROUP_TRANSPOSE_B |
-                        (run->overwrites && depth == 0) * WARPGROUP_OVERWRITE;
-        put_node(group->writer, (Node){.code = LOOP_WARPGROUP_MMA,
-                                       .kind = NO_KIND,
-                                       .operand_count = 2 + used,
-                                       .operands = operands,
-                                       .bits = unit_number(&product),
-                                       .count = flags});
+        start_wgmma(&product, operands, used,
+                    run->overwrites && depth == 0 ? WARPGROUP_OVERWRITE : 0);
     }
     INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
 }
@@ -359,12 +410,91 @@ static void multiply_in_warpgroups(Multiplication *product) {
         product->sums[i] = run.sums[i] ? put_get(group->writer, run.sums[i]) : NULL;
 }
 
+/* Adds the terms from `depth` to `end` up from zero, for the part that starts at register `first`.
+ */
+static Node **multiply_part(Multiplication *product, int first, int64_t depth, int64_t end) {
+    Group *group = product->group;
+    Writer *writer = group->writer;
+    const GroupMma *contraction = product->contraction;
+    int count = contraction->part_columns / 2, steps = (int)((end - depth) / contraction->step);
+    Node **operands = NEW_ARRAY(group->context, Node *, 2 + count + steps + 1);
+    Node **sums = operands + 2, **fragments = sums + count;
+    int64_t start = product->part[0] ? WARPGROUP_REUSE : WARPGROUP_OVERWRITE;
+    for (int i = 0; i < count; i++) {
+        if (start == WARPGROUP_OVERWRITE)
+            product->part[i] =
+                declare_variable(writer, scalar_kind(result_of(contraction->op)->type));
+        sums[i] = product->part[i];
+    }
+    for (int i = 0; factor_of(product, 0)->feed == FEED_REGISTERS && i < steps; i++)
+        fragments[i] =
+            put_variable(writer, computed_fragment(product, first, depth + i * contraction->step));
+    put_counted(group, LOOP_WARPGROUP_BEGIN, NO_KIND, 0, sums);
+    for (int i = 0; i < steps; i++, depth += contraction->step) {
+        operands[0] = fragments[i] ? fragments[i] : descriptor_at(product, 0, first, depth);
+        operands[1] = descriptor_at(product, 1, first, depth);
+        start_wgmma(product, operands, count, i ? 0 : start);
+    }
+    INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
+    if (step_for(group, contraction->op)->waits_for_peer && !group->peer_waits)
+        wait_for_peer(group);
+    put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, sums);
+    Node **values = NEW_ARRAY(group->context, Node *, count);
+    for (int i = 0; i < count; i++)
+        values[i] = put_get(writer, sums[i]);
+    return values;
+}
+
+static void absorb_part(Multiplication *product, int first, int count) {
+    Group *group = product->group;
+    const Cursor *cursor = &product->cursor;
+    const Value *absorber = product->contraction->absorber;
+    group->registers[result_of(product->contraction->op)->id] = product->sums;
+    EACH_POINT(index, cursor) {
+        if (index < first || index >= first + count)
+            continue;
+        Point point = point_at(cursor, offsets_of(cursor->layout, index));
+        Node *next = settle(group->lowering, lower_element(group->lowering, absorber, &point),
+                            cursor->lanes);
+        for (int lane = 0; lane < cursor->lanes; lane++)
+            group->registers[absorber->id][index + lane] = put_extract(group->writer, next, lane);
+    }
+}
+
+static void multiply_in_parts(Multiplication *product) {
+    Group *group = product->group;
+    const GroupMma *contraction = product->contraction;
+    int registers = register_count(product->cursor.layout), count = contraction->part_columns / 2;
+    int strip = 1 << (contraction->product.columns.count - 1);
+    int64_t terms = contraction->promotes ? contraction->unit->most_terms : contraction->depth;
+    product->part = NEW_ARRAY(group->context, Node *, count);
+    if (contraction->absorber)
+        group->registers[contraction->absorber->id] = NEW_ARRAY(group->context, Node *, registers);
+    for (int64_t depth = 0; depth < contraction->depth; depth += terms) {
+        for (int first = 0; first < registers;
+             first +=
+             first % strip + count < contraction->columns / 2 ? count : strip - first % strip) {
+            Node **part =
+                multiply_part(product, first, depth, smaller(depth + terms, contraction->depth));
+            Node **sums = product->sums + first;
+            for (int i = 0; i < count; i++)
+                sums[i] = contraction->promotes && sums[i]
+                              ? put_binary(group->writer, LOOP_ADD, sums[i], part[i])
+                              : part[i];
+            if (contraction->absorber)
+                absorb_part(product, first, count);
+        }
+    }
+}
+
 void lower_contraction(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
     Multiplication product = begin_multiplication(group, op);
     int loops = begin_blocks(&product.cursor, UINT32_MAX);
     product.sums = evaluate_block(&product.cursor, operand(op, 2), false);
-    if (reads_shared(step->contraction))
+    if (step->contraction->part_columns)
+        multiply_in_parts(&product);
+    else if (reads_shared(step->contraction))
         multiply_in_warpgroups(&product);
     else if (step->contraction->unit)
         multiply_in_warps(&product);

@@ -1,7 +1,7 @@
 /* What the group planner needs to know of tensor accesses. */
 #include "plan/group/planner.h"
 
-enum { MAX_BOX_LENGTH = 256, SEARCH_DEPTH = 12 };
+enum { MAX_BOX_LENGTH = 256, MAX_BOX_STEP = 8, SEARCH_DEPTH = 12 };
 
 static bool may_conflict(const Planner *planner, const Op *write, const Op *other) {
     Analysis *analysis = planner->plan->analysis;
@@ -106,10 +106,10 @@ static int counted_axis(const Plan *plan, const Value *index) {
         int64_t slope;
         if (axis_limit(plan, index->shape.axes[axis]) == 1)
             continue;
-        if (!slope_along(plan->analysis, index, axis, &slope) || slope < 0 || slope > 1 ||
-            (slope == 1 && found != NO_AXIS))
+        if (!slope_along(plan->analysis, index, axis, &slope) || slope < 0 ||
+            slope > MAX_BOX_STEP || (slope && found != NO_AXIS))
             return MAX_RANK;
-        if (slope == 1)
+        if (slope)
             found = axis;
     }
     return found;
@@ -124,6 +124,10 @@ static int add_box_axes(const Plan *plan, const Op *access, int tile_axis, int64
             continue;
         box->tensor_axes[box->rank] = i;
         box->tile_axes[box->rank] = tile_axis;
+        int64_t step = 1;
+        if (tile_axis != NO_AXIS)
+            slope_along(plan->analysis, index_operand(access, i), tile_axis, &step);
+        box->steps[box->rank] = (int)step;
         box->lengths[box->rank++] = (int)smaller(length, MAX_BOX_LENGTH + 1);
     }
     return box->rank - before;
@@ -160,8 +164,11 @@ const char *why_not_box(const Plan *plan, const Op *access, const Format *format
     add_box_axes(plan, access, NO_AXIS, 1, box);
     if (box->rank != access->tensor->rank)
         return scattered;
-    for (int i = 0; i < box->rank; i++)
-        if (box->lengths[i] > MAX_BOX_LENGTH)
+    for (int i = 0; i < box->rank; i++) {
+        if (box->steps[i] > 1 && (access->code != OP_LOAD || box->tile_axes[i] == whole))
+            return scattered;
+        if (box->lengths[i] * box->steps[i] > MAX_BOX_LENGTH)
             return "a side of the tile is longer than 256";
+    }
     return NULL;
 }

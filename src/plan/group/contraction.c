@@ -2,6 +2,7 @@
 #include "plan/group/planner.h"
 
 #include "base/text.h"
+#include "schedule/units.h"
 
 enum {
     MAX_MATRIX_DEPTH = 1024,
@@ -20,14 +21,22 @@ static int source_axis(const Factor *factor, int axis) {
     return NO_AXIS;
 }
 
-/* Takes the views off, but for one that repeats it along the contracted axis. */
-static Factor find_factor(const Op *mma, int side) {
+/* Takes the views off, but for one that repeats it along the contracted axis; and what the unit
+ * skips, if there is one. */
+static Factor find_factor(const Op *mma, int side, const MatrixUnit *unit) {
     const Value *value = operand(mma, side);
     int depth = value->shape.rank - 1;
     Factor factor = {.source = value, .axes = identity_map(depth + 1), .depth = depth};
-    while (defined_by(factor.source, OP_VIEW)) {
+    while (defined_by(factor.source, OP_VIEW) || unit_skips(unit, factor.source)) {
         const Op *view = factor.source->op;
-        Factor inner = {.source = operand(view, 0), .axes.rank = operand(view, 0)->shape.rank};
+        if (view->code != OP_VIEW) {
+            factor.rounds |= view->code == OP_TF32;
+            factor.source = operand(view, 0);
+            continue;
+        }
+        Factor inner = {.source = operand(view, 0),
+                        .axes.rank = operand(view, 0)->shape.rank,
+                        .rounds = factor.rounds};
         for (int a = 0; a < inner.axes.rank; a++)
             inner.axes.at[a] = view->axes[a] < 0 ? NO_AXIS : factor.axes.at[view->axes[a]];
         inner.depth = source_axis(&inner, depth);
@@ -44,7 +53,7 @@ static Factor find_factor(const Op *mma, int side) {
 bool is_plain_sum(const Plan *plan, const Op *mma) {
     bool along_rows = true, loads_matrix = false;
     for (int side = 0; side < 2; side++) {
-        Factor factor = find_factor(mma, side);
+        Factor factor = find_factor(mma, side, NULL);
         along_rows &= factor.depth == factor.axes.rank - 1;
         for (int a = 0; a < factor.axes.rank && defined_by(factor.source, OP_LOAD); a++)
             loads_matrix |= a != factor.depth && factor.axes.at[a] != NO_AXIS;
@@ -94,6 +103,17 @@ static bool may_interleave(const GroupMma *contraction) {
            right->thread_loop->inner == source_axis(right, columns->at[0].axis);
 }
 
+/* Whether a factor is loaded in rows along another axis than the contracted one. */
+static bool is_loaded_across(const GroupMma *contraction) {
+    for (int side = 0; side < 2; side++) {
+        const Factor *factor = &contraction->factors[side];
+        if (defined_by(factor->source, OP_LOAD) && factor->thread_loop->inner != NO_AXIS &&
+            factor->thread_loop->inner != factor->depth)
+            return true;
+    }
+    return false;
+}
+
 static const char *why_not_unit(const Planner *planner, const GroupMma *contraction,
                                 const MatrixUnit *unit) {
     const Product *product = &contraction->product;
@@ -112,10 +132,10 @@ static const char *why_not_unit(const Planner *planner, const GroupMma *contract
         return "its tiles are too large for registers and shared memory";
     if (!unit->reads_shared)
         return NULL;
-    if (may_interleave(contraction))
+    if (may_interleave(contraction) || (unit->left == TYPE_F32 && is_loaded_across(contraction)))
         return format_string(planner->context,
-                             "%s needs bytes to be contiguous along the contracted axis",
-                             unit->name);
+                             "%s needs %s to be contiguous along the contracted axis", unit->name,
+                             unit->left == TYPE_F32 ? "TF32" : "bytes");
     if (spare_bits < 0 || product->rows.count - bits_for(unit->rows) < spare_bits)
         return format_string(planner->context, "%s needs %d rows for each %d threads", unit->name,
                              unit->rows, unit->threads);
@@ -141,11 +161,10 @@ static bool works_by_rows(const Planner *planner) {
 
 static void choose_unit(const Planner *planner, GroupMma *contraction) {
     MatrixUnits units = planner->gpu->units;
-    const Op *op = contraction->op;
-    for (int i = 0; i < units.count && !contraction->unit; i++) {
+    const MatrixUnit *fastest = fastest_unit(planner->gpu, contraction->op);
+    for (int i = 0; fastest && i < units.count && !contraction->unit; i++) {
         const MatrixUnit *unit = &units.items[i];
-        if (unit->left != operand(op, 0)->type || unit->right != operand(op, 1)->type ||
-            unit->sum != result_of(op)->type)
+        if (unit->left != fastest->left || unit->right != fastest->right)
             continue;
         const char *obstacle = why_not_unit(planner, contraction, unit);
         contraction->reason = obstacle ? obstacle : contraction->reason;
@@ -221,7 +240,9 @@ static void lay_out_scalar_product(Planner *planner, GroupMma *contraction,
 static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
     GroupMma *contraction = NEW(planner->context, GroupMma);
     ThreadLoop *thread_loop = step_of(planner, op)->thread_loop;
-    *contraction = (GroupMma){.op = op, .factors = {find_factor(op, 0), find_factor(op, 1)}};
+    const MatrixUnit *fastest = fastest_unit(planner->gpu, op);
+    *contraction =
+        (GroupMma){.op = op, .factors = {find_factor(op, 0, fastest), find_factor(op, 1, fastest)}};
     contraction->depth =
         axis_limit(planner->plan, operand(op, 0)->shape.axes[thread_loop->shape.rank]);
     contraction->product = find_product(op, &thread_loop->extents);

@@ -72,7 +72,7 @@ static double contraction_work(const Planner *planner, const GroupMma *contracti
     double multiplies = visited(planner, thread_loop) * (double)contraction->depth;
     double rows = reuse(contraction, &thread_loop->layout, ROLE_ROW);
     double columns = reuse(contraction, &thread_loop->layout, ROLE_COLUMN);
-    double bytes = element_bytes(operand(contraction->op, 0)->type);
+    double bytes = element_bytes(contraction->factors[0].source->type);
     double left = contraction->factors[0].feed == FEED_REGISTERS ? 0 : 1;
     const MatrixUnit *unit = contraction->unit;
     Rates rates = planner->gpu->rates;

@@ -106,6 +106,11 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
     Format format = swizzled_format(&extents, inner, bytes);
     choose_feed(planner, factor, &format, bulk);
     factor->fenced = reads_shared(contraction);
+    factor->box.rounds = factor->rounds;
+    if (factor->rounds && factor->fenced && is_copied_by_threads(factor)) {
+        factor->feed = FEED_THREADS;
+        factor->reason = "nothing else would round it to TF32";
+    }
 
     if (factor->feed >= FEED_COPY) {
         ThreadLoop *thread_loop = factor->thread_loop;

@@ -63,6 +63,7 @@ static bool plan_candidate(Planner *planner) {
     spread_layouts(planner);
     plan_feeds(planner);
     plan_conversions(planner);
+    plan_parts(planner);
     plan_loops(planner);
     if (!plan_resources(planner))
         return false;
@@ -242,12 +243,50 @@ static void size_axis(const Search *search, Axis axis, int64_t wanted) {
     plan->size = larger(1, smaller(wanted, INT64_C(1) << bits_for(plan->count)));
 }
 
+/* Doubles the open span of a role that this pads the least; of equals, the one with most tiles
+ * left, whose count is the least likely to hide padding. False if all are whole. */
+static bool double_least_padded(const Search *search, const Op *mma, uint32_t open) {
+    SpanPlan *best = NULL;
+    double least = 0;
+    for (; open; open &= open - 1) {
+        SpanPlan *span = span_plan(search, result_of(mma)->shape.axes[__builtin_ctz(open)].span);
+        double padding = (double)round_up(span->count, 2 * span->size) /
+                         (double)round_up(span->count, span->size);
+        if (span->size < span->count &&
+            (!best || padding < least ||
+             (padding == least && span->count / span->size >= best->count / best->size))) {
+            best = span;
+            least = padding;
+        }
+    }
+    if (best)
+        best->size *= 2;
+    return best;
+}
+
+/* Where a role has several open spans, as a convolution's images, rows and columns are. */
+static void size_box(const Search *search, const Op *mma, AxisRole role, int64_t wanted) {
+    const Shape *shape = &result_of(mma)->shape;
+    uint32_t open = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (axis_role(mma, axis) == role && shape->axes[axis].span &&
+            span_plan(search, shape->axes[axis].span)->size == 0)
+            open |= 1u << axis;
+    if (__builtin_popcount(open) < 2 || !search->gpu->tensor_copy)
+        return;
+    for (uint32_t rest = open; rest; rest &= rest - 1)
+        span_plan(search, shape->axes[__builtin_ctz(rest)].span)->size = 1;
+    while (wanted > 1 && double_least_padded(search, mma, open))
+        wanted /= 2;
+}
+
 /* Shares `wanted` out among the result's axes of one role, the last first. */
 static void size_role(const Search *search, const Op *mma, AxisRole role, int64_t wanted) {
     const Shape *shape = &result_of(mma)->shape;
     for (int axis = 0; axis < shape->rank; axis++)
         if (axis_role(mma, axis) == role)
             wanted >>= bits_for(axis_limit(search->plan, shape->axes[axis]));
+    size_box(search, mma, role, wanted);
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         if (axis_role(mma, axis) != role || axis_limit(search->plan, shape->axes[axis]) != 0)
             continue;

@@ -71,6 +71,7 @@ typedef struct {
     GroupBuffers buffers; /* those that it reads */
     /* Before it starts; and between computing its values and passing them on through memory. */
     bool barrier_before, barrier_within;
+    bool absorbs; /* a move whose values a product has computed: see GroupMma.absorber */
 } ThreadLoop;
 typedef LIST(ThreadLoop *) ThreadLoops;
 
@@ -78,7 +79,8 @@ typedef LIST(ThreadLoop *) ThreadLoops;
 typedef struct {
     int rank;
     int tensor_axes[MAX_BOX_RANK], tile_axes[MAX_BOX_RANK]; /* the latter may be NO_AXIS */
-    int lengths[MAX_BOX_RANK];
+    int lengths[MAX_BOX_RANK], steps[MAX_BOX_RANK];         /* the latter between its elements */
+    bool rounds;                                            /* to TF32, as it is loaded */
 } Box;
 
 typedef enum {
@@ -95,6 +97,8 @@ typedef struct {
     const Value *source;
     AxisMap axes; /* for each of the source's: the result's axis, or its rank if contracted */
     int depth;    /* the source's contracted axis */
+    /* To TF32: the copy engine or the threads do so on its way in, or else as it is read. */
+    bool rounds;
     Feed feed;
     const char *reason; /* why the feed is no faster one, or NULL */
     const Op *place;    /* the buffer is filled before this operation and free after it */
@@ -112,6 +116,10 @@ static inline bool is_produced(const Factor *factor) {
     return factor->feed >= FEED_GATHER;
 }
 
+static inline bool is_copied_by_threads(const Factor *factor) {
+    return factor->feed == FEED_COPY || factor->feed == FEED_GATHER;
+}
+
 typedef struct {
     const Op *op;
     const MatrixUnit *unit; /* NULL for plain multiply-adds */
@@ -121,6 +129,12 @@ typedef struct {
     int64_t depth, step; /* the contracted length, padded with zeros to a multiple of the step */
     int unroll;          /* steps in one iteration of the loop over the depth, without a unit */
     int columns;         /* of one instruction, if that reads shared memory */
+    /* If not 0, wgmma takes so many columns at a time, from zero (parts.c). Either the threads add
+     * each part to the sums, or they compute the absorber from it, which is the result's only use.
+     */
+    int part_columns;
+    bool promotes;
+    const Value *absorber;
 } GroupMma;
 
 static inline bool reads_shared(const GroupMma *contraction) {

@@ -48,6 +48,7 @@ void plan_contractions(Planner *planner);
 void spread_layouts(Planner *planner);
 void plan_feeds(Planner *planner);
 void plan_conversions(Planner *planner);
+void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
 /* False if what must be in shared memory does not fit. */
 bool plan_resources(Planner *planner);

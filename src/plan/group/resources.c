@@ -136,6 +136,8 @@ static int estimate_registers(const Planner *planner) {
         int words = element_bytes(result_of(contraction->op)->type) / 4;
         if (!defined_by(operand(contraction->op, 2), OP_MMA))
             sums += live * words;
+        /* While a part is in flight, few other values are. */
+        sums += (int)larger(0, contraction->part_columns / 2 - REGISTER_GRANULE);
         const ThreadLoop *left = contraction->factors[0].thread_loop;
         int64_t held = reads_shared(contraction) ? 0 : 4 * words << (bits_for(live) + 1) / 2;
         if (contraction->factors[0].feed == FEED_REGISTERS)

@@ -1,6 +1,8 @@
 /* Which tiles are stored, and the thread loops that compute them. */
 #include "plan/group/planner.h"
 
+#include "schedule/units.h"
+
 /* Bounds the recursion of everything that follows a chain of tiles computed where they are read. */
 enum { MAX_LAZY_DEPTH = 200 };
 
@@ -47,6 +49,12 @@ static bool folds_in_order(const Planner *planner, const Op *op) {
            is_float(result_of(op)->type) && (op->combiner == OP_ADD || op->combiner == OP_MULTIPLY);
 }
 
+static bool is_read_by_unit(const Planner *planner, const Read *read, const Value *value) {
+    const Value *factor = behind_views(operand(read->root, read->operand), NULL);
+    return unit_skips(fastest_unit(planner->gpu, read->root), factor) &&
+           behind_views(operand(factor->op, 0), NULL) == value;
+}
+
 static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *reads) {
     const Op *root = NULL;
     bool again = false, broadcast = false;
@@ -55,7 +63,8 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
         if (read->depth >= MAX_LAZY_DEPTH)
             return true;
         /* An mma loads such a factor by itself. */
-        if (op->code == OP_LOAD && read->direct && read->root->code == OP_MMA && read->operand < 2)
+        if (op->code == OP_LOAD && read->root->code == OP_MMA && read->operand < 2 &&
+            (read->direct || is_read_by_unit(planner, read, result_of(op))))
             continue;
         again |=
             read->looped || (root && root != read->root) || folds_in_order(planner, read->root);

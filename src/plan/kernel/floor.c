@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "plan/access.h"
 #include "plan/program.h"
-#include "target/gpu.h"
+#include "schedule/units.h"
 
 #include <math.h>
 #include <string.h>
@@ -81,10 +81,8 @@ static double bytes_moved(Survey *survey, unsigned direction) {
 /* Multiply-adds in a cycle of one multiprocessor; 0 if no matrix unit takes such a product. */
 static double matrix_rate(const Survey *survey, const Op *mma) {
     const Gpu *gpu = survey->plan->target->gpu;
-    for (int i = 0; gpu && is_matrix_product(mma) && i < gpu->units.count; i++)
-        if (gpu->units.items[i].left == operand(mma, 0)->type)
-            return gpu->rates.matrix * gpu->units.items[i].rate;
-    return 0;
+    const MatrixUnit *unit = is_matrix_product(mma) ? fastest_unit(gpu, mma) : NULL;
+    return unit ? gpu->rates.matrix * unit->rate : 0;
 }
 
 /* For each element. Indexes, masks and conversions are not what the kernel is there to compute. */
