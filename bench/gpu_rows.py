@@ -21,6 +21,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import convolution_rows
+import product_rows
 import triton_kernels
 from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Result, Row, Settings, WrongResult
 
@@ -353,6 +354,7 @@ ROWS = [
         for shape in [(4096, 4096, 4096), (4096, 7168, 16384)]
     ),
     *(Row("matmul int4", int4_matmul, (rows, 14336, 4096), 1.0) for rows in (1, 16)),
+    *product_rows.ROWS,
     Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),
     Row("attention bf16 /torch", against("torch", bf16_attention), LONG_ATTENTION, 1 / 0.8),
     Row("attention bf16 /triton", against("triton", bf16_attention), LONG_ATTENTION, 1.0),

@@ -200,6 +200,13 @@ def heat(data, h, w, steps):
     return Job({"U": start, "steps": steps}, {"Out": u})
 
 
+def gated_linear(data, m, n, k):
+    x, gate, up = data.values(m, k), data.values(n, k), data.values(n, k)
+    y = wide(x) @ wide(gate).T
+    silu = y * (1 + np.tanh(y / 2)) / 2
+    return Job({"X": x, "Gate": gate, "Up": up}, {"Y": silu * (wide(x) @ wide(up).T)})
+
+
 def linear_gelu(data, m, n, k):
     x, w, bias = data.values(m, k), data.values(n, k), data.values(n)
     y = wide(x) @ wide(w).T + wide(bias)

@@ -22,6 +22,7 @@ CONTRACTING = {
     "attention.tile:attention_split": "Hq=4 Hkv=2 D=8 Dv=8",
     "conv.tile:conv2d": "",
     "fp8.tile:block_scaled": "",
+    "gated.tile": "",
     "linear.tile": "",
     "matmul.tile": "",
     "matmul_core.tile": "",

@@ -90,16 +90,24 @@ static const char *box_load(Statement *statement, const Node *node, int end, con
     const char *to = bind_lane(statement, "", node->operands[0], 0);
     const char *mbarrier = bind_lane(statement, "", node->operands[1], 0);
     const char *map = bind_map(statement, node);
+    bool own = statement->printer->gpu->copies_to_group && node->code != LOOP_BULK_MULTICAST;
     return format_string(statement->printer->context,
                          "cp.async.bulk.tensor.%dd.shared::%s.global.mbarrier::complete_tx::"
                          "bytes%s [%s], [%s, %s], [%s]",
-                         end - 2, statement->printer->gpu->copies_to_group ? "cta" : "cluster",
-                         hint, to, map, bind_operands(statement, "", node, 2, end), mbarrier);
+                         end - 2, own ? "cta" : "cluster", hint, to, map,
+                         bind_operands(statement, "", node, 2, end), mbarrier);
 }
 
 static const char *bulk_load(Statement *statement, const Node *node) {
     return format_string(statement->printer->context, "%s;",
                          box_load(statement, node, node->operand_count, ""));
+}
+
+static const char *bulk_multicast(Statement *statement, const Node *node) {
+    Printer *printer = statement->printer;
+    return format_string(printer->context, "{ .reg .b16 all; mov.b16 all, %d; %s, all; }",
+                         (1 << printer->routine->cluster_groups) - 1,
+                         box_load(statement, node, node->operand_count, ".multicast::cluster"));
 }
 
 static const char *bulk_stream(Statement *statement, const Node *node) {
@@ -126,6 +134,18 @@ static const char *bulk_store(Statement *statement, const Node *node) {
                          bind_operands(statement, "", node, 1, node->operand_count), from);
 }
 
+static const char *send_to_group(Statement *statement, const Node *node) {
+    const char *to = bind_lane(statement, "", node->operands[0], 0);
+    const char *mbarrier = bind_lane(statement, "", node->operands[1], 0);
+    const char *rank = bind_lane(statement, "", node->operands[2], 0);
+    return format_string(statement->printer->context,
+                         "{ .reg .b32 to, arrivals; mapa.shared::cluster.u32 to, %s, %s; "
+                         "mapa.shared::cluster.u32 arrivals, %s, %s; st.async.shared::cluster."
+                         "mbarrier::complete_tx::bytes.v4.%s [to], %s, [arrivals]; }",
+                         to, rank, mbarrier, rank, ptx_type(node->operands[3]->kind.element),
+                         bind_operands(statement, "", node, 3, 4));
+}
+
 static const char *load_matrices(Statement *statement, const Node *node) {
     const char *results = bind_list(statement, "=", &node, 1);
     return format_string(statement->printer->context,
@@ -144,6 +164,14 @@ static const char *short_f64_mmas(Statement *statement, const Node *node) {
            "{s0, s1}, {%6}, {%9}, {s0, s1}; " SHORT_MMA
            "{%2, %3}, {%7}, {%9}, {s2, s3}; mov.f64 %0, s0; mov.f64 %1, s1; }";
 #undef SHORT_MMA
+}
+
+static const char *store_matrices(Statement *statement, const Node *node) {
+    const char *to = bind_lane(statement, "", node->operands[0], 0);
+    return format_string(statement->printer->context,
+                         "stmatrix.sync.aligned.m8n8.x%d%s.shared.b16 [%s], %s;",
+                         node->operands[1]->kind.lanes, node->count ? ".trans" : "", to,
+                         bind_operands(statement, "", node, 1, 2));
 }
 
 static const char *warp_mma(Statement *statement, const Node *node) {
@@ -206,6 +234,9 @@ static const struct {
     {LOOP_COPY_WAIT, .text = "cp.async.wait_group $c;"},
     {LOOP_AWAIT_EARLIER, .text = "griddepcontrol.wait;"},
     {LOOP_PARTIAL_BARRIER, .text = "bar.sync 1, $c;"},
+    {LOOP_WARPGROUP_BARRIER, .text = "{ .reg .b32 own; add.u32 own, $0, 8; bar.sync own, 128; }"},
+    {LOOP_CLUSTER_BARRIER, .text = "fence.mbarrier_init.release.cluster; "
+                                   "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"},
     {LOOP_VOTING_BARRIER, .text = "{ .reg .pred vote; setp.ne.u32 vote, $0, 0; "
                                   "bar.red.or.pred vote, 4, $c, vote; selp.u32 $r, 1, 0, vote; }"},
     {LOOP_PING_PONG_WAIT, .write = ping_pong},
@@ -217,15 +248,23 @@ static const struct {
     {LOOP_MBARRIER_EXPECT, .text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $c;"},
     {LOOP_MBARRIER_ARRIVE, .text = "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; "
                                    "@chosen mbarrier.arrive.shared::cta.b64 _, [$0]; }"},
+    {LOOP_MBARRIER_ARRIVE_ALL,
+     .text = "{ .reg .pred chosen; .reg .b32 lane, there; bar.warp.sync 0xffffffff; mov.u32 lane, "
+             "%%laneid; "
+             "setp.lt.u32 chosen, lane, $c; @chosen mapa.shared::cluster.u32 there, $0, lane; "
+             "@chosen mbarrier.arrive.shared::cluster.b64 _, [there]; }"},
     {LOOP_MBARRIER_COPIED, .text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"},
     {LOOP_MBARRIER_WAIT, .text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta"
                                  ".b64 done, [$0], $1; @!done bra again; }"},
+    {LOOP_SEND, .write = send_to_group},
     {LOOP_PREFETCH_MAP, .text = "prefetch.tensormap [$m];"},
     {LOOP_BULK_LOAD, .write = bulk_load},
     {LOOP_BULK_STREAM, .write = bulk_stream},
+    {LOOP_BULK_MULTICAST, .write = bulk_multicast},
     {LOOP_BULK_STORE, .write = bulk_store},
-    {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read 0;"},
+    {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read $c;"},
     {LOOP_LOAD_MATRICES, .write = load_matrices},
+    {LOOP_STORE_MATRICES, .write = store_matrices},
     {LOOP_WARP_MMA, .write = warp_mma},
     {LOOP_WARPGROUP_MMA, .write = warpgroup_mma},
     {LOOP_WARPGROUP_BEGIN, .write = warpgroup_edge},

@@ -267,6 +267,9 @@ static void print_kernel(Printer *printer, const Routine *routine, const char *n
     declare_parameters(printer, &list, &start);
     if (routine->resident_groups)
         text_print(&bounds, ", %d", routine->resident_groups);
+    if (routine->cluster_groups > 1)
+        name =
+            format_string(context, "__cluster_dims__(%d, 1, 1) %s", routine->cluster_groups, name);
     text_print(&printer->text, "\n%s(%s) {\n%s",
                EXPAND(printer, dialect->kernel, NO_KIND, name,
                       number_text(printer, routine->threads), text_string(&bounds)),

@@ -99,6 +99,7 @@ typedef struct Routine {
     int threads;
     int64_t shared_bytes;
     int resident_groups;
+    int cluster_groups;  /* if above 1, so many groups in a row make a cluster */
     bool awaits_earlier; /* it has a LOOP_AWAIT_EARLIER; otherwise it waits at its start */
     LIST(TensorMap) tensor_maps;
 } Routine;

@@ -13,6 +13,11 @@ static void begin_first_thread(Group *group) {
     begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread, 0));
 }
 
+/* The groups that read what one loads. */
+static int readers(const Group *group, const Factor *factor) {
+    return factor->sliced_axis ? group->plan->cluster.size : 1;
+}
+
 void initialise_mbarriers(Group *group) {
     begin_first_thread(group);
     for (int map = 0; map < group->plan->tensor_maps; map++)
@@ -24,12 +29,17 @@ void initialise_mbarriers(Group *group) {
             Node *empty = mbarrier_of(group, factor, STAGE_EMPTY, put_i32(group, slot));
             INSTRUCT(group, LOOP_MBARRIER_INIT,
                      factor->feed == FEED_BULK ? 1 : group->plan->producer_threads, full);
-            INSTRUCT(group, LOOP_MBARRIER_INIT, group->plan->threads >> WARP_BITS, empty);
+            INSTRUCT(group, LOOP_MBARRIER_INIT,
+                     (group->plan->threads >> WARP_BITS) * readers(group, factor), empty);
         }
     }
+    if (group->plan->split)
+        expect_parts(group);
     INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
     end_block(group->writer);
     PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
+    if (group->plan->cluster.size > 1)
+        INSTRUCT(group, LOOP_CLUSTER_BARRIER, 0, NULL);
     group->writer->routine->awaits_earlier = group->plan->gpu->early_launch;
     if (group->plan->gpu->early_launch)
         INSTRUCT(group, LOOP_AWAIT_EARLIER, 0, NULL);
@@ -54,7 +64,7 @@ static Node *await_mbarrier(Group *group, const Factor *factor, StageState state
     return slot;
 }
 
-static void advance_ring(Group *group, const Factor *factor) {
+void advance_ring(Group *group, const Factor *factor) {
     Writer *writer = group->writer;
     const Ring *ring = &group->rings[factor->id];
     Node *next = put_with(writer, LOOP_ADD, put_get(writer, ring->slot), 1);
@@ -65,7 +75,7 @@ static void advance_ring(Group *group, const Factor *factor) {
                        put_convert(writer, wraps, TYPE_I32)));
 }
 
-static int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format) {
+int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format) {
     const TensorNodes *nodes = tensor_nodes(group->lowering, access->tensor);
     TensorMap map = {.element = access->tensor->type,
                      .rank = box->rank,
@@ -82,12 +92,14 @@ static int add_tensor_map(Group *group, const Op *access, const Box *box, const 
     return group->writer->routine->tensor_maps.count - 1;
 }
 
-/* The i64 index, on one axis of its tensor, of the access's first element. */
-static Node *first_element(Group *group, const Op *access, int axis) {
+/* The i64 index, on axis `i` of the box, of its first element. */
+static Node *first_element(Group *group, const BoxCopy *copy, int i) {
     Point origin = {.lanes = 1};
-    for (int a = 0; a < accessed_shape(access)->rank; a++)
-        origin.at[a] = uniform(put_i32(group, 0));
-    return lower_element(group->lowering, index_operand(access, axis), &origin).node;
+    for (int a = 0; a < accessed_shape(copy->access)->rank; a++)
+        origin.at[a] = uniform(copy->origin ? copy->origin[a] : put_i32(group, 0));
+    return lower_element(group->lowering, index_operand(copy->access, copy->box->tensor_axes[i]),
+                         &origin)
+        .node;
 }
 
 /* A map cannot be empty, so a box must avoid the one that stands for an empty scratch tensor. (An
@@ -106,10 +118,12 @@ static Node *is_empty(Group *group, const Op *access) {
 }
 
 /* What is far outside the tensor is moved to just outside it, and stays aligned. */
-static Node *box_coordinate(Group *group, const Op *access, int axis, Node *empty) {
+static Node *box_coordinate(Group *group, const BoxCopy *copy, int i) {
     enum { LONGER_THAN_ANY_BOX = 1 << 20 };
     Writer *writer = group->writer;
-    Node *index = first_element(group, access, axis);
+    const Op *access = copy->access;
+    int axis = copy->box->tensor_axes[i];
+    Node *index = first_element(group, copy, i), *empty = is_empty(group, access);
     Node *extent = tensor_nodes(group->lowering, access->tensor)->extents[axis];
     Node *beyond =
         put_with(writer, LOOP_ADD, put_with(writer, LOOP_OR, extent, CHUNK_BYTES - 1), 1);
@@ -119,22 +133,52 @@ static Node *box_coordinate(Group *group, const Op *access, int axis, Node *empt
     return put_convert(writer, empty ? put_select(writer, empty, beyond, index) : index, TYPE_I32);
 }
 
-/* A load if there is an mbarrier, else a store; one instruction for each panel. */
-static void copy_box(Group *group, const Op *access, const Box *box, const Format *format,
-                     Node *start, Node *mbarrier, Node *evict_first) {
-    int map = add_tensor_map(group, access, box, format), first = mbarrier ? 2 : 1;
-    Code code = evict_first ? LOOP_BULK_STREAM : mbarrier ? LOOP_BULK_LOAD : LOOP_BULK_STORE;
-    Node *operands[4 + MAX_BOX_RANK] = {NULL, mbarrier};
-    operands[first + box->rank] = evict_first;
-    for (int i = 0; i < box->rank; i++)
-        operands[first + i] =
-            box_coordinate(group, access, box->tensor_axes[i], is_empty(group, access));
+/* One instruction for each panel. Its operands are `start`, any others before `first`, and the
+ * coordinates from there on. */
+static void copy_panels(Group *group, const BoxCopy *copy, Code code, Node **operands, int first) {
+    const Format *format = copy->format;
+    Node *start = operands[0];
     for (int panel = 0; panel < format_panels(format); panel++) {
         operands[0] =
             put_offset(group->writer, start, put_i32(group, panel * format->rows * format->width));
-        put_counted(group, code, NO_KIND, map, operands);
+        put_counted(group, code, NO_KIND, copy->map, operands);
         operands[first] = put_with(group->writer, LOOP_ADD, operands[first], format->width);
     }
+}
+
+void store_box(Group *group, const BoxCopy *copy, Node *start) {
+    Node *operands[2 + MAX_BOX_RANK] = {start};
+    for (int i = 0; i < copy->box->rank; i++)
+        operands[1 + i] = box_coordinate(group, copy, i);
+    copy_panels(group, copy, LOOP_BULK_STORE, operands, 1);
+}
+
+/* In a cluster each group loads its slice for all, and expects the whole box. */
+static void load_box(Group *group, const Factor *factor, Node *stage, Node *full) {
+    Writer *writer = group->writer;
+    const Op *load = factor->source->op;
+    const Format *format = &factor->buffer->format;
+    Box box = factor->box;
+    int sliced = factor->sliced_axis;
+    box.lengths[sliced] /= readers(group, factor);
+    BoxCopy copy = {load, &box, format, .map = add_tensor_map(group, load, &box, format)};
+    Node *operands[4 + MAX_BOX_RANK] = {stage, full};
+    for (int i = 0; i < box.rank; i++)
+        operands[2 + i] = box_coordinate(group, &copy, i);
+    if (sliced) {
+        Node *first = put_with(writer, LOOP_MULTIPLY, group->rank, box.lengths[sliced]);
+        int64_t stride = format->row_strides[box.tile_axes[sliced]] * format->width;
+        operands[0] = put_offset(writer, stage, put_with(writer, LOOP_MULTIPLY, first, stride));
+        operands[2 + sliced] = put_binary(writer, LOOP_ADD, operands[2 + sliced], first);
+    } else if (factor->evict_first) {
+        operands[2 + box.rank] =
+            tensor_exceeds(group->lowering, load->tensor, group->plan->gpu->level2_bytes);
+    }
+    copy_panels(group, &copy,
+                sliced                ? LOOP_BULK_MULTICAST
+                : factor->evict_first ? LOOP_BULK_STREAM
+                                      : LOOP_BULK_LOAD,
+                operands, 2);
 }
 
 static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
@@ -146,11 +190,7 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node
         begin_if(group->writer,
                  put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
     INSTRUCT(group, LOOP_MBARRIER_EXPECT, bytes, full);
-    const Op *load = factor->source->op;
-    copy_box(group, load, &factor->box, format, stage_pointer(group, factor, slot), full,
-             factor->evict_first
-                 ? tensor_exceeds(group->lowering, load->tensor, group->plan->gpu->level2_bytes)
-                 : NULL);
+    load_box(group, factor, stage_pointer(group, factor->buffer, slot), full);
     end_blocks(group, group->plan->gathers);
 }
 
@@ -163,55 +203,109 @@ static void produce_stage(Group *group, const Factor *factor) {
         start_copies(group, factor, slot);
         INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
     }
+}
+
+static void release_stage(Group *group, const Factor *factor, Node *slot) {
+    INSTRUCT(group, factor->sliced_axis ? LOOP_MBARRIER_ARRIVE_ALL : LOOP_MBARRIER_ARRIVE,
+             readers(group, factor), mbarrier_of(group, factor, STAGE_EMPTY, slot));
+}
+
+static void visit_stage(Group *group, const Factor *factor, StageAction action) {
+    if (action == STAGES_PRODUCE)
+        produce_stage(group, factor);
+    else if (action == STAGES_DISCARD)
+        release_stage(group, factor, await_mbarrier(group, factor, STAGE_FULL));
     advance_ring(group, factor);
 }
 
-static void produce_control(Group *group, const Op *op) {
+static void visit_control(Group *group, const Op *op, StageAction action) {
     Lowering *lowering = group->lowering;
     Writer *writer = group->writer;
     Node *first = scalar_of(lowering, operand(op, 0));
     if (op->code == OP_IF) {
         begin_if(writer, first);
-        produce_region(group, op->regions[0]);
+        visit_stages(group, op->regions[0], action);
         begin_else(writer);
-        produce_region(group, op->regions[1]);
+        visit_stages(group, op->regions[1], action);
     } else {
         Counter counter = op->counters.items[0];
         Node *step, *stop = scalar_of(lowering, operand(op, 1));
         Node *trips = count_trips(lowering, counter, first, stop, &step);
-        Node *trip = begin_for(writer, put_i64(writer, 0), trips, put_i64(writer, 1));
+        Node *from = first_trip(group, op, &trips);
+        Node *trip = begin_for(writer, from, trips, put_i64(writer, 1));
         trip->count = 1;
         lowering->scalars[op->regions[0]->arguments.items[0]->id] =
             enter_iteration(lowering, counter, first, stop, step, trip);
-        produce_region(group, op->regions[0]);
+        visit_stages(group, op->regions[0], action);
     }
     end_block(writer);
 }
 
-void produce_region(Group *group, const Region *region) {
+void visit_stages(Group *group, const Region *region, StageAction action) {
     foresee_scalars(group, region);
     for (const Op *op = region->first; op; op = op->next) {
         const GroupStep *step = step_for(group, op);
         for (int i = 0; i < step->factors.count; i++)
             if (is_produced(step->factors.items[i]))
-                produce_stage(group, step->factors.items[i]);
+                visit_stage(group, step->factors.items[i], action);
         if (step->feeds)
-            produce_control(group, op);
+            visit_control(group, op, action);
         if (step->leaves)
             lower_group_assert(group, op, true);
     }
 }
 
+void await_cluster(Group *group) {
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        const Factor *factor = group->plan->factors.items[i];
+        if (!factor->sliced_axis)
+            continue;
+        begin_for(group->writer, put_i32(group, 0), put_i32(group, factor->buffer->stages),
+                  put_i32(group, 1))
+            ->count = 1;
+        await_mbarrier(group, factor, STAGE_EMPTY);
+        advance_ring(group, factor);
+        end_block(group->writer);
+    }
+}
+
+/* Whether the access follows a span to the end of the tensor's axis, in boxes that divide its
+ * tiles.
+ */
+static bool ends_with_tensor(Group *group, const BoxCopy *copy, int i, int64_t length) {
+    Lowering *lowering = group->lowering;
+    int axis = copy->box->tile_axes[i];
+    const Span *span = accessed_shape(copy->access)->axes[axis].span;
+    if (!span)
+        return false;
+    const Value *counter = span->loop->regions[0]->arguments.items[span->counter];
+    const Value *stop = operand(span->loop, 2 * span->counter + 1);
+    BoxCopy whole = {copy->access, .box = copy->box};
+    int64_t size = lowering->plan->spans[span->id].size, origin;
+    bool divides = copy->origin && known_integer(copy->origin[axis], &origin)
+                       ? origin + length <= size
+                       : size % length == 0;
+    return divides && first_element(group, &whole, i) == scalar_of(lowering, counter) &&
+           scalar_of(lowering, stop) ==
+               tensor_nodes(lowering, copy->access->tensor)->extents[copy->box->tensor_axes[i]];
+}
+
 /* Whether, on axis `i` of the box, it holds elements of the tensor that lie beyond the tile. */
-static Node *overreaches(Group *group, const Op *access, const Box *box, const Format *format,
-                         int i) {
+static Node *overreaches(Group *group, const BoxCopy *copy, int i) {
     Writer *writer = group->writer;
-    int axis = box->tensor_axes[i];
-    Node *length = axis_length(group->lowering, accessed_shape(access)->axes[box->tile_axes[i]]);
-    Node *short_tile =
-        put_with(writer, LOOP_LESS, length, box->lengths[i] * (i ? 1 : format_panels(format)));
-    Node *end = put_binary(writer, LOOP_ADD, first_element(group, access, axis), length);
-    Node *extent = tensor_nodes(group->lowering, access->tensor)->extents[axis];
+    const Box *box = copy->box;
+    int64_t reach = box->lengths[i] * (i ? 1 : format_panels(copy->format));
+    if (ends_with_tensor(group, copy, i, reach))
+        return put_bool(writer, false);
+    Node *length =
+        axis_length(group->lowering, accessed_shape(copy->access)->axes[box->tile_axes[i]]);
+    if (copy->origin)
+        length = put_binary(writer, LOOP_SUBTRACT, length,
+                            put_convert(writer, copy->origin[box->tile_axes[i]], TYPE_I64));
+    Node *short_tile = put_with(writer, LOOP_LESS, length, reach);
+    Node *end = put_binary(writer, LOOP_ADD, first_element(group, copy, i), length);
+    Node *extent =
+        tensor_nodes(group->lowering, copy->access->tensor)->extents[box->tensor_axes[i]];
     return put_both(writer, short_tile, put_binary(writer, LOOP_LESS, end, extent));
 }
 
@@ -219,10 +313,10 @@ static Node *overreaches(Group *group, const Op *access, const Box *box, const F
 static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     Writer *writer = group->writer;
     Node *dirty = NULL;
+    BoxCopy copy = {factor->source->op, &factor->box, .format = &factor->buffer->format};
     for (int i = 0; i < factor->box.rank; i++)
         if (factor->box.tile_axes[i] == factor->depth)
-            dirty =
-                overreaches(group, factor->source->op, &factor->box, &factor->buffer->format, i);
+            dirty = overreaches(group, &copy, i);
     if (!dirty || is_false(dirty))
         return;
     begin_if(writer, dirty);
@@ -246,7 +340,7 @@ static void clear_padding(Group *group, const Factor *factor, Node *stage) {
 }
 
 void await_stage(Group *group, const Factor *factor) {
-    Node *stage = stage_pointer(group, factor, await_mbarrier(group, factor, STAGE_FULL));
+    Node *stage = stage_pointer(group, factor->buffer, await_mbarrier(group, factor, STAGE_FULL));
     group->rings[factor->id].stage = stage;
     if (factor->feed == FEED_BULK)
         clear_padding(group, factor, stage);
@@ -255,45 +349,64 @@ void await_stage(Group *group, const Factor *factor) {
 }
 
 void release_factor(Group *group, const Factor *factor) {
-    if (!is_produced(factor))
+    const Factor *original = group->plan->factors.items[factor->id];
+    if (!is_produced(original) || factor->kept)
         return;
-    Node *empty = mbarrier_of(group, factor, STAGE_EMPTY,
-                              put_get(group->writer, group->rings[factor->id].slot));
-    INSTRUCT(group, LOOP_MBARRIER_ARRIVE, 0, empty);
-    advance_ring(group, factor);
+    release_stage(group, original, put_get(group->writer, group->rings[factor->id].slot));
+    advance_ring(group, original);
 }
 
-void await_bulk_stores(Group *group) {
-    begin_first_thread(group);
-    INSTRUCT(group, LOOP_BULK_WAIT, 0, NULL);
-    end_block(group->writer);
+void release_last_stage(Group *group, const Factor *factor) {
+    Writer *writer = group->writer;
+    Node *slot = put_get(writer, group->rings[factor->id].slot);
+    release_stage(group, factor,
+                  put_select(writer, put_with(writer, LOOP_EQUAL, slot, 0),
+                             put_i32(group, factor->buffer->stages - 1),
+                             put_with(writer, LOOP_ADD, slot, -1)));
 }
 
-/* Where the engine would write more than the tile, the threads store it after all. */
+Node *is_unfit_for_engine(Group *group, const BoxCopy *copy) {
+    Writer *writer = group->writer;
+    Node *unfit = put_bool(writer, false);
+    for (int i = 0; i < copy->box->rank; i++) {
+        const Value *index = index_operand(copy->access, copy->box->tensor_axes[i]);
+        if (range_of(group->lowering->plan->analysis, index).low < 0)
+            unfit = put_binary(writer, LOOP_OR, unfit,
+                               put_with(writer, LOOP_LESS, first_element(group, copy, i), 0));
+        if (copy->box->tile_axes[i] != NO_AXIS)
+            unfit = put_binary(writer, LOOP_OR, unfit, overreaches(group, copy, i));
+    }
+    return unfit;
+}
+
+/* Where the engine cannot, the threads store it after all. */
 void lower_bulk_store(Group *group, const Op *store) {
     Writer *writer = group->writer;
     const GroupStep *step = step_for(group, store);
     const Format *format = &step->buffer->format;
-    await_bulk_stores(group);
+    await_bulk_stores(group, 0);
     put_barrier(group, true);
     stage_store(group, store);
     INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
     put_barrier(group, true);
-    /* The engine also refuses to store at a negative coordinate. */
-    Node *unfit = put_bool(writer, false);
-    for (int i = 0; i < step->box.rank; i++) {
-        Node *first = first_element(group, store, step->box.tensor_axes[i]);
-        unfit = put_binary(writer, LOOP_OR, unfit, put_with(writer, LOOP_LESS, first, 0));
-        if (step->box.tile_axes[i] != NO_AXIS)
-            unfit = put_binary(writer, LOOP_OR, unfit,
-                               overreaches(group, store, &step->box, format, i));
-    }
-    begin_if(writer, unfit);
+    BoxCopy copy = {store, &step->box, format,
+                    .map = add_tensor_map(group, store, &step->box, format)};
+    begin_if(writer, is_unfit_for_engine(group, &copy));
     store_rows(group, store);
     begin_else(writer);
     begin_first_thread(group);
-    copy_box(group, store, &step->box, format, buffer_start(group, step->buffer), NULL, NULL);
+    store_box(group, &copy, buffer_start(group, step->buffer));
     end_blocks(group, 2);
+}
+
+void await_turn(Group *group) {
+    INSTRUCT(group, LOOP_PING_PONG_WAIT, 0, group->warpgroup);
+}
+
+void pass_turn(Group *group) {
+    if (group->plan->teams > 1)
+        INSTRUCT(group, LOOP_PING_PONG_RELEASE, 0,
+                 put_with(group->writer, LOOP_XOR, group->warpgroup, 1));
 }
 
 static Node *own_warpgroup(Group *group) {

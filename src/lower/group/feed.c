@@ -11,8 +11,7 @@ Node *put_counted(Group *group, Code code, Kind kind, int64_t count, Node **oper
     return put_node(group->writer, node);
 }
 
-Node *stage_pointer(Group *group, const Factor *factor, Node *slot) {
-    const GroupBuffer *buffer = factor->buffer;
+Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot) {
     return put_offset(group->writer, buffer_start(group, buffer),
                       put_with(group->writer, LOOP_MULTIPLY, slot,
                                buffer->stage_bytes / buffer->format.element_bytes));
@@ -89,7 +88,7 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
 }
 
 void start_copies(Group *group, const Factor *factor, Node *slot) {
-    Node *stage = stage_pointer(group, factor, slot);
+    Node *stage = stage_pointer(group, factor->buffer, slot);
     Cursor cursor = cursor_of(group, factor->thread_loop);
     cursor.padding = true;
     int loops = begin_blocks(&cursor, UINT32_MAX);

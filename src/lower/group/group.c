@@ -133,7 +133,7 @@ static void end_role(Group *group, bool produces) {
     bracket_ping_pong(group, 0);
     group->peer_waits = peer_waits;
     if (group->plan->bulk_stores)
-        await_bulk_stores(group);
+        await_bulk_stores(group, 0);
 }
 
 void lower_group_assert(Group *group, const Op *op, bool produces) {
@@ -155,6 +155,8 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
     put_barrier(group, step->barrier_before);
     if (is_sequential_loop(op) || op->code == OP_IF) {
         lower_control(group, op);
+        if (step->feeds && !step->chained && op->parent->owner == group->loop)
+            pass_turn(group);
     } else if (op->code == OP_ASSERT) {
         lower_group_assert(group, op, false);
     } else if (!step->thread_loop) {
@@ -170,6 +172,8 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
         lower_put(group, op);
     } else if (op->code == OP_MMA) {
         lower_contraction(group, op);
+    } else if (step->pieces) {
+        store_in_pieces(group, op);
     } else if (step->bulk) {
         lower_bulk_store(group, op);
     } else if (op->code == OP_STORE && step->buffer) {
@@ -254,34 +258,101 @@ static Node *grid_number(Group *group, Code code) {
     return put_convert(writer, number, TYPE_I64);
 }
 
-static void run_program(Group *group, const Programs *programs, Node *index, bool produces) {
-    enter_program(group->lowering, programs,
-                  group->plan->order.band > 1
-                      ? banded_coordinates(group, programs, index)
-                      : program_coordinates(group->lowering, programs, index));
-    if (produces)
-        produce_region(group, group->loop->regions[0]);
-    else
-        lower_region(group->lowering, group->loop->regions[0]);
+/* What is shared out: the programs or, where groups work in clusters, runs of neighbouring ones. */
+typedef struct {
+    Programs programs;
+    Programs shares;
+} Work;
+
+static Work count_work(Lowering *host, const Op *loop, Cluster cluster) {
+    Writer *writer = host->writer;
+    Programs programs = count_programs(host, loop), shares = programs;
+    if (cluster.size > 1 && cluster.counter != ALONG_DEPTH) {
+        shares.trips =
+            duplicate(host->context, programs.trips, (size_t)loop->counters.count, sizeof(Node *));
+        Node **trips = &shares.trips[cluster.counter];
+        *trips = put_divide_up(writer, *trips, put_i64(writer, cluster.size));
+        shares.count = put_i64(writer, 1);
+        for (int i = 0; i < loop->counters.count; i++)
+            shares.count = put_saturating_product(writer, shares.count, shares.trips[i]);
+    }
+    return (Work){programs, shares};
+}
+
+/* Returns whether the group has a program in that share, or NULL if it always has. One that has
+ * none enters the last, since it still loads for the others. */
+static Node *enter_share(Group *group, const Work *work, Node *index) {
+    Writer *writer = group->writer;
+    Cluster cluster = group->plan->cluster;
+    Node **coordinates = group->plan->order.band > 1
+                             ? banded_coordinates(group, &work->shares, index)
+                             : program_coordinates(group->lowering, &work->shares, index);
+    Node *exists = NULL;
+    if (cluster.size > 1 && cluster.counter != ALONG_DEPTH) {
+        Node *trips = capture(group->lowering, work->programs.trips[cluster.counter]);
+        Node *own =
+            put_binary(writer, LOOP_ADD,
+                       put_with(writer, LOOP_MULTIPLY, coordinates[cluster.counter], cluster.size),
+                       put_convert(writer, group->rank, TYPE_I64));
+        exists = put_binary(writer, LOOP_LESS, own, trips);
+        coordinates[cluster.counter] =
+            put_select(writer, exists, own, put_with(writer, LOOP_ADD, trips, -1));
+    }
+    enter_program(group->lowering, &work->programs, coordinates);
+    return exists;
+}
+
+/* `turn` is the team whose program it is, or NULL. */
+static void run_program(Group *group, const Work *work, Node *index, bool produces, Node *turn) {
+    Writer *writer = group->writer;
+    const Region *body = group->loop->regions[0];
+    Node *exists = enter_share(group, work, index);
+    if (produces) {
+        visit_stages(group, body, STAGES_PRODUCE);
+        return;
+    }
+    if (turn) {
+        begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, turn, group->warpgroup));
+        visit_stages(group, body, STAGES_SKIP);
+        await_turn(group);
+        begin_else(writer);
+    }
+    if (exists) {
+        begin_if(writer, put_not(writer, exists));
+        visit_stages(group, body, STAGES_DISCARD);
+        pass_turn(group);
+        begin_else(writer);
+    }
+    lower_region(group->lowering, body);
+    end_blocks(group, (turn != NULL) + (exists != NULL));
 }
 
 /* Each group takes one program in each round. Uneven programs are dealt back and forth, so that no
  * group always gets the longest. */
-static void run_programs(Group *group, const Programs *programs, bool produces) {
+static void run_programs(Group *group, const Work *work, bool produces) {
     Writer *writer = group->writer;
-    Node *own = grid_number(group, LOOP_GROUP_INDEX),
-         *groups = grid_number(group, LOOP_GROUP_COUNT);
+    int cluster_bits = bits_for(group->plan->cluster.size);
+    Node *own =
+        put_with(writer, LOOP_SHIFT_RIGHT, grid_number(group, LOOP_GROUP_INDEX), cluster_bits);
+    Node *groups =
+        put_with(writer, LOOP_SHIFT_RIGHT, grid_number(group, LOOP_GROUP_COUNT), cluster_bits);
     start_rings(group);
+    if (!produces)
+        start_pieces(group);
     if (!group->plan->persistent) {
         Node *first = capture(group->lowering, group->first_program);
-        run_program(group, programs, put_binary(writer, LOOP_ADD, first, own), produces);
+        run_program(group, work, put_binary(writer, LOOP_ADD, first, own), produces, NULL);
         return;
     }
     Node *round = put_variable(writer, put_i64(writer, 0)), *place = put_variable(writer, own);
+    Node *turn =
+        group->plan->teams > 1 && !produces ? put_variable(writer, put_i32(group, 0)) : NULL;
     begin_forever(writer);
-    run_program(group, programs,
+    run_program(group, work,
                 put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place)),
-                produces);
+                produces, turn ? put_get(writer, turn) : NULL);
+    if (turn)
+        put_set(writer, turn, put_with(writer, LOOP_XOR, put_get(writer, turn), 1));
     put_set(writer, round, put_binary(writer, LOOP_ADD, put_get(writer, round), groups));
     if (group->plan->order.uneven)
         put_set(writer, place,
@@ -289,34 +360,41 @@ static void run_programs(Group *group, const Programs *programs, bool produces) 
                            put_get(writer, place)));
     Node *next = put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place));
     put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL,
-                                    capture(group->lowering, programs->count), next));
+                                    capture(group->lowering, work->shares.count), next));
     put_barrier(group, !produces && step_for(group, group->loop->regions[0]->last)->barrier_after);
     end_block(writer);
 }
 
-static void run_roles(Group *group, const Programs *programs) {
+static void run_roles(Group *group, const Work *work) {
     Writer *writer = group->writer;
     const GroupPlan *plan = group->plan;
+    int computing = plan->teams * plan->threads;
     initialise_mbarriers(group);
     begin_if(writer,
-             put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, plan->threads), group->warp_start));
+             put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, computing), group->warp_start));
     if (plan->moved_registers)
         INSTRUCT(group, LOOP_GIVE_REGISTERS, plan->producer_registers, NULL);
     if (plan->gathers) {
         writer->hoist = true;
-        run_programs(group, programs, true);
+        run_programs(group, work, true);
+        await_cluster(group);
         writer->hoist = false;
         end_role(group, true);
     } else {
-        begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, plan->threads));
-        run_programs(group, programs, true);
+        begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, computing));
+        run_programs(group, work, true);
+        await_cluster(group);
         end_block(writer);
     }
     begin_else(writer);
     if (plan->moved_registers)
         INSTRUCT(group, LOOP_TAKE_REGISTERS, plan->moved_registers, NULL);
+    if (plan->teams > 1) {
+        group->thread = put_with(writer, LOOP_AND, group->thread, plan->threads - 1);
+        group->warp_start = put_with(writer, LOOP_AND, group->warp_start, plan->threads - 1);
+    }
     bracket_ping_pong(group, 1);
-    run_programs(group, programs, false);
+    run_programs(group, work, false);
     end_role(group, false);
     end_block(writer);
 }
@@ -333,18 +411,27 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
                      plan,
                      loop,
                      .registers = NEW_ARRAY(context, Node **, function->value_count),
+                     .piece_slots = NEW_ARRAY(context, Node *, function->op_count),
                      .rings = NEW_ARRAY(context, Ring, plan->factors.count),
                      .granted = NEW_ARRAY(context, bool, function->value_count)};
     lowering->narrow = true;
     /* Only the device's compiler can weigh hoisting against the registers that it takes. */
     writer->hoist = false;
-    writer->routine->threads = plan->threads + plan->producer_threads;
+    writer->routine->threads = plan->teams * plan->threads + plan->producer_threads;
+    writer->routine->cluster_groups = plan->cluster.size;
     writer->routine->shared_bytes = plan->shared_bytes;
     writer->routine->resident_groups = plan->factors.count ? plan->resident : 0;
     group->thread = PUT(writer, LOOP_THREAD_INDEX, scalar_kind(TYPE_I32), NULL);
     if (plan->gpu->tensor_copy && plan->factors.count)
         group->warp_start =
             PUT(writer, LOOP_WARP_READ, scalar_kind(TYPE_I32), group->thread, put_i32(group, 0));
+    if (group->warp_start)
+        group->warpgroup =
+            put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
+    if (plan->cluster.size > 1)
+        group->rank =
+            put_with(writer, LOOP_AND, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL),
+                     plan->cluster.size - 1);
     return group;
 }
 
@@ -363,26 +450,29 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
     const Op *loop = planned->loop;
     const GroupPlan *plan = planned->group;
     Writer *writer = host->writer;
-    Programs programs = count_programs(host, loop);
+    Work work = count_work(host, loop, plan->cluster);
+    Node *count = work.shares.count;
     Group *group = begin_kernel(host, loop, plan);
     Node *groups;
     if (plan->persistent) {
         groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
-        groups = put_binary(writer, LOOP_MINIMUM, programs.count, groups);
+        groups = put_with(writer, LOOP_SHIFT_RIGHT, groups, bits_for(plan->cluster.size));
+        groups = put_with(writer, LOOP_MAXIMUM, groups, 1);
+        groups = put_binary(writer, LOOP_MINIMUM, count, groups);
     } else {
-        int64_t most = MAX_THREADS / plan->threads;
-        group->first_program =
-            begin_for(writer, put_i64(writer, 0), programs.count, put_i64(writer, most));
-        groups = put_binary(writer, LOOP_SUBTRACT, programs.count, group->first_program);
+        int64_t most = MAX_THREADS / plan->threads / plan->cluster.size;
+        group->first_program = begin_for(writer, put_i64(writer, 0), count, put_i64(writer, most));
+        groups = put_binary(writer, LOOP_SUBTRACT, count, group->first_program);
         groups = put_with(writer, LOOP_MINIMUM, groups, most);
     }
+    groups = put_with(writer, LOOP_MULTIPLY, groups, plan->cluster.size);
     if (plan->workspace_bytes)
         allocate_workspace(host, group, groups);
     open_private_copies(group->lowering, &plan->private_copies);
     if (plan->producer_threads)
-        run_roles(group, &programs);
+        run_roles(group, &work);
     else
-        run_programs(group, &programs, false);
+        run_programs(group, &work, false);
     close_private_copies(group->lowering, &plan->private_copies);
     host_launch(host, group->lowering, groups);
     if (plan->workspace_bytes)

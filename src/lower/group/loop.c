@@ -133,7 +133,8 @@ static void advance_pipeline(const Loop *loop, Node *trip) {
     bool fenced = false;
     Node *slot = put_get(writer, loop->slot);
     for (int i = 0; i < copies->count; i++) {
-        group->rings[copies->items[i]->id].stage = stage_pointer(group, copies->items[i], slot);
+        group->rings[copies->items[i]->id].stage =
+            stage_pointer(group, copies->items[i]->buffer, slot);
         fenced |= copies->items[i]->fenced;
     }
     INSTRUCT(group, LOOP_COPY_WAIT, stages - 2, NULL);
@@ -246,7 +247,9 @@ static void declare_results(Group *group, const Op *op) {
 void lower_control(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
     declare_results(group, op);
-    if (step->copies.count || step->full_body || (step->feeds && op->code == OP_FOR))
+    if (step->chained)
+        lower_chained_loop(group, op);
+    else if (step->copies.count || step->full_body || (step->feeds && op->code == OP_FOR))
         lower_counted_loop(group, op);
     else
         lower_plain_op(group->lowering, op);

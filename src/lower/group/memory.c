@@ -180,7 +180,9 @@ void put_barrier(Group *group, bool planned) {
     bool held = group->peer_waits;
     if (held)
         release_peer(group);
-    if (group->plan->producer_threads)
+    if (group->plan->teams > 1)
+        INSTRUCT(group, LOOP_WARPGROUP_BARRIER, 0, group->warpgroup);
+    else if (group->plan->producer_threads)
         INSTRUCT(group, LOOP_PARTIAL_BARRIER, group->plan->threads, NULL);
     else
         PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);

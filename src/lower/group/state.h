@@ -24,6 +24,9 @@ typedef struct {
     Node *thread, *workspace;
     Node *first_program; /* of the launch, in the entry, unless groups are persistent */
     Node *warp_start;    /* the warp's first thread, in a form that the compiler knows is uniform */
+    Node *warpgroup;     /* its number in the group, over all teams */
+    Node *rank;          /* the group's number in its cluster, as i32 */
+    Node **piece_slots;  /* by Op.id: a variable, the next slot of a store's ring */
     Node ***registers;   /* by the id of a Tile's value: nodes, variables, or NULL where not live */
     Ring *rings;         /* by Factor.id */
     bool *granted;       /* by Value.id: a guard that holds in the body being written */
@@ -130,6 +133,7 @@ void lower_scan(Group *group, const Op *op);                        /* order.c *
 void lower_sort(Group *group, const Op *op);                        /* order.c */
 void lower_put(Group *group, const Op *op);                         /* order.c */
 void lower_contraction(Group *group, const Op *op);                 /* product.c */
+void lower_chained_loop(Group *group, const Op *op);                /* chain.c */
 void lower_control(Group *group, const Op *op);                     /* The Mapper's move. */
 void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
                 Value *const *from);
@@ -166,11 +170,14 @@ void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *
 
 /* Feeding contractions (feed.c, and bulk.c for the copy engine). */
 
-Node *stage_pointer(Group *group, const Factor *factor, Node *slot);
+Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 /* Before and after the factor's place. */
 void fill_factor(Group *group, const Factor *factor);
 void await_stage(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);
+/* In a chained loop the ring moves on first, and the stage before the present one is released. */
+void advance_ring(Group *group, const Factor *factor);
+void release_last_stage(Group *group, const Factor *factor);
 void start_copies(Group *group, const Factor *factor, Node *slot);
 /* Computes the addresses of the copies and drops them, so that what a loop does not change is made
  * before it, and found there when they are made under a condition. */
@@ -182,13 +189,54 @@ void store_rows(Group *group, const Op *store);
 void initialise_mbarriers(Group *group);
 /* Once in each role. */
 void start_rings(Group *group);
-/* The producer's part of a region. */
-void produce_region(Group *group, const Region *region);
+/* What is done at each stage of a region, by threads that do not compute it. */
+typedef enum {
+    STAGES_PRODUCE,
+    STAGES_DISCARD, /* for a cluster's sake, where the group has no program */
+    STAGES_SKIP,    /* they are the other team's */
+} StageAction;
+void visit_stages(Group *group, const Region *region, StageAction action);
+/* The producer's last act: other groups of its cluster may still be releasing stages. */
+void await_cluster(Group *group);
+
+/* A box of an access, whose first element is at `origin` in the tile; at the start, if that is
+ * NULL.
+ */
+typedef struct {
+    const Op *access;
+    const Box *box;
+    const Format *format;
+    int map;
+    Node *const *origin;
+} BoxCopy;
+int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format);
+/* Whether the engine would store more than the tile, or refuse. */
+Node *is_unfit_for_engine(Group *group, const BoxCopy *copy);
+void store_box(Group *group, const BoxCopy *copy, Node *start);
 void lower_bulk_store(Group *group, const Op *store);
-void await_bulk_stores(Group *group);
 void wait_for_peer(Group *group);
 void release_peer(Group *group);
 /* Warpgroup 1 opens by releasing its peer, and warpgroup 0 closes by waiting. */
 void bracket_ping_pong(Group *group, int warpgroup);
+
+/* Teams: one waits for its turn at the matrix units, and passes it on. */
+void await_turn(Group *group);
+void pass_turn(Group *group);
+
+/* Splitting the depth over a cluster (depth_split.c). */
+
+/* The group's first iteration of a loop; also lowers *trips to the end of its share. */
+Node *first_trip(Group *group, const Op *loop, Node **trips);
+void expect_parts(Group *group);
+void combine_parts(Group *group, const ProductRun *runs, int count);
+/* Whether the warpgroup holds the whole sums of that column; NULL if all do. */
+Node *owns_column(Group *group, int64_t column);
+
+/* Stores in pieces (pieces.c). */
+
+void start_pieces(Group *group);
+void store_in_pieces(Group *group, const Op *store);
+/* Until all but a warpgroup's last few have read their boxes. */
+void await_bulk_stores(Group *group, int unfinished);
 
 #endif

@@ -7,6 +7,7 @@
 enum {
     MAX_MATRIX_DEPTH = 1024,
     MAX_ACCUMULATOR_BITS = 7,
+    MAX_COLUMN_BITS = 8, /* of a wgmma */
     /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
      * warps share each instruction. */
     UNROLLED_MULTIPLIES = 16,
@@ -114,6 +115,15 @@ static bool is_loaded_across(const GroupMma *contraction) {
     return false;
 }
 
+/* Whether a quarter or more of the sums are padding, for which wgmma needs no registers. */
+static bool has_few_columns(const Planner *planner, const GroupMma *contraction,
+                            const MatrixUnit *unit) {
+    const Digits *columns = &contraction->product.columns;
+    const Extents *extents = &step_of(planner, contraction->op)->thread_loop->extents;
+    return unit->reads_shared && columns->count <= MAX_COLUMN_BITS &&
+           4 * extents->at[columns->at[0].axis] <= INT64_C(3) << columns->count;
+}
+
 static const char *why_not_unit(const Planner *planner, const GroupMma *contraction,
                                 const MatrixUnit *unit) {
     const Product *product = &contraction->product;
@@ -128,7 +138,8 @@ static const char *why_not_unit(const Planner *planner, const GroupMma *contract
     if (defined_by(factors[0].source, OP_VIEW) || defined_by(factors[1].source, OP_VIEW))
         return "a factor repeats along the contracted axis";
     if (planner->scalar_only || contraction->depth > MAX_MATRIX_DEPTH ||
-        bits > planner->thread_bits + MAX_ACCUMULATOR_BITS)
+        bits > planner->thread_bits + MAX_ACCUMULATOR_BITS +
+                   has_few_columns(planner, contraction, unit))
         return "its tiles are too large for registers and shared memory";
     if (!unit->reads_shared)
         return NULL;
@@ -237,6 +248,15 @@ static void lay_out_scalar_product(Planner *planner, GroupMma *contraction,
                                                smaller(planner->group->threads, 256) / multiplies));
 }
 
+static void swap_factors(GroupMma *contraction) {
+    GroupMma plain = *contraction;
+    contraction->swapped = true;
+    contraction->factors[0] = plain.factors[1];
+    contraction->factors[1] = plain.factors[0];
+    contraction->product.rows = plain.product.columns;
+    contraction->product.columns = plain.product.rows;
+}
+
 static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
     GroupMma *contraction = NEW(planner->context, GroupMma);
     ThreadLoop *thread_loop = step_of(planner, op)->thread_loop;
@@ -246,6 +266,8 @@ static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
     contraction->depth =
         axis_limit(planner->plan, operand(op, 0)->shape.axes[thread_loop->shape.rank]);
     contraction->product = find_product(op, &thread_loop->extents);
+    if (planner->form.swapped)
+        swap_factors(contraction);
     contraction->product.thread_bits = planner->thread_bits;
     contraction->product.by_rows = by_rows;
     for (int side = 0; side < 2; side++)

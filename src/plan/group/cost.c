@@ -70,8 +70,9 @@ static double reuse(const GroupMma *contraction, const ThreadLayout *layout, Axi
 static double contraction_work(const Planner *planner, const GroupMma *contraction) {
     const ThreadLoop *thread_loop = step_of(planner, contraction->op)->thread_loop;
     double multiplies = visited(planner, thread_loop) * (double)contraction->depth;
-    double rows = reuse(contraction, &thread_loop->layout, ROLE_ROW);
-    double columns = reuse(contraction, &thread_loop->layout, ROLE_COLUMN);
+    const ThreadLayout *layout = &thread_loop->layout;
+    double rows = reuse(contraction, layout, contraction->swapped ? ROLE_COLUMN : ROLE_ROW);
+    double columns = reuse(contraction, layout, contraction->swapped ? ROLE_ROW : ROLE_COLUMN);
     double bytes = element_bytes(contraction->factors[0].source->type);
     double left = contraction->factors[0].feed == FEED_REGISTERS ? 0 : 1;
     const MatrixUnit *unit = contraction->unit;
@@ -93,7 +94,7 @@ static void add_cycles(const Planner *planner, const ThreadLoop *thread_loop, Cy
     for (int i = 0; i < planner->group->factors.count; i++) {
         const Factor *factor = planner->group->factors.items[i];
         if (factor->thread_loop == thread_loop && factor->feed != FEED_THREADS)
-            operations = is_produced(factor) ? 0 : 1;
+            operations = is_produced(factor) || factor->feed == FEED_SHARED ? 0 : 1;
     }
     cycles->waits += count * step_wait * thread_loop->buffers.count;
     if (step->thread_loop != thread_loop) {
@@ -111,13 +112,13 @@ static void add_cycles(const Planner *planner, const ThreadLoop *thread_loop, Cy
     cycles->waits += count * step_wait * (overlaps ? 0.25 : 1 + (step->buffer != NULL));
     if (step->buffer && thread_loop->op->code == OP_REDUCE)
         cycles->waits += count * partial_wait * (planner->group->threads >> WARP_BITS);
-    if (step->scattered && !step->buffer)
+    if (step->scattered && !step->buffer && !step->pieces)
         cycles->waits += visited(planner, thread_loop) *
                          element_bytes(thread_loop->op->tensor->type) / scattered_rate;
 }
 
 static bool is_loaded(const Factor *factor) {
-    return factor->buffer && factor->thread_loop->inner != NO_AXIS;
+    return factor->buffer && factor->feed != FEED_SHARED && factor->thread_loop->inner != NO_AXIS;
 }
 
 /* Rows shorter than a cache line move more slowly. */

@@ -1,7 +1,7 @@
 /* How each factor gets to the unit that multiplies it, and how products leave. */
 #include "plan/group/planner.h"
 
-enum { MAX_TENSOR_MAPS = 8 /* that a launch can pass */, LEAST_STAGED_BITS = 4 };
+enum { LEAST_STAGED_BITS = 4 };
 
 /* A left factor made of tiles that the threads already hold as the instruction wants them. */
 static bool feed_from_registers(const Planner *planner, GroupMma *contraction) {
@@ -99,11 +99,38 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
         factor->reason = "there is no loop, or no stage, to run ahead in";
 }
 
+static bool same_format(const Format *a, const Format *b) {
+    bool same = a->inner == b->inner;
+    for (int axis = 0; axis < a->extents.rank; axis++)
+        same &= a->extents.at[axis] == b->extents.at[axis];
+    return same;
+}
+
+/* A tile that an earlier contraction gets from the copy engine is loaded only once. */
+static bool share_stage(Planner *planner, Factor *factor, const Format *format) {
+    for (int i = factor->id - 1; i >= 0; i--) {
+        Factor *earlier = planner->group->factors.items[i];
+        if (earlier->source != factor->source || earlier->depth != factor->depth ||
+            earlier->rounds != factor->rounds ||
+            (earlier->feed != FEED_BULK && earlier->feed != FEED_SHARED) ||
+            !same_format(&earlier->buffer->format, format))
+            continue;
+        earlier->kept = true;
+        factor->feed = FEED_SHARED;
+        factor->id = earlier->id;
+        factor->buffer = earlier->buffer;
+        return true;
+    }
+    return false;
+}
+
 static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bulk) {
     Factor *factor = &contraction->factors[side];
     Extents extents = buffer_extents(planner, contraction, side);
     int inner = buffer_inner(contraction, side), bytes = element_bytes(factor->source->type);
     Format format = swizzled_format(&extents, inner, bytes);
+    if (share_stage(planner, factor, &format))
+        return;
     choose_feed(planner, factor, &format, bulk);
     factor->fenced = reads_shared(contraction);
     factor->box.rounds = factor->rounds;
@@ -155,11 +182,13 @@ static void plan_staged_store(Planner *planner, const Op *op) {
     step->scattered = inner != NO_AXIS && (axis != inner || lanes * bytes < CHUNK_BYTES) &&
                       thread_loop->layout.registers.count >= LEAST_STAGED_BITS &&
                       layout_covers(&thread_loop->layout, &thread_loop->extents);
-    if (!step->scattered || !planner->staged_stores || op->tensor->type == TYPE_BOOL)
+    if (inner == NO_AXIS || !planner->staged_stores || op->tensor->type == TYPE_BOOL)
         return;
     for (int i = first_index(op); i < op->operands.count; i++)
         if (!planner->group->foreseeable[operand(op, i)->id])
             return;
+    if (plan_pieces(planner, op) || !step->scattered)
+        return;
     Format format = swizzled_format(&thread_loop->extents, inner, bytes);
     step->bulk = planner->group->tensor_maps > 0 && planner->group->tensor_maps < MAX_TENSOR_MAPS &&
                  !step->ordered && !why_not_box(planner->plan, op, &format, NO_AXIS, &step->box);

@@ -65,7 +65,7 @@ static bool plan_candidate(Planner *planner) {
     plan_conversions(planner);
     plan_parts(planner);
     plan_loops(planner);
-    if (!plan_resources(planner))
+    if (!plan_cluster(planner) || !plan_teams(planner) || !plan_resources(planner))
         return false;
     place_barriers(planner);
     estimate_cost(planner);

@@ -13,7 +13,7 @@
 #include "plan/private_atomics.h"
 #include "target/gpu.h"
 
-enum { MBARRIER_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5 };
+enum { MBARRIER_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5, PIECE_ROWS = 64 };
 
 /* An array in shared memory or, if that is full, in the group's part of a global workspace. */
 typedef struct {
@@ -85,6 +85,7 @@ typedef struct {
 
 typedef enum {
     FEED_REGISTERS, /* computed where the instruction wants it */
+    FEED_SHARED,    /* read from the stage of an earlier contraction's factor */
     FEED_THREADS,   /* computed and written to its buffer */
     FEED_COPY,      /* copied by the group, iterations ahead, into a ring of stages */
     FEED_GATHER, /* likewise, but by a warpgroup of producers, which run ahead through all loops */
@@ -92,8 +93,8 @@ typedef enum {
 } Feed;
 
 /* One of the two multiplied operands of an mma, with its views taken off. */
-typedef struct {
-    int id;
+typedef struct Factor {
+    int id; /* a shared one has its original's */
     const Value *source;
     AxisMap axes; /* for each of the source's: the result's axis, or its rank if contracted */
     int depth;    /* the source's contracted axis */
@@ -108,6 +109,8 @@ typedef struct {
     bool fenced;      /* wgmma reads the buffer, which takes a fence after the threads' writes */
     Box box;          /* for FEED_BULK */
     bool evict_first; /* likewise: no other program or iteration loads the same box */
+    int sliced_axis; /* if not 0, a cluster cuts the box there, and each group multicasts a slice */
+    bool kept;       /* a later contraction shares it, and releases the stage */
     int64_t mbarrier_offset; /* if produced: a full mbarrier for each stage, then the empty ones */
 } Factor;
 typedef LIST(Factor *) Factors;
@@ -126,6 +129,9 @@ typedef struct {
     const char *reason;     /* why the unit is no faster one, or NULL */
     Product product;
     Factor factors[2];
+    /* The unit multiplies the transposes: its left factor is the mma's right one, and its columns,
+     * of which it takes any multiple of 8, are the mma's rows. */
+    bool swapped;
     int64_t depth, step; /* the contracted length, padded with zeros to a multiple of the step */
     int unroll;          /* steps in one iteration of the loop over the depth, without a unit */
     int columns;         /* of one instruction, if that reads shared memory */
@@ -155,6 +161,22 @@ typedef struct {
     uint32_t far;
 } Guard;
 
+typedef struct {
+    Format format;
+    Box box;
+} Piece;
+
+/* A wgmma result that is stored PIECE_ROWS by `columns` at a time, through a ring of `slots` for
+ * each warpgroup. Rows and columns are the instruction's. */
+typedef struct {
+    int row_axis, column_axis;
+    int64_t columns;
+    Piece full, last; /* the latter if it is narrower */
+    bool bulk;        /* the copy engine stores them */
+    int slots;
+    GroupBuffer *buffer;
+} Pieces;
+
 /* What the group does for one operation. */
 typedef struct {
     ThreadLoop *thread_loop;
@@ -168,6 +190,7 @@ typedef struct {
     ThreadLayout rows; /* how its threads take it from the buffer */
     bool bulk;         /* unless the copy engine does */
     Box box;
+    Pieces *pieces; /* in place of those three and the buffer */
     /* In ping-pong, one of two warpgroups multiplies while its peer does the rest. */
     bool waits_for_peer, releases_peer;
     bool leaves;    /* an assert whose failure ends the group; others are only reported */
@@ -176,8 +199,11 @@ typedef struct {
     bool in_order;  /* a reduction that one thread folds from first to last */
     int64_t chunk;  /* a scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
-    Factors copies;     /* those of FEED_COPY that its iterations read */
-    bool feeds;         /* it, or an if, holds the place of a produced factor */
+    Factors copies; /* those of FEED_COPY that its iterations read */
+    bool feeds;     /* it, or an if, holds the place of a produced factor */
+    /* It only adds wgmma products onto its sums. An iteration's run on into the next, which then
+     * releases their stages. */
+    bool chained;
     bool full_body;     /* a body of its own for the leading full tiles */
     LIST(Guard) guards; /* what that body takes for granted */
 } GroupStep;
@@ -189,9 +215,31 @@ typedef struct {
     bool uneven;  /* later values of the counter have more work, so they go first */
 } Order;
 
+/* So many groups run programs that are neighbours along one counter, and load the factors that
+ * these have in common together. Or they run one program, and split the depth of its products. */
+enum { ALONG_DEPTH = -1 };
+typedef struct {
+    int counter, size;
+} Cluster;
+
+/* Each group runs its share of a chained loop's iterations. A warpgroup's sums are cut into blocks
+ * of so many columns, and each group owns one block of one warpgroup: it adds up and stores that.
+ */
+typedef struct {
+    const Op *loop;
+    int64_t columns;
+    int64_t bytes;       /* that an owner receives */
+    GroupBuffer *buffer; /* for those, and then an mbarrier */
+} DepthSplit;
+
 typedef struct GroupPlan {
     const Gpu *gpu;
-    int threads;                             /* that compute; a power of two */
+    int threads; /* that compute; a power of two */
+    /* Sets of that many threads, 1 or 2. Two take the programs in turn, so that one multiplies
+     * while the other stores. */
+    int teams;
+    Cluster cluster;
+    DepthSplit *split;                       /* if the cluster is ALONG_DEPTH */
     int producer_threads;                    /* that follow them, and start copies */
     bool gathers;                            /* all of them work, not just the first */
     int producer_registers, moved_registers; /* if not 0, what they shrink and the rest grow to */

@@ -41,13 +41,48 @@ static void plan_full_body(Planner *planner, const Op *loop) {
         const GroupStep *step = step_of(planner, op);
         masks |= step->thread_loop && !step->contraction;
         for (int i = 0; i < step->factors.count; i++)
-            masks |= step->factors.items[i]->feed <= FEED_THREADS;
+            masks |= step->factors.items[i]->feed <= FEED_THREADS &&
+                     step->factors.items[i]->feed != FEED_SHARED;
     }
     step_of(planner, loop)->full_body = masks || option == FULL_TILE_ON;
     for (const Op *op = body->first; op && masks; op = op->next)
         if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) &&
             planner->group->foreseeable[result_of(op)->id])
             add_guard(planner, loop, result_of(op));
+}
+
+/* Whether it adds onto a tile that the loop carries in the same registers, from stages alone. */
+static bool adds_in_place(const Planner *planner, const Op *loop, const Op *op) {
+    const GroupMma *contraction = step_of(planner, op)->contraction;
+    if (!reads_shared(contraction))
+        return false;
+    const Value *sums = operand(op, 2), *result = result_of(op);
+    const Tile *carried = planner->group->tiles[sums->id], *own = planner->group->tiles[result->id];
+    bool staged = true;
+    for (int side = 0; side < 2; side++) {
+        const Factor *factor = &contraction->factors[side];
+        staged &= factor->feed == FEED_BULK || factor->feed == FEED_SHARED ||
+                  (factor->buffer && factor->place != op) || factor->feed == FEED_GATHER;
+    }
+    return staged && !sums->op && sums->region == loop->regions[0] &&
+           operand(loop->regions[0]->last, sums->index) == result &&
+           uses_of(planner->plan->analysis, sums)->count == 1 &&
+           uses_of(planner->plan->analysis, result)->count == 1 && carried->in_registers &&
+           !carried->buffer && !own->buffer;
+}
+
+static bool can_chain(const Planner *planner, const Op *loop) {
+    const GroupStep *step = step_of(planner, loop);
+    int products = 0;
+    EACH_OP(op, loop->regions[0]) {
+        bool adds = adds_in_place(planner, loop, op);
+        if (!adds && (step_of(planner, op)->thread_loop || op->regions[0] ||
+                      (op->code != OP_YIELD && !op->results.count)))
+            return false;
+        products += adds;
+    }
+    return step->feeds && !step->full_body && !step->copies.count &&
+           products == loop->results.count && planner->plan->options->stages != 1;
 }
 
 /* Two warpgroups that start together would want the tensor cores together, and then leave them idle
@@ -98,7 +133,12 @@ static Order choose_order(const Planner *planner) {
     int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
     int64_t columns = planner->plan->spans[counters[last].span->id].size;
     int64_t square = planner->gpu->multiprocessors * columns / rows;
-    return (Order){last, INT64_C(1) << bits_for(square) / 2, false};
+    int64_t band = INT64_C(1) << bits_for(square) / 2;
+    Cluster cluster = planner->form.cluster;
+    return (Order){last,
+                   cluster.size > 1 && cluster.counter == last - 1 ? divide_up(band, cluster.size)
+                                                                   : band,
+                   false};
 }
 
 /* Producers are ahead, and would wait for ever for a group that has left. So it leaves only where
@@ -121,8 +161,10 @@ void plan_loops(Planner *planner) {
             step_of(planner, owner)->feeds = true;
     }
     EACH_OP(op, planner->body) {
-        if (op->code == OP_FOR)
+        if (op->code == OP_FOR) {
             plan_full_body(planner, op);
+            step_of(planner, op)->chained = can_chain(planner, op);
+        }
         step_of(planner, op)->leaves = op->code == OP_ASSERT && may_leave(planner, op);
         if (reads_shared(step_of(planner, op)->contraction) && planner->group->tensor_maps > 0 &&
             planner->thread_bits == WARPGROUP_THREAD_BITS + 1)

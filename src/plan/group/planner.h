@@ -9,6 +9,14 @@
 #include "plan/access.h"
 #include "plan/group/group.h"
 
+enum { MAX_TENSOR_MAPS = 8 /* that a launch can pass */ };
+
+/* What a candidate asks of its products, beyond their sizes. See GroupMma and GroupPlan. */
+typedef struct {
+    bool swapped, teams;
+    Cluster cluster;
+} ProductForm;
+
 typedef struct {
     Context *context;
     Plan *plan;
@@ -20,6 +28,7 @@ typedef struct {
     int register_bits;    /* a tile with more for each thread is not kept in registers */
     bool folds;           /* every mma is_plain_sum, and is planned as a reduction */
     bool row_to_a_thread; /* the program has an index for each thread, which folds all its terms */
+    ProductForm form;
     bool staged_stores, no_producers;
     bool scalar_only; /* plain multiply-adds and thread loops, which need no shared memory */
     bool compact;     /* loops in place of long straight code */
@@ -38,6 +47,10 @@ static inline GroupStep *step_of(const Planner *planner, const Op *op) {
     return &planner->group->steps[op->id];
 }
 
+static inline bool is_split(const Planner *planner) {
+    return planner->form.cluster.size > 1 && planner->form.cluster.counter == ALONG_DEPTH;
+}
+
 /* The passes. */
 
 void classify_accesses(Planner *planner);
@@ -50,6 +63,9 @@ void plan_feeds(Planner *planner);
 void plan_conversions(Planner *planner);
 void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
+/* False if the loop cannot have the form that is asked for. */
+bool plan_cluster(Planner *planner);
+bool plan_teams(Planner *planner);
 /* False if what must be in shared memory does not fit. */
 bool plan_resources(Planner *planner);
 void place_barriers(Planner *planner);
@@ -80,6 +96,13 @@ int block_bits(const Planner *planner);
 bool is_plain_sum(const Plan *plan, const Op *mma);
 /* The source's axis that is contiguous in its buffer: the tensor's, if the unit can read that. */
 int buffer_inner(const GroupMma *contraction, int side);
+
+/* The program's one loop, if that is chained and all that follows is stored in pieces; or NULL. */
+const Op *lone_chain(const Planner *planner);
+/* The columns of a block in a DepthSplit, or all of them without one (clusters.c). */
+int64_t owned_columns(const Planner *planner, int64_t columns);
+/* False if the store is not of a wgmma's result (pieces.c). */
+bool plan_pieces(Planner *planner, const Op *store);
 
 /* Accesses (access.c). */
 

@@ -26,6 +26,7 @@ static void report_buffer(const Planner *planner, LoopPlan *loop, const GroupBuf
 static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *factor, int line) {
     static const char *const ways[] = {
         [FEED_REGISTERS] = "stays in registers",
+        [FEED_SHARED] = "is shared with an earlier product",
         [FEED_THREADS] = "is written to memory by the threads",
         [FEED_COPY] = "comes by cp.async",
         [FEED_GATHER] = "comes by the producers' cp.async",

@@ -6,7 +6,7 @@ enum {
     WARPGROUP_THREADS = 128,
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
-    SPARE_REGISTERS = 48, /* for addresses, counters and values in flight */
+    SPARE_REGISTERS = 40, /* for addresses, counters and values in flight */
     PRODUCER_REGISTERS = 40,
     GATHERING_REGISTERS = 88,
     MAX_RESIDENT = 4,
@@ -161,9 +161,10 @@ static void plan_producer(Planner *planner) {
         if (is_produced(group->factors.items[i]))
             group->producer_threads = group->gathers ? WARPGROUP_THREADS : 1 << WARP_BITS;
     }
-    int even = register_limit(planner->gpu, group->threads + WARPGROUP_THREADS);
+    int threads = group->teams * group->threads;
+    int even = register_limit(planner->gpu, threads + WARPGROUP_THREADS);
     if (!group->producer_threads || !planner->gpu->moves_registers ||
-        group->threads != 2 * WARPGROUP_THREADS || planner->registers <= even)
+        threads != 2 * WARPGROUP_THREADS || planner->registers <= even)
         return;
     group->producer_threads = WARPGROUP_THREADS;
     group->producer_registers = group->gathers ? GATHERING_REGISTERS : PRODUCER_REGISTERS;
@@ -179,11 +180,11 @@ static int64_t shared_budget(const Gpu *gpu, int resident) {
 
 static bool fit_resident(Planner *planner, int resident) {
     GroupPlan *group = planner->group;
-    int threads = resident * (group->threads + group->producer_threads);
+    int threads = resident * (group->teams * group->threads + group->producer_threads);
     int limit =
         group->moved_registers ? group->moved_registers : register_limit(planner->gpu, threads);
     planner->spills_registers = planner->registers > limit;
-    if (resident > 1 && (planner->spills_registers || group->moved_registers ||
+    if (resident > 1 && (planner->spills_registers || group->moved_registers || group->teams > 1 ||
                          threads > planner->gpu->multiprocessor_threads))
         return false;
     int64_t asked = planner->plan->options->stages;
@@ -230,7 +231,8 @@ bool plan_resources(Planner *planner) {
         fit_resident(planner, resident);
     }
     /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
-    bool pipelined = group->producer_threads > 0 && resident == 1 && !group->order.uneven;
-    group->persistent = group->workspace_bytes > 0 || pipelined;
+    bool pipelined =
+        group->producer_threads > 0 && resident == 1 && !group->order.uneven && !group->split;
+    group->persistent = group->workspace_bytes > 0 || pipelined || group->teams > 1;
     return resident > 0;
 }

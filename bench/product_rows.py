@@ -1,0 +1,99 @@
+"""The rows of bench/peers.py --gpu that are products in bf16, with and without epilogues."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from contest import Contest, DeviceTimer, Entrant, Row, Settings
+
+TOLERANCE = 2e-2
+
+
+def random(*shape: int, scale: float = 1.0) -> Any:
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda") * scale
+
+
+def product(transposes: str, settings: Settings, m: int, n: int, k: int) -> Contest:
+    """`transposes` names the factors that are transposed views."""
+    a = random(k, m).T if "a" in transposes else random(m, k)
+    b = random(n, k).T if "b" in transposes else random(k, n)
+    ours = partial(settings.kernel("matmul"), a, b, random(m, n))
+    peers: dict[str, Entrant] = {"torch.mm": partial(torch.mm, a, b, out=random(m, n))}
+    return Contest(ours, peers, a.float() @ b.float(), TOLERANCE, DeviceTimer())
+
+
+def linear_gelu(settings: Settings, m: int, n: int, k: int) -> Contest:
+    """cuBLAS's own epilogue has the tanh form of gelu, which is as near as bf16 can tell."""
+    x, w, bias = random(m, k), random(n, k, scale=k**-0.5), random(n)
+    peers: dict[str, Entrant] = {
+        "torch linear, gelu": lambda: functional.gelu(functional.linear(x, w, bias)),
+        "cuBLAS's gelu epilogue": partial(torch._addmm_activation, bias, x, w.T, use_gelu=True),
+    }
+    ours = partial(settings.kernel("linear", "linear_gelu"), x, w, bias, random(m, n))
+    expected = functional.gelu(functional.linear(x.float(), w.float(), bias.float()))
+    return Contest(ours, peers, expected, TOLERANCE, DeviceTimer())
+
+
+def gated_mlp(settings: Settings, m: int, n: int, k: int) -> Contest:
+    x, gate, up = random(m, k), random(n, k, scale=k**-0.5), random(n, k, scale=k**-0.5)
+
+    def composed(x: Any, gate: Any, up: Any) -> Any:
+        return functional.silu(functional.linear(x, gate)) * functional.linear(x, up)
+
+    compiled = torch.compile(composed, dynamic=False)
+    peers: dict[str, Entrant] = {"torch.compile": partial(compiled, x, gate, up)}
+    ours = partial(settings.kernel("gated", "gated_linear"), x, gate, up, random(m, n))
+    expected = composed(x.float(), gate.float(), up.float())
+    return Contest(ours, peers, expected, TOLERANCE, DeviceTimer())
+
+
+plain, linear, weight_gradient = (partial(product, each) for each in ("", "b", "a"))
+
+# Rows, outputs and inputs of layers whose weights lie as torch.nn.Linear keeps them.
+LINEAR_LAYERS = [
+    (16, 6144, 4096),  # Llama 3 8B: queries, keys and values
+    (16, 4096, 14336),  # down
+    (64, 14336, 4096),  # up
+    (128, 4096, 4096),  # attention's output
+    (1024, 6144, 4096),
+    (2048, 4096, 14336),
+    (8192, 14336, 4096),
+    (256, 11008, 4096),  # Llama 2 7B: up
+    (2048, 32000, 4096),  # logits
+    (512, 3584, 18944),  # Qwen2 7B: down
+    (4096, 3072, 768),  # BERT-base: up
+    (512, 768, 3072),  # down
+]
+# With weights the other way round, as GPT-2 keeps them and as an input's gradient reads them.
+PLAIN_LAYERS = [
+    (128, 3072, 768),  # GPT-2: up
+    (1024, 2304, 768),  # queries, keys and values
+    (8192, 768, 3072),  # down
+    (4096, 1600, 6400),  # GPT-2 XL: down
+    (2048, 4096, 11008),  # Llama 2 7B: up
+    (32, 8192, 8192),  # Llama 3 70B: attention's output
+]
+# Outputs, inputs and tokens.
+WEIGHT_GRADIENTS = [
+    (768, 768, 8192),  # BERT-base
+    (3072, 768, 8192),
+    (2304, 768, 1024),  # GPT-2
+    (4096, 4096, 2048),  # Llama 3 8B
+    (1024, 4096, 8192),
+    (14336, 4096, 4096),
+]
+
+ROWS = [
+    *(Row("product square", plain, (side,) * 3, 0.96) for side in (4096, 8192)),
+    *(
+        Row("product ragged", plain, shape, 1.0)
+        for shape in [(3000, 5000, 1000), (1000, 3000, 520)]
+    ),
+    *(Row("product layer X@W.T", linear, shape, 1.1) for shape in LINEAR_LAYERS),
+    *(Row("product layer X@W", plain, shape, 1.1) for shape in PLAIN_LAYERS),
+    *(Row("product layer dY.T@X", weight_gradient, shape, 1.1) for shape in WEIGHT_GRADIENTS),
+    *(Row("product gelu", linear_gelu, (rows, 3072, 768), 1.0) for rows in (128, 1024, 8192)),
+    Row("product gated", gated_mlp, (4096, 14336, 4096), 0.95),
+]

@@ -1,0 +1,68 @@
+/* A loop that only adds wgmma products onto its sums. Each iteration's products are issued before
+ * the last one's are awaited, so the tensor cores never wait for the threads. */
+#include "lower/group/state.h"
+
+typedef struct {
+    Group *group;
+    LIST(ProductRun) runs;
+    Factors produced; /* in each iteration */
+    Node *first;      /* the group's first iteration */
+} Chain;
+
+static Chain find_chain(Group *group, const Region *body) {
+    Chain chain = {.group = group};
+    for (const Op *op = body->first; op; op = op->next) {
+        const GroupStep *step = step_for(group, op);
+        if (!step->contraction)
+            continue;
+        const Tile *sums = group->plan->tiles[operand(op, 2)->id];
+        PUSH(group->context, chain.runs, declare_run(group, op, group->registers[sums->value->id]));
+        for (int i = 0; i < step->factors.count; i++)
+            if (is_produced(step->factors.items[i]))
+                PUSH(group->context, chain.produced, step->factors.items[i]);
+    }
+    return chain;
+}
+
+/* Waits until so many runs go on. That frees the stages of the iteration before `finished`. */
+static void await_chain(const Chain *chain, int running, Node *finished) {
+    Writer *writer = chain->group->writer;
+    for (int i = 0; i < chain->runs.count; i++)
+        await_run(chain->group, &chain->runs.items[i], running);
+    begin_if(writer, put_binary(writer, LOOP_LESS, chain->first, finished));
+    for (int i = 0; i < chain->produced.count; i++)
+        release_last_stage(chain->group, chain->produced.items[i]);
+    end_block(writer);
+}
+
+void lower_chained_loop(Group *group, const Op *op) {
+    Lowering *lowering = group->lowering;
+    Writer *writer = group->writer;
+    const Region *body = op->regions[0];
+    Counter counter = op->counters.items[0];
+    Node *start = scalar_of(lowering, operand(op, 0)), *stop = scalar_of(lowering, operand(op, 1));
+    Node *stride, *trips = count_trips(lowering, counter, start, stop, &stride);
+    move_tiles(lowering, op, op->results.count, op->results.items, op->operands.items + 2);
+    Chain chain = find_chain(group, body);
+
+    chain.first = first_trip(group, op, &trips);
+    Node *trip = begin_for(writer, chain.first, trips, put_i64(writer, 1));
+    trip->count = 1;
+    lowering->scalars[body->arguments.items[0]->id] =
+        enter_iteration(lowering, counter, start, stop, stride, trip);
+    foresee_scalars(group, body);
+    for (int i = 0; i < chain.produced.count; i++)
+        await_stage(group, chain.produced.items[i]);
+    for (int i = 0; i < chain.runs.count; i++)
+        issue_run(group, &chain.runs.items[i]);
+    await_chain(&chain, chain.runs.count, trip);
+    for (int i = 0; i < chain.produced.count; i++)
+        advance_ring(group, chain.produced.items[i]);
+    end_block(writer);
+
+    if (op->parent->owner == group->loop)
+        pass_turn(group);
+    await_chain(&chain, 0, trips);
+    if (group->plan->split)
+        combine_parts(group, chain.runs.items, chain.runs.count);
+}

@@ -1,0 +1,231 @@
+/* Stores a wgmma result in pieces (plan/group/pieces.c). A piece goes into the next slot of the
+ * warpgroup's ring, and after one barrier it leaves, by the copy engine or by the threads. That
+ * barrier also says that the slot after it is free. */
+#include "lower/group/state.h"
+
+enum {
+    WARPGROUP_THREADS = 1 << WARPGROUP_THREAD_BITS,
+    MATRIX_SIDE = 8,    /* of what stmatrix writes */
+    BATCH_COLUMNS = 32, /* see stage_store */
+};
+
+/* The piece that is being stored. */
+typedef struct {
+    Group *group;
+    const Op *store;
+    const Pieces *pieces;
+    const Piece *piece;
+    Cursor cursor;
+    int first;              /* its first register */
+    int64_t columns;        /* that lie inside the extents */
+    Node *origin[MAX_RANK]; /* in the tile */
+    Node *slot;             /* a pointer */
+} Storing;
+
+/* The point of a piece that these digits of the thread's index name, so many columns on. */
+static Point local_point(const Storing *storing, const Digits *digits, Offsets offsets) {
+    Group *group = storing->group;
+    Point point = {.lanes = 1, .regular = true};
+    for (int axis = 0; axis < storing->cursor.shape->rank; axis++)
+        point.at[axis] =
+            uniform(put_with(group->writer, LOOP_ADD,
+                             put_digits(group, digits, axis, group->thread), offsets.at[axis]));
+    return point;
+}
+
+/* Two neighbouring columns, from register `index` of the piece. */
+static Node *value_at(const Storing *storing, int index) {
+    Lowering *lowering = storing->group->lowering;
+    const Cursor *cursor = &storing->cursor;
+    Point point = point_at(cursor, offsets_of(cursor->layout, storing->first + index));
+    return spread(lowering, lower_element(lowering, operand(storing->store, 0), &point),
+                  cursor->lanes);
+}
+
+static void write_pair(const Storing *storing, const GroupBuffer *buffer, int index) {
+    Digits digits = storing->cursor.layout->threads;
+    digits.count = WARPGROUP_THREAD_BITS;
+    Point point = local_point(storing, &digits, offsets_of(storing->cursor.layout, index));
+    point.lanes = 2;
+    point.at[storing->pieces->column_axis].step = 1;
+    write_stage(storing->group, buffer, storing->slot, &point, value_at(storing, index));
+}
+
+/* Each lane gives stmatrix the address of one row in memory, of `count` matrices. */
+static void write_matrices(const Storing *storing, int index, int count) {
+    Group *group = storing->group;
+    const Format *format = &storing->piece->format;
+    int8_t row = (int8_t)storing->pieces->row_axis, column = (int8_t)storing->pieces->column_axis;
+    bool transposed = format->inner == row;
+    int8_t outer = transposed ? column : row;
+    Digits digits = {WARPGROUP_THREAD_BITS,
+                     {{outer, 0},
+                      {outer, 1},
+                      {outer, 2},
+                      {row, 3},
+                      {count == 4 ? column : NO_AXIS, 3},
+                      {row, 4},
+                      {row, 5}}};
+    Point point = local_point(storing, &digits, offsets_of(storing->cursor.layout, index));
+    Node *words[4];
+    for (int i = 0; i < count; i++)
+        words[i] =
+            put_bitcast(group->writer, value_at(storing, index + 2 * i), scalar_kind(TYPE_U32));
+    INSTRUCT(group, LOOP_STORE_MATRICES, transposed,
+             element_pointer(group, format, storing->slot, &point),
+             join_lanes(group, words, count, TYPE_U32));
+}
+
+/* Whether the tile goes on beyond so many elements from the piece's origin. */
+static Node *reaches(const Storing *storing, int axis, int64_t distance) {
+    Group *group = storing->group;
+    return put_binary(group->writer, LOOP_LESS,
+                      put_with(group->writer, LOOP_ADD, storing->origin[axis], distance),
+                      length_of(group, storing->cursor.shape->axes[axis]));
+}
+
+static void fill_piece(const Storing *storing) {
+    Group *group = storing->group;
+    GroupBuffer buffer = *storing->pieces->buffer;
+    buffer.format = storing->piece->format;
+    int64_t columns = round_up(storing->columns, MATRIX_SIDE);
+    for (int64_t batch = 0; batch < columns; batch += BATCH_COLUMNS) {
+        if (batch)
+            begin_if(group->writer, reaches(storing, storing->pieces->column_axis, batch));
+        int end = (int)smaller(batch + BATCH_COLUMNS, columns) / 2;
+        for (int index = (int)batch / 2; index < end; index += 2) {
+            if (buffer.format.element_bytes != 2)
+                write_pair(storing, &buffer, index);
+            else if (index % 8 == 0)
+                write_matrices(storing, index, end - index < 8 ? 2 : 4);
+        }
+        end_blocks(group, batch > 0);
+        forget_elements(group->lowering);
+    }
+}
+
+static void store_by_threads(const Storing *storing) {
+    Group *group = storing->group;
+    Writer *writer = group->writer;
+    const Pieces *pieces = storing->pieces;
+    const Format *format = &storing->piece->format;
+    int inner = format->inner, outer = pieces->row_axis + pieces->column_axis - inner;
+    int lanes = step_for(group, storing->store)->chunk_axis == inner
+                    ? CHUNK_BYTES / format->element_bytes
+                    : 1;
+    int64_t across = format->extents.at[inner] / lanes;
+    Node *chunk = begin_for(
+        writer, put_with(writer, LOOP_AND, group->thread, WARPGROUP_THREADS - 1),
+        put_i32(group, across * format->extents.at[outer]), put_i32(group, WARPGROUP_THREADS));
+    chunk->count = pieces->bulk ? 1 : 4;
+    Point local = {.lanes = lanes, .regular = true}, point = local;
+    for (int axis = 0; axis < format->extents.rank; axis++) {
+        Node *place = axis == outer ? put_with(writer, LOOP_DIVIDE, chunk, across)
+                      : axis == inner
+                          ? put_with(writer, LOOP_MULTIPLY,
+                                     put_with(writer, LOOP_REMAINDER, chunk, across), lanes)
+                          : put_i32(group, 0);
+        local.at[axis] = (Lanes){place, axis == inner && lanes > 1};
+        point.at[axis] = (Lanes){put_binary(writer, LOOP_ADD, storing->origin[axis], place),
+                                 local.at[axis].step};
+        point.mask = put_both(writer, point.mask,
+                              lanes_below(group->lowering, point.at[axis],
+                                          length_of(group, storing->cursor.shape->axes[axis]),
+                                          axis == inner ? lanes : 1));
+    }
+    Node *value =
+        load_aligned(group, element_pointer(group, format, storing->slot, &local), lanes, NULL);
+    store_tensor(group, storing->store, &point, value);
+    end_block(writer);
+}
+
+static void begin_first_of_warpgroup(Group *group) {
+    Node *place = put_with(group->writer, LOOP_AND, group->thread, WARPGROUP_THREADS - 1);
+    begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, place, 0));
+}
+
+void await_bulk_stores(Group *group, int unfinished) {
+    begin_first_of_warpgroup(group);
+    INSTRUCT(group, LOOP_BULK_WAIT, unfinished, NULL);
+    end_block(group->writer);
+}
+
+static void send_piece(const Storing *storing, int map) {
+    Group *group = storing->group;
+    BoxCopy copy = {storing->store, &storing->piece->box, &storing->piece->format, map,
+                    storing->origin};
+    if (storing->pieces->bulk) {
+        INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
+        await_bulk_stores(group, storing->pieces->slots - 2);
+    }
+    INSTRUCT(group, LOOP_WARPGROUP_BARRIER, 0, group->warpgroup);
+    if (!storing->pieces->bulk) {
+        store_by_threads(storing);
+        return;
+    }
+    Node *unfit = is_unfit_for_engine(group, &copy);
+    if (!is_false(unfit)) {
+        begin_if(group->writer, unfit);
+        /* A wait counts slots as if each had a bulk store. */
+        await_bulk_stores(group, 0);
+        store_by_threads(storing);
+        begin_else(group->writer);
+    }
+    begin_first_of_warpgroup(group);
+    store_box(group, &copy, storing->slot);
+    end_blocks(group, 1 + !is_false(unfit));
+}
+
+static Node *take_slot(Group *group, const Op *store) {
+    Writer *writer = group->writer;
+    const Pieces *pieces = step_for(group, store)->pieces;
+    Node *variable = group->piece_slots[store->id], *slot = put_get(writer, variable);
+    put_set(writer, variable,
+            put_select(writer, put_with(writer, LOOP_EQUAL, slot, pieces->slots - 1),
+                       put_i32(group, 0), put_with(writer, LOOP_ADD, slot, 1)));
+    Node *own = put_with(writer, LOOP_MULTIPLY, group->warpgroup, pieces->slots);
+    return stage_pointer(group, pieces->buffer, put_binary(writer, LOOP_ADD, own, slot));
+}
+
+void start_pieces(Group *group) {
+    for (const Op *op = group->loop->regions[0]->first; op; op = op->next)
+        if (step_for(group, op)->pieces)
+            group->piece_slots[op->id] = put_variable(group->writer, put_i32(group, 0));
+}
+
+void store_in_pieces(Group *group, const Op *store) {
+    Writer *writer = group->writer;
+    const GroupStep *step = step_for(group, store);
+    const Pieces *pieces = step->pieces;
+    Storing storing = {group, store, pieces, .cursor = cursor_of(group, step->thread_loop)};
+    const Cursor *cursor = &storing.cursor;
+    Digits warpgroups = cursor->layout->threads;
+    for (int i = 0; i < WARPGROUP_THREAD_BITS; i++)
+        warpgroups.at[i].axis = NO_AXIS;
+    int maps[2] = {-1, -1}, column_axis = pieces->column_axis;
+    int registers = 1 << (larger(bits_for(pieces->columns), 3) - 1);
+    for (; storing.first < register_count(cursor->layout); storing.first += registers) {
+        if (!register_is_live(cursor->layout, cursor->extents, storing.first))
+            continue;
+        Offsets offsets = offsets_of(cursor->layout, storing.first);
+        storing.columns =
+            smaller(pieces->columns, cursor->extents->at[column_axis] - offsets.at[column_axis]);
+        bool last = storing.columns < pieces->columns;
+        storing.piece = last ? &pieces->last : &pieces->full;
+        if (pieces->bulk && maps[last] < 0)
+            maps[last] = add_tensor_map(group, store, &storing.piece->box, &storing.piece->format);
+        Node *inside = owns_column(group, offsets.at[column_axis]);
+        for (int axis = 0; axis < cursor->shape->rank; axis++) {
+            storing.origin[axis] =
+                put_with(writer, LOOP_ADD, put_digits(group, &warpgroups, axis, group->warp_start),
+                         offsets.at[axis]);
+            inside = put_both(writer, inside, reaches(&storing, axis, 0));
+        }
+        begin_if(writer, inside);
+        storing.slot = take_slot(group, store);
+        fill_piece(&storing);
+        send_piece(&storing, maps[last]);
+        end_block(writer);
+        forget_elements(group->lowering);
+    }
+}

@@ -1,0 +1,164 @@
+/* What programs that run at the same time share: the factors that a cluster of groups loads
+ * together, and the matrix units, at which a group's two teams take turns. */
+#include "plan/group/planner.h"
+
+enum { SWIZZLE_ROWS = 8 /* after which a swizzle's pattern repeats */ };
+
+static bool any_differs(const bool *differs, const Op *op, int operands) {
+    for (int i = 0; i < operands; i++)
+        if (differs[operand(op, i)->id])
+            return true;
+    return false;
+}
+
+/* By Value.id: whether a foreseeable value may differ between programs that differ in one counter.
+ */
+static const bool *find_differences(const Planner *planner, int counter) {
+    bool *differs = NEW_ARRAY(planner->context, bool, planner->plan->function->value_count);
+    const Span *span = planner->loop->counters.items[counter].span;
+    differs[planner->body->arguments.items[counter]->id] = true;
+    EACH_OP(op, planner->body) {
+        bool moves = any_differs(differs, op, op->operands.count) ||
+                     (span && op->code == OP_LENGTH && op->span == span);
+        for (int i = 0; i < op->results.count; i++) {
+            const Value *result = op->results.items[i];
+            differs[result->id] = moves || (span && span_axes(&result->shape, span));
+        }
+        for (int i = 0; i < op->counters.count; i++)
+            differs[op->regions[0]->arguments.items[i]->id] = any_differs(differs, op, 2);
+    }
+    return differs;
+}
+
+static bool is_loaded_alike(const Planner *planner, const bool *differs, const Factor *factor) {
+    for (const Region *region = factor->place->parent; region != planner->body;
+         region = region->owner->parent)
+        if (any_differs(differs, region->owner, region->owner->code == OP_IF ? 1 : 2))
+            return false;
+    return !differs[factor->source->id];
+}
+
+/* The axis of its box along which `size` groups can each load an equal slice, or 0. */
+static int sliced_axis(const Factor *factor, int size) {
+    const Box *box = &factor->box;
+    int axis = box->rank - 1;
+    while (box->tile_axes[axis] == NO_AXIS)
+        axis--;
+    if (!axis || box->steps[axis] > 1)
+        return 0;
+    int64_t rows =
+        box->lengths[axis] / size * factor->buffer->format.row_strides[box->tile_axes[axis]];
+    return box->lengths[axis] % size == 0 && rows % SWIZZLE_ROWS == 0 ? axis : 0;
+}
+
+/* Programs that wait for each other must all run to their ends. */
+static bool may_leave(const Planner *planner) {
+    EACH_OP(op, planner->body)
+        if (step_of(planner, op)->leaves)
+            return true;
+    return false;
+}
+
+int64_t owned_columns(const Planner *planner, int64_t columns) {
+    int64_t warpgroups = planner->group->threads >> WARPGROUP_THREAD_BITS;
+    return is_split(planner) ? columns * warpgroups / planner->form.cluster.size : columns;
+}
+
+/* Whether all buffers are rings of stages that the copy engine fills, or hold pieces of stores. */
+static bool only_streams(const Planner *planner) {
+    int buffers = 0;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        if (factor->place->parent == planner->body)
+            return false;
+        buffers += factor->feed == FEED_BULK;
+    }
+    EACH_OP(op, planner->body)
+        buffers += step_of(planner, op)->pieces != NULL;
+    return buffers == planner->group->buffers.count;
+}
+
+const Op *lone_chain(const Planner *planner) {
+    const Op *chain = NULL;
+    for (const Op *op = planner->body->first; op != planner->body->last; op = op->next) {
+        const GroupStep *step = step_of(planner, op);
+        if (step->chained && !chain)
+            chain = op;
+        else if (!step->pieces && !can_be_lazy(op) &&
+                 (step->thread_loop || op->regions[0] || !op->results.count))
+            return NULL;
+    }
+    return only_streams(planner) ? chain : NULL;
+}
+
+static bool plan_depth_split(Planner *planner) {
+    const Op *loop = lone_chain(planner);
+    if (!loop)
+        return false;
+    const GroupMma *first = planner->contractions.items[0];
+    DepthSplit split = {loop, .columns = owned_columns(planner, first->columns)};
+    bool suits = split.columns > 0 && first->columns % split.columns == 0 && split.columns % 8 == 0;
+    for (int i = 0; i < planner->contractions.count; i++) {
+        const GroupMma *each = planner->contractions.items[i];
+        const ThreadLoop *sums = step_of(planner, each->op)->thread_loop;
+        Bits bits;
+        suits &= each->columns == first->columns && is_constant(operand(loop, 2 + i), &bits) &&
+                 !bits && 2 * live_registers(&sums->layout, &sums->extents) == each->columns;
+        split.bytes += PIECE_ROWS * split.columns * element_bytes(each->unit->sum) *
+                       (planner->form.cluster.size - 1);
+    }
+    EACH_OP(op, planner->body) {
+        const GroupStep *step = step_of(planner, op);
+        suits &= !step->pieces ||
+                 ((split.columns == first->columns || split.columns % step->pieces->columns == 0) &&
+                  step->thread_loop->extents.at[step->pieces->column_axis] == first->columns);
+    }
+    Extents bytes = {1, {split.bytes + MBARRIER_BYTES}};
+    split.buffer =
+        add_buffer(planner, planner->loop, "partial sums", TYPE_U8, padded_format(&bytes, 0, 1),
+                   "the other groups of the cluster send them");
+    split.buffer->needs_shared = true;
+    keep_buffer(planner, split.buffer, planner->body->last);
+    planner->group->split = duplicate(planner->context, &split, 1, sizeof split);
+    planner->group->cluster = planner->form.cluster;
+    return suits && !planner->form.teams;
+}
+
+bool plan_cluster(Planner *planner) {
+    GroupPlan *group = planner->group;
+    Cluster cluster = planner->form.cluster;
+    group->cluster = (Cluster){0, 1};
+    if (cluster.size <= 1)
+        return true;
+    if (is_split(planner))
+        return plan_depth_split(planner);
+    const bool *differs = find_differences(planner, cluster.counter);
+    for (int i = 0; i < group->factors.count; i++) {
+        Factor *factor = group->factors.items[i];
+        if (factor->feed != FEED_BULK || factor->evict_first ||
+            !is_loaded_alike(planner, differs, factor))
+            continue;
+        factor->sliced_axis = sliced_axis(factor, cluster.size);
+        if (factor->sliced_axis)
+            group->cluster = cluster;
+    }
+    return group->cluster.size > 1 && !may_leave(planner);
+}
+
+/* Teams have no memory of their own but the pieces of stores, so all else must come by the copy
+ * engine. Each takes its turn for the one loop that is fed. */
+bool plan_teams(Planner *planner) {
+    GroupPlan *group = planner->group;
+    group->teams = 1 + planner->form.teams;
+    if (!planner->form.teams)
+        return true;
+    int turns = 0;
+    EACH_OP(op, planner->body) {
+        const GroupStep *step = step_of(planner, op);
+        if (op->regions[0] && op->code != OP_IF && !step->feeds)
+            return false;
+        turns += op->parent == planner->body && step->feeds;
+    }
+    return planner->thread_bits == WARPGROUP_THREAD_BITS && planner->gpu->moves_registers &&
+           only_streams(planner) && turns == 1 && !may_leave(planner);
+}
