@@ -9,7 +9,8 @@
 typedef struct {
     Arguments arguments;
     tilec_executor executor;
-    char *report; /* of the checking mode */
+    bool admitted; /* PyTorch is known to have no say in it */
+    char *report;  /* of the checking mode */
 } Launch;
 
 static bool find_stream(const Slot *slot, int32_t device, void **stream) {
@@ -83,7 +84,7 @@ static void record_failed_launch(const Arguments *arguments, PyObject *admission
 
 static bool run(Launch *launch, tilec_status (*call)(void *)) {
     const Arguments *arguments = &launch->arguments;
-    PyObject *admission = admit_launch(arguments);
+    PyObject *admission = launch->admitted ? Py_NewRef(Py_None) : admit_launch(arguments);
     if (!admission)
         return false;
     tilec_status status = call_interruptibly(call, launch);
@@ -144,7 +145,8 @@ PyObject *launch(Program *program, CallArguments given, PyObject *diverter) {
     Launch launch;
     launch.executor = (tilec_executor){0};
     bool gathered = gather_arguments(&launch.arguments, program, given);
-    if (diverter && (!gathered || concerns_pytorch(&launch.arguments))) {
+    launch.admitted = diverter && gathered && !concerns_pytorch(&launch.arguments);
+    if (diverter && !launch.admitted) {
         PyObject *result = divert(diverter, given);
         if (result != Py_NotImplemented) {
             release_arguments(&launch.arguments);

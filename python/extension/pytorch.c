@@ -21,8 +21,9 @@ static struct {
     bool found;
 } torch;
 
-/* A larger output is left to torch.zeros, which clears it on many threads. */
-enum { MOST_CLEARED_BYTES = 1 << 17 };
+/* A larger output is left to torch.zeros, which clears it on many threads, or to torch.empty, which
+ * reports a lack of memory more quietly. */
+enum { MOST_CLEARED_BYTES = 1 << 17, MOST_UNCLEARED_BYTES = 1 << 24 };
 enum { TYPE_CODES = 64, IMPLEMENTATION_WORDS = 26 };
 /* The dispatch keys of a dense tensor with nothing pending, as tilec._autograd.plain_keys has them:
  * for the CPU and then for CUDA, each outside and inside inference mode. */
@@ -40,7 +41,7 @@ static struct {
     int32_t (*empty)(int64_t rank, const int64_t *shape, const int64_t *strides, int32_t type,
                      int32_t device_type, int32_t device_index, void **handle);
     int32_t (*destroy)(void *handle);
-    int32_t (*cpu)(void);
+    int32_t (*cpu)(void), (*cuda)(void);
     PyObject *(*wrap)(void *handle);
     DLDataType types[TYPE_CODES]; /* by PyTorch's code; those that tilec lacks have no lanes */
     unsigned long long plain_keys[PLAIN_KEY_SETS];
@@ -65,6 +66,7 @@ static void find_stable_interface(void *library, const void *implementation, PyO
     stable.empty = dlsym(library, "aoti_torch_empty_strided");
     stable.destroy = dlsym(library, "aoti_torch_delete_tensor_object");
     stable.cpu = dlsym(library, "aoti_torch_device_type_cpu");
+    stable.cuda = dlsym(library, "aoti_torch_device_type_cuda");
     stable.wrap = dlsym(library, "_Z16THPVariable_WrapRKN2at10TensorBaseE");
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(types); k++) {
         const char *name = NULL, *symbol = NULL;
@@ -75,7 +77,8 @@ static void find_stable_interface(void *library, const void *implementation, PyO
             (void)tilec_type_named(name, &stable.types[code()]);
     }
     if (stable.data && stable.rank && stable.shape && stable.strides && stable.type &&
-        stable.device_index && stable.empty && stable.destroy && stable.cpu && stable.wrap)
+        stable.device_index && stable.empty && stable.destroy && stable.cpu && stable.cuda &&
+        stable.wrap)
         stable.key_place = place_of(implementation, IMPLEMENTATION_WORDS, stable.plain_keys[0]);
 }
 
@@ -163,7 +166,9 @@ static bool is_quiet(const Slot *slot) {
 }
 
 PyObject *make_plain_output(const Slot *like, const tilec_shape *shape, bool clear) {
-    if (!stable.key_place || !is_pytorchs(like) || like->tensor.device.device_type != kDLCPU)
+    DLDevice device = like->tensor.device;
+    bool on_cpu = device.device_type == kDLCPU;
+    if (!stable.key_place || !is_pytorchs(like) || !(on_cpu || (like->plain && !clear)))
         return NULL;
     int type = 0;
     while (type < TYPE_CODES && memcmp(&stable.types[type], &shape->type, sizeof shape->type) != 0)
@@ -174,11 +179,12 @@ PyObject *make_plain_output(const Slot *like, const tilec_shape *shape, bool cle
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         strides[axis] = count;
         if (__builtin_mul_overflow(count, shape->extents[axis], &count) || !count ||
-            count > MOST_CLEARED_BYTES / bytes)
+            count > (clear ? MOST_CLEARED_BYTES : MOST_UNCLEARED_BYTES) / bytes)
             return NULL;
     }
     void *handle = NULL, *data = NULL;
-    if (stable.empty(shape->rank, shape->extents, strides, type, stable.cpu(), 0, &handle) != 0)
+    if (stable.empty(shape->rank, shape->extents, strides, type,
+                     on_cpu ? stable.cpu() : stable.cuda(), device.device_id, &handle) != 0)
         return NULL;
     PyObject *zeros = NULL;
     if (stable.data(handle, &data) == 0) {

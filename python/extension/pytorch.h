@@ -13,7 +13,7 @@ PyObject *find_pytorch(PyObject *module, PyObject *values);
 
 /* Fills in slot->tensor, if the slot's is a plain one. Sets no exception. */
 bool view_plain_tensor(Slot *slot);
-/* A small output on the CPU, in a fraction of the time of torch.zeros. NULL, with no exception set,
+/* A small output, in a fraction of the time of torch.zeros. NULL, with no exception set,
  * leaves it to that. */
 PyObject *make_plain_output(const Slot *like, const tilec_shape *shape, bool clear);
 

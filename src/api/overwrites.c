@@ -3,7 +3,7 @@
 #include "analysis/analysis.h"
 #include "bind/gather.h"
 #include "compile/pipeline.h"
-#include "runtime/status.h"
+#include "runtime/launch_cache.h"
 
 #include <string.h>
 
@@ -86,5 +86,6 @@ tilec_status tilec_overwrites(tilec_kernel *kernel, const tilec_argument *argume
     Question question; /* large, and set only as far as it is used */
     question.request = (Request){kernel, arguments, count};
     question.overwritten = overwritten;
-    return guarded(answer, &question);
+    return answer_cached(&question.request, QUERY_OVERWRITES, overwritten, sizeof *overwritten,
+                         answer, &question);
 }

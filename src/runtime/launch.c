@@ -176,14 +176,8 @@ static void resolve(Context *context, void *data) {
 tilec_status tilec_resolve(const tilec_kernel *kernel, const tilec_argument *arguments, int count,
                            tilec_shape *shapes) {
     Resolving resolving = {{(tilec_kernel *)kernel, arguments, count}, shapes};
-    LaunchKey key;
-    make_launch_key(&resolving.request, &key);
-    if (key.length && find_cached_shapes(&key, shapes, kernel->signature->parameter_count))
-        return TILEC_OK;
-    tilec_status status = guarded(resolve, &resolving);
-    if (status == TILEC_OK)
-        cache_shapes(&key, shapes, kernel->signature->parameter_count);
-    return status;
+    return answer_cached(&resolving.request, QUERY_SHAPES, shapes, sizeof *shapes, resolve,
+                         &resolving);
 }
 
 /* Large, and set only as far as it is used. */

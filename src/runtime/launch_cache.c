@@ -1,5 +1,7 @@
 #include "runtime/launch_cache.h"
 
+#include "runtime/status.h"
+
 #include <string.h>
 
 enum {
@@ -25,17 +27,18 @@ typedef struct {
 
 typedef struct {
     LaunchKey key;
-    tilec_shape shapes[MAX_TENSORS];
-} CachedShapes;
+    Query query;
+    char answer[MAX_TENSORS * sizeof(tilec_shape)];
+} CachedAnswer;
 
 typedef struct {
     uintptr_t low, high;
 } Reach;
 
 static _Thread_local struct {
-    unsigned oldest, oldest_shapes;
+    unsigned oldest, oldest_answer;
     CachedLaunch launches[CACHED_LAUNCHES];
-    CachedShapes shapes[CACHED_LAUNCHES];
+    CachedAnswer answers[CACHED_LAUNCHES];
 } recent;
 
 void clear_launch_cache(tilec_kernel *kernel) {
@@ -114,19 +117,26 @@ static const CachedLaunch *look_up(const LaunchKey *key) {
     return NULL;
 }
 
-bool find_cached_shapes(const LaunchKey *key, tilec_shape *shapes, int count) {
-    for (int i = 0; key->length && i < CACHED_LAUNCHES; i++)
-        if (same_key(&recent.shapes[i].key, key))
-            return memcpy(shapes, recent.shapes[i].shapes, (size_t)count * sizeof *shapes);
-    return false;
-}
-
-void cache_shapes(const LaunchKey *key, const tilec_shape *shapes, int count) {
-    if (!key->length || !count || count > MAX_TENSORS)
-        return;
-    CachedShapes *cached = &recent.shapes[recent.oldest_shapes++ % CACHED_LAUNCHES];
-    cached->key = *key;
-    memcpy(cached->shapes, shapes, (size_t)count * sizeof *shapes);
+tilec_status answer_cached(const Request *request, Query query, void *answer, size_t each,
+                           void (*work)(Context *context, void *data), void *data) {
+    LaunchKey key;
+    make_launch_key(request, &key);
+    size_t bytes = key.length ? each * (size_t)request->kernel->signature->parameter_count : 0;
+    if (!bytes || bytes > sizeof recent.answers->answer)
+        return guarded(work, data);
+    for (const CachedAnswer *old = recent.answers; old < recent.answers + CACHED_LAUNCHES; old++)
+        if (old->query == query && same_key(&old->key, &key)) {
+            memcpy(answer, old->answer, bytes);
+            return TILEC_OK;
+        }
+    tilec_status status = guarded(work, data);
+    if (status == TILEC_OK) {
+        CachedAnswer *cached = &recent.answers[recent.oldest_answer++ % CACHED_LAUNCHES];
+        cached->key = key;
+        cached->query = query;
+        memcpy(cached->answer, answer, bytes);
+    }
+    return status;
 }
 
 /* Whether the tensors, at the addresses in `words`, lie in the address space and apart. */

@@ -19,9 +19,12 @@ void make_launch_key(const Request *request, LaunchKey *key);
 const Executable *find_cached_launch(const Request *request, const LaunchKey *key, int64_t *words);
 /* The code must run on the caller's own tensors. */
 void cache_launch(const LaunchKey *key, const Arguments *arguments, const Executable *code);
-/* The same for what tilec_resolve gives: a shape for each of the kernel's `count` parameters. */
-bool find_cached_shapes(const LaunchKey *key, tilec_shape *shapes, int count);
-void cache_shapes(const LaunchKey *key, const tilec_shape *shapes, int count);
+/* What is asked before a launch, to make its outputs. */
+typedef enum { QUERY_SHAPES, QUERY_OVERWRITES } Query;
+/* Fills `answer`, which has `each` bytes for each parameter, from the cache or by a guarded `work`.
+ */
+tilec_status answer_cached(const Request *request, Query query, void *answer, size_t each,
+                           void (*work)(Context *context, void *data), void *data);
 /* After this, every thread asks the kernel for code again. */
 void clear_launch_cache(tilec_kernel *kernel);
 
