@@ -1,4 +1,4 @@
-"""The CPU rows of bench/peers.py: f32, and outputs made beforehand wherever a peer allows it."""
+"""The CPU rows of bench/peers.py: f32 unless named, with outputs made beforehand if a peer can."""
 
 import itertools
 import os
@@ -16,7 +16,15 @@ import threadpoolctl
 import torch
 from torch.nn import functional
 
+import tilec
 from contest import Contest, Entrant, Result, Row, Settings
+
+WIDENING_MATMUL = """
+@kernel
+def matmul(A: T[M, K], B: T[K, N], C: U[M, N]):
+    for m, n in parallel(tiles(M), tiles(N)):
+        C[m, n] = sum(A[m, k] @ B[k, n] for k in tiles(K))
+"""
 
 
 def describe_machine() -> str:
@@ -101,6 +109,21 @@ def int8_matmul(settings: Settings, m: int, n: int, k: int) -> Contest:
     left, right = a * rows[:, None], b * columns
     peers = {"tilec f32 matmul": partial(settings.kernel("matmul"), left, right, y)}
     return Contest(ours, peers, left.double() @ right.double())
+
+
+def narrow_matmul(settings: Settings, m: int, n: int, k: int, dtype: Any, turned: bool) -> Contest:
+    """In bf16 or i8. With `turned`, the right factor lies as torch.nn.Linear keeps it."""
+    whole = dtype == torch.int8
+    a, b = (
+        torch.randint(-128, 128, shape, dtype=dtype) if whole else torch.randn(shape, dtype=dtype)
+        for shape in [(m, k), (n, k) if turned else (k, n)]
+    )
+    b = b.T if turned else b
+    c = torch.empty(m, n, dtype=torch.int32 if whole else dtype)
+    kernel = tilec.loads(WIDENING_MATMUL).matmul.options(**settings.options)
+    name, peer = ("torch._int_mm", torch._int_mm) if whole else ("torch.mm", torch.mm)
+    peers = {name: partial(peer, a, b, out=c)}
+    return Contest(partial(kernel, a, b, c), peers, a.double() @ b.double(), 0 if whole else 1e-2)
 
 
 def add(settings: Settings, m: int, n: int) -> Contest:
@@ -228,6 +251,16 @@ ROWS = [
     Row("layer_norm", layer_norm, (128, 1024), 0.8),
     Row("linear_gelu", linear_gelu, (512, 3072, 768), 1.0),
     Row("conv2d", conv2d, (1, 56, 56, 64, 64), 1.25),
+    *(
+        Row(
+            f"{name}_{layout}",
+            partial(narrow_matmul, dtype=dtype, turned=layout == "nt"),
+            (512, 2048, 2048),
+            1 / 0.9,
+        )
+        for name, dtype in [("bf16", torch.bfloat16), ("i8", torch.int8)]
+        for layout in ("nn", "nt")
+    ),
     Row("int8", int8_matmul, (1024, 1024, 1024), 0.7),
     *(
         Row(f"blocks {name}", attention_blocks, shape, 1.05)

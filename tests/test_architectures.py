@@ -11,7 +11,12 @@ import references as ref
 from test_examples import EXAMPLES, check
 from test_shipping import LIBC_SYMBOLS, call, run_program
 
-FLAGS = {"x86-64-v2": "sse4_2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl"}
+FLAGS = {
+    "x86-64-v2": "sse4_2",
+    "x86-64-v3": "avx2",
+    "x86-64-v4": "avx512vl",
+    "sapphirerapids": "amx_bf16",
+}
 
 HELPERS = """
 static void *read_all(const char *path, size_t bytes) {

@@ -13,8 +13,8 @@ KEPT = sorted((Path(__file__).parent / "cases" / "differential").glob("*.tile"))
 def differential(tilec):
     """Gives how many cases had each verdict."""
 
-    def run(*arguments):
-        program = tilec.path.parent / "tests" / "differential" / "differential"
+    def run(*arguments, name="differential"):
+        program = tilec.path.parent / "tests" / "differential" / name
         command = [program, "--seconds", "120", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -45,6 +45,13 @@ def test_random_formats(differential, count):
     totals = differential("--formats", "--count", str(count), "--shrink", "100")
     assert totals["same"] == count
     assert totals["skipped"] + totals["refused"] <= count // 2
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is emulated on x86 alone")
+@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_random_products_with_amx(differential, count):
+    options = ["--products", "--count", str(count), "--shrink", "100"]
+    assert differential(*options, name="differential_amx")["same"] == count
 
 
 @pytest.mark.parametrize("machine", ["cuda --arch sm_80", "cuda --arch sm_90a", "metal"])

@@ -60,10 +60,10 @@ def extremes(name, rows):
     return values.astype({"i8": np.int8, **ref.TYPES}[name])
 
 
-def check_object(folder, arch, arguments, expected):
+def check_object(folder, arch, arguments, expected, prologue=""):
     job = SimpleNamespace(arguments=arguments, expected={"Y": expected}, start={})
     program, _ = write_caller((folder / "kernel.h").read_text(), job, folder)
-    run_program(folder, program, arch)
+    run_program(folder, prologue + program, arch)
     np.testing.assert_array_equal(np.fromfile(folder / "Y", expected.dtype), expected.reshape(-1))
 
 

@@ -99,7 +99,8 @@ static Manifest describe_build(Compilation *compilation, const Unit *unit, DLDev
                          .hazards = kernel_hazards(compilation),
                          .machine = machine_name(context, cpu),
                          .cpu_name = cpu->name,
-                         .cpu_features = cpu->features,
+                         .cpu_features = unit->uses_amx ? cpu->features
+                                                        : cpu_without_amx(context, *cpu).features,
                          .device = device,
                          .programs_can_stop = programs_can_stop(compilation->prepared),
                          .image = image.data,

@@ -9,9 +9,14 @@
 
 #include <string.h>
 
+static Cpu usable_host_cpu(Context *context) {
+    Cpu cpu = detect_host_cpu(context);
+    return cpu.amx.count && !request_amx() ? cpu_without_amx(context, cpu) : cpu;
+}
+
 static Cpu choose_cpu(Context *context, const char *arch, bool to_run) {
     if (!arch)
-        return detect_host_cpu(context);
+        return usable_host_cpu(context);
     Cpu cpu;
     REQUIRE(context, cpu_named(arch, &cpu));
     const char *missing = !to_run               ? NULL

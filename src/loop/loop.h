@@ -107,6 +107,7 @@ typedef struct Routine {
 /* Services.launch numbers the kernels in this order. */
 typedef struct {
     LIST(Routine *) hosts, kernels;
+    bool uses_amx;
 } Unit;
 
 static inline Kind scalar_kind(ElementType element) {

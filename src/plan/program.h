@@ -33,6 +33,9 @@ typedef struct {
     /* If not 0, so many neighbours along the axis `grouped` share each element, as a dot-product
      * instruction wants them. */
     int group, grouped;
+    int multiple; /* if not 0, the inner axis is padded to a multiple of this too */
+    uint32_t
+        padded; /* the bits of other axes whose elements, or groups, are padded as the inner's */
     Window window;
     uint32_t outermost; /* the bit of an axis that comes before all others, or 0 */
     int64_t strides[MAX_RANK], panel_stride, elements;
@@ -91,7 +94,26 @@ typedef struct {
 typedef enum {
     FORM_OUTER, /* vectors run along the outputs' columns; each output keeps its order of terms */
     FORM_DOT,   /* vectors run along K, and their lanes are added up at the end */
+    FORM_AMX,   /* the factors and the sums are matrices in AMX's registers */
 } Form;
+
+/* Prefetching the next part of a load, a few lines in each step of K. */
+typedef struct {
+    const Op *load;    /* NULL if there is none */
+    int along, across; /* its axes: the contiguous one, and the other */
+    int lines;
+} Lookahead;
+
+/* How the AMX form gets its factors. That of the rows is copied into a strip, a block's rows at a
+ * time, which stays in the first cache while the panels of the other pass through. */
+typedef struct {
+    int strip_slot;
+    int64_t strip_stride; /* in elements, from one of its rows to the next */
+    bool in_place;        /* whole registers of it are read from its tensor instead */
+    Buffer *panels;       /* unless that factor is packed where it is defined, */
+    Nest fill;            /* the mma fills these */
+    Lookahead next_strip, next_panels;
+} AmxFeed;
 
 /* The one description of an mma, which both the resource plan and the lowering read. A block of
  * outputs shares one loop over K. */
@@ -101,9 +123,9 @@ typedef struct {
     Blocking rows, columns;    /* in elements */
     int lanes;
     const MatrixUnit *unit; /* the dot-product instruction, or NULL */
-    bool swapped;           /* its left operand is the mma's right factor */
-    int terms;              /* of K in each step: 1 or the unit's, times the dot form's lanes */
-    int group;              /* accumulators in a block */
+    bool swapped;    /* its left operand, which for AMX has the rows, is the mma's right factor */
+    int terms;       /* of K in each step: 1 or the unit's, times the lanes of the other forms */
+    int group;       /* accumulators in a block */
     bool padded;     /* a block's last vector may be ragged, as all vectors come from buffers */
     bool spaced;     /* the dot form's columns lie far apart, so that each is a long stream */
     bool halved;     /* 64-bit integers are multiplied by their 32-bit halves */
@@ -117,7 +139,13 @@ typedef struct {
     Blocking narrow;
     int written_taps; /* the axis of taps that is no loop, as the factors', or NO_AXIS */
     const char *rolling_reason;
+    AmxFeed feed;
 } Contraction;
+
+/* Whether an accumulator holds two rows by two columns while K runs. */
+static inline bool sums_squares(const Contraction *plan) {
+    return plan->unit && plan->unit->rows == 2;
+}
 
 /* As which the instruction takes a factor. */
 static inline ElementType unit_type(const Contraction *plan, int side) {

@@ -23,10 +23,10 @@ static bool lists(const char *features, const char *name) {
 
 enum { EAX, EBX, ECX, EDX };
 /* The registers that the operating system must save, as bits of XCR0. */
-enum { ANY_STATE = 0, YMM_STATE = 0x6, ZMM_STATE = 0xE6, APX_STATE = 1 << 19 };
+enum { ANY_STATE = 0, YMM_STATE = 0x6, ZMM_STATE = 0xE6, AMX_STATE = 0x60000, APX_STATE = 1 << 19 };
 enum { NO_LEVEL = 99, OSXSAVE_BIT = 27 };
 
-/* Those that LLVM may use in our code without being asked to. */
+/* Those that LLVM may use in our code without being asked to, and those that we ask for. */
 static const struct Feature {
     const char *name;
     int level; /* the first x86-64-vN that has it */
@@ -62,6 +62,9 @@ static const struct Feature {
     {"avxifma", NO_LEVEL, 7, 1, EAX, 23, YMM_STATE},
     {"avxvnniint8", NO_LEVEL, 7, 1, EDX, 4, YMM_STATE},
     {"avxneconvert", NO_LEVEL, 7, 1, EDX, 5, YMM_STATE},
+    {"amx-tile", NO_LEVEL, 7, 0, EDX, 24, AMX_STATE},
+    {"amx-int8", NO_LEVEL, 7, 0, EDX, 25, AMX_STATE},
+    {"amx-bf16", NO_LEVEL, 7, 0, EDX, 22, AMX_STATE},
     {"egpr", NO_LEVEL, 7, 1, EDX, 21, APX_STATE},
     {"gfni", NO_LEVEL, 7, 0, ECX, 8, ANY_STATE},
     {"sse4a", NO_LEVEL, 0x80000001, 0, ECX, 6, ANY_STATE},
@@ -82,6 +85,17 @@ static unsigned saved_state(void) {
     return low;
 }
 
+/* Objects name no `syscall` for this. */
+bool request_amx(void) {
+    enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    long result = ARCH_PRCTL;
+    __asm__ volatile("syscall"
+                     : "+a"(result)
+                     : "D"((long)REQUEST_PERMISSION), "S"((long)TILE_DATA)
+                     : "rcx", "r11", "memory");
+    return result == 0;
+}
+
 const char *missing_feature(const char *name, const char *features) {
     const char *digit = after(name, "x86-64-v");
     int level = digit ? *digit - '0' : 0;
@@ -93,7 +107,8 @@ const char *missing_feature(const char *name, const char *features) {
              !cpuid_bit(feature->leaf, feature->subleaf, feature->word, feature->bit)))
             return feature->name;
     }
-    return NULL;
+    return lists(features, "amx-tile") && !request_amx() ? "the system's permission to use AMX"
+                                                         : NULL;
 }
 
 #else
@@ -105,6 +120,10 @@ static const struct {
     int bit;
 } known_features[] = {{"neon", 1}, {"lse", 8},        {"fullfp16", 10}, {"dotprod", 20},
                       {"sve", 22}, {"i8mm", 64 + 13}, {"bf16", 64 + 14}};
+
+bool request_amx(void) {
+    return false;
+}
 
 const char *missing_feature(const char *name, const char *features) {
     (void)name;

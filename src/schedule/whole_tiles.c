@@ -47,7 +47,7 @@ bool has_whole_tiles(const Op *loop, int64_t size) {
                          is_multiple(operand(loop, 1), size, DEPTH));
 }
 
-static bool has_few_rows(const Scheduler *scheduler, const Shape *shape) {
+bool has_few_rows(const Scheduler *scheduler, const Shape *shape) {
     Estimator estimator = scheduler->typical;
     estimator.classes = scheduler->facts->size_classes;
     int long_axes = 0;
@@ -102,7 +102,10 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
         unpacks |= (op->code == OP_SHIFT_RIGHT || op->code == OP_AND || op->code == OP_TAKE) &&
                    !is_scalar(result) && span_axes(&result->shape, span);
     }
-    return contracts && !blocks &&
+    bool by_matrices =
+        whole && cpu_multiplies_matrices(&scheduler->target->cpu, span->size ? size : INT64_MAX) &&
+        !has_few_rows(scheduler, &result_of(loop)->shape);
+    return contracts && !blocks && !by_matrices &&
            (unpacks ? narrow || words
                     : narrow && (!whole || span->size || takes_any_bytes(&scheduler->target->cpu)));
 }

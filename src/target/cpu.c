@@ -19,11 +19,23 @@ static const MatrixUnit x86_units[] = {
     {"pmaddubsw", TYPE_U8, TYPE_I8, TYPE_I16, .terms = 4, .rate = 2},
     {"pmaddwd", TYPE_I16, TYPE_I16, TYPE_I32, .terms = 2, .rate = 1},
 };
+static const MatrixUnit amx_units[] = {
+    {"tdpbf16ps", TYPE_BF16, TYPE_BF16, TYPE_F32, .terms = 2, .rate = 1, .depth = 32},
+    {"tdpbssd", TYPE_I8, TYPE_I8, TYPE_I32, .terms = 4, .rate = 2, .depth = 64},
+    {"tdpbsud", TYPE_I8, TYPE_U8, TYPE_I32, .terms = 4, .rate = 2, .depth = 64},
+    {"tdpbusd", TYPE_U8, TYPE_I8, TYPE_I32, .terms = 4, .rate = 2, .depth = 64},
+    {"tdpbuud", TYPE_U8, TYPE_U8, TYPE_I32, .terms = 4, .rate = 2, .depth = 64},
+};
 static const MatrixUnit arm_units[] = {
     {"sdot", TYPE_I8, TYPE_I8, TYPE_I32, .terms = 4, .rate = 1},
     {"udot", TYPE_U8, TYPE_U8, TYPE_I32, .terms = 4, .rate = 1},
     {"usdot", TYPE_U8, TYPE_I8, TYPE_I32, .terms = 4, .rate = 1},
     {"bfdot", TYPE_BF16, TYPE_BF16, TYPE_F32, .terms = 2, .rate = 1},
+};
+static const MatrixUnit i8mm_units[] = {
+    {"smmla", TYPE_I8, TYPE_I8, TYPE_I32, .terms = 8, .rate = 2, .rows = 2},
+    {"ummla", TYPE_U8, TYPE_U8, TYPE_I32, .terms = 8, .rate = 2, .rows = 2},
+    {"usmmla", TYPE_U8, TYPE_I8, TYPE_I32, .terms = 8, .rate = 2, .rows = 2},
 };
 
 static const Cpu cpus[] = {
@@ -91,12 +103,13 @@ static const Cpu cpus[] = {
 /* Processors that add features to one of those. */
 static const struct {
     const char *arch, *base, *features;
-    int64_t level2_bytes;
+    int64_t level1_bytes, level2_bytes;
 } models[] = {
-    {"znver4", "x86-64-v4", "+avx512vnni,+avx512vbmi,+avx512bf16,+sse4a", 1 * MIB},
-    {"sapphirerapids", "x86-64-v4", "+avx512vnni,+avx512vbmi", 2 * MIB},
-    {"neoverse-n1", "aarch64", "+neon,+dotprod", 1 * MIB},
-    {"neoverse-v2", "aarch64", "+neon,+dotprod,+i8mm,+bf16", 1 * MIB},
+    {"znver4", "x86-64-v4", "+avx512vnni,+avx512vbmi,+avx512bf16,+sse4a", 32 * KIB, 1 * MIB},
+    {"sapphirerapids", "x86-64-v4", "+avx512vnni,+avx512vbmi,+amx-tile,+amx-int8,+amx-bf16",
+     48 * KIB, 2 * MIB},
+    {"neoverse-n1", "aarch64", "+neon,+dotprod", 64 * KIB, 1 * MIB},
+    {"neoverse-v2", "aarch64", "+neon,+dotprod,+i8mm,+bf16", 64 * KIB, 1 * MIB},
 };
 
 /* Whether a feature list in the form of LLVM turns one on. */
@@ -120,6 +133,25 @@ static MatrixUnits units_of(Isa isa, const char *features) {
     return (MatrixUnits){x86_units + lacking, COUNT_OF(x86_units) - lacking};
 }
 
+static void find_units(Cpu *cpu) {
+    bool amx = cpu->vector_bytes == AMX_ROW_BYTES && cpu_has_feature(cpu->features, "amx-tile") &&
+               cpu_has_feature(cpu->features, "amx-int8") &&
+               cpu_has_feature(cpu->features, "amx-bf16");
+    cpu->units = units_of(cpu->isa, cpu->features);
+    cpu->squares = (MatrixUnits){i8mm_units,
+                                 cpu_has_feature(cpu->features, "i8mm") ? COUNT_OF(i8mm_units) : 0};
+    cpu->amx = (MatrixUnits){amx_units, amx ? COUNT_OF(amx_units) : 0};
+}
+
+Cpu cpu_without_amx(Context *context, Cpu cpu) {
+    char *features = duplicate(context, cpu.features, strlen(cpu.features) + 1, 1);
+    for (char *at = features; (at = strstr(at, "+amx-"));)
+        *at = '-';
+    cpu.features = features;
+    find_units(&cpu);
+    return cpu;
+}
+
 bool cpu_named(const char *arch, Cpu *cpu) {
     bool found = false;
     for (int i = 0; i < COUNT_OF(cpus) && !found; i++) {
@@ -130,9 +162,10 @@ bool cpu_named(const char *arch, Cpu *cpu) {
         found = !strcmp(models[i].arch, arch) && cpu_named(models[i].base, cpu);
         cpu->arch = models[i].arch;
         cpu->features = models[i].features;
+        cpu->level1_bytes = models[i].level1_bytes;
         cpu->level2_bytes = models[i].level2_bytes;
     }
-    cpu->units = units_of(cpu->isa, cpu->features);
+    find_units(cpu);
     return found;
 }
 
@@ -166,7 +199,7 @@ Cpu host_cpu(Context *context, const char *name, const char *features) {
                                  getauxval(AT_HWCAP2) & HWCAP2_I8MM ? ",+i8mm" : "",
                                  getauxval(AT_HWCAP2) & HWCAP2_BF16 ? ",+bf16" : "");
 #endif
-    cpu.units = units_of(cpu.isa, cpu.features);
+    find_units(&cpu);
     cpu.level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, cpu.level1_bytes);
     /* The last cache is shared with cores that are not ours to count, but a core's part of it
      * grows with its own cache. */

@@ -24,17 +24,26 @@ typedef struct {
     bool wide_multiply;     /* multiplies vectors of 64-bit integers in one instruction */
     bool broadcasts;        /* an instruction can take one element for all lanes of an operand */
     MatrixUnits units;      /* dot products, on whole vectors */
+    MatrixUnits squares;    /* products of two rows by two columns, in one vector */
+    MatrixUnits amx;        /* products of whole matrices, in registers of their own */
     int64_t level1_bytes, level2_bytes;
     int64_t level3_bytes; /* the part of the last cache that one core can count on */
     int streams;          /* rows that its prefetcher can follow at once */
     bool wants_prefetch;  /* a stream gains from prefetch instructions; on Zen 3 they slow it */
 } Cpu;
 
-enum { CPU_LINE_BYTES = 64 }; /* of its caches */
+enum { CPU_LINE_BYTES = 64 };               /* of its caches */
+enum { AMX_ROWS = 16, AMX_ROW_BYTES = 64 }; /* of a register */
 
 /* Whether it loads and stores vectors of such elements under a mask. */
 static inline bool cpu_masks(const Cpu *cpu, int element_bytes) {
     return cpu->least_masked_bytes && element_bytes >= cpu->least_masked_bytes;
+}
+
+/* Whether it multiplies many rows of bytes much faster than by dot products, given so many terms.
+ */
+static inline bool cpu_multiplies_matrices(const Cpu *cpu, int64_t terms) {
+    return (cpu->amx.count || cpu->squares.count) && terms >= AMX_ROW_BYTES;
 }
 
 typedef struct Gpu Gpu; /* target/gpu.h */
@@ -49,5 +58,6 @@ typedef struct {
 bool cpu_named(const char *arch, Cpu *cpu);
 /* This machine, given LLVM's name and feature list for it. */
 Cpu host_cpu(Context *context, const char *name, const char *features);
+Cpu cpu_without_amx(Context *context, Cpu cpu);
 
 #endif

@@ -13,8 +13,8 @@ typedef struct {
     const char *column;
 } Format;
 
-static Tensor *named_tensor(Generator *g, const char *name, ElementType type, int rank,
-                            const Size *extents) {
+Tensor *named_tensor(Generator *g, const char *name, ElementType type, int rank,
+                     const Size *extents) {
     Indexes indexes = {0};
     for (int a = 0; a < rank; a++)
         insert_index(&indexes, a, ":", extents[a]);

@@ -123,7 +123,9 @@ const char *generate_case(Choices *choices, Subject subject) {
     Generator *g = &(Generator){.context = context, .choices = choices, .target = subject.target};
     g->helpers = g->parameters = g->body = g->header = empty;
     choose_materials(g);
-    (subject.formats ? format_kernel_body : kernel_body)(g);
+    (subject.formats    ? format_kernel_body
+     : subject.products ? product_kernel_body
+                        : kernel_body)(g);
 
     Scope outer = enter_scope(choices, MARK_OTHER);
     for (int i = 0; i < g->tensors.count; i++)

@@ -9,7 +9,8 @@
 
 typedef struct {
     const char *target;
-    bool formats; /* only products with packed weights and small integers */
+    bool formats;  /* only products with packed weights and small integers */
+    bool products; /* only matrix products of narrow elements */
 } Subject;
 
 /* The text lives in the choices' context. */

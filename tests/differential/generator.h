@@ -193,7 +193,12 @@ void shuffle_in_place(Generator *g);
 void shared_atomic(Generator *g);
 
 /* formats.c */
+Tensor *named_tensor(Generator *g, const char *name, ElementType type, int rank,
+                     const Size *extents);
 void format_kernel_body(Generator *g);
+
+/* products.c */
+void product_kernel_body(Generator *g);
 
 /* statements.c */
 void add_line(Generator *g, const char *text);

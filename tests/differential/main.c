@@ -16,6 +16,7 @@ static const char usage[] =
     "  --arch NAME     in place of each case's own\n"
     "  --stage NAME    only compile, as far as this stage of `emit`; that needs no device\n"
     "  --formats       draw only products with packed weights and small integers\n"
+    "  --products      draw only matrix products of bf16 and bytes\n"
     "  --first SEED    the first seed (0)\n"
     "  --count N       how many seeds (100); a case that is skipped or refused is drawn again\n"
     "  --for N         start no seed after N seconds\n"
@@ -34,7 +35,7 @@ typedef struct {
     uint64_t seed, count;
     int attempts;
     time_t deadline; /* 0 for none */
-    bool show, formats;
+    bool show, formats, products;
     Worker worker;
     const char *path;
     int totals[VERDICT_KINDS];
@@ -84,7 +85,7 @@ static bool tested_nothing(const Verdict *verdict) {
 static void run_seed(Context *context, void *data) {
     Run *run = data;
     const char *target = run->target ? run->target : "cpu";
-    Subject subject = {target, run->formats};
+    Subject subject = {target, run->formats, run->products};
     if (run->show) {
         printf("%s\n", case_of_seed(context, run->seed, subject));
         return;
@@ -131,13 +132,19 @@ static void in_context(void (*work)(Context *context, void *data), Run *run) {
 }
 
 static bool read_options(Run *run, int count, char **words) {
-    static const struct option options[] = {
-        {"target", required_argument, NULL, 't'},  {"arch", required_argument, NULL, 'm'},
-        {"stage", required_argument, NULL, 'e'},   {"first", required_argument, NULL, 'f'},
-        {"count", required_argument, NULL, 'c'},   {"shrink", required_argument, NULL, 'a'},
-        {"seconds", required_argument, NULL, 's'}, {"out", required_argument, NULL, 'o'},
-        {"for", required_argument, NULL, 'd'},     {"formats", no_argument, NULL, 'q'},
-        {"show", no_argument, NULL, 'w'},          {0}};
+    static const struct option options[] = {{"target", required_argument, NULL, 't'},
+                                            {"arch", required_argument, NULL, 'm'},
+                                            {"stage", required_argument, NULL, 'e'},
+                                            {"first", required_argument, NULL, 'f'},
+                                            {"count", required_argument, NULL, 'c'},
+                                            {"shrink", required_argument, NULL, 'a'},
+                                            {"seconds", required_argument, NULL, 's'},
+                                            {"out", required_argument, NULL, 'o'},
+                                            {"for", required_argument, NULL, 'd'},
+                                            {"formats", no_argument, NULL, 'q'},
+                                            {"products", no_argument, NULL, 'p'},
+                                            {"show", no_argument, NULL, 'w'},
+                                            {0}};
     for (int code; (code = getopt_long(count, words, "", options, NULL)) != -1;) {
         uint64_t number = optarg ? strtoull(optarg, NULL, 10) : 0;
         if (code == 't')
@@ -160,6 +167,8 @@ static bool read_options(Run *run, int count, char **words) {
             run->folder = optarg;
         else if (code == 'q')
             run->formats = true;
+        else if (code == 'p')
+            run->products = true;
         else if (code == 'w')
             run->show = true;
         else

@@ -176,6 +176,8 @@ static LLVMValueRef translate_node(Translator *translator, const Node *node) {
         return translate_arithmetic(translator, node);
     if (code == LOOP_DOT || code == LOOP_LOOKUP)
         return (code == LOOP_DOT ? translate_dot : translate_lookup)(translator, node);
+    if (code >= LOOP_AMX_SAVE && code <= LOOP_AMX_PRODUCT)
+        return translate_amx(translator, node);
     if (code >= LOOP_LOAD && code <= LOOP_COMPARE_EXCHANGE)
         return translate_access(translator, node);
     if (code == LOOP_TABLE)

@@ -42,6 +42,9 @@ LLVMValueRef translate_arithmetic(const Translator *translator, const Node *node
 LLVMValueRef translate_dot(const Translator *translator, const Node *node);
 LLVMValueRef translate_lookup(const Translator *translator, const Node *node);
 
+/* The LOOP_AMX_ nodes (units.c). */
+LLVMValueRef translate_amx(const Translator *translator, const Node *node);
+
 /* Loads, stores, gathers, scatters and atomics (memory.c). */
 LLVMValueRef translate_access(const Translator *translator, const Node *node);
 

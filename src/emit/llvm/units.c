@@ -1,6 +1,7 @@
-/* Dot products and table lookups, which work on the parts of each lane. */
+/* Dot products and table lookups, which work on the parts of each lane; and AMX. */
 #include "emit/llvm/translate.h"
 
+#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -25,6 +26,9 @@ static const Printing printings[] = {
     {"sdot", {"llvm.aarch64.neon.sdot"}, true},
     {"udot", {"llvm.aarch64.neon.udot"}, true},
     {"usdot", {"llvm.aarch64.neon.usdot"}, true},
+    {"smmla", {"llvm.aarch64.neon.smmla"}, true},
+    {"ummla", {"llvm.aarch64.neon.ummla"}, true},
+    {"usmmla", {"llvm.aarch64.neon.usmmla"}, true},
 };
 
 /* The intrinsics' operand types differ among LLVM's versions, and some leave the adding to us. */
@@ -67,4 +71,26 @@ LLVMValueRef translate_lookup(const Translator *translator, const Node *node) {
     bool arm = translator->cpu->isa == ISA_AARCH64;
     return call_intrinsic(translator, arm ? "llvm.aarch64.neon.tbl1" : x86[node->kind.lanes / 32],
                           &type, arm, arguments, 2);
+}
+
+/* These intrinsics name their registers, so LLVM neither allocates nor configures any. */
+LLVMValueRef translate_amx(const Translator *translator, const Node *node) {
+    Code code = node->code;
+    char name[32];
+    (void)snprintf(name, sizeof name, "llvm.x86.%s",
+                   code == LOOP_AMX_SAVE        ? "sttilecfg"
+                   : code == LOOP_AMX_CONFIGURE ? "ldtilecfg"
+                   : code == LOOP_AMX_ZERO      ? "tilezero"
+                   : code == LOOP_AMX_STORE     ? "tilestored64"
+                   : code == LOOP_AMX_PRODUCT   ? translator->cpu->amx.items[node->bits].name
+                   : node->bits                 ? "tileloaddt164"
+                                                : "tileloadd64");
+    LLVMValueRef arguments[3];
+    int count = 0;
+    if (code != LOOP_AMX_SAVE && code != LOOP_AMX_CONFIGURE)
+        arguments[count++] =
+            LLVMConstInt(LLVMInt8TypeInContext(translator->context), (uint64_t)node->count, false);
+    for (int i = 0; i < node->operand_count; i++)
+        arguments[count++] = operand_of(translator, node, i);
+    return call_intrinsic(translator, name, NULL, 0, arguments, count);
 }

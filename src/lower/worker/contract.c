@@ -46,7 +46,7 @@ static Point output_point(Worker *worker, const Kernel *kernel, int row, int col
                         (int64_t)column * lanes, lanes);
 }
 
-/* The terms of one step, as the parts of an i32. */
+/* The terms of one step, as the parts of an integer. */
 static Node *read_group(Worker *worker, const Buffer *buffer, Point *point) {
     Writer *writer = worker->writer;
     if (buffer->layout.group) {
@@ -56,12 +56,12 @@ static Node *read_group(Worker *worker, const Buffer *buffer, Point *point) {
     }
     Address address = buffer_address(worker, buffer, point);
     Node *pointer = put_offset(writer, address.base, address.offset.node);
-    return put_load(writer, put_retype(writer, pointer, TYPE_I32), 1, NULL);
+    int bytes = buffer->layout.multiple * element_bytes(buffer->layout.type);
+    return put_load(writer, put_retype(writer, pointer, integer_type(bytes, true)), 1, NULL);
 }
 
-/* The point of the tile behind an operand's views, with lanes only if it varies along them. */
-static Point source_point(Worker *worker, const Value *source, const int *axes, int rank,
-                          const Point *point) {
+Point source_point(Worker *worker, const Value *source, const int *axes, int rank,
+                   const Point *point) {
     Point there = origin_point(worker);
     for (int a = 0; a < rank; a++) {
         if (axes[a] == NO_AXIS ||
@@ -91,14 +91,16 @@ static Node *read_operand(Worker *worker, const Kernel *kernel, int side, const 
         return node;
     const Buffer *buffer = worker->program->buffers[source->id];
     const Contraction *plan = kernel->plan;
-    if (plan->unit && plan->form == FORM_OUTER)
+    if (plan->unit && plan->form == FORM_OUTER) {
         node = read_group(worker, buffer, &there);
-    else
+    } else {
         node = buffer ? load_buffer(worker, buffer, &there)
                       : settle(lowering, lower_element(lowering, source, &there), there.lanes);
+        node = lower_convert(lowering, node,
+                             plan->unit ? unit_type(plan, side) : result_of(kernel->op)->type);
+    }
     bool parts = plan->unit && plan->form == FORM_DOT;
-    ElementType type = parts ? unit_type(plan, side) : result_of(kernel->op)->type;
-    node = put_splat(worker->writer, lower_convert(lowering, node, type), point->lanes);
+    node = put_splat(worker->writer, node, point->lanes);
     if (parts && point->mask)
         node = put_select(worker->writer, point->mask, node,
                           put_constant(worker->writer, node->kind, 0));
@@ -185,9 +187,54 @@ static Node *column_index(Worker *worker, const Kernel *kernel, int column) {
                       put_with(worker->writer, LOOP_MULTIPLY, kernel->spacing, column));
 }
 
+/* Which factor is read by whole vectors in the outer form. */
+static int column_side(const Kernel *kernel) {
+    return factor_has_axis(kernel->op, 1, kernel->plan->column_axis);
+}
+
+/* Whether the unit's left operand has the columns, so that its squares come out transposed. */
+static bool turns_squares(const Kernel *kernel) {
+    return column_side(kernel) == kernel->plan->swapped;
+}
+
+/* Of two rows' accumulators, the first takes both rows of two columns, and the second the rest. */
+static void add_squares(Worker *worker, const Kernel *kernel, Run run) {
+    Writer *writer = worker->writer;
+    const Contraction *plan = kernel->plan;
+    Kind words = vector_kind(TYPE_I32, plan->lanes);
+    int side = column_side(kernel);
+    bool turns = turns_squares(kernel);
+    Table read = {0};
+    for (int row = 0; row < kernel->rows.size; row += 2) {
+        for (int column = 0; column < kernel->width; column++) {
+            Node *terms[2], *columns = NULL;
+            for (int i = 0; i < 2; i++) {
+                Point point = output_point(worker, kernel, row + i, column, plan->lanes);
+                point.at[kernel->shape->rank] = uniform(run.start);
+                columns = read_operand(worker, kernel, side, &point, &read);
+                terms[i] = read_operand(worker, kernel, !side, &point, &read);
+            }
+            Node *rows = put_shuffle(writer, terms[0], terms[1], 2, (int[]){0, plan->lanes});
+            for (int i = 0; i < 2; i++) {
+                Node *pair = put_shuffle(writer, columns, columns, 2, (int[]){2 * i, 2 * i + 1});
+                Node *sums = kernel->accumulators[(row + i) * kernel->width + column];
+                put_set(writer, sums,
+                        put_dot(writer, plan->unit->name,
+                                put_bitcast(writer, turns ? pair : rows, words),
+                                put_bitcast(writer, turns ? rows : pair, words),
+                                put_get(writer, sums)));
+            }
+        }
+    }
+}
+
 static void add_products(Worker *worker, const Kernel *kernel, Run run) {
     const Contraction *plan = kernel->plan;
     int k_axis = kernel->shape->rank;
+    if (sums_squares(plan)) {
+        add_squares(worker, kernel, run);
+        return;
+    }
     Table read = {0};
     for (int side = 0; side < 2 && !kernel->columns.limit; side++)
         if (plan->streams[side])
@@ -270,6 +317,31 @@ static void end_apart(Worker *worker, Kernel *kernel, Node **totals) {
                 put_binary(writer, LOOP_ADD, put_get(writer, totals[i]),
                            put_get(writer, kernel->accumulators[i])));
     kernel->accumulators = totals;
+}
+
+/* From two rows of four to two squares, or back. An odd last row gets a copy for its partner. */
+static void regroup_squares(Worker *worker, Kernel *kernel, bool back) {
+    static const int straight[2][4] = {{0, 1, 4, 5}, {2, 3, 6, 7}};
+    static const int turned[2][2][4] = {{{0, 4, 1, 5}, {2, 6, 3, 7}}, {{0, 2, 4, 6}, {1, 3, 5, 7}}};
+    Writer *writer = worker->writer;
+    int count = accumulator_count(kernel), width = kernel->width;
+    Node **old = kernel->accumulators;
+    if (!back) {
+        kernel->accumulators = NEW_ARRAY(writer->context, Node *, count + width);
+        for (int i = 0; i < count + (int)(kernel->rows.size % 2) * width; i++)
+            kernel->accumulators[i] =
+                i < count ? old[i] : put_variable(writer, put_get(writer, old[i - width]));
+    }
+    for (int i = 0; i < count; i++) {
+        if (i / width % 2)
+            continue;
+        Node *pair[] = {kernel->accumulators[i], kernel->accumulators[i + width]};
+        Node *upper = put_get(writer, pair[0]), *lower = put_get(writer, pair[1]);
+        for (int half = 0; half < 2; half++)
+            put_set(writer, pair[half],
+                    put_shuffle(writer, upper, lower, 4,
+                                turns_squares(kernel) ? turned[back][half] : straight[half]));
+    }
 }
 
 static bool may_regroup(Worker *worker, const Kernel *kernel) {
@@ -491,7 +563,11 @@ static void run_block(Worker *worker, Run columns, void *data) {
     if (plan->prefetches && !kernel->rows.limit)
         prefetch_outputs(worker, kernel);
     Node **totals = sums_apart(worker, kernel) ? begin_apart(worker, kernel) : NULL;
+    if (sums_squares(plan))
+        regroup_squares(worker, kernel, false);
     run_over_k(worker, kernel);
+    if (sums_squares(plan))
+        regroup_squares(worker, kernel, true);
     if (totals)
         end_apart(worker, kernel, totals);
     for (int i = 0; i < count; i++) {
@@ -578,16 +654,41 @@ static void run_matrix(Worker *worker, const Point *points, int count, void *dat
              run_rows, kernel);
 }
 
+/* A last pair of floats is filled up with zero in both factors, since one zero cancels no NaN. */
+static void clear_odd_terms(Worker *worker, const Kernel *kernel) {
+    Writer *writer = worker->writer;
+    const Value *source = behind_views(operand(kernel->op, !column_side(kernel)), NULL);
+    const Buffer *buffer = worker->program->buffers[source->id];
+    Node *length = axis_length(worker->lowering, k_axis_of(kernel));
+    Node *odd = put_with(writer, LOOP_NOT_EQUAL, put_with(writer, LOOP_AND, length, 1), 0);
+    if (is_false(odd))
+        return;
+    begin_if(writer, odd);
+    clear_plane(worker, buffer, buffer->layout.inner, length);
+    end_block(writer);
+}
+
+Node *take_unstarted(Worker *worker, const Op *mma) {
+    const Buffer *buffer = worker->program->buffers[result_of(mma)->id];
+    Node *variable = buffer ? worker->unstarted[buffer->owner->id] : NULL;
+    if (!variable)
+        return NULL;
+    Node *unstarted = put_get(worker->writer, variable);
+    put_set(worker->writer, variable, put_bool(worker->writer, false));
+    return unstarted;
+}
+
 void lower_cpu_contraction(Worker *worker, const Op *op) {
     const Contraction *plan = worker->program->steps[op->id].contraction;
+    if (plan->form == FORM_AMX) {
+        lower_amx_contraction(worker, op);
+        return;
+    }
     Kernel kernel = {.op = op, .plan = plan, .shape = &result_of(op)->shape};
     Nest batch = {.axis = NO_AXIS, .source = NO_AXIS, .width = 1, .unrolled = plan->rows.unrolled};
-    const Buffer *buffer = worker->program->buffers[result_of(op)->id];
-    Node *unstarted = buffer ? worker->unstarted[buffer->owner->id] : NULL;
-    if (unstarted) {
-        kernel.unstarted = put_get(worker->writer, unstarted);
-        put_set(worker->writer, unstarted, put_bool(worker->writer, false));
-    }
+    kernel.unstarted = take_unstarted(worker, op);
+    if (plan->unit && plan->form == FORM_OUTER && is_float(plan->unit->sum))
+        clear_odd_terms(worker, &kernel);
     Point origin = origin_point(worker);
     for_points(worker, kernel.shape,
                all_axes(kernel.shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis),

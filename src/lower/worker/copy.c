@@ -1,6 +1,9 @@
 /* Nests that put each element of a tile somewhere: in a buffer, or in a tensor. */
 #include "lower/worker/worker.h"
 
+#include "base/integer.h"
+#include "plan/access.h"
+
 typedef struct {
     const Shape *shape;
     Nest nest;
@@ -118,6 +121,73 @@ static void transpose(Writer *writer, Node **rows, int lanes) {
     }
 }
 
+static Node *join_vectors(Writer *writer, Node **parts, int count) {
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < MAX_LANES; lane++)
+        picks[lane] = lane;
+    for (; count > 1; count /= 2)
+        for (int i = 0; i < count; i += 2)
+            parts[i / 2] =
+                put_shuffle(writer, parts[i], parts[i + 1], 2 * parts[i]->kind.lanes, picks);
+    return parts[0];
+}
+
+Node *read_terms(Worker *worker, const Value *value, bool computed, const Point *base, int axis,
+                 Run run, ElementType type, int lanes) {
+    Lowering *lowering = worker->lowering;
+    Writer *writer = worker->writer;
+    bool stored = !computed && worker->program->buffers[value->id];
+    bool loaded = !stored && defined_by(value, OP_LOAD) &&
+                  access_class(lowering->plan, value->op, axis) == ACCESS_CONTIGUOUS;
+    int each = stored || loaded ? lanes : worker->program->lanes;
+    Node *parts[MAX_LANES];
+    for (int i = 0; i < lanes / each; i++) {
+        Point point = vector_point(worker, base, axis, run, (int64_t)i * each, each);
+        point.regular &= !point.mask; /* a buffer's padding is shorter */
+        Lanes terms = (computed ? compute_element : lower_element)(lowering, value, &point);
+        parts[i] = lower_convert(lowering, spread(lowering, terms, each), type);
+        if (point.mask)
+            parts[i] =
+                put_select(writer, point.mask, parts[i], put_constant(writer, parts[i]->kind, 0));
+    }
+    return join_vectors(writer, parts, lanes / each);
+}
+
+/* The type of each of the terms that a layout groups. */
+static ElementType part_type(const Copy *copy) {
+    const Layout *layout = &copy->buffer->layout;
+    return is_float(copy->value->type)
+               ? copy->value->type
+               : integer_type(element_bytes(layout->type) / layout->group, false);
+}
+
+/* A square of whole groups, which the buffer's padding has room for. */
+static void transpose_groups(Worker *worker, Run run, void *data) {
+    Writer *writer = worker->writer;
+    const Copy *copy = data;
+    const Layout *layout = &copy->buffer->layout;
+    int lanes = copy->lanes;
+    Node *rows[MAX_LANES];
+    for (int row = 0; row < lanes; row++) {
+        Point point = copy->base;
+        point.at[layout->inner] = uniform(clamped_index(worker, copy->outer, row));
+        if (copy->nest.ahead) {
+            point.at[layout->grouped] = uniform(run.start);
+            prefetch_ahead(worker, copy->value->op, &point, layout->inner, lanes, 0);
+        }
+        Node *terms = read_terms(worker, copy->value, copy->computed, &point, layout->grouped, run,
+                                 part_type(copy), lanes * layout->group);
+        rows[row] = put_bitcast(writer, terms, vector_kind(layout->type, lanes));
+    }
+    transpose(writer, rows, lanes);
+    Node *first = put_with(writer, LOOP_SHIFT_RIGHT, run.start, __builtin_ctz(layout->group));
+    for (int row = 0; row < lanes; row++) {
+        Point point = vector_point(worker, &copy->base, layout->inner, copy->outer, 0, lanes);
+        point.at[layout->grouped] = uniform(put_with(writer, LOOP_ADD, first, row));
+        store_buffer(worker, copy->buffer, &point, rows[row]);
+    }
+}
+
 static void transpose_block(Worker *worker, Run run, void *data) {
     Writer *writer = worker->writer;
     const Copy *copy = data;
@@ -143,8 +213,10 @@ static void transpose_block(Worker *worker, Run run, void *data) {
 static void transpose_strip(Worker *worker, Run run, void *data) {
     Copy *copy = data;
     copy->outer = run;
-    for_runs_of(worker, copy->reaches[copy->nest.source],
-                (Blocking){.size = copy->lanes, .tail = copy->lanes}, transpose_block, copy);
+    int group = copy->write ? 0 : copy->buffer->layout.group;
+    int64_t size = copy->lanes * larger(group, 1);
+    for_runs_of(worker, copy->reaches[copy->nest.source], (Blocking){.size = size, .tail = size},
+                group ? transpose_groups : transpose_block, copy);
 }
 
 static void transpose_plane(Worker *worker, const Point *points, int count, void *data) {
@@ -160,17 +232,18 @@ static void transpose_plane(Worker *worker, const Point *points, int count, void
 static void group_points(Worker *worker, const Point *points, int count, void *data) {
     Writer *writer = worker->writer;
     const Copy *copy = data;
-    int axis = copy->buffer->layout.grouped, group = copy->buffer->layout.group, bits = 32 / group;
+    const Layout *layout = &copy->buffer->layout;
+    int axis = layout->grouped, group = layout->group, bytes = element_bytes(part_type(copy));
     Run run = copy->outer;
     (void)count;
     Point point = points[0];
-    Node *zero = put_integer(writer, TYPE_I32, 0), *word = zero;
+    Node *zero = put_integer(writer, layout->type, 0), *word = zero;
     for (int i = 0; i < run.size; i++) {
         point.at[axis] = uniform(clamped_index(worker, run, i));
-        Node *part = put_convert(writer, produce(worker, copy, &point), TYPE_I32);
-        if (i < group - 1)
-            part = put_with(writer, LOOP_AND, part, (1 << bits) - 1);
-        part = put_with(writer, LOOP_SHIFT_LEFT, part, i * bits);
+        Node *part = put_convert(writer, produce(worker, copy, &point), part_type(copy));
+        part =
+            put_convert(writer, put_retype(writer, part, integer_type(bytes, false)), layout->type);
+        part = put_with(writer, LOOP_SHIFT_LEFT, part, 8L * i * bytes);
         /* The last group is filled with 0, which cancels whatever the other operand holds. */
         if (i && run.limit)
             part = put_select(
@@ -202,14 +275,16 @@ static void run_copy(Worker *worker, Copy copy) {
             origin.at[overlay.folded] =
                 uniform(put_i64(worker->writer, shape->axes[overlay.folded].length - 1));
     }
-    if (!copy.write && copy.buffer->layout.group) {
+    bool grouped = !copy.write && copy.buffer->layout.group;
+    if (grouped && nest.source == nest.axis) {
         const Layout *layout = &copy.buffer->layout;
         for_runs(worker, shape->axes[layout->grouped],
                  (Blocking){.size = layout->group, .tail = layout->group}, group_rows, &copy);
     } else if (nest.source != nest.axis) {
         find_reaches(worker, shape, all_axes(shape), nest, copy.reaches);
-        copy.lanes = transposed_lanes(worker->program, copy.reaches[nest.axis].most,
-                                      copy.reaches[nest.source].most);
+        copy.lanes = grouped ? worker->program->lanes
+                             : transposed_lanes(worker->program, copy.reaches[nest.axis].most,
+                                                copy.reaches[nest.source].most);
         for_points(worker, shape, axes & ~axis_bit(nest.axis) & ~axis_bit(nest.source), nest,
                    &origin, transpose_plane, &copy);
     } else {
@@ -230,6 +305,23 @@ void copy_buffer(Worker *worker, const Buffer *to, const Buffer *from, Nest nest
     nest.source = nest.axis;
     nest.join = (Join){0};
     run_copy(worker, (Copy){&to->owner->shape, nest, .source = from, .buffer = to});
+}
+
+static void clear_points(Worker *worker, const Point *points, int count, void *data) {
+    const Buffer *buffer = data;
+    (void)count;
+    store_buffer(worker, buffer, points,
+                 put_constant(worker->writer, scalar_kind(buffer->layout.type), 0));
+}
+
+void clear_plane(Worker *worker, const Buffer *buffer, int axis, Node *index) {
+    const Shape *shape = &buffer->owner->shape;
+    int inner = buffer->layout.inner;
+    Point point = origin_point(worker);
+    point.at[axis] = uniform(index);
+    for_points(worker, shape, all_axes(shape) & ~axis_bit(axis),
+               (Nest){.axis = inner, .source = inner, .width = 1, .padded = true}, &point,
+               clear_points, (void *)buffer);
 }
 
 static void update_points(Worker *worker, const Point *points, int count, void *data) {

@@ -2,6 +2,7 @@
 #include "lower/worker/launch.h"
 
 #include "base/integer.h"
+#include "base/text.h"
 #include "lower/atomic.h"
 #include "plan/program.h"
 
@@ -92,6 +93,52 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     return lowering;
 }
 
+static bool uses_amx(const LoopPlan *loop) {
+    const Region *body = loop->loop->regions[0];
+    for (const Op *op = body->first; op; op = walk_next(body, op)) {
+        const Contraction *plan = loop->program->steps[op->id].contraction;
+        if (plan && plan->form == FORM_AMX)
+            return true;
+    }
+    return false;
+}
+
+/* A task that gives every register of AMX its full size, and afterwards restores what the thread
+ * had. Other libraries configure a thread once, and count on finding that again. */
+static Writer *begin_amx_task(Lowering *host) {
+    const char *name = format_string(host->context, "%s_amx%d", host->unit->hosts.items[0]->name,
+                                     host->unit->hosts.count);
+    host->unit->uses_amx = true;
+    return begin_routine(host->context, host->unit, name, ROUTINE_INTERNAL, NO_KIND);
+}
+
+static Routine *end_amx_task(Writer *writer, Routine *worker) {
+    enum { BYTES = 64, REGISTERS = 8, WIDTHS = 16, HEIGHTS = 48 };
+    Bits *configuration = NEW_ARRAY(writer->context, Bits, BYTES);
+    configuration[0] = 1; /* the palette */
+    for (int i = 0; i < REGISTERS; i++) {
+        configuration[WIDTHS + 2 * i] = AMX_ROW_BYTES;
+        configuration[HEIGHTS + i] = AMX_ROWS;
+    }
+    Node *shared = put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "shared");
+    Node *number = put_parameter(writer, scalar_kind(TYPE_I64), "worker");
+    Node *saved = put_array(writer, TYPE_U8, BYTES, "configuration");
+    PUT(writer, LOOP_AMX_SAVE, NO_KIND, saved);
+    PUT(writer, LOOP_AMX_CONFIGURE, NO_KIND,
+        put_node(writer, (Node){.code = LOOP_TABLE,
+                                .kind = pointer_kind(TYPE_U8, SPACE_CONSTANT),
+                                .count = BYTES,
+                                .data = configuration}));
+    PUT(writer, LOOP_CALL, NO_KIND,
+        put_node(writer, (Node){.code = LOOP_ROUTINE,
+                                .kind = pointer_kind(TYPE_U8, SPACE_GLOBAL),
+                                .routine = worker}),
+        shared, number);
+    PUT(writer, LOOP_AMX_CONFIGURE, NO_KIND, saved);
+    end_routine(writer);
+    return writer->routine;
+}
+
 void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
     Writer *writer = host->writer;
     const Sharing *sharing = &loop->program->sharing;
@@ -125,11 +172,13 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
             host_allocate(host, put_with(writer, LOOP_ADD, others, loop->workspace_bytes), false);
     }
 
+    Writer *amx = uses_amx(loop) ? begin_amx_task(host) : NULL;
     Lowering *worker = lower_worker(host, loop, &launch);
+    Routine *task = amx ? end_amx_task(amx, worker->writer->routine) : worker->writer->routine;
     Node *shared = store_words(writer, &worker->captures, FIRST_CAPTURE);
     /* Each worker's first chunk is its own, so it meets the same data in every launch. */
     put_store(writer, shared, put_binary(writer, LOOP_MULTIPLY, workers, launch.chunk), NULL);
-    host_parallel_for(host, worker->writer->routine, shared, workers);
+    host_parallel_for(host, task, shared, workers);
     if (launch.workspace)
         host_release_last(host);
     end_block(writer);

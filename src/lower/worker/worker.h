@@ -108,7 +108,12 @@ static inline uint32_t axis_bit(int axis) {
 /* Fills a buffer with a tile that is read, or with `computed` computed from its operands. */
 void fill_with_tile(Worker *worker, const Buffer *buffer, const Value *value, bool computed,
                     Nest nest);
+/* A vector of `lanes` elements of a tile, as `type`, from a run along an axis; 0 past its end. */
+Node *read_terms(Worker *worker, const Value *value, bool computed, const Point *base, int axis,
+                 Run run, ElementType type, int lanes);
 void copy_buffer(Worker *worker, const Buffer *to, const Buffer *from, Nest nest);
+/* Stores zeros at one index of an axis, which may lie in its padding. */
+void clear_plane(Worker *worker, const Buffer *buffer, int axis, Node *index);
 void lower_tile_write(Worker *worker, const Op *op); /* a store or an atomic */
 void lower_cpu_put(Worker *worker, const Op *op);
 
@@ -121,12 +126,21 @@ void merge_sorted_vectors(Writer *writer, Node *row, Node *length, int lanes);
 /* `sum` plus the products of a's and b's parts, by the MatrixUnit of that name (contract.c). */
 Node *put_dot(Writer *writer, const char *unit, Node *a, Node *b, Node *sum);
 
+/* The point of the tile behind an operand's views, with lanes only if it varies along them. `axes`
+ * are as behind_views gives them, and `rank` is the operand's (contract.c). */
+Point source_point(Worker *worker, const Value *source, const int *axes, int rank,
+                   const Point *point);
+/* If not NULL: whether an mma's outputs are still to take their buffer's start. Notes that they
+ * will have (contract.c). */
+Node *take_unstarted(Worker *worker, const Op *mma);
+
 /* A file each. */
 void lower_short_or_long(Worker *worker, const Op *op, LowerRoot lower_long);
 void lower_cpu_reduction(Worker *worker, const Op *op);
 void lower_cpu_scan(Worker *worker, const Op *op);
 void lower_cpu_sort(Worker *worker, const Op *op);
 void lower_cpu_contraction(Worker *worker, const Op *op);
+void lower_amx_contraction(Worker *worker, const Op *op);
 void lower_decoding_loop(Worker *worker, const Op *loop);
 
 #endif

@@ -199,10 +199,25 @@ static void choose_blocks(const Plan *plan, Decoding *decoding) {
     decoding->rounds = (int)larger(smaller(rounds, most), 1);
 }
 
+/* No decoding loop uses AMX or I8MM's matrix products. An open tile may be as long as they like. */
+static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding) {
+    EACH_OP(op, decoding->loop->regions[0]) {
+        if (op->code != OP_MMA)
+            continue;
+        Axis k = operand(op, 0)->shape.axes[result_of(op)->shape.rank];
+        int64_t terms = k.span ? plan->spans[k.span->id].size : k.length;
+        if (!cpu_multiplies_matrices(&plan->target->cpu, terms ? terms : INT64_MAX))
+            return false;
+    }
+    return count_along(plan, decoding->shape, decoding->row_axis) > FEW_ROWS;
+}
+
 /* The outer and dot forms are hard to beat where they take no more instructions. */
 static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     const MatrixUnit *unit = first_unit(decoding);
     bool by_fours = unit && unit->terms == 4;
+    if (by_fours && suits_matrix_unit(plan, decoding))
+        return true;
     /* Vectors of narrow elements need no transposing there. */
     for (int i = 0; i < decoding->records.count; i++)
         if (decoding->records.items[i]->crossed && decoding->records.items[i]->end < 4)

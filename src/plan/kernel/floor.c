@@ -78,8 +78,13 @@ static double bytes_moved(Survey *survey, unsigned direction) {
     return bytes;
 }
 
-/* Multiply-adds in a cycle of one multiprocessor; 0 if no matrix unit takes such a product. */
+/* Multiply-adds in a cycle of one core or multiprocessor; 0 if no matrix unit takes such a product.
+ */
 static double matrix_rate(const Survey *survey, const Op *mma) {
+    const ProgramPlan *program = survey->loop->program;
+    const Contraction *plan = program ? program->steps[mma->id].contraction : NULL;
+    if (plan && plan->form == FORM_AMX) /* it takes a cycle for each row */
+        return (double)plan->lanes * plan->terms;
     const Gpu *gpu = survey->plan->target->gpu;
     const MatrixUnit *unit = is_matrix_product(mma) ? fastest_unit(gpu, mma) : NULL;
     return unit ? gpu->rates.matrix * unit->rate : 0;

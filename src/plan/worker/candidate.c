@@ -84,10 +84,9 @@ static Nest plan_fill(Candidate *candidate, const Op *op, const Value *to, const
     Layout *layout = &buffer_for(candidate, to)->layout;
     if (!is_sound_window(candidate, from, &layout->window))
         layout->window = (Window){0};
-    Costed costed = computed ? best_window_fill(candidate, from, layout->window, layout->inner)
-                             : best_fill(candidate, from, false, layout->inner);
-    if (layout->group)
-        costed.nest = (Nest){.axis = layout->inner, .source = layout->inner, .width = 1};
+    Costed costed = layout->group ? best_grouped_fill(candidate, from, computed, layout)
+                    : computed    ? best_window_fill(candidate, from, layout->window, layout->inner)
+                                  : best_fill(candidate, from, false, layout->inner);
     if (layout->panel && costed.nest.source == costed.nest.axis && !layout->group)
         costed.nest.width = (int)(layout->panel / candidate->program->lanes);
     costed.nest.interior &= !layout->panel;
@@ -148,7 +147,8 @@ static void charge_traffic(Candidate *candidate, const Op *access) {
             run = whole ? following * length : length;
     }
     double bytes = elements * element_bytes(access->tensor->type);
-    double rows = run > 0 ? elements / run : 0;
+    bool prefetched = access->code == OP_LOAD && candidate->prefetched[result_of(access)->id];
+    double rows = run > 0 && !prefetched ? elements / run : 0;
     candidate->cycles +=
         executions(candidate, access) * (bytes / BYTES_PER_CYCLE + rows * NEW_ROW_CYCLES);
     const TileStorage *tile =
@@ -225,7 +225,10 @@ static void plan_contraction(Candidate *candidate, const Op *op, Contraction *co
     step->nest.unrolled = step->contraction->rows.unrolled;
     step->scalar_below = shortest_for_vectors(candidate, op);
     prefer_inner(candidate, result_of(op), step->contraction->column_axis);
-    Costed costed = contraction_cost(candidate, op, step->contraction);
+    bool amx = step->contraction->form == FORM_AMX;
+    if (amx)
+        buffer_for(candidate, result_of(op))->layout.padded |= 1U << step->contraction->row_axis;
+    Costed costed = (amx ? amx_cost : contraction_cost)(candidate, op, step->contraction);
     if (!is_scalar(result_of(op)) &&
         limit_of(candidate, &result_of(op)->shape, step->contraction->column_axis) > 1 &&
         buffer_for(candidate, result_of(op))->layout.inner != step->contraction->column_axis)
@@ -383,6 +386,7 @@ Candidate make_candidate(Plan *plan, LoopPlan *loop, int lanes, const TileStorag
                            .orientations = orientations,
                            .demands = VALUE_TABLE(plan, const char *),
                            .wanted = VALUE_TABLE(plan, Layout *),
+                           .prefetched = VALUE_TABLE(plan, bool),
                            .visits = VALUE_TABLE(plan, int)};
     EACH_OP(op, body)
         candidate.may_have_windows |= op->code == OP_MMA && plan->target->device == DEVICE_CPU;

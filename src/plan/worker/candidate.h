@@ -24,6 +24,7 @@ typedef struct {
 
     const char **demands; /* by Value.id: why a contraction or a nest wants it stored */
     Layout **wanted;      /* by Value.id: and how; only the type, inner, panel and group count */
+    bool *prefetched;     /* by Value.id: a contraction brings the load in ahead of time */
     bool first_pass;
     bool turning; /* estimates demand storage for the loads that they find to lie crosswise */
     int turned;   /* how many */
@@ -78,6 +79,9 @@ typedef struct {
 /* The best nest to fill a buffer whose inner axis is given, or with ANY_AXIS still open. */
 enum { ANY_AXIS = -2 };
 Costed best_fill(Candidate *candidate, const Value *value, bool computed, int inner);
+/* For a layout with groups. */
+Costed best_grouped_fill(Candidate *candidate, const Value *value, bool computed,
+                         const Layout *layout);
 /* The same for a tile that is computed into a window, which may be empty. */
 Costed best_window_fill(Candidate *candidate, const Value *value, Window window, int inner);
 /* For a store, an atomic, or the changed part of a put. */
@@ -116,6 +120,15 @@ int large_matrix_axis(const Candidate *candidate, const Op *mma);
 Contraction *shape_contraction(Candidate *candidate, const Op *mma);
 Costed contraction_cost(Candidate *candidate, const Op *mma, const Contraction *plan);
 
+/* The AMX form (amx.c). */
+
+bool may_use_amx(const Plan *plan, const Op *mma, int column_axis);
+/* As the two above. The first gives NULL if the tiles are too small. */
+Contraction *shape_amx(Candidate *candidate, const Op *mma, int column_axis);
+Costed amx_cost(Candidate *candidate, const Op *mma, const Contraction *plan);
+
+/* Whether an instruction's operand of that type holds every value of a factor (units.c). */
+bool unit_takes(const Plan *plan, ElementType type, const Value *factor);
 /* Sets the unit and the terms, if there is an instruction for the plan's form and lanes (units.c).
  */
 void find_unit(const Candidate *candidate, const Op *mma, Contraction *plan);

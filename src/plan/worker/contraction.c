@@ -75,6 +75,9 @@ Orientations orientations_of(const Candidate *candidate, const Op *mma) {
         if (dots)
             PUSH(context, orientations, ((Orientation){FORM_DOT, axis, false}));
     }
+    for (int axis = shape->rank - 1; axis >= 0; axis--)
+        if (may_use_amx(candidate->plan, mma, axis))
+            PUSH(context, orientations, ((Orientation){FORM_AMX, axis, false}));
     return orientations;
 }
 
@@ -275,7 +278,8 @@ static double block_cycles(const Candidate *candidate, const Op *mma, const Cont
                            const double *work, double rows, double columns) {
     const Cpu *cpu = cpu_of(candidate);
     ElementType type = result_of(mma)->type;
-    double accumulators = rows * columns, reading = 0;
+    rows = sums_squares(plan) ? 2 * ceil(rows / 2) : rows;
+    double accumulators = rows * columns, reading = sums_squares(plan) ? columns : 0;
     for (int side = 0; side < 2; side++)
         reading += work[side] * (varies(candidate, mma, side, plan->row_axis) ? rows : 1) *
                    (varies(candidate, mma, side, plan->column_axis) ? columns : 1);
@@ -429,6 +433,8 @@ static bool fits_registers(const Shaper *shaper, const Contraction *plan, int ro
                               cpu->vector_bytes);
     bool fused = is_float(result_of(shaper->mma)->type) && cpu->fma && !whole->options->precise;
     int held = rows == 1 ? 1 : columns;
+    if (sums_squares(plan))
+        return (rows + rows % 2 + 2) * columns + divide_up(rows, 2) <= cpu->vector_registers;
     return (rows * columns * (1 + plan->halved) + held + plan->halved + SPARE_REGISTERS + !fused) *
                each <=
            cpu->vector_registers;
@@ -620,10 +626,12 @@ static void demand_operand(Candidate *candidate, const Op *mma, const Contractio
     if (plan->unit && plan->form == FORM_DOT) {
         layout->type = alone ? unit_type(plan, side) : source->type;
     } else if (plan->unit && read.inner != NO_AXIS) {
+        layout->type = sums_squares(plan) ? TYPE_I64 : TYPE_I32;
         layout->grouped = read.k;
         layout->group = plan->terms;
+        layout->padded = 1U << read.k;
     } else if (plan->unit) {
-        *layout = (Layout){.type = unit_type(plan, side), .inner = read.k};
+        *layout = (Layout){.type = unit_type(plan, side), .inner = read.k, .multiple = plan->terms};
     }
     candidate->demands[source->id] =
         format_string(context, "packed for the contraction on line %d", mma->position.line);
@@ -679,6 +687,12 @@ static bool gains_from_spacing(Candidate *candidate, const Op *mma, const Contra
 Contraction *shape_contraction(Candidate *candidate, const Op *mma) {
     const Shape *shape = outputs(mma);
     Orientation choice = candidate->orientations[mma->id];
+    if (choice.form == FORM_AMX) {
+        Contraction *amx = choice.lean ? NULL : shape_amx(candidate, mma, choice.axis);
+        if (amx)
+            return amx;
+        choice.form = FORM_OUTER;
+    }
     Contraction plan = {.form = choice.form, .column_axis = choice.axis, .rows.size = 1};
     int64_t along = choice.form == FORM_DOT
                         ? limit_of(candidate, &operand(mma, 0)->shape, k_axis(mma))

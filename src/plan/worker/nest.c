@@ -431,6 +431,28 @@ Costed best_fill(Candidate *candidate, const Value *value, bool computed, int in
     return best_fill_from(candidate, &(Walked){value, computed, value->shape, computed}, inner);
 }
 
+/* It shifts the rows of a group together, or else transposes whole groups. */
+Costed best_grouped_fill(Candidate *candidate, const Value *value, bool computed,
+                         const Layout *layout) {
+    const Shape *shape = &value->shape;
+    int lanes = candidate->program->lanes;
+    Work across = work_along(candidate, value, layout->inner, computed);
+    Work along = work_along(candidate, value, layout->grouped, computed);
+    across.instructions += 1;
+    along.instructions += 2 * log2(lanes) / layout->group;
+    Costed best = cost_nest(candidate, shape, layout->inner, across);
+    Costed turned = cost_nest(candidate, shape, layout->inner, along);
+    double side = typical_length(candidate, shape, layout->grouped) / (lanes * layout->group);
+    turned.cycles *= ceil(side) / side;
+    bool turns =
+        turned.cycles < best.cycles &&
+        lanes_along(candidate->program, limit_of(candidate, shape, layout->inner)) == lanes;
+    return (Costed){
+        {.axis = layout->inner, .source = turns ? layout->grouped : layout->inner, .width = 1},
+        turns ? turned.cycles : best.cycles,
+        best.accesses / layout->group};
+}
+
 Costed best_window_fill(Candidate *candidate, const Value *value, Window window, int inner) {
     if (!window.count)
         return best_fill(candidate, value, true, inner);

@@ -35,7 +35,9 @@ static const char *axis_name(const Candidate *candidate, const Shape *shape, int
 
 const char *describe_orientation(const Candidate *candidate, const Op *mma, Orientation choice) {
     Text text = {.context = candidate->plan->context};
-    text_print(&text, choice.form == FORM_DOT ? "dot form" : "outer-product form");
+    text_print(&text, choice.form == FORM_DOT   ? "dot form"
+                      : choice.form == FORM_AMX ? "AMX form"
+                                                : "outer-product form");
     if (choice.axis != NO_AXIS)
         text_print(&text, choice.form == FORM_DOT ? " with outputs along %s" : " along %s",
                    axis_name(candidate, &result_of(mma)->shape, choice.axis));
@@ -104,13 +106,15 @@ static int count_k_loops(const Candidate *candidate, const Op *mma, const Contra
 static void report_contraction(const Candidate *candidate, const Op *mma) {
     const Contraction *plan = candidate->program->steps[mma->id].contraction;
     Text text = {.context = candidate->plan->context};
-    int64_t rows = plan->rows.size;
+    bool amx = plan->form == FORM_AMX;
+    int64_t rows = plan->rows.size / (amx ? AMX_ROWS : 1);
     text_print(
-        &text, "%s, %" PRId64 " x %" PRId64 " accumulators of %d lanes",
+        &text, "%s, %" PRId64 " x %" PRId64 " accumulators of %s%d lanes",
         describe_orientation(candidate, mma, (Orientation){plan->form, plan->column_axis, false}),
-        rows, plan->group / rows, plan->lanes);
+        rows, plan->group / rows, amx ? "16 rows by " : "", plan->lanes);
     if (plan->unit)
-        text_print(&text, ", %d terms to an instruction (%s)", plan->unit->terms, plan->unit->name);
+        text_print(&text, ", %d terms to an instruction (%s)",
+                   amx ? plan->terms : plan->unit->terms, plan->unit->name);
     for (int side = 0; side < 2; side++)
         if (plan->packs[side] || plan->streams[side])
             text_print(&text, "; %s %s", plan->packs[side] ? "packs" : "prefetches",

@@ -20,7 +20,8 @@ static void lay_out(const Candidate *candidate, Buffer *buffer) {
         layout->inner = default_inner_axis(candidate, shape);
     int64_t length = limit_of(candidate, shape, layout->inner);
     int lanes = lanes_along(candidate->program, length);
-    int64_t stride = layout->panel ? layout->panel : round_up(length, lanes);
+    int64_t stride =
+        layout->panel ? layout->panel : round_up(length, larger(lanes, layout->multiple));
     bool many_rows = length && tile_elements(candidate->plan, shape) / length > 8;
     if (!layout->panel && many_rows && lanes > 1 &&
         stride * element_bytes(layout->type) % CONFLICT_BYTES == 0)
@@ -31,11 +32,15 @@ static void lay_out(const Candidate *candidate, Buffer *buffer) {
             continue;
         layout->strides[a] = a == layout->inner ? 1 : stride;
         int64_t limit = limit_of(candidate, shape, a);
+        if (layout->group && a == layout->grouped)
+            limit = divide_up(limit, layout->group);
+        if (layout->padded >> a & 1)
+            limit = round_up(limit, candidate->program->lanes);
         if (a != layout->inner)
-            stride = saturating_product(stride, layout->group && a == layout->grouped
-                                                    ? divide_up(limit, layout->group)
-                                                    : limit);
+            stride = saturating_product(stride, limit);
     }
+    if (layout->panel && layout->group) /* a row is written to every panel */
+        stride = saturating_sum(stride, layout->panel);
     layout->panel_stride = stride;
     layout->elements =
         layout->panel ? saturating_product(stride, divide_up(length, layout->panel)) : stride;
@@ -174,6 +179,22 @@ static void place_sides(Candidate *candidate, bool publish, const Op *loop) {
                      "its loop decodes a strip of weights");
 }
 
+static void place_amx_feed(Candidate *candidate, bool publish, const Op *mma, Contraction *plan) {
+    AmxFeed *feed = &plan->feed;
+    feed->strip_slot =
+        add_snapshot(candidate, publish, behind_views(operand(mma, plan->swapped), NULL),
+                     plan->rows.size * feed->strip_stride * element_bytes(plan->unit->left),
+                     "AMX reads a strip of its rows");
+    Buffer *panels = feed->panels;
+    if (!panels)
+        return;
+    lay_out(candidate, panels);
+    panels->slot = add_snapshot(
+        candidate, publish, panels->owner,
+        saturating_product(panels->layout.elements, element_bytes(panels->layout.type)),
+        panels->reason);
+}
+
 /* For a tile that is filled once, has its buffer to itself, and is only read by plain steps beside
  * it: the order of the last of those. Else -1. */
 static int last_read(const Candidate *candidate, const Buffer *buffer, const int *sharers) {
@@ -245,9 +266,13 @@ void place_buffers(Candidate *candidate, bool publish) {
     EACH_OP(op, body)
         if (is_sort(op) && !sorts_by_network(operand(op, 0)->shape.axes[op->index]))
             place_merges(candidate, publish, op);
-    EACH_OP(op, body)
-        if (candidate->program->steps[op->id].decoding)
+    EACH_OP(op, body) {
+        const Step *step = &candidate->program->steps[op->id];
+        if (step->decoding)
             place_sides(candidate, publish, op);
+        if (step->contraction && step->contraction->form == FORM_AMX)
+            place_amx_feed(candidate, publish, op, step->contraction);
+    }
 }
 
 void place_private_copies(Candidate *candidate) {

@@ -3,7 +3,7 @@
 
 #include "plan/decode/product.h"
 
-static bool takes(const Plan *plan, ElementType type, const Value *factor) {
+bool unit_takes(const Plan *plan, ElementType type, const Value *factor) {
     if (is_float(type) || is_float(factor->type))
         return type == factor->type && !plan->options->precise;
     return is_integer(factor->type) && fits_type(integer_range(plan, factor), type);
@@ -14,26 +14,38 @@ static bool may_saturate(const Plan *plan, const MatrixUnit *unit, const Op *mma
                                                    integer_range(plan, operand(mma, 1)));
 }
 
-void find_unit(const Candidate *candidate, const Op *mma, Contraction *plan) {
+static bool find_among(const Candidate *candidate, const Op *mma, Contraction *plan,
+                       const MatrixUnits *units) {
     const Plan *whole = candidate->plan;
-    const Cpu *cpu = &whole->target->cpu;
-    ElementType type = result_of(mma)->type;
     int64_t length = limit_of(candidate, &operand(mma, 0)->shape, result_of(mma)->shape.rank);
-    bool outer = plan->form == FORM_OUTER;
-    /* The outer form fills a last group with zeros on one side only, which cancel no NaN. */
-    if (element_bytes(type) != 4 || 4 * plan->lanes != cpu->vector_bytes ||
-        (outer && is_float(type)))
-        return;
-    for (int i = 0; i < 2 * cpu->units.count; i++) {
-        const MatrixUnit *unit = &cpu->units.items[i / 2];
-        int swapped = i % 2, terms = unit->terms * (outer ? 1 : plan->lanes);
-        if (is_float(unit->sum) == is_float(type) && length >= terms &&
-            takes(whole, unit->left, operand(mma, swapped)) &&
-            takes(whole, unit->right, operand(mma, !swapped)) && !may_saturate(whole, unit, mma)) {
+    for (int i = 0; i < 2 * units->count; i++) {
+        const MatrixUnit *unit = &units->items[i / 2];
+        int swapped = i % 2, terms = unit->terms * (plan->form == FORM_OUTER ? 1 : plan->lanes);
+        if (is_float(unit->sum) == is_float(result_of(mma)->type) && length >= terms &&
+            unit_takes(whole, unit->left, operand(mma, swapped)) &&
+            unit_takes(whole, unit->right, operand(mma, !swapped)) &&
+            !may_saturate(whole, unit, mma)) {
             plan->unit = unit;
             plan->swapped = swapped;
             plan->terms = terms;
-            return;
+            return true;
         }
     }
+    return false;
+}
+
+/* Whether two rows share their columns' factor. The dot form would have to interleave both factors
+ * in every step, which takes as many instructions as it saves. */
+static bool has_squares(const Op *mma, const Contraction *plan) {
+    return plan->form == FORM_OUTER && plan->row_axis != NO_AXIS &&
+           axis_role(mma, plan->row_axis) != ROLE_BATCH &&
+           axis_role(mma, plan->row_axis) != axis_role(mma, plan->column_axis);
+}
+
+void find_unit(const Candidate *candidate, const Op *mma, Contraction *plan) {
+    const Cpu *cpu = &candidate->plan->target->cpu;
+    if (element_bytes(result_of(mma)->type) != 4 || 4 * plan->lanes != cpu->vector_bytes)
+        return;
+    if (!has_squares(mma, plan) || !find_among(candidate, mma, plan, &cpu->squares))
+        find_among(candidate, mma, plan, &cpu->units);
 }
