@@ -161,7 +161,7 @@ def product(A: T[M, K], B: U[N, K], Y: V[M, N], mask=0):
         slow("x86-64-v3", "i8", "u8", 0, 1, "dot", "pmaddwd"),
         slow("x86-64-v2", "u8", "i8", 63, 70, None, "pmaddubsw"),
         slow("neoverse-v2", "i8", "i8", 0, 1, "dot", "sdot"),
-        slow("neoverse-v2", "i8", "u8", 0, 70, "outer-product", "usdot"),
+        slow("neoverse-v2", "i8", "u8", 0, 70, "outer-product", "usmmla"),
         slow("neoverse-v2", "u8", "i8", 0, 1, "dot", "usdot"),
         slow("neoverse-n1", "u8", "u8", 0, 70, "outer-product", "udot"),
         slow("neoverse-v2", "bf16", "bf16", 0, 1, "dot", "bfdot"),
