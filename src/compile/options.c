@@ -25,6 +25,7 @@ Options default_options(void) {
                  .workspace_limit = 1 << 30,
                  .warps = OPTION_AUTO,
                  .stages = OPTION_AUTO,
+                 .cluster = OPTION_AUTO,
                  .split = OPTION_AUTO},
     };
 }
@@ -253,6 +254,9 @@ static const Option table[] = {
      COUNT(plan.warps, OPTION_AUTO, 1, MAX_WARPS)},
     {{"stages", "auto|N", "GPU: the depth of a group's copy pipeline", false},
      COUNT(plan.stages, OPTION_AUTO, 1, MAX_STAGES)},
+    {{"cluster", "auto|N", "GPU: the groups that share a product's loads; 1 keeps them apart",
+      false},
+     COUNT(plan.cluster, OPTION_AUTO, 1, MOST_CLUSTER_GROUPS)},
     {{"split", "auto|N", "run a program's long loops in N parts; 1 keeps them whole", false},
      COUNT(plan.split, OPTION_AUTO, 1, MAX_PARTS)},
     {{"element-grid", "auto|reference", "GPU: reference gives one program to a thread", false},
@@ -284,7 +288,7 @@ const char *options_identity(Context *context, const Options *options) {
         options->numeric_core, plan->precise,       plan->mma_cap,        plan->mma_group,
         plan->full_tile,       plan->register_tile, plan->unroll_budget,  plan->workspace_limit,
         plan->warps,           plan->stages,        plan->reference_grid, plan->split,
-        options->saved,
+        options->saved,        plan->cluster,
     };
     Text text = {.context = context};
     for (int i = 0; i < COUNT_OF(numbers); i++)

@@ -186,8 +186,24 @@ const Plan *planned_kernel(Compilation *compilation) {
     return schedule->alternatives.items[0].plan;
 }
 
+/* Code that holds several of a loop's rival plans holds the first few, which serve most sizes well;
+ * and among them the one that the given sizes get. */
+static void keep_first_plans(Compilation *compilation) {
+    enum { MOST_HELD = 4 };
+    const Plan *plan = planned_kernel(compilation);
+    for (int i = 0; i < plan->loops.count; i++) {
+        Choice *choice = plan->loops.items[i]->choice;
+        if (!choice || choice->kept != EVERY_ALTERNATIVE || choice->alternatives.count <= MOST_HELD)
+            continue;
+        int picked = pick_alternative(choice, &compilation->sizes);
+        if (picked >= MOST_HELD)
+            choice->alternatives.items[MOST_HELD - 1] = choice->alternatives.items[picked];
+        choice->alternatives.count = MOST_HELD;
+    }
+}
+
 Unit *lowered_unit(Compilation *compilation) {
-    planned_kernel(compilation);
+    keep_first_plans(compilation);
     begin_stage(&compilation->watch, "lower", NULL);
     Unit *unit = NEW(compilation->context, Unit);
     lower_entry(compilation->context, compilation->schedule, unit, ENTRY_NAME);

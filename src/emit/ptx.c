@@ -233,6 +233,7 @@ static const struct {
     {LOOP_COPY_COMMIT, .text = "cp.async.commit_group;"},
     {LOOP_COPY_WAIT, .text = "cp.async.wait_group $c;"},
     {LOOP_AWAIT_EARLIER, .text = "griddepcontrol.wait;"},
+    {LOOP_LAUNCH_NEXT, .text = "griddepcontrol.launch_dependents;"},
     {LOOP_PARTIAL_BARRIER, .text = "bar.sync 1, $c;"},
     {LOOP_WARPGROUP_BARRIER, .text = "{ .reg .b32 own; add.u32 own, $0, 8; bar.sync own, 128; }"},
     {LOOP_CLUSTER_BARRIER, .text = "fence.mbarrier_init.release.cluster; "

@@ -93,8 +93,7 @@ static Node *lower_math(Lowering *lowering, Opcode code, ElementType type, Node 
     Writer *writer = lowering->writer;
     const Plan *plan = lowering->plan;
     Node *x = operands[0];
-    bool fast = lowering->on_gpu && plan->target->gpu->fast_math && !plan->options->precise;
-    Node *quick = fast && type == TYPE_F32 ? lower_fast_math(writer, code, x) : NULL;
+    Node *quick = has_fast_math(lowering, type) ? lower_fast_math(writer, code, x) : NULL;
     if (quick)
         return quick;
     const Cpu *cpu = &plan->target->cpu;

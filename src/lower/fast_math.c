@@ -1,8 +1,16 @@
 /* Math functions from a GPU's own exp2, rsqrt and reciprocal, for default math. At the speed of its
  * memory a GPU has some 25 instructions for a 16-bit element, which the prelude's would use up. */
 #include "lower/core.h"
+#include "prep/rewrite.h"
+#include "target/gpu.h"
 
 #include <math.h>
+
+bool has_fast_math(const Lowering *lowering, ElementType type) {
+    const Plan *plan = lowering->plan;
+    return lowering->on_gpu && plan->target->gpu->fast_math && !plan->options->precise &&
+           type == TYPE_F32;
+}
 
 static Node *number(Writer *writer, double value) {
     return put_float(writer, TYPE_F32, value);
@@ -33,6 +41,36 @@ static Node *hyperbolic_tangent(Writer *writer, Node *x) {
                      put_unary(writer, LOOP_NEGATE, far), far);
     return put_select(writer, put_binary(writer, LOOP_LESS, square, number(writer, 0.36)),
                       put_binary(writer, LOOP_MULTIPLY, x, near), far);
+}
+
+/* Whether it is only added to 1 or taken from it, as in a gelu, where its small values are lost. */
+static bool only_shifts_one(const Plan *plan, const Value *value) {
+    const Uses *uses = uses_of(plan->analysis, value);
+    for (int i = 0; i < uses->count; i++) {
+        Use use = uses->items[i];
+        if ((use.op->code != OP_ADD && use.op->code != OP_SUBTRACT) ||
+            !is_number(operand(use.op, !use.index), 1))
+            return false;
+    }
+    return uses->count > 0;
+}
+
+/* The prelude's form, 1 - exp(-a P(a)), without the expm1 that keeps small values accurate. */
+Node *lower_fast_erf(Lowering *lowering, const Op *op, Node *x) {
+    static const double terms[] = {4.07074222e-05, -0.000380997197, 0.0012517377, 0.000205727323,
+                                   -0.0193217229,  0.102814414,     0.636616468,  1.128379211};
+    Writer *writer = lowering->writer;
+    if (op->code != OP_ERF || !has_fast_math(lowering, result_of(op)->type) ||
+        !only_shifts_one(lowering->plan, result_of(op)))
+        return NULL;
+    Node *size = put_unary(writer, LOOP_ABS, x), *decay = number(writer, -M_LOG2E * terms[0]);
+    for (int i = 1; i < COUNT_OF(terms); i++)
+        decay = put_fma(writer, decay, size, number(writer, -M_LOG2E * terms[i]));
+    Node *tail = put_unary(writer, LOOP_FAST_EXP2, put_binary(writer, LOOP_MULTIPLY, decay, size));
+    Node *rest =
+        put_retype(writer, put_binary(writer, LOOP_SUBTRACT, number(writer, 1), tail), TYPE_U32);
+    Node *sign = put_with(writer, LOOP_AND, put_retype(writer, x, TYPE_U32), INT64_C(1) << 31);
+    return put_retype(writer, put_binary(writer, LOOP_XOR, rest, sign), TYPE_F32);
 }
 
 Node *lower_fast_math(Writer *writer, Opcode code, Node *x) {

@@ -16,7 +16,7 @@
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/partials.h"
-#include "target/gpu.h"
+#include "schedule/units.h"
 
 #include <string.h>
 
@@ -298,6 +298,34 @@ static const Formula *split_cost(const Workload *workload, const Split *split,
                         added * capacity_for(workload).loop_cycles);
 }
 
+/* Whether the planner can split the loop over a cluster of groups, which needs no second kernel and
+ * no scratch memory: the program only multiplies aligned boxes on wgmma, and stores what it makes
+ * of them. */
+static bool suits_clusters(const Scheduler *scheduler, const Op *program) {
+    int loops = 0, products = 0;
+    EACH_OP(op, program->regions[0]) {
+        const MatrixUnit *unit = fastest_unit(scheduler->target->gpu, op);
+        loops += op->regions[0] != NULL;
+        products += op->code == OP_MMA;
+        if (op->code == OP_REDUCE || op->code == OP_ATOMIC ||
+            (op->code == OP_LOAD && is_integer(op->tensor->type)))
+            return false;
+        if (op->code != OP_MMA)
+            continue;
+        if (!unit || !unit->reads_shared || !unit->transposes || !is_matrix_product(op))
+            return false;
+        for (int side = 0; side < 2; side++) {
+            const Value *factor = behind_views(operand(op, side), NULL);
+            if (!defined_by(factor, OP_LOAD) || factor->shape.rank != 2 ||
+                !(factor->op->tensor->scratch ||
+                  scheduler->facts->tensors[factor->op->tensor->parameter].aligned))
+                return false;
+        }
+    }
+    return products && loops == 1 && scheduler->options->cluster != 1 &&
+           writes_are_final(scheduler, program);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Split split = {0};
@@ -323,6 +351,11 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         (Alternative){.description = "with its long loops split over more programs",
                       .guard = formula_of(context, FORMULA_LESS, formula_number(context, 1), parts),
                       .cost = cost};
+    if (scheduler->options->split == OPTION_AUTO && suits_clusters(scheduler, program))
+        offered[0].guard =
+            formula_both(context, offered[0].guard,
+                         formula_with(context, FORMULA_LESS, programs,
+                                      capacity_for(&workload).programs / MOST_CLUSTER_GROUPS));
     offered[1] = (Alternative){
         .description = "with each program running its loops whole",
         .cost = in_rounds(&workload, programs, formula_named(context, whole, "program"))};

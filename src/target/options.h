@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { OPTION_AUTO = -1 };
+enum { OPTION_AUTO = -1, MOST_CLUSTER_GROUPS = 8 };
 
 typedef enum { FULL_TILE_AUTO, FULL_TILE_ON, FULL_TILE_OFF } FullTile;
 
@@ -25,7 +25,7 @@ typedef struct {
     int64_t register_tile;
     int64_t unroll_budget; /* INT64_MAX for `none` */
     int64_t workspace_limit;
-    int64_t warps, stages, split; /* or OPTION_AUTO */
+    int64_t warps, stages, split, cluster; /* or OPTION_AUTO */
     bool reference_grid;
 } PlanOptions;
 

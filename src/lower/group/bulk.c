@@ -41,8 +41,8 @@ void initialise_mbarriers(Group *group) {
     if (group->plan->cluster.size > 1)
         INSTRUCT(group, LOOP_CLUSTER_BARRIER, 0, NULL);
     group->writer->routine->awaits_earlier = group->plan->gpu->early_launch;
-    if (group->plan->gpu->early_launch)
-        INSTRUCT(group, LOOP_AWAIT_EARLIER, 0, NULL);
+    if (group->plan->admits_next)
+        INSTRUCT(group, LOOP_LAUNCH_NEXT, 0, NULL);
 }
 
 void start_rings(Group *group) {
@@ -400,7 +400,8 @@ void lower_bulk_store(Group *group, const Op *store) {
 }
 
 void await_turn(Group *group) {
-    INSTRUCT(group, LOOP_PING_PONG_WAIT, 0, group->warpgroup);
+    if (group->plan->teams > 1)
+        INSTRUCT(group, LOOP_PING_PONG_WAIT, 0, group->warpgroup);
 }
 
 void pass_turn(Group *group) {

@@ -151,9 +151,25 @@ void lower_group_assert(Group *group, const Op *op, bool produces) {
     end_block(writer);
 }
 
+static void lower_early_loads(Group *group, const Op *chain) {
+    for (const Op *op = chain->next; op; op = op->next) {
+        if (!step_for(group, op)->early)
+            continue;
+        foresee_scalars(group, op->parent);
+        lower_definition(group, op, step_for(group, op)->thread_loop);
+    }
+    forget_elements(group->lowering);
+}
+
 static void lower_step(Group *group, const Op *op, const GroupStep *step) {
     put_barrier(group, step->barrier_before);
+    if (step->early)
+        return;
     if (is_sequential_loop(op) || op->code == OP_IF) {
+        if (step->chained)
+            lower_early_loads(group, op);
+        if (step->feeds && op->parent->owner == group->loop)
+            await_turn(group);
         lower_control(group, op);
         if (step->feeds && !step->chained && op->parent->owner == group->loop)
             pass_turn(group);
@@ -307,6 +323,9 @@ static void run_program(Group *group, const Work *work, Node *index, bool produc
     Writer *writer = group->writer;
     const Region *body = group->loop->regions[0];
     Node *exists = enter_share(group, work, index);
+    /* As late as may be. In later programs it returns at once. */
+    if (group->writer->routine->awaits_earlier)
+        INSTRUCT(group, LOOP_AWAIT_EARLIER, 0, NULL);
     if (produces) {
         visit_stages(group, body, STAGES_PRODUCE);
         return;
@@ -314,11 +333,11 @@ static void run_program(Group *group, const Work *work, Node *index, bool produc
     if (turn) {
         begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, turn, group->warpgroup));
         visit_stages(group, body, STAGES_SKIP);
-        await_turn(group);
         begin_else(writer);
     }
     if (exists) {
         begin_if(writer, put_not(writer, exists));
+        await_turn(group);
         visit_stages(group, body, STAGES_DISCARD);
         pass_turn(group);
         begin_else(writer);
@@ -347,6 +366,11 @@ static void run_programs(Group *group, const Work *work, bool produces) {
     Node *round = put_variable(writer, put_i64(writer, 0)), *place = put_variable(writer, own);
     Node *turn =
         group->plan->teams > 1 && !produces ? put_variable(writer, put_i32(group, 0)) : NULL;
+    if (turn) {
+        begin_if(writer, put_with(writer, LOOP_EQUAL, group->warpgroup, 1));
+        pass_turn(group);
+        end_block(writer);
+    }
     begin_forever(writer);
     run_program(group, work,
                 put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place)),
@@ -363,6 +387,12 @@ static void run_programs(Group *group, const Work *work, bool produces) {
                                     capture(group->lowering, work->shares.count), next));
     put_barrier(group, !produces && step_for(group, group->loop->regions[0]->last)->barrier_after);
     end_block(writer);
+    /* The last turn that was passed on is taken too. */
+    if (turn) {
+        begin_if(writer, put_binary(writer, LOOP_EQUAL, put_get(writer, turn), group->warpgroup));
+        await_turn(group);
+        end_block(writer);
+    }
 }
 
 static void run_roles(Group *group, const Work *work) {

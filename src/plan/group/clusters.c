@@ -66,7 +66,7 @@ int64_t owned_columns(const Planner *planner, int64_t columns) {
 
 /* Whether all buffers are rings of stages that the copy engine fills, or hold pieces of stores. */
 static bool only_streams(const Planner *planner) {
-    int buffers = 0;
+    int buffers = planner->group->split != NULL;
     for (int i = 0; i < planner->group->factors.count; i++) {
         const Factor *factor = planner->group->factors.items[i];
         if (factor->place->parent == planner->body)
@@ -86,6 +86,11 @@ const Op *lone_chain(const Planner *planner) {
             chain = op;
         else if (!step->pieces && !can_be_lazy(op) &&
                  (step->thread_loop || op->regions[0] || !op->results.count))
+            return NULL;
+    }
+    for (int i = 0; i < planner->contractions.count; i++) {
+        const GroupMma *each = planner->contractions.items[i];
+        if (!each->unit || (each->swapped && each->unit->left != each->unit->right))
             return NULL;
     }
     return only_streams(planner) ? chain : NULL;

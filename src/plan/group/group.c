@@ -1,5 +1,5 @@
 /* Chooses tile sizes and the number of threads, by planning candidates and keeping the cheapest. */
-#include "plan/group/planner.h"
+#include "plan/group/search.h"
 
 #include <string.h>
 
@@ -18,19 +18,6 @@ enum {
     LEAST_TILE_BITS = 9, /* programs are not made smaller than this to fill the machine */
 };
 
-typedef struct {
-    Plan *plan;
-    const Op *loop;
-    const Gpu *gpu;
-    LIST(const Span *) free; /* the spans whose size is ours to choose, outermost first */
-    bool folds;
-    bool plenty; /* the launch is taken to have programs enough, however large they are */
-    bool row_to_a_thread;
-    int element_bits; /* of a tile, for each thread */
-    LIST(const int64_t *) tried;
-    LIST(Planner) candidates; /* those that fit */
-} Search;
-
 static SpanPlan *span_plan(const Search *search, const Span *span) {
     return &search->plan->spans[span->id];
 }
@@ -48,7 +35,7 @@ static void add_free_spans(Search *search, const Op *loop) {
     }
 }
 
-static bool plan_candidate(Planner *planner) {
+bool plan_candidate(Planner *planner) {
     const Function *function = planner->plan->function;
     GroupPlan *group = planner->group = NEW(planner->context, GroupPlan);
     *group = (GroupPlan){.gpu = planner->gpu, .threads = 1 << planner->thread_bits};
@@ -86,24 +73,30 @@ static bool wants_producers(const GroupPlan *group) {
     return group->resident < CROWDED;
 }
 
-/* With the sizes that the spans have now. What does not fit is tried again with less. */
-static void try_threads(Search *search, int thread_bits) {
+Planner new_candidate(const Search *search, int thread_bits) {
     Context *context = search->plan->context;
     Plan *sized = duplicate(context, search->plan, 1, sizeof *sized);
     sized->spans =
         duplicate(context, sized->spans, (size_t)sized->function->span_count, sizeof(SpanPlan));
+    return (Planner){context,
+                     sized,
+                     search->loop,
+                     search->loop->regions[0],
+                     search->gpu,
+                     .thread_bits = thread_bits,
+                     .register_bits = register_bits(search->gpu, thread_bits),
+                     .folds = search->folds,
+                     .row_to_a_thread = search->row_to_a_thread,
+                     .staged_stores = true};
+}
+
+/* With the sizes that the spans have now. What does not fit is tried again with less. */
+static void try_threads(Search *search, int thread_bits) {
+    Context *context = search->plan->context;
     for (int memory_saving = 0; memory_saving < 3; memory_saving++) {
-        Planner planner = {context,
-                           sized,
-                           search->loop,
-                           search->loop->regions[0],
-                           search->gpu,
-                           .thread_bits = thread_bits,
-                           .register_bits = register_bits(search->gpu, thread_bits),
-                           .folds = search->folds,
-                           .row_to_a_thread = search->row_to_a_thread,
-                           .staged_stores = memory_saving == 0,
-                           .scalar_only = memory_saving == 2};
+        Planner planner = new_candidate(search, thread_bits);
+        planner.staged_stores = memory_saving == 0;
+        planner.scalar_only = memory_saving == 2;
         Planner unaided = planner, compact = planner;
         unaided.no_producers = compact.compact = true;
         if (!plan_candidate(&planner))
@@ -144,8 +137,7 @@ static int largest_tile_bits(const Search *search, const Span *span) {
     return bits;
 }
 
-/* The option's, rounded down to a power of two; without it, the usual. */
-static int asked_thread_bits(const Search *search) {
+int asked_thread_bits(const Search *search) {
     int64_t warps = search->plan->options->warps;
     int threads = group_threads(search->plan->context, search->gpu, warps, 1 << USUAL_THREAD_BITS);
     return bits_for(threads + 1) - 1;
@@ -311,7 +303,7 @@ static bool is_new_candidate(Search *search) {
     return true;
 }
 
-static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t depth_bytes) {
+void size_products(Search *search, int64_t rows, int64_t columns, int64_t depth_bytes) {
     for (int i = 0; i < search->free.count; i++)
         span_plan(search, search->free.items[i])->size = 0;
     EACH_OP(op, search->loop->regions[0]) {
@@ -325,6 +317,10 @@ static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t dep
                   depth_bytes / element_bytes(left->type));
     }
     grow_remaining_spans(search);
+}
+
+static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t depth_bytes) {
+    size_products(search, rows, columns, depth_bytes);
     if (!is_new_candidate(search))
         return;
     int most = most_thread_bits(search);
@@ -412,8 +408,7 @@ static const Formula *cost_formula(const Planner *planner) {
                                  round_formula(planner, planner->group->resident)));
 }
 
-static void adopt_candidate(const Search *search, const Planner *planner, Plan *plan,
-                            LoopPlan *loop) {
+void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, LoopPlan *loop) {
     for (int i = 0; i < search->free.count; i++) {
         SpanPlan *span = &plan->spans[search->free.items[i]->id];
         span->size = planner->plan->spans[search->free.items[i]->id].size;
@@ -557,6 +552,8 @@ void plan_group(Plan *plan, LoopPlan *loop) {
      */
     bool inner = search.free.count && search.free.items[search.free.count - 1]->loop != loop->loop;
     search.element_bits = THREAD_ELEMENT_BITS + (inner && !products && search.gpu->warp_size);
+    if (products && plan_chains(&search, loop))
+        return;
     if (products)
         search_with_products(&search);
     else

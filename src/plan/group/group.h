@@ -193,7 +193,8 @@ typedef struct {
     Pieces *pieces; /* in place of those three and the buffer */
     /* In ping-pong, one of two warpgroups multiplies while its peer does the rest. */
     bool waits_for_peer, releases_peer;
-    bool leaves;    /* an assert whose failure ends the group; others are only reported */
+    bool early;  /* a load of a small tile, which is made before the chained loop that it follows */
+    bool leaves; /* an assert whose failure ends the group; others are only reported */
     bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;  /* a reduction that one thread folds from first to last */
@@ -244,8 +245,9 @@ typedef struct GroupPlan {
     bool gathers;                            /* all of them work, not just the first */
     int producer_registers, moved_registers; /* if not 0, what they shrink and the rest grow to */
     int resident;                            /* groups expected on one multiprocessor */
-    bool persistent; /* only that many are launched, and each runs many programs */
-    bool ping_pong;  /* some step waits for its peer */
+    bool persistent;  /* only that many are launched, and each runs many programs */
+    bool admits_next; /* the next kernel's groups may start as soon as there is room for them */
+    bool ping_pong;   /* some step waits for its peer */
     bool bulk_stores;
     int stages, tensor_maps;
     int64_t shared_bytes, workspace_bytes;

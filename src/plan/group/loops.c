@@ -85,6 +85,21 @@ static bool can_chain(const Planner *planner, const Op *loop) {
            products == loop->results.count && planner->plan->options->stages != 1;
 }
 
+/* A bias, say, which would otherwise keep the whole epilogue waiting for memory. */
+static void load_early(Planner *planner, const Op *chain) {
+    for (const Op *op = chain->next; op && !op->regions[0]; op = op->next) {
+        GroupStep *step = step_of(planner, op);
+        if (op->code != OP_LOAD || !step->thread_loop || is_scalar(result_of(op)) || step->ordered)
+            continue;
+        const Tile *tile = planner->group->tiles[result_of(op)->id];
+        step->early = tile->in_registers && !tile->buffer &&
+                      2 * tile_elements(planner->plan, &result_of(op)->shape) <=
+                          tile_elements(planner->plan, &result_of(chain)->shape);
+        for (int i = 0; i < op->operands.count; i++)
+            step->early &= planner->group->foreseeable[operand(op, i)->id];
+    }
+}
+
 /* Two warpgroups that start together would want the tensor cores together, and then leave them idle
  * together. In ping-pong only one at a time does the work between two products. */
 static void plan_ping_pong(Planner *planner, const Op *product) {
@@ -164,6 +179,8 @@ void plan_loops(Planner *planner) {
         if (op->code == OP_FOR) {
             plan_full_body(planner, op);
             step_of(planner, op)->chained = can_chain(planner, op);
+            if (step_of(planner, op)->chained && op->parent == planner->body && planner->form.lone)
+                load_early(planner, op);
         }
         step_of(planner, op)->leaves = op->code == OP_ASSERT && may_leave(planner, op);
         if (reads_shared(step_of(planner, op)->contraction) && planner->group->tensor_maps > 0 &&

@@ -13,6 +13,7 @@ enum { MAX_TENSOR_MAPS = 8 /* that a launch can pass */ };
 
 /* What a candidate asks of its products, beyond their sizes. See GroupMma and GroupPlan. */
 typedef struct {
+    bool lone; /* it is to be a lone_chain, in a group that has its multiprocessor to itself */
     bool swapped, teams;
     Cluster cluster;
 } ProductForm;

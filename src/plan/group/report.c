@@ -40,6 +40,11 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
            format_string(planner->context, "factor %s %s", value_name(factor->source),
                          ways[factor->feed]),
            reason);
+    if (factor->sliced_axis)
+        decide(planner, loop, line,
+               format_string(planner->context, "each group loads a slice of %s, and multicasts it",
+                             value_name(factor->source)),
+               "the whole cluster multiplies by it");
     if (factor->evict_first)
         decide(planner, loop, line,
                format_string(planner->context,
@@ -62,8 +67,17 @@ static void report_contraction(const Planner *planner, LoopPlan *loop,
         unit ? "tensor cores by " : "multiply-adds", unit ? unit->name : "", report.group,
         contraction->reason ? ": " : "", contraction->reason ? contraction->reason : "");
     PUSH(planner->context, loop->mmas, report);
+    if (contraction->swapped)
+        decide(planner, loop, report.line, "the instruction computes the transposed product",
+               "it takes any multiple of 8 as its columns, and only multiples of 64 as its rows");
     for (int side = 0; side < 2; side++)
         report_factor(planner, loop, &contraction->factors[side], report.line);
+}
+
+static const char *cluster_counter(const Planner *planner) {
+    const GroupPlan *group = planner->group;
+    return group->split ? group->split->loop->counters.items[0].name
+                        : planner->loop->counters.items[group->cluster.counter].name;
 }
 
 static void report_group(const Planner *planner, LoopPlan *loop) {
@@ -83,6 +97,15 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                format_string(context, "%d more threads are producers, which start copies",
                              group->producer_threads),
                "they run ahead of the rest, into the next program too");
+    if (group->teams > 1)
+        decide(planner, loop, line, "two teams of that many threads take the programs in turn",
+               "one multiplies while the other stores");
+    if (group->cluster.size > 1)
+        decide(planner, loop, line,
+               format_string(context, "clusters of %d groups work together along %s",
+                             group->cluster.size, cluster_counter(planner)),
+               group->split ? "the programs are too few for the GPU, so each group sums a part"
+                            : "their programs have a factor in common");
     if (group->persistent)
         decide(planner, loop, line,
                format_string(context, "%d groups on each multiprocessor share out the programs",
@@ -112,6 +135,9 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
         decide(planner, loop, op->position.line, "full tiles have a body of their own",
                step->guards.count ? "they need no masks, nor the comparisons that hold throughout"
                                   : "they need no masks");
+    if (step->chained)
+        decide(planner, loop, op->position.line, "an iteration's products run on into the next",
+               "the loop does nothing else");
     if (step->waits_for_peer)
         decide(planner, loop, op->position.line, "two warpgroups ping-pong after this product",
                "one then multiplies while the other does not");
@@ -133,7 +159,12 @@ const char *describe_candidate(const Planner *planner) {
     describe_sizes(planner, planner->loop, &text);
     EACH_OP(op, planner->body)
         describe_sizes(planner, op, &text);
-    text_print(&text, "and %d threads", planner->group->threads);
+    const GroupPlan *group = planner->group;
+    text_print(&text, "and %s%d threads%s", group->teams > 1 ? "two teams of " : "", group->threads,
+               planner->form.swapped ? ", transposed" : "");
+    if (group->cluster.size > 1)
+        text_print(&text, ", in clusters of %d along %s", group->cluster.size,
+                   cluster_counter(planner));
     return text_string(&text);
 }
 

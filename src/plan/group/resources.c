@@ -6,11 +6,13 @@ enum {
     WARPGROUP_THREADS = 128,
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
-    SPARE_REGISTERS = 40, /* for addresses, counters and values in flight */
+    SPARE_REGISTERS = 48,      /* for addresses, counters and values in flight */
+    LONE_SPARE_REGISTERS = 40, /* a chained loop needs fewer */
     PRODUCER_REGISTERS = 40,
     GATHERING_REGISTERS = 88,
     MAX_RESIDENT = 4,
     MAX_STAGES = 4,
+    MAX_LONE_STAGES = 8,
     WANTED_STAGES = 2,
 };
 
@@ -144,7 +146,11 @@ static int estimate_registers(const Planner *planner) {
             held = live_registers(&left->layout, &left->extents) / 2;
         factors = (int)larger(factors, smaller(held, 48));
     }
-    return sums + factors + SPARE_REGISTERS;
+    for (const Op *op = planner->body->first; op; op = op->next)
+        if (step_of(planner, op)->early)
+            sums += live_registers(&step_of(planner, op)->thread_loop->layout,
+                                   &step_of(planner, op)->thread_loop->extents);
+    return sums + factors + (planner->form.lone ? LONE_SPARE_REGISTERS : SPARE_REGISTERS);
 }
 
 /* What each thread may have when this many share a multiprocessor. */
@@ -164,7 +170,7 @@ static void plan_producer(Planner *planner) {
     int threads = group->teams * group->threads;
     int even = register_limit(planner->gpu, threads + WARPGROUP_THREADS);
     if (!group->producer_threads || !planner->gpu->moves_registers ||
-        threads != 2 * WARPGROUP_THREADS || planner->registers <= even)
+        threads != 2 * WARPGROUP_THREADS || (planner->registers <= even && !planner->form.lone))
         return;
     group->producer_threads = WARPGROUP_THREADS;
     group->producer_registers = group->gathers ? GATHERING_REGISTERS : PRODUCER_REGISTERS;
@@ -184,11 +190,12 @@ static bool fit_resident(Planner *planner, int resident) {
     int limit =
         group->moved_registers ? group->moved_registers : register_limit(planner->gpu, threads);
     planner->spills_registers = planner->registers > limit;
-    if (resident > 1 && (planner->spills_registers || group->moved_registers || group->teams > 1 ||
-                         threads > planner->gpu->multiprocessor_threads))
+    if (resident > 1 && (planner->spills_registers || group->moved_registers ||
+                         planner->form.lone || threads > planner->gpu->multiprocessor_threads))
         return false;
     int64_t asked = planner->plan->options->stages;
-    int most = asked == OPTION_AUTO ? MAX_STAGES : (int)smaller(asked, 16);
+    int most = asked == OPTION_AUTO ? (planner->form.lone ? MAX_LONE_STAGES : MAX_STAGES)
+                                    : (int)smaller(asked, 16);
     int least = asked == OPTION_AUTO || resident == 1 ? (int)smaller(most, WANTED_STAGES) : most;
     group->resident = resident;
     for (int stages = most; stages >= least; stages--)
@@ -233,6 +240,7 @@ bool plan_resources(Planner *planner) {
     /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
     bool pipelined =
         group->producer_threads > 0 && resident == 1 && !group->order.uneven && !group->split;
+    group->admits_next = planner->form.lone && planner->gpu->early_launch;
     group->persistent = group->workspace_bytes > 0 || pipelined || group->teams > 1;
     return resident > 0;
 }
