@@ -45,6 +45,13 @@ def test_8_bit_factors_that_the_kernel_widens_are_summed_in_full(tilec):
     assert set(re.findall(r"wgmma\.mma_async[\w.]*k\d+\.([\w.]+)", source)) == {"f32.f16.f16"}
 
 
+def test_wgmma_starts_8_bit_sums_afresh_in_each_iteration(tilec):
+    arguments = f"{LARGE} T=f8e4m3 U=f8e4m3 --target cuda --arch sm_90a".split()
+    source = tilec("emit", f"{PATH}:product", *arguments, "--stage", "source").stdout
+    adds = re.findall(r"wgmma\.mma_async[^;]*, (\w+), 1, 1;", source)
+    assert adds and "1 1 1 1" not in " ".join(adds)
+
+
 def whole_numbers(seed, shape, dtype, transposed=False):
     values = np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
     return np.asfortranarray(values) if transposed else values
@@ -144,3 +151,53 @@ def test_scales_for_blocks(tilec, device, dtype, tile, run, first):
     blocks = np.arange(k) // 128
     expected = (a * left[:, blocks]) @ (b * right[np.arange(n) // run][:, blocks].T)
     np.testing.assert_array_equal(got[:, first:], expected[:, first:])
+
+
+def test_what_an_epilogue_loads_comes_by_bulk_copies(tilec):
+    call = f"{PATH}:finished {LARGE} T=bf16 U=bf16 --target cuda --arch sm_90a".split()
+    choices = {each["choice"] for each in tilec.json("explain", *call)["loops"][-1]["decisions"]}
+    assert {f"{name} comes by a bulk tensor copy" for name in ("Scale", "Rows", "Rest")} <= choices
+
+
+@pytest.mark.parametrize(
+    ("shape", "result", "options"),
+    [
+        ((20008, 64, 264), np.float16, {}),
+        ((20008, 64, 264), np.float16, {"tile": "m=128,n=256,k=64"}),
+        ((1000, 136, 520), np.float32, {"tile": "m=128,n=96,k=64"}),
+        ((1000, 136, 520), np.float32, {"tile": "m=40,n=24,k=64"}),
+        ((8, 520, 4104), np.float16, {}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("peaks", [False, True])
+def test_epilogues(cuda, shape, result, options, peaks):
+    m, k, n = shape
+    a, b, rows = (whole_numbers(*each, np.float16) for each in enumerate([(m, k), (n, k), m]))
+    scale, rest = whole_numbers(3, n, np.float32), whole_numbers(4, (m, n), result)
+    got, top = KERNELS.finished.options(**cuda, **options)(a, b, scale, rows, rest, peaks=peaks)
+    shifted = np.pad(rest, [(3, 0), (0, 8)])[:m, 8:]
+    expected = a.astype(np.float32) @ b.astype(np.float32).T * scale + rows[:, None] + shifted
+    np.testing.assert_array_equal(got, expected.astype(result))
+    np.testing.assert_array_equal(top, expected.max(-1).clip(0) * peaks)
+
+
+@pytest.mark.parametrize(
+    ("images", "filters", "stride", "dtype"),
+    [
+        ((40, 24, 24, 64), 64, 1, np.float16),
+        ((33, 7, 7, 72), 264, 1, np.float16),
+        ((3, 37, 51, 32), 136, 2, E4M3),
+        ((1, 70, 300, 3), 24, 3, np.float16),
+    ],
+)
+def test_convolutions(cuda, images, filters, stride, dtype):
+    x, taps = whole_numbers(0, images, dtype), whole_numbers(1, (filters, 3, 3, images[3]), dtype)
+    padded = np.pad(x.astype(np.float32), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[
+        :, ::stride, ::stride
+    ]
+    sums = np.tensordot(windows, taps.astype(np.float32), [(4, 5, 3), (1, 2, 3)])
+    bias, rest = whole_numbers(2, filters, np.float32), whole_numbers(3, sums.shape, np.float16)
+    got = KERNELS.convolved.options(**cuda)(x, taps, bias, rest, stride=stride)
+    np.testing.assert_array_equal(got, (sums + bias + rest).astype(np.float16))

@@ -138,8 +138,8 @@ static uint32_t digits_in(const Flat *flat, const Value *index, int depth) {
     return digits;
 }
 
-/* A product on a matrix unit, of whose factors one has an axis of its tensor for each digit. */
-static const Op *find_boxed_product(const Gpu *gpu, const Op *program, const Flat *flat) {
+/* Whether a matrix unit takes a factor whose tensor has an axis for each digit. */
+static bool has_boxed_factor(const Gpu *gpu, const Op *program, const Flat *flat) {
     EACH_OP(op, program->regions[0]) {
         const MatrixUnit *unit = is_matrix_product(op) ? fastest_unit(gpu, op) : NULL;
         for (int side = 0; unit && side < 2; side++) {
@@ -156,10 +156,10 @@ static const Op *find_boxed_product(const Gpu *gpu, const Op *program, const Fla
                 seen |= digits;
             }
             if (apart && seen == (1u << flat->digits) - 1)
-                return op;
+                return true;
         }
     }
-    return NULL;
+    return false;
 }
 
 static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat) {
@@ -179,7 +179,7 @@ static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat)
         find_parts(context, analysis, flat);
         for (int n = 1; n < flat->parts.count && flat->digits > 1; n++)
             if (place_of(flat, &flat->parts.items[n].high) == 1)
-                return !gpu || find_boxed_product(gpu, program, flat);
+                return !gpu || has_boxed_factor(gpu, program, flat);
     }
     return false;
 }
@@ -200,18 +200,6 @@ static const Formula *rounds_formula(const Scheduler *scheduler, const Op *progr
     return NULL;
 }
 
-/* Rows of a few terms are better merged with their taps, and gathered. */
-static const Formula *has_long_rows(const Scheduler *scheduler, const Op *product) {
-    Context *context = scheduler->builder.context;
-    Axis k = operand(product, 0)->shape.axes[result_of(product)->shape.rank];
-    return formula_of(
-        context, FORMULA_LESS,
-        formula_number(context,
-                       (double)GPU_VECTOR_BYTES / element_bytes(operand(product, 0)->type) - 1),
-        k.span ? count_formula(&scheduler->typical, k.span->loop, k.span->counter)
-               : formula_number(context, (double)k.length));
-}
-
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Flat flat;
@@ -228,8 +216,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         guard = formula_of(context, FORMULA_MINIMUM, guard,
                            formula_of(context, FORMULA_LESS, formula_number(context, 1), rounds));
     if (scheduler->target->gpu)
-        guard =
-            has_long_rows(scheduler, find_boxed_product(scheduler->target->gpu, program, &flat));
+        guard = NULL;
     offered[0] = (Alternative){"with a counter for each part of its flat index", .guard = guard};
     offered[1] = (Alternative){.description = "with that index divided in each program"};
     return true;

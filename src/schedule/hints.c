@@ -74,9 +74,7 @@ static bool was_rewritten_for_its_sizes(const Version *version, const Op *progra
     return false;
 }
 
-/* Whether several open spans make a product's rows, or its columns. How those are best shared out
- * depends on which powers of two divide them. */
-static bool multiplies_boxes(const Op *program) {
+bool multiplies_boxes(const Op *program) {
     EACH_OP(op, program->regions[0]) {
         int spans[ROLE_BATCH + 1] = {0};
         for (int axis = 0; is_matrix_product(op) && axis < result_of(op)->shape.rank; axis++) {

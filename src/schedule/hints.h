@@ -7,6 +7,9 @@
 #include "schedule/schedule.h"
 
 /* Fills in the version's hints. Its function must be final. */
+/* Whether several open spans make a product's rows, or its columns. How those are best shared out
+ * depends on which powers of two divide them, so such a program's counts get fine classes. */
+bool multiplies_boxes(const Op *program);
 /* With `boxes`, the target loads a tile of several axes as one. */
 void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool boxes);
 

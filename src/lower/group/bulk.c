@@ -356,6 +356,16 @@ void release_factor(Group *group, const Factor *factor) {
     advance_ring(group, original);
 }
 
+void release_addends(Group *group) {
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        const Factor *factor = group->plan->factors.items[i];
+        if (!is_addend(factor))
+            continue;
+        release_stage(group, factor, put_get(group->writer, group->rings[i].slot));
+        advance_ring(group, factor);
+    }
+}
+
 void release_last_stage(Group *group, const Factor *factor) {
     Writer *writer = group->writer;
     Node *slot = put_get(writer, group->rings[factor->id].slot);

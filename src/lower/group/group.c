@@ -218,6 +218,9 @@ static bool lower_op(Lowering *lowering, const Op *op) {
     for (int i = 0; i < step->factors.count; i++)
         release_factor(group, step->factors.items[i]);
 
+    if (op->next == group->loop->regions[0]->last)
+        release_addends(group);
+
     /* Where tiles move along the yield, its barrier comes after that. */
     const Op *owner = op->parent->owner;
     if (op->next == op->parent->last && owner != group->loop && !has_tile(&owner->results))

@@ -90,13 +90,13 @@ static Node *from_memory(Group *group, Node *value, ElementType type) {
     return type == TYPE_BOOL ? put_with(group->writer, LOOP_NOT_EQUAL, value, 0) : value;
 }
 
-Node *read_buffer(Group *group, const GroupBuffer *buffer, const Point *point) {
+static Node *read_stage(Group *group, const GroupBuffer *buffer, Node *start, const Point *point) {
     const Format *format = &buffer->format;
-    Node *start = buffer_start(group, buffer);
+    bool one_chunk = !format->swizzle_bytes || point->lanes * format->element_bytes <= CHUNK_BYTES;
     bool varies = false;
     for (int axis = 0; axis < format->extents.rank; axis++)
         varies |= varies_by_lane(point->at[axis]);
-    if (!varies || runs_along(point, format->inner)) {
+    if (!varies || (runs_along(point, format->inner) && one_chunk)) {
         Node *mask = point->mask;
         if (!varies && mask && mask->kind.lanes > 1)
             mask = put_unary(group->writer, LOOP_ANY, mask);
@@ -107,9 +107,13 @@ Node *read_buffer(Group *group, const GroupBuffer *buffer, const Point *point) {
     Node *scalars[MAX_LANES];
     for (int lane = 0; lane < point->lanes; lane++) {
         Point one = one_lane(group, point, format->extents.rank, lane);
-        scalars[lane] = read_buffer(group, buffer, &one);
+        scalars[lane] = read_stage(group, buffer, start, &one);
     }
     return join_lanes(group, scalars, point->lanes, buffer->type);
+}
+
+Node *read_buffer(Group *group, const GroupBuffer *buffer, const Point *point) {
+    return read_stage(group, buffer, buffer_start(group, buffer), point);
 }
 
 void write_stage(Group *group, const GroupBuffer *buffer, Node *start, const Point *point,
@@ -154,6 +158,13 @@ static bool is_wide(const Group *group, const Op *access, const Point *point,
 }
 
 Node *load_tensor(Group *group, const Op *load, const Point *point) {
+    const Factors *addends = &step_for(group, load)->factors;
+    if (addends->count) {
+        Point unmasked = *point;
+        unmasked.mask = NULL;
+        return read_stage(group, addends->items[0]->buffer,
+                          group->rings[addends->items[0]->id].stage, &unmasked);
+    }
     Address address = address_of(group, load, point);
     ElementType type = load->tensor->type;
     if (!is_wide(group, load, point, &address))

@@ -55,17 +55,14 @@ static void write_pair(const Storing *storing, const GroupBuffer *buffer, int in
 static void write_matrices(const Storing *storing, int index, int count) {
     Group *group = storing->group;
     const Format *format = &storing->piece->format;
-    int8_t row = (int8_t)storing->pieces->row_axis, column = (int8_t)storing->pieces->column_axis;
-    bool transposed = format->inner == row;
-    int8_t outer = transposed ? column : row;
-    Digits digits = {WARPGROUP_THREAD_BITS,
-                     {{outer, 0},
-                      {outer, 1},
-                      {outer, 2},
-                      {row, 3},
-                      {count == 4 ? column : NO_AXIS, 3},
-                      {row, 4},
-                      {row, 5}}};
+    const Digit *rows = storing->pieces->rows;
+    int8_t column = (int8_t)storing->pieces->column_axis;
+    bool transposed = format->inner != column;
+    Digits digits = {
+        WARPGROUP_THREAD_BITS,
+        {rows[0], rows[1], rows[2], rows[3], {count == 4 ? column : NO_AXIS, 3}, rows[4], rows[5]}};
+    for (int8_t bit = 0; transposed && bit < 3; bit++)
+        digits.at[bit] = (Digit){column, bit};
     Point point = local_point(storing, &digits, offsets_of(storing->cursor.layout, index));
     Node *words[4];
     for (int i = 0; i < count; i++)
@@ -109,22 +106,26 @@ static void store_by_threads(const Storing *storing) {
     Writer *writer = group->writer;
     const Pieces *pieces = storing->pieces;
     const Format *format = &storing->piece->format;
-    int inner = format->inner, outer = pieces->row_axis + pieces->column_axis - inner;
+    int inner = format->inner;
     int lanes = step_for(group, storing->store)->chunk_axis == inner
                     ? CHUNK_BYTES / format->element_bytes
                     : 1;
-    int64_t across = format->extents.at[inner] / lanes;
-    Node *chunk = begin_for(
-        writer, put_with(writer, LOOP_AND, group->thread, WARPGROUP_THREADS - 1),
-        put_i32(group, across * format->extents.at[outer]), put_i32(group, WARPGROUP_THREADS));
+    int64_t across = format->extents.at[inner] / lanes, rows = 1;
+    for (int axis = 0; axis < format->extents.rank; axis++)
+        rows *= axis == inner ? 1 : format->extents.at[axis];
+    Node *chunk =
+        begin_for(writer, put_with(writer, LOOP_AND, group->thread, WARPGROUP_THREADS - 1),
+                  put_i32(group, across * rows), put_i32(group, WARPGROUP_THREADS));
     chunk->count = pieces->bulk ? 1 : 4;
     Point local = {.lanes = lanes, .regular = true}, point = local;
     for (int axis = 0; axis < format->extents.rank; axis++) {
-        Node *place = axis == outer ? put_with(writer, LOOP_DIVIDE, chunk, across)
-                      : axis == inner
-                          ? put_with(writer, LOOP_MULTIPLY,
-                                     put_with(writer, LOOP_REMAINDER, chunk, across), lanes)
-                          : put_i32(group, 0);
+        Node *place =
+            axis == inner
+                ? put_with(writer, LOOP_MULTIPLY, put_with(writer, LOOP_REMAINDER, chunk, across),
+                           lanes)
+                : put_with(writer, LOOP_REMAINDER,
+                           put_with(writer, LOOP_DIVIDE, chunk, across * format->row_strides[axis]),
+                           format->extents.at[axis]);
         local.at[axis] = (Lanes){place, axis == inner && lanes > 1};
         point.at[axis] = (Lanes){put_binary(writer, LOOP_ADD, storing->origin[axis], place),
                                  local.at[axis].step};

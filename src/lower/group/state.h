@@ -175,6 +175,8 @@ Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 void fill_factor(Group *group, const Factor *factor);
 void await_stage(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);
+/* After the program's last operation. */
+void release_addends(Group *group);
 /* In a chained loop the ring moves on first, and the stage before the present one is released. */
 void advance_ring(Group *group, const Factor *factor);
 void release_last_stage(Group *group, const Factor *factor);

@@ -153,7 +153,7 @@ const char *why_not_box(const Plan *plan, const Op *access, const Format *format
     *box = (Box){0};
     bool one_each = add_box_axes(plan, access, format->inner, format->width, box) == 1;
     for (int axis = extents.rank - 1; axis >= 0; axis--)
-        if (axis != format->inner && format->extents.at[axis] > 1)
+        if (axis != format->inner && larger(format->extents.at[axis], extents.at[axis]) > 1)
             one_each &= add_box_axes(plan, access, axis, format->extents.at[axis], box) == 1;
     const char *const scattered = "its elements are not one box of the tensor";
     if (!one_each)

@@ -69,7 +69,7 @@ static bool only_streams(const Planner *planner) {
     int buffers = planner->group->split != NULL;
     for (int i = 0; i < planner->group->factors.count; i++) {
         const Factor *factor = planner->group->factors.items[i];
-        if (factor->place->parent == planner->body)
+        if (factor->place->parent == planner->body && !is_addend(factor))
             return false;
         buffers += factor->feed == FEED_BULK;
     }
@@ -140,7 +140,7 @@ bool plan_cluster(Planner *planner) {
     const bool *differs = find_differences(planner, cluster.counter);
     for (int i = 0; i < group->factors.count; i++) {
         Factor *factor = group->factors.items[i];
-        if (factor->feed != FEED_BULK || factor->evict_first ||
+        if (factor->feed != FEED_BULK || factor->evict_first || is_addend(factor) ||
             !is_loaded_alike(planner, differs, factor))
             continue;
         factor->sliced_axis = sliced_axis(factor, cluster.size);

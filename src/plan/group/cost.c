@@ -1,6 +1,10 @@
 /* An estimate of a candidate's time, in cycles of one multiprocessor. It only ranks candidates. */
 #include "plan/group/planner.h"
 
+#include "schedule/hints.h"
+
+#include <math.h>
+
 static const double scattered_rate = 6; /* bytes in a cycle, of stores without neighbours */
 /* Waits that only another resident group can fill. */
 static const double program_wait = 2000, load_wait = 1200, step_wait = 120;
@@ -146,6 +150,8 @@ static Cycles program_cycles(const Planner *planner) {
         double count = executions(planner, factor->place), stages = factor->buffer->stages;
         if (factor->feed == FEED_COPY)
             cycles.waits += count * 2 * step_wait;
+        /* A chained loop holds each stage for an iteration longer. */
+        stages -= stages > 1 && step_of(planner, factor->place->parent->owner)->chained;
         /* The stages ahead hide as much of a load's time as their iterations take. */
         double exposed = (count * load_wait - (stages - 1) * busy) / stages;
         stall = exposed > stall ? exposed : stall;
@@ -167,6 +173,8 @@ void estimate_cost(Planner *planner) {
     Cycles cycles = program_cycles(planner);
     double programs = expected_programs(planner) / planner->gpu->multiprocessors;
     double rounds = programs < 1 ? 1 : programs;
+    if (multiplies_boxes(planner->loop)) /* its counts are known closely enough */
+        rounds = ceil(rounds);
     planner->cost = rounds * shared_cycles(planner, cycles,
                                            rounds < group->resident ? rounds : group->resident);
 }

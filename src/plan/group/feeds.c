@@ -215,6 +215,8 @@ void plan_feeds(Planner *planner) {
             plan_feed(planner, contraction, side, bulk);
         matrices |= contraction->unit != NULL;
     }
+    if (matrices)
+        plan_addends(planner);
     for (const Op *op = planner->body->first; op && matrices; op = op->next)
         if (op->code == OP_STORE)
             plan_staged_store(planner, op);

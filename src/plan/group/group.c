@@ -1,6 +1,9 @@
 /* Chooses tile sizes and the number of threads, by planning candidates and keeping the cheapest. */
 #include "plan/group/search.h"
 
+#include "schedule/hints.h"
+#include "schedule/units.h"
+
 #include <string.h>
 
 enum {
@@ -68,7 +71,7 @@ static int register_bits(const Gpu *gpu, int thread_bits) {
  * that have a cache policy into illegal instructions. */
 static bool wants_producers(const GroupPlan *group) {
     for (int i = 0; i < group->factors.count; i++)
-        if (group->factors.items[i]->evict_first)
+        if (group->factors.items[i]->evict_first || is_addend(group->factors.items[i]))
             return true;
     return group->resident < CROWDED;
 }
@@ -310,11 +313,17 @@ void size_products(Search *search, int64_t rows, int64_t columns, int64_t depth_
         if (op->code != OP_MMA)
             continue;
         const Value *left = operand(op, 0);
+        const Span *depth = left->shape.axes[left->shape.rank - 1].span;
+        bool open = depth && span_plan(search, depth)->size == 0;
         size_role(search, op, ROLE_ROW, rows);
         size_role(search, op, ROLE_COLUMN, columns);
         size_role(search, op, ROLE_BATCH, 1);
         size_axis(search, left->shape.axes[left->shape.rank - 1],
                   depth_bytes / element_bytes(left->type));
+        /* Copies want every tile to start on a chunk, even if there is likely to be only one. */
+        if (open && fastest_unit(search->gpu, op))
+            span_plan(search, depth)->size =
+                larger(span_plan(search, depth)->size, CHUNK_BYTES / element_bytes(left->type));
     }
     grow_remaining_spans(search);
 }
@@ -328,13 +337,16 @@ static void try_sizes(Search *search, int64_t rows, int64_t columns, int64_t dep
         try_threads(search, (int)smaller(asked_thread_bits(search), most));
         return;
     }
-    try_threads(search, (int)smaller(USUAL_THREAD_BITS - 1, most));
+    /* A warpgroup waits for its products after each tap, so a large tile needs a second one. */
+    if (!multiplies_boxes(search->loop) || !search->gpu->moves_registers ||
+        largest_tile_bits(search, NULL) <= USUAL_THREAD_BITS + 5)
+        try_threads(search, (int)smaller(USUAL_THREAD_BITS - 1, most));
     try_threads(search, (int)smaller(USUAL_THREAD_BITS, most));
 }
 
 static void search_with_products(Search *search) {
     static const int64_t columns[] = {256, 192, 128, 64, 32, 16};
-    for (int64_t rows = 128; rows >= 16; rows /= 2)
+    for (int64_t rows = multiplies_boxes(search->loop) ? 256 : 128; rows >= 16; rows /= 2)
         for (int i = 0; i < COUNT_OF(columns); i++)
             for (int64_t depth_bytes = 64; depth_bytes <= (rows < 64 ? 512 : 256); depth_bytes *= 2)
                 try_sizes(search, rows, columns[i], depth_bytes);

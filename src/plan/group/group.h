@@ -13,7 +13,14 @@
 #include "plan/private_atomics.h"
 #include "target/gpu.h"
 
-enum { MBARRIER_BYTES = 8, EXCHANGE_BATCH = 4, MAX_BOX_RANK = 5, PIECE_ROWS = 64 };
+enum {
+    MBARRIER_BYTES = 8,
+    EXCHANGE_BATCH = 4,
+    MAX_BOX_RANK = 5,
+    PIECE_ROW_BITS = 6,
+    PIECE_ROWS = 1 << PIECE_ROW_BITS
+};
+enum { BOX_ALIGNMENT = 128 /* in shared memory */ };
 
 /* An array in shared memory or, if that is full, in the group's part of a global workspace. */
 typedef struct {
@@ -115,6 +122,12 @@ typedef struct Factor {
 } Factor;
 typedef LIST(Factor *) Factors;
 
+/* No factor of an mma, but a load after them that is fed like one (addends.c). Its place is the
+ * load, and it is released when the program ends. */
+static inline bool is_addend(const Factor *factor) {
+    return factor->place->code == OP_LOAD;
+}
+
 static inline bool is_produced(const Factor *factor) {
     return factor->feed >= FEED_GATHER;
 }
@@ -169,7 +182,8 @@ typedef struct {
 /* A wgmma result that is stored PIECE_ROWS by `columns` at a time, through a ring of `slots` for
  * each warpgroup. Rows and columns are the instruction's. */
 typedef struct {
-    int row_axis, column_axis;
+    Digit rows[PIECE_ROW_BITS];
+    int column_axis;
     int64_t columns;
     Piece full, last; /* the latter if it is narrower */
     bool bulk;        /* the copy engine stores them */

@@ -54,7 +54,7 @@ static void plan_full_body(Planner *planner, const Op *loop) {
 /* Whether it adds onto a tile that the loop carries in the same registers, from stages alone. */
 static bool adds_in_place(const Planner *planner, const Op *loop, const Op *op) {
     const GroupMma *contraction = step_of(planner, op)->contraction;
-    if (!reads_shared(contraction))
+    if (!reads_shared(contraction) || contraction->part_columns)
         return false;
     const Value *sums = operand(op, 2), *result = result_of(op);
     const Tile *carried = planner->group->tiles[sums->id], *own = planner->group->tiles[result->id];

@@ -4,19 +4,24 @@
 
 enum { PIECE_ROW_BYTES = 128, LEAST_SLOTS = 2, LEAST_PIECE_COLUMNS = 8, MOST_PIECE_COLUMNS = 64 };
 
-/* Whether the layout is that of a wgmma's result whose rows are on one axis. */
-static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layout) {
-    static const int8_t bits[WARPGROUP_THREAD_BITS] = {1, 2, 0, 1, 2, 4, 5};
+/* Whether the layout is that of a wgmma's result; if so, gives the pieces its rows and columns. */
+static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layout,
+                                Pieces *pieces) {
     bool multiplies = false;
     for (int i = 0; i < planner->contractions.count; i++)
         multiplies |= reads_shared(planner->contractions.items[i]);
     if (!multiplies || layout->registers.count < 2 || copying_threads(layout))
         return false;
     const Digit *registers = layout->registers.at, *threads = layout->threads.at;
-    int column = registers[0].axis, row = registers[1].axis;
-    bool matches = row != column && registers[0].bit == 0 && registers[1].bit == 3;
-    for (int i = 0; i < WARPGROUP_THREAD_BITS; i++)
-        matches &= threads[i].axis == (i < 2 ? column : row) && threads[i].bit == bits[i];
+    int column = registers[0].axis, bits[MAX_RANK] = {0};
+    *pieces = (Pieces){{threads[2], threads[3], threads[4], registers[1], threads[5], threads[6]},
+                       .column_axis = column};
+    bool matches = registers[0].bit == 0;
+    for (int i = 0; i < 2; i++)
+        matches &= threads[i].axis == column && threads[i].bit == i + 1;
+    for (int i = 0; i < PIECE_ROW_BITS; i++)
+        matches &=
+            pieces->rows[i].axis != column && pieces->rows[i].bit == bits[pieces->rows[i].axis]++;
     for (int i = 2; i < bits_for(block_length(layout, column)) - 1; i++)
         matches &= registers[i].axis == column && registers[i].bit == i + 1;
     return matches;
@@ -25,15 +30,16 @@ static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layo
 /* Returns whether the copy engine can store it. */
 static bool shape_piece(const Planner *planner, const Op *store, const Pieces *pieces,
                         int64_t columns, Piece *piece) {
-    Extents extents = {.rank = accessed_shape(store)->rank};
-    int inner = contiguous_axis(planner->plan, store);
-    for (int axis = 0; axis < extents.rank; axis++)
-        extents.at[axis] = axis == pieces->row_axis      ? PIECE_ROWS
-                           : axis == pieces->column_axis ? columns
-                                                         : 1;
+    Extents tile = extents_of(planner->plan, accessed_shape(store)), extents = tile;
+    int inner = contiguous_axis(planner->plan, store), outermost = NO_AXIS;
+    for (int axis = extents.rank - 1; axis >= 0; axis--) {
+        extents.at[axis] = axis == pieces->column_axis ? columns : 1;
+        for (int i = 0; i < PIECE_ROW_BITS; i++)
+            extents.at[axis] <<= pieces->rows[i].axis == axis;
+        outermost = axis != inner && larger(extents.at[axis], tile.at[axis]) > 1 ? axis : outermost;
+    }
     piece->format = swizzled_format(&extents, inner, element_bytes(store->tensor->type));
-    int outer = inner == pieces->row_axis ? pieces->column_axis : pieces->row_axis;
-    return !why_not_box(planner->plan, store, &piece->format, outer, &piece->box);
+    return !why_not_box(planner->plan, store, &piece->format, outermost, &piece->box);
 }
 
 bool plan_pieces(Planner *planner, const Op *store) {
@@ -41,12 +47,13 @@ bool plan_pieces(Planner *planner, const Op *store) {
     GroupStep *step = step_of(planner, store);
     const ThreadLoop *thread_loop = step->thread_loop;
     const ThreadLayout *layout = &thread_loop->layout;
+    Pieces pieces;
     if (step->ordered || !layout_covers(layout, &thread_loop->extents) ||
-        !is_warpgroup_result(planner, layout))
+        !is_warpgroup_result(planner, layout, &pieces))
         return false;
-    Pieces pieces = {layout->registers.at[1].axis, .column_axis = layout->registers.at[0].axis};
     int inner = contiguous_axis(planner->plan, store);
-    if (inner != pieces.row_axis && inner != pieces.column_axis)
+    Digit top = pieces.rows[PIECE_ROW_BITS - 1];
+    if (inner != pieces.column_axis && (inner != top.axis || top.bit != PIECE_ROW_BITS - 1))
         return false;
     int64_t columns = thread_loop->extents.at[pieces.column_axis];
     pieces.columns =

@@ -61,6 +61,8 @@ void make_thread_loops(Planner *planner);
 void plan_contractions(Planner *planner);
 void spread_layouts(Planner *planner);
 void plan_feeds(Planner *planner);
+/* Part of plan_feeds. */
+void plan_addends(Planner *planner);
 void plan_conversions(Planner *planner);
 void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
@@ -116,6 +118,11 @@ const char *why_not_chunks(const Plan *plan, const Op *access);
 /* Why it is not one box in this format, or NULL. The box covers the padding of axis `whole`. */
 const char *why_not_box(const Plan *plan, const Op *access, const Format *format, int whole,
                         Box *box);
+
+/* Addends (addends.c). */
+
+/* As far as is known before anything is planned. Such a load needs no tile. */
+bool may_be_addend(const Planner *planner, const Op *load);
 
 /* Memory (resources.c). */
 

@@ -127,6 +127,10 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
     const GroupStep *step = step_of(planner, op);
     if (step->contraction)
         report_contraction(planner, loop, step->contraction);
+    if (op->code == OP_LOAD && step->factors.count)
+        decide(planner, loop, op->position.line,
+               format_string(planner->context, "%s comes by a bulk tensor copy", op->tensor->name),
+               "it arrives while the products run");
     if (op->code == OP_MMA && !step->contraction)
         PUSH(planner->context, loop->mmas,
              ((MmaReport){op->position.line, false, 0, 1,

@@ -56,7 +56,9 @@ static int64_t lowest_offset(const GroupBuffer *buffer, GroupBuffer *const *plac
             offset + buffer_bytes(buffer) <= other->offset)
             continue;
         offset = round_up(other->offset + buffer_bytes(other),
-                          buffer->format.swizzle_bytes ? SWIZZLE_ALIGNMENT : CHUNK_BYTES);
+                          buffer->format.swizzle_bytes          ? SWIZZLE_ALIGNMENT
+                          : buffer->stage_bytes % BOX_ALIGNMENT ? CHUNK_BYTES
+                                                                : BOX_ALIGNMENT);
         i = -1;
     }
     return offset;

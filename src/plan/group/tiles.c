@@ -78,7 +78,8 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
         return false;
     /* Integers are likely indexes, which copies that run ahead must be able to compute. */
     if (op->code == OP_LOAD)
-        return again || (broadcast && is_float(result_of(op)->type));
+        return !may_be_addend(planner, op) &&
+               (again || (broadcast && is_float(result_of(op)->type)));
     return again && (op->code == OP_DIVIDE || op->code == OP_SQRT || opcode_has(op->code, PRELUDE));
 }
 

@@ -1,0 +1,106 @@
+/* What a program loads after its products, to combine with their result: a residual, a bias, a
+ * scale. The threads would load it a few elements at a time, and wait for memory each time. So the
+ * producer brings it into shared memory while they multiply, as it does a factor. */
+#include "plan/group/planner.h"
+
+#include "schedule/units.h"
+
+enum { MOST_READERS = 512, MAPS_FOR_STORES = 2 };
+
+/* Whether the rest of the program reads it only element by element, outside any loop or branch. */
+static bool is_read_plainly(const Planner *planner, const Value *value, int *budget) {
+    const Uses *uses = uses_of(planner->plan->analysis, value);
+    for (int i = 0; i < uses->count; i++) {
+        const Op *op = uses->items[i].op;
+        if (op->parent != planner->body || --*budget < 0)
+            return false;
+        if (op->code == OP_REDUCE || (op->code == OP_STORE && uses->items[i].index == 0))
+            continue;
+        if ((!opcode_has(op->code, ELEMENTWISE) && op->code != OP_VIEW) ||
+            is_scalar(result_of(op)) ||
+            (!planner->group->tiles[result_of(op)->id] &&
+             !is_read_plainly(planner, result_of(op), budget)))
+            return false;
+    }
+    return true;
+}
+
+/* As far as any thread reads, so that no read needs a mask. */
+static Extents reached_extents(const Planner *planner, const Shape *shape) {
+    Extents extents = extents_of(planner->plan, shape);
+    for (int i = 0; i < planner->thread_loops.count; i++) {
+        const ThreadLoop *reader = planner->thread_loops.items[i];
+        bool reads = reader == step_of(planner, reader->op)->thread_loop &&
+                     reader->op->parent == planner->body;
+        for (int r = 0; reads && r < reader->shape.rank; r++)
+            for (int axis = 0; axis < shape->rank; axis++)
+                if (same_axis(reader->shape.axes[r], shape->axes[axis]))
+                    extents.at[axis] = larger(
+                        extents.at[axis], layout_reach(&reader->layout, r, reader->extents.at[r]));
+    }
+    return extents;
+}
+
+static void plan_addend(Planner *planner, const Op *load) {
+    GroupPlan *group = planner->group;
+    const Value *value = result_of(load);
+    int inner = contiguous_axis(planner->plan, load), bytes = element_bytes(value->type);
+    int budget = MOST_READERS;
+    if (!is_read_plainly(planner, value, &budget))
+        return;
+    Extents extents = reached_extents(planner, &value->shape);
+    extents.at[inner] = round_up(extents.at[inner], CHUNK_BYTES / bytes);
+    bool vector = padded_bits(&extents) == bits_for(extents.at[inner]);
+    Format format = (vector ? padded_format : swizzled_format)(&extents, inner, bytes);
+    Factor addend = {.id = group->factors.count,
+                     .source = value,
+                     .depth = MAX_RANK,
+                     .feed = FEED_BULK,
+                     .place = load,
+                     .kept = true};
+    if (why_not_box(planner->plan, load, &format, NO_AXIS, &addend.box))
+        return;
+    addend.thread_loop = MAKE(planner->context, ThreadLoop, .op = load, .inner = inner);
+    addend.buffer = add_buffer(planner, planner->loop, value_name(value), value->type, format,
+                               "the copy engine loads it ahead");
+    addend.buffer->line = load->position.line;
+    addend.buffer->needs_shared = true;
+    addend.buffer->stage_bytes = round_up(addend.buffer->stage_bytes, BOX_ALIGNMENT);
+    addend.buffer->stages = 1 + planner->form.teams;
+    keep_buffer(planner, addend.buffer, planner->body->last);
+    Factor *factor = duplicate(planner->context, &addend, 1, sizeof addend);
+    PUSH(planner->context, group->factors, factor);
+    PUSH(planner->context, step_of(planner, load)->factors, factor);
+    group->tensor_maps++;
+}
+
+/* Whether a matrix unit multiplies in a loop before it, and nothing does after it. */
+static bool follows_products(const Planner *planner, const Op *load) {
+    bool passed = false, multiplied = false;
+    EACH_OP(op, planner->body) {
+        if (op->code == OP_MMA && passed)
+            return false;
+        passed |= op == load;
+        multiplied |=
+            is_matrix_product(op) && op->parent != planner->body && fastest_unit(planner->gpu, op);
+    }
+    return multiplied;
+}
+
+bool may_be_addend(const Planner *planner, const Op *load) {
+    return load->code == OP_LOAD && load->parent == planner->body && planner->gpu->tensor_copy &&
+           planner->staged_stores && !planner->no_producers && !is_split(planner) &&
+           !planner->plan->options->precise && load->tensor->type != TYPE_BOOL &&
+           step_of(planner, load)->chunk_axis != NO_AXIS && follows_products(planner, load);
+}
+
+/* Whole tiles go first, in case the tensor maps run out. */
+void plan_addends(Planner *planner) {
+    GroupPlan *group = planner->group;
+    for (int vectors = 0; vectors < 2 && group->tensor_maps; vectors++)
+        for (const Op *op = planner->body->first; op; op = op->next)
+            if (may_be_addend(planner, op) && (result_of(op)->shape.rank == 1) == vectors &&
+                group->foreseeable[result_of(op)->id] &&
+                group->tensor_maps + MAPS_FOR_STORES < MAX_TENSOR_MAPS)
+                plan_addend(planner, op);
+}
