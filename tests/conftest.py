@@ -151,6 +151,13 @@ def examples():
     return ROOT / "examples"
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, tilec):
+    """PyTorch's name for it."""
+    tilec.require(request.param)
+    return request.param
+
+
 @pytest.fixture(params=TARGETS)
 def target(request, tilec):
     options = TARGETS[request.param]

@@ -142,6 +142,29 @@ static PyObject *verify_method(PyObject *self, PyObject *const *values, Py_ssize
     return verify((Program *)self, (CallArguments){values, count, names});
 }
 
+static tilec_status call_prepare(void *data) {
+    const Arguments *arguments = data;
+    tilec_call *call = NULL;
+    tilec_status status =
+        tilec_prepare(arguments->program->kernel, arguments->list, arguments->count, &call);
+    tilec_free_call(call);
+    return status;
+}
+
+/* prepare(*arguments, **named) compiles what a launch would, and runs nothing. */
+static PyObject *prepare(PyObject *self, PyObject *const *values, Py_ssize_t count,
+                         PyObject *names) {
+    const Program *program = (const Program *)self;
+    Arguments arguments;
+    PyObject *result = NULL;
+    if (gather_arguments(&arguments, program, (CallArguments){values, count, names})) {
+        tilec_status status = call_interruptibly(call_prepare, &arguments);
+        result = status == TILEC_OK ? Py_NewRef(Py_None) : raise_failure(program, status);
+    }
+    release_arguments(&arguments);
+    return result;
+}
+
 /* As tilec._shapes.Extent. */
 static PyObject *extent_object(const tilec_extent *extent) {
     if (extent->operation)
@@ -194,6 +217,7 @@ static PyObject *get_compile_seconds(PyObject *self, void *Py_UNUSED(closure)) {
 static PyMethodDef methods[] = {
     {"emit", (PyCFunction)(void (*)(void))emit, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"verify", (PyCFunction)(void (*)(void))verify_method, METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"prepare", (PyCFunction)(void (*)(void))prepare, METH_FASTCALL | METH_KEYWORDS, NULL},
     {"wait", wait_for_gpu, METH_NOARGS, NULL},
     {0},
 };

@@ -1,7 +1,8 @@
 """Compiles the samples of PyTorch's OpInfo database with the back end, and compares with eager.
 
     python tests/pytorch/operator_sweep.py [--samples 4] [--dtypes float32,int64] [--dynamic]
-                                           [--gradients] [--seed 0] [--share 0.1] [NAME ...]
+                                           [--gradients] [--seed 0] [--share 0.1]
+                                           [--device cuda] [NAME ...]
 
 An operator is *compiled* if kernels were launched for it and nothing was left to PyTorch. Any
 operator must give eager's values, types, shapes and strides.
@@ -46,7 +47,7 @@ def outcome(function, calls, gradients):
     inputs = [x for x in tensors_in(calls) if x.requires_grad]
     if not (gradients and outputs):
         return results, []
-    seeds = [torch.randn(y.shape).to(y.dtype) for y in outputs]
+    seeds = [torch.randn(y.shape).to(y.device, y.dtype) for y in outputs]
     found = torch.autograd.grad(outputs, inputs, seeds, allow_unused=True, materialize_grads=True)
     return results, list(found)
 
@@ -90,7 +91,7 @@ def check(info, dtype, options):
     is untraceable if it fails with no back end but PyTorch's tracing."""
     differentiable = options.gradients and info.supports_autograd and dtype.is_floating_point
     torch.manual_seed(options.seed)
-    samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiable))
+    samples = list(info.sample_inputs(options.device, dtype, requires_grad=differentiable))
     chosen = random.Random(options.seed).sample(samples, min(len(samples), options.samples))
     calls = [((sample.input, *sample.args), sample.kwargs) for sample in chosen]
     with tilec.torch.report() as report:
@@ -109,9 +110,10 @@ def check(info, dtype, options):
 
 def sweep(infos, options):
     """Yields a name, a type, a verdict and details for each operator and type that it takes."""
+    torch.backends.cudnn.allow_tf32 = False
     for info in infos:
         for dtype in (getattr(torch, name) for name in options.dtypes.split(",")):
-            if dtype in info.supported_dtypes("cpu"):
+            if dtype in info.supported_dtypes(options.device):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     yield name_of(info), dtype, *check(info, dtype, options)
@@ -122,6 +124,7 @@ def parse(arguments):
     parser.add_argument("names", nargs="*", help="operators, as OpInfo names them")
     parser.add_argument("--samples", type=int, default=4, help="for each operator and type")
     parser.add_argument("--dtypes", default="float32")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--dynamic", action="store_true")
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
@@ -136,6 +139,6 @@ if __name__ == "__main__":
     counts = Counter()
     for name, dtype, verdict, details in sweep(*parse(sys.argv[1:])):
         counts[verdict] += 1
-        print(f"{verdict:12}{name} {dtype} {details}")
+        print(f"{verdict:12}{name} {dtype} {details}", flush=True)
     print(dict(counts))
     sys.exit(counts["wrong"] > 0)

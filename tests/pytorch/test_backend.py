@@ -1,6 +1,7 @@
 """torch.compile(backend="tilec") against eager: what it fuses, and that its meaning is
 PyTorch's."""
 
+import contextlib
 import copy
 import gc
 import subprocess
@@ -18,9 +19,15 @@ nn, F = torch.nn, torch.nn.functional
 
 
 @pytest.fixture(autouse=True)
-def fresh():
+def fresh(device):
     torch.compiler.reset()
     torch.manual_seed(0)
+    place = contextlib.nullcontext() if device == "cpu" else torch.device(device)
+    with place, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+on_cpu = pytest.mark.parametrize("device", ["cpu"])
 
 
 def compiled(function, **options):
@@ -39,6 +46,7 @@ def agrees(function, *inputs, left=(), tolerance=1e-4, **options):
     return report
 
 
+@on_cpu
 def test_it_is_found_by_name_with_no_import():
     program = "import torch; print(torch.compile(lambda x: x + 1, backend='tilec')(torch.ones(1)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "tensor([2.])\n"
@@ -152,8 +160,8 @@ def test_halves_round_after_each_operator_as_in_eager(dtype):
     agrees(Block().to(dtype), torch.randn(2, 9, 32).to(dtype), tolerance=0.05)
 
 
-def test_autocast():
-    with torch.autocast("cpu", torch.bfloat16):
+def test_autocast(device):
+    with torch.autocast(device, torch.bfloat16):
         report = agrees(
             nn.Sequential(nn.Linear(40, 70), nn.GELU()), torch.randn(5, 40), tolerance=0.02
         )
@@ -248,6 +256,7 @@ def test_outputs_have_eagers_strides_and_share_what_they_would():
         (lambda x, i: 7 // (i + 1), 1, -1),
     ],
 )
+@on_cpu
 def test_bad_data_raises_pytorchs_error(function, good, bad):
     x, fast = torch.randn(4, 3), compiled(function)
     with pytest.raises((IndexError, RuntimeError)) as eager:
@@ -279,7 +288,7 @@ def frozen_model():
 
 
 @torch.no_grad()
-def test_folded_weights_are_never_stale(monkeypatch):
+def test_folded_weights_are_never_stale(monkeypatch, device):
     model, other, x = frozen_model(), frozen_model(), torch.randn(1, 6, 5, 5)
     fast, wider, folds = compiled(model, dynamic=False), torch.randn(2, 6, 5, 5), []
     from tilec.torch import _weights
@@ -304,7 +313,7 @@ def test_folded_weights_are_never_stale(monkeypatch):
         lambda: arrays[0].__setitem__([6, 7], arrays[0][[7, 6]]),
     ]
     arrays = []
-    for change in changes:
+    for change in changes if device == "cpu" else changes[:6]:  # NumPy shares no GPU's memory
         change()
         for inputs in (x, wider):  # two graphs, which share the weights
             assert_same(fast(inputs), copy.deepcopy(model)(inputs))
@@ -365,6 +374,7 @@ def test_torch_nns_fused_transformer_layers(norm_first):
     agrees(function, x)
 
 
+@on_cpu
 def test_attention_skips_only_what_its_mask_hides():
     q, k, v = torch.randn(3, 1, 2, 700, 8)
     band = (torch.arange(700) - torch.arange(700)[:, None]).abs() < 20

@@ -65,11 +65,18 @@ def first(output):
 def fresh():
     torch.compiler.reset()
     torch.manual_seed(0)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def example(name, device):
+    model, inputs = MODELS[name]()
+    return model.to(device), {key: x.to(device) for key, x in inputs.items()}
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_inference(name):
-    model, inputs = MODELS[name]()
+def test_inference(name, device):
+    model, inputs = example(name, device)
     with torch.no_grad(), tilec.torch.report() as report:
         actual = torch.compile(model.eval(), backend="tilec", fullgraph=True)(**inputs)
         torch.testing.assert_close(first(actual), first(model(**inputs)), rtol=1e-4, atol=1e-5)
@@ -77,8 +84,8 @@ def test_inference(name):
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
-def test_gradients(name):
-    model, inputs = MODELS[name]()
+def test_gradients(name, device):
+    model, inputs = example(name, device)
     gradients = []
     with tilec.torch.report() as report:
         for run in (torch.compile(model.eval(), backend="tilec"), model):

@@ -16,7 +16,8 @@ operator_sweep = pytest.importorskip("operator_sweep")
         "--seed 3 --share 0.02 --gradients --dynamic",
     ],
 )
-def test_operators_agree_with_eager(arguments):
+def test_operators_agree_with_eager(arguments, device):
+    arguments += f" --device {device}"
     results = list(operator_sweep.sweep(*operator_sweep.parse(f"--samples 2 {arguments}".split())))
     assert not [result for result in results if result[2] == "wrong"]
     assert sum(result[2] == "compiled" for result in results) > len(results) / 3

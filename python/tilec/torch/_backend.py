@@ -7,6 +7,7 @@ to the generator, and runs as a Python function that launches the kernels.
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE
 from tilec.torch._generator.steps import Fallback
+from tilec.torch._precompile import precompile
 from tilec.torch._report import GraphReport, Left, note_run
 from tilec.torch._runner import Runner, load_kernel
 from tilec.torch._weights import FoldedWeights, is_worth_watching
@@ -39,10 +41,15 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`options` may have `freeze=False`, and any of a kernel's options. Inductor's modes, which
-    scripts often pass along, change nothing."""
+    """`options` may have `freeze=False`, `cuda_graphs=True`, and any of a kernel's options. Of
+    Inductor's modes, all that counts is whether they use CUDA graphs."""
     chosen = dict(options or {})
     freeze = chosen.pop("freeze", True)
+    recorder = None
+    if chosen.pop("cuda_graphs", mode in ("reduce-overhead", "max-autotune")):
+        from tilec.torch._cuda_graphs import Recorder  # which imports much of Inductor
+
+        recorder = Recorder()
     kernel_options = tuple(sorted(chosen.items()))
     load_kernel("@kernel\ndef options(Y: f32[1]):\n    Y[0] = 0", kernel_options)  # checks them
 
@@ -54,9 +61,15 @@ def backend(
             updated = _updated_inputs(graph) if kind == "inference" else {}
             weights = sources.weights(graph) if kind == "inference" and freeze else []
             frozen = {node for node in weights if node not in updated}
-            make = functools.partial(generate, graph, frozen, names, updated=updated)
+            make = functools.partial(generate, graph, frozen, names, updated=updated, traps=True)
             with torch.utils._python_dispatch._disable_current_modes():
-                return CompiledGraph(kind, *_accepted_program(make, kernel_options))
+                program, kernels = _accepted_program(make, kernel_options)
+                if not chosen.keys() & {"target", "arch"}:
+                    precompile(program.launches, kernels)
+                compiled = CompiledGraph(kind, program, kernels)
+            if recorder:
+                compiled.run = recorder.replaying(kind, graph, program, compiled.run)
+            return compiled
 
         return compile_graph
 
@@ -67,6 +80,14 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(module, examples)
+
+
+def _forget_cuda_graphs() -> None:
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()
+
+
+vars(backend)["reset"] = _forget_cuda_graphs  # which torch.compiler.reset() calls
 
 
 class _Sources:
@@ -121,7 +142,7 @@ def _accepted_program(
     refused: dict[Any, str] = {}
     while True:
         program = make(refused=refused)
-        launches = [step for step in (*program.folding, *program.steps) if isinstance(step, Launch)]
+        launches = program.launches
         kernels: dict[str, Kernel] = {}
         for launch in launches:
             if launch.kernel in kernels:
@@ -157,6 +178,7 @@ class CompiledGraph:
         runner = Runner(program, kernels, exact_inputs=kind != "backward")
         weights = [place for place, held in enumerate(program.inputs) if held in folded]
         self._runner, self._folded = runner, FoldedWeights(weights, runner.fold)
+        self.run = runner.run
         launches = [step for step in program.steps if isinstance(step, Launch)]
         self._messages = {text for launch in launches + program.folding for text in launch.messages}
         left = [_left(step) for step in program.steps if isinstance(step, Fallback) and step.reason]
@@ -164,7 +186,7 @@ class CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         seconds = note_run(self.report)
-        run = self._runner.run if seconds is None else self._runner.timed(seconds)
+        run = self.run if seconds is None else self._runner.timed(seconds)
         try:
             return run(arguments, self._folded(arguments))
         except Error as error:

@@ -16,7 +16,7 @@ from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import Index, Shape, Symbol, Term, index_text
 from tilec.torch._generator.loops import View
 from tilec.torch._generator.program import Action, Launch, Program
-from tilec.torch._generator.steps import Alias, Binding, Fallback, Formula, Opaque, Seed
+from tilec.torch._generator.steps import Alias, Binding, Fallback, Formula, Opaque, Seed, Trap
 
 Held = Buffer | Opaque
 
@@ -175,6 +175,9 @@ class Runner:
             arguments += [f"{name}={_size(size)}" for name, size in step.sizes.items()]
             arguments += [f"{name}={text}" for name, text in step.scalars.items()]
             self._emit(f"launch_{step.kernel}({', '.join(arguments)})")
+            return
+        if isinstance(step, Trap):
+            self._emit(f"torch._assert_async(t_{step.flag.name}, {step.message!r})")
             return
         (result,) = step.writes
         if isinstance(step, Alias):

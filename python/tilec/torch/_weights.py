@@ -6,6 +6,8 @@ a pointer to write through clears the mark, and nothing is copied. Memory that P
 such as a mapped file's or NumPy's, takes no mark, and is read and hashed at each call instead.
 """
 
+import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,6 +19,7 @@ import torch
 from tilec._kernel import loads
 
 _is_marked, _address = torch._C._is_cow_tensor, torch._C._data_address
+_version = operator.attrgetter("_version")
 _lock = threading.RLock()
 # How often each storage has been marked. Graphs share weights, and one may mark again what it finds
 # cleared before another has looked.
@@ -50,17 +53,28 @@ def _identity(tensor: Any) -> tuple[int, int, int]:
     return _address(tensor), tensor.storage_offset(), version
 
 
-class _Mark:
-    def __init__(self, tensor: Any) -> None:
-        self._markings = _markings.setdefault(tensor.untyped_storage(), [0])
-        if not _is_marked(tensor) and _can_mark(tensor):
-            self._markings[0] += 1
-            torch._lazy_clone(tensor.detach())
-        self._marked_at, self._identity = self._markings[0], _identity(tensor)
+class _Marks:
+    """Watches all of a graph's marked weights at once, since each call pays for looking."""
 
-    def holds(self, tensor: Any) -> bool:
-        still_marked = _is_marked(tensor) and self._markings[0] == self._marked_at
-        return still_marked and _identity(tensor) == self._identity
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self._markings = [_markings.setdefault(each.untyped_storage(), [0]) for each in tensors]
+        for tensor, count in zip(tensors, self._markings):
+            if not _is_marked(tensor) and _can_mark(tensor):
+                count[0] += 1
+                torch._lazy_clone(tensor.detach())
+        self._versioned = [not tensor.is_inference() for tensor in tensors]
+        self._seen = self._state(tensors)
+
+    def _state(self, tensors: Sequence[Any]) -> list[int]:
+        return [
+            *itertools.chain.from_iterable(self._markings),
+            *map(_address, tensors),
+            *map(torch.Tensor.storage_offset, tensors),
+            *map(_version, itertools.compress(tensors, self._versioned)),
+        ]
+
+    def holds(self, tensors: Sequence[Any]) -> bool:
+        return all(map(_is_marked, tensors)) and self._state(tensors) == self._seen
 
 
 class _Hash:
@@ -79,8 +93,36 @@ class _Hash:
         return _identity(tensor) == self._identity and self._read() == self._total
 
 
-def _watch(tensor: Any) -> _Mark | _Hash:
-    return _Hash(tensor) if tensor.is_cpu and not _can_mark(tensor) else _Mark(tensor)
+class _Fold:
+    """What was made of one set of weights."""
+
+    def __init__(self, weights: Sequence[Any], fold: Callable[[], list[Any]]) -> None:
+        self._marked = [_can_mark(each) or not each.is_cpu for each in weights]
+        self._marks = _Marks([*itertools.compress(weights, self._marked)])
+        self._hashes = {at: _Hash(x) for at, x in enumerate(weights) if not self._marked[at]}
+        self._tensors = fold()
+        devices = {each.device for each in self._tensors if each.is_cuda}
+        streams = [torch.cuda.current_stream(device) for device in devices]
+        self._ready = {stream.device_index: stream.record_event() for stream in streams}
+        self._streams = {(stream.device_index, stream.cuda_stream) for stream in streams}
+        self.ends: list[Any] = []
+
+    def holds(self, weights: Sequence[Any]) -> bool:
+        if not self._marks.holds([*itertools.compress(weights, self._marked)]):
+            return False
+        return all(hashed.holds(weights[at]) for at, hashed in self._hashes.items())
+
+    def tensors(self) -> list[Any]:
+        """For use on the current stream, which may not be the one that made them."""
+        for device, ready in self._ready.items():
+            if (device, torch._C._cuda_getCurrentRawStream(device)) not in self._streams:
+                stream = torch.cuda.current_stream(device)
+                stream.wait_event(ready)
+                for tensor in self._tensors:
+                    if tensor.device == stream.device:
+                        tensor.record_stream(stream)
+                self._streams.add((device, stream.cuda_stream))
+        return self._tensors
 
 
 class FoldedWeights:
@@ -88,32 +130,40 @@ class FoldedWeights:
 
     def __init__(self, places: Sequence[int], fold: Callable[[Sequence[Any]], list[Any]]) -> None:
         self._places, self._fold = places, fold
-        self._kept: dict[tuple[int, ...], tuple[list[_Mark | _Hash], list[Any], list[Any]]] = {}
+        self._kept: dict[tuple[int, ...], _Fold] = {}
+
+    def _fold_now(self, arguments: Sequence[Any]) -> list[Any]:
+        readable = list(arguments)
+        with torch.inference_mode(False), torch.no_grad():
+            for place in self._places:
+                readable[place] = _unwatched(arguments[place])
+            return self._fold(readable)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        weights = [arguments[place] for place in self._places]
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return self._fold_now(arguments)  # nothing will look at the weights before a replay
+        weights = [*map(arguments.__getitem__, self._places)]
         key, table = tuple(map(id, weights)), self._kept
         kept = table.get(key)
-        if kept and all(watch.holds(weight) for watch, weight in zip(kept[0], weights)):
-            return kept[1]
+        if kept and kept.holds(weights):
+            return kept.tensors()
         del kept
         with _lock, torch.inference_mode(False), torch.no_grad():
             table.pop(key, None)
-            watches, readable = list(map(_watch, weights)), list(arguments)
-            for place in self._places:
-                readable[place] = _unwatched(arguments[place])
-            folded = self._fold(readable)
-            ends = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
-            table[key] = watches, folded, ends
-        return folded
+            kept = table[key] = _Fold(weights, lambda: self._fold_now(arguments))
+            kept.ends = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
+        return kept.tensors()
+
+
+def storage_at(address: int, size: int, device: Any) -> Any:
+    """It does not own the bytes."""
+    return torch._C._construct_storage_from_data_pointer(address, device, size)
 
 
 def _unwatched(tensor: Any) -> Any:
     """The same memory under a storage of its own, which a kernel can take and leave the mark."""
     storage = tensor.untyped_storage()
-    other = torch._C._construct_storage_from_data_pointer(
-        _address(tensor), tensor.device, storage.nbytes()
-    )
+    other = storage_at(_address(tensor), storage.nbytes(), tensor.device)
     other.owner = storage
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
     return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(other, *layout)

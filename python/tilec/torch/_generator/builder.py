@@ -18,6 +18,7 @@ from tilec.torch._generator.expression import (
     cost,
     load,
     loads,
+    scalar,
     walk,
 )
 from tilec.torch._generator.index import (
@@ -36,7 +37,7 @@ from tilec.torch._generator.index import (
     slope,
     unravel,
 )
-from tilec.torch._generator.steps import Check, Nest, Seed, Step, Store
+from tilec.torch._generator.steps import Check, Nest, Seed, Step, Store, Trap
 
 _RECOMPUTED = 2  # the most that an element may cost if it is to be computed more than once
 _RECOMPUTED_FROM_INDEXES = 8  # the same where it loads nothing, as for a causal mask
@@ -173,8 +174,12 @@ class Builder:
     may_overwrite = False  # its first argument
     overwritten: Buffer | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, traps: bool) -> None:
         self.steps: list[Step] = []
+        self.traps: dict[tuple[str, Any], Trap] = {}  # by message and device
+        self._may_trap = traps
+        self._seeds: dict[Any, Buffer] = {}  # by device
+        self._draws = 0
         self._names: set[str] = set()
         self._stored: dict[object, Buffer] = {}
 
@@ -269,14 +274,24 @@ class Builder:
     def check(self, value: Value, message: str) -> None:
         """The call raises an error unless every element is true."""
         if 0 not in value.shape and value.element is not constant(True, torch.bool):
-            outer, check = only_variables(axes_of(value.shape)), Check(value.element, message)
+            flag = self._flag(message) if self._may_trap and not self.on_cpu else None
+            outer, check = only_variables(axes_of(value.shape)), Check(value.element, message, flag)
             self.steps.append(Nest("closed", outer, (), [], [self.node], [check]))
 
+    def _flag(self, message: str) -> Buffer:
+        if (message, self.device) not in self.traps:
+            flag = Buffer(self.name("holds"), (), (), torch.int32, self.device, "Holds")
+            self.traps[message, self.device] = Trap(flag, message)
+        return self.traps[message, self.device].flag
+
     def seed(self) -> Expression:
-        buffer = self.buffer((), torch.int64)
-        buffer.label = "Seed"
-        self.steps.append(Seed(buffer))
-        return load(buffer, ())
+        """Another one each time. They count up from one that PyTorch's generator gives."""
+        if self.device not in self._seeds:
+            buffer = self._seeds[self.device] = self.buffer((), torch.int64)
+            buffer.label = "Seed"
+            self.steps.append(Seed(buffer))
+        self._draws += 1
+        return load(self._seeds[self.device], ()) + scalar(str(self._draws), torch.int64)
 
 
 def same_strides(buffer: Buffer, strides: Shape) -> bool:

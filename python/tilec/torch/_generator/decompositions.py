@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from tilec.torch._generator.attention_operators import attention_decompositions
 from tilec.torch._generator.lowerings import LOWERINGS
 from tilec.torch._generator.transformer_layers import encoder_layer, multi_head_attention
 
@@ -43,6 +44,7 @@ def _as_scale_and_shift(usual: Any) -> Any:
 def decompositions() -> dict[Any, Any]:
     table = dict(core_aten_decompositions())
     table |= get_decompositions([getattr(aten, name) for name in _ALSO.split()])
+    table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
     for norm in (aten._native_batch_norm_legit_no_training, aten._batch_norm_no_update):

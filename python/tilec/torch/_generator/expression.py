@@ -156,6 +156,9 @@ class Expression:
     def __or__(self, other: Operand) -> Expression:
         return call("|", self, other)
 
+    def __xor__(self, other: Operand) -> Expression:
+        return call("^", self, other)
+
     def __invert__(self) -> Expression:
         return call("~", self)
 
@@ -360,16 +363,12 @@ def dot(over: Sequence[Variable], a: Expression, b: Expression) -> Expression:
 
 
 def attend(
-    key: Variable,
-    scores: Expression,
-    values: Expression,
-    visible: Expression,
-    last_query: Variable | None,
+    key: Variable, scores: Expression, values: Expression, visible: Expression, kept: Expression
 ) -> tuple[Expression, Expression]:
-    """The sum of the values, weighted by the softmax of the scores, and their log-sum-exp. No key
-    after the tile of `last_query` counts, nor any tile of keys in which none is `visible`."""
-    weighted = _make("attend", scores.dtype, (scores, visible, values), last_query, (key,))
-    return weighted, _make("logsumexp", scores.dtype, (scores, visible), last_query, (key,))
+    """The sum of the values, weighted by the softmax of the scores where that is `kept`, and their
+    log-sum-exp. No tile of keys counts in which none is `visible`."""
+    weighted = _make("attend", scores.dtype, (scores, visible, values, kept), None, (key,))
+    return weighted, _make("logsumexp", scores.dtype, (scores, visible), None, (key,))
 
 
 def walk(*roots: Expression) -> Iterator[Expression]:

@@ -16,6 +16,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
+from tilec.torch._generator.attention_operators import draws_salts
 from tilec.torch._generator.builder import Builder, Layout, Unsupported, Value, same_strides
 from tilec.torch._generator.expression import TYPE_NAMES, Buffer, constant, cost
 from tilec.torch._generator.index import Index, dense_strides, hint, offset, product, proves_ordered
@@ -61,8 +62,9 @@ class GraphLowering:
         names: Mapping[Node, str],
         refused: Mapping[Node, str],
         updated: Mapping[Node, Node],
+        traps: bool,
     ) -> None:
-        self.builder, self.sizes = Builder(), Sizes()
+        self.builder, self.sizes = Builder(traps), Sizes()
         self.inputs: list[Buffer | Opaque] = []
         self.constants: dict[Buffer | Opaque, Any] = {}
         self.bindings: list[Binding] = []
@@ -87,6 +89,9 @@ class GraphLowering:
         }
         for node in nodes:
             self._visit(node)
+        with torch.inference_mode(False):
+            for flag in (trap.flag for trap in self.builder.traps.values()):
+                self.constants[flag] = torch.ones((), dtype=flag.dtype, device=flag.device)
 
     def _visit(self, node: Node) -> None:
         if node.op == "placeholder":
@@ -231,7 +236,7 @@ class GraphLowering:
         arguments, keywords = map_arg((node.args, node.kwargs), self._expose)
         reads = [x for x in tree_leaves((arguments, keywords)) if isinstance(x, Buffer | Opaque)]
         is_operator = isinstance(node.target, torch._ops.OperatorBase)
-        if not is_operator or not _tensors(node, *node.all_input_nodes):
+        if not is_operator or not _tensors(node, *node.all_input_nodes) or draws_salts(node):
             reason = ""
         result = self._hold(node, node.name, _example(node))
         step = Fallback(node, arguments, dict(keywords), result, reads, reason)

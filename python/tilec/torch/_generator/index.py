@@ -107,6 +107,9 @@ class Variable(Atom):
         self.key = key or f"v{next(_serials):09}"
         self.variables = frozenset([self])
         self.tile_size: int | None = None  # of a span, where the compiler is not to choose
+        # An inner span may leave out what lies before or after an outer span's tile.
+        self.starts_with: Variable | None = None
+        self.stops_with: Variable | None = None
 
     def bounds(self) -> Bounds:
         return 0, self.extent - 1

@@ -17,7 +17,7 @@ from tilec.torch._generator.index import (
     ravel,
     slope,
 )
-from tilec.torch._generator.steps import Check, Nest
+from tilec.torch._generator.steps import Nest
 
 _LONGEST_ROW = 8192  # that is loaded whole; a longer one is read again for each pass
 _SMALLEST_TILE = 64
@@ -98,7 +98,7 @@ def merge_loops(nest: Nest) -> None:
         rewrite = Rewriter({a: both // b.extent, b: both % b.extent})
         nest.outer = tuple(both if each == b else each for each in nest.outer if each != a)
         nest.inner = tuple(both if each == b else each for each in nest.inner if each != a)
-        nest.checks = [Check(rewrite(check.holds), check.message) for check in nest.checks]
+        nest.checks = [check._replace(holds=rewrite(check.holds)) for check in nest.checks]
         nest.stores = [
             store._replace(place=rewrite.access(store.place), value=rewrite(store.value))
             for store in nest.stores

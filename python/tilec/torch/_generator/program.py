@@ -14,7 +14,7 @@ from tilec.torch._generator.graph import GraphLowering
 from tilec.torch._generator.index import Index
 from tilec.torch._generator.loops import View, merge_loops
 from tilec.torch._generator.source import definition, write
-from tilec.torch._generator.steps import Alias, Binding, Call, Fallback, Nest, Opaque, Seed, Step
+from tilec.torch._generator.steps import Alias, Binding, Call, Fallback, Nest, Opaque, Seed, Step, Trap
 from tilec.torch._generator.tiles import Names
 
 _NAMED_OPERATORS = 3  # in a kernel's name
@@ -36,7 +36,7 @@ class Launch:
     needs_sizes: bool = False  # even those that equal an input's extent
 
 
-Action = Launch | Alias | Seed | Fallback
+Action = Launch | Alias | Seed | Fallback | Trap
 
 
 @dataclass
@@ -53,6 +53,10 @@ class Program:
     outputs: list[Any]  # buffers, indexes, formulas and constants
 
     @property
+    def launches(self) -> list[Launch]:
+        return [*self.folding, *(step for step in self.steps if isinstance(step, Launch))]
+
+    @property
     def source(self) -> str:
         return "\n\n".join(self.kernels.values())
 
@@ -63,12 +67,14 @@ def generate(
     names: Mapping[Any, str] | None = None,
     refused: Mapping[Any, str] | None = None,
     updated: Mapping[Any, Any] | None = None,
+    traps: bool = False,
 ) -> Program:
     """`module` is a GraphModule without mutation, decomposed by `decompositions()`, whose nodes
     have example values. The placeholders in `frozen` are weights. `names` has better names for
     placeholders, and `refused` a reason for each node that is to be left to PyTorch. `updated` has
-    the output that is to replace each of some placeholders, which may then be written in place."""
-    graph = GraphLowering(module, frozen, names or {}, refused or {}, updated or {})
+    the output that is to replace each of some placeholders, which may then be written in place.
+    With `traps`, bad data on a GPU ends in a device-side assert, and not in a kernel's own."""
+    graph = GraphLowering(module, frozen, names or {}, refused or {}, updated or {}, traps)
     returned = [x for x in tree_leaves(graph.outputs) if isinstance(x, Buffer | Opaque)]
     steps = prune(graph.builder.steps, returned)
     folding: list[Step] = [step for step in steps if _can_fold(step)]
@@ -79,6 +85,7 @@ def generate(
     folding = prune(fuse(folding), [buffer for step in steps for buffer in step.reads])
     kernels = _Kernels()
     actions = [kernels.action(step) for step in steps]
+    actions += graph.builder.traps.values()
     launches = [kernels.launch(step, "fold") for step in folding if isinstance(step, Nest)]
     return Program(
         graph.inputs,

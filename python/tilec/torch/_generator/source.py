@@ -100,7 +100,11 @@ class _Writer:
         for check in nest.checks:
             holds = self.typed(self.value(check.holds), torch.bool)
             test = f"{holds.operand()}.all()" if holds.axes else holds.text
-            self.emit(f'assert {test}, "{check.message}"')
+            if check.flag:
+                self.emit(f"if not {test if holds.axes else holds.operand()}:")
+                self.emit(f"    atomic_min({self.element(Access(check.flag, ())).text}, 0)")
+            else:
+                self.emit(f'assert {test}, "{check.message}"')
         along = [
             s for s in nest.stores if not variables_of(*s.place.at) | s.value.free <= self.open
         ]
@@ -160,20 +164,22 @@ class _Writer:
         extent = self.size(variable.extent)
         if self.styles[variable] == "scalar":
             return extent
+        if variable.stops_with:
+            extent = f"min({self.counter(variable.stops_with)}.stop, {extent})"
+        if variable.starts_with:
+            extent = f"range({self.counter(variable.starts_with)}.start, {extent})"
         return (
             f"tiles({extent}, {variable.tile_size})" if variable.tile_size else f"tiles({extent})"
         )
 
     @contextlib.contextmanager
-    def loops(
-        self, over: Sequence[Variable], body: Sequence[Expression], steps: str = ""
-    ) -> Iterator[None]:
+    def loops(self, over: Sequence[Variable], body: Sequence[Expression]) -> Iterator[None]:
         looped = [variable for variable in over if self.styles[variable] != "whole"]
         looped.sort(key=lambda variable: self.styles[variable] == "span")
         if looped:
             self.hoist(body, set())
         for variable in looped:
-            text = steps or self.steps(variable)
+            text = self.steps(variable)
             if self.styles[variable] == "scalar":
                 short = isinstance(variable.extent, int) and variable.extent <= _LONGEST_UNROLLED
                 is_window = self.nest.kind == "product" and all(p.kind != "dot" for p in self.parts)
@@ -454,7 +460,7 @@ class _Writer:
 
     def attend(self, first: Expression) -> None:
         """An online softmax, which gives both the weighted values and the log-sum-exp."""
-        (key,), last_query, dtype = first.bound, first.detail, first.dtype
+        (key,), dtype = first.bound, first.dtype
         both = {part.kind: part for part in self.parts if part.bound == (key,)}
         weighted = both.get("attend")
         self.hoist((weighted or first).operands, set())
@@ -462,10 +468,7 @@ class _Writer:
             self.names.new, ("top", "total", "acc", "new_top", "decay")
         )
         self.emit(f"{top}, {total}, {acc} = finfo({TYPE_NAMES[dtype]}).min, 0.0, 0.0")
-        steps = ""
-        if last_query:
-            steps = f"tiles(min({self.counter(last_query)}.stop, {self.size(key.extent)}))"
-        with self.loops([key], (), steps):
+        with self.loops([key], ()):
             if key in first.operands[1].free:
                 self.emit(f"if not {self.value(first.operands[1]).operand()}.any():")
                 self.emit("    continue")
@@ -480,7 +483,9 @@ class _Writer:
             self.emit(f"{decay} = exp({top} - {new_top})")
             self.emit(f"{top}, {total} = {new_top}, {total} * {decay} + {weights.text}.sum(-1)")
             if weighted:
-                values = weighted.operands[2]
+                values, kept = weighted.operands[2:]
+                if kept.kind != "constant":
+                    weights = self.apply("where", [self.value(kept), weights, Tile("0")])
                 if values.dtype != dtype:
                     weights = Tile(f"{TYPE_NAMES[values.dtype]}({weights.text})", weights.axes)
                 term = self.contracted(weights, self.value(values), key, values.dtype)

@@ -19,6 +19,7 @@ class Store(NamedTuple):
 class Check(NamedTuple):
     holds: Expression
     message: str
+    flag: Buffer | None = None  # a failure clears this, if given, and is then no assert
 
 
 @dataclass(eq=False)
@@ -51,7 +52,8 @@ class Nest:
 
     @property
     def writes(self) -> list[Buffer]:
-        return [store.place.buffer for store in self.stores]
+        flags = (check.flag for check in self.checks if check.flag)
+        return [*(store.place.buffer for store in self.stores), *flags]
 
 
 @dataclass(eq=False)
@@ -108,6 +110,22 @@ class Seed:
 
 
 @dataclass(eq=False)
+class Trap:
+    """A device-side assert, as PyTorch's own operators make, that no check has cleared `flag`."""
+
+    flag: Buffer
+    message: str
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.flag]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
+
+
+@dataclass(eq=False)
 class Opaque:
     """A Python value that no kernel can take, such as a list or a complex tensor."""
 
@@ -131,7 +149,8 @@ class Binding(NamedTuple):
 
 @dataclass(eq=False)
 class Fallback:
-    """A node that runs in PyTorch. `reason` is empty if it only handles Python values."""
+    """A node that runs in PyTorch. `reason` is empty if it only handles Python values, or draws
+    seeds."""
 
     node: Any
     arguments: tuple[Any, ...]

@@ -10,6 +10,7 @@ from tilec.torch._generator.expression import (
     Access,
     Expression,
     computed_indexes,
+    cost,
     dot,
     loads,
     wide,
@@ -36,8 +37,11 @@ _FEW_ROWS = 2
 
 def factor(builder: Builder, x: Value, tiled: Sequence[int]) -> Value:
     """The value as a product can read it, many times over and evenly along the `tiled` axes. A
-    little work stays lazy, and becomes the product's prologue."""
+    little work stays lazy, and becomes the product's prologue, except where tensor cores can then
+    no longer be fed by copies."""
     x = builder.shared(x)
+    if not builder.on_cpu and x.dtype.itemsize <= 2 and cost(x.element):
+        return builder.store(x)
     variables = variables_of(*(axes_of(x.shape)[axis] for axis in tiled))
     for access in loads(x.element):
         uneven = variables_of(*divisions(access.offset))
