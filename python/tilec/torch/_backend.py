@@ -18,6 +18,7 @@ from torch._dynamo.backends.common import aot_autograd
 from tilec._core import Error
 from tilec._kernel import Kernel
 from tilec.torch._generator import Launch, Program, decompositions, generate
+from tilec.torch._generator.attention_operators import redirect_attention
 from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE
@@ -54,6 +55,7 @@ def backend(
     load_kernel("@kernel\ndef options(Y: f32[1]):\n    Y[0] = 0", kernel_options)  # checks them
 
     sources = _Sources(module, examples)
+    redirect_attention(module)
 
     def compiler(kind: str) -> Any:
         def compile_graph(graph: Any, _: Any) -> CompiledGraph:

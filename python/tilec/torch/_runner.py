@@ -50,9 +50,10 @@ def _sizes(shape: Shape) -> str:
 class Runner:
     """`fold(arguments)` gives what is made of the weights, and `run(arguments, folded)` the
     outputs. `run` empties its list of arguments, so that each tensor is freed after its last
-    use."""
+    use. `fold` also takes a function, which it calls before each launch with the number of a
+    *chain*: launches of different chains share nothing that they write."""
 
-    fold: Callable[[Sequence[Any]], list[Any]]
+    fold: Callable[..., list[Any]]
     run: Callable[[list[Any], Sequence[Any]], list[Any]]
 
     def __init__(self, program: Program, kernels: Mapping[str, Kernel], exact_inputs: bool) -> None:
@@ -74,7 +75,9 @@ class Runner:
         others = (step.reads for step in program.steps if not isinstance(step, Launch))
         self._exposed = {*_held(program.outputs), *(held for reads in others for held in reads)}
 
-        self._begin("fold(arguments)")
+        self._chains = _chains(program.folding)
+
+        self._begin("fold(arguments, enter=lambda chain: None)")
         self._steps(program.folding, {view.buffer for view in self._folded}, {})
         self._emit(f"return [{', '.join(map(self._view, self._folded))}]")
 
@@ -171,6 +174,8 @@ class Runner:
 
     def _step(self, step: Action, folded: Mapping[View, str]) -> None:
         if isinstance(step, Launch):
+            if step in self._chains:
+                self._emit(f"enter({self._chains[step]})")
             arguments = [folded.get(view) or self._view(view) for view in step.tensors]
             arguments += [f"{name}={_size(size)}" for name, size in step.sizes.items()]
             arguments += [f"{name}={text}" for name, text in step.scalars.items()]
@@ -194,6 +199,17 @@ class Runner:
         if isinstance(step, Fallback):
             self._bind(step.bindings)
             self._conform(result)
+
+
+def _chains(launches: Sequence[Launch]) -> dict[Launch, int]:
+    chains = {launch: place for place, launch in enumerate(launches)}
+    writers: dict[Buffer, Launch] = {}
+    for launch in launches:
+        for buffer in {*launch.reads, *launch.writes} & writers.keys():
+            old, new = chains[launch], chains[writers[buffer]]
+            chains = {each: new if chain == old else chain for each, chain in chains.items()}
+        writers |= dict.fromkeys(launch.writes, launch)
+    return chains
 
 
 def _held(values: Any) -> set[Held]:

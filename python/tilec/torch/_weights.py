@@ -6,11 +6,12 @@ a pointer to write through clears the mark, and nothing is copied. Memory that P
 such as a mapped file's or NumPy's, takes no mark, and is read and hashed at each call instead.
 """
 
+import contextlib
 import itertools
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -20,6 +21,7 @@ from tilec._kernel import loads
 
 _is_marked, _address = torch._C._is_cow_tensor, torch._C._data_address
 _version = operator.attrgetter("_version")
+_SIDE_STREAMS = int(__import__('os').environ.get('BE_SIDE', 8))
 _lock = threading.RLock()
 # How often each storage has been marked. Graphs share weights, and one may mark again what it finds
 # cleared before another has looked.
@@ -128,20 +130,21 @@ class _Fold:
 class FoldedWeights:
     """The results of `fold` for each set of weights, since modules of one class share a graph."""
 
-    def __init__(self, places: Sequence[int], fold: Callable[[Sequence[Any]], list[Any]]) -> None:
+    def __init__(self, places: Sequence[int], fold: Callable[..., list[Any]]) -> None:
         self._places, self._fold = places, fold
         self._kept: dict[tuple[int, ...], _Fold] = {}
 
-    def _fold_now(self, arguments: Sequence[Any]) -> list[Any]:
+    def _fold_now(self, arguments: Sequence[Any], *enter: Callable[[int], None]) -> list[Any]:
         readable = list(arguments)
         with torch.inference_mode(False), torch.no_grad():
             for place in self._places:
                 readable[place] = _unwatched(arguments[place])
-            return self._fold(readable)
+            return self._fold(readable, *enter)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            return self._fold_now(arguments)  # nothing will look at the weights before a replay
+            with _side_streams() as enter:  # nothing will look at the weights before a replay
+                return self._fold_now(arguments, enter)
         weights = [*map(arguments.__getitem__, self._places)]
         key, table = tuple(map(id, weights)), self._kept
         kept = table.get(key)
@@ -153,6 +156,28 @@ class FoldedWeights:
             kept = table[key] = _Fold(weights, lambda: self._fold_now(arguments))
             kept.ends = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
         return kept.tensors()
+
+
+@contextlib.contextmanager
+def _side_streams() -> Iterator[Callable[[int], None]]:
+    """Gives a function that moves to a chain's stream. All are joined at the end."""
+    main = torch.cuda.current_stream()
+    streams: list[Any] = []
+    places: dict[int, int] = {}
+
+    def enter(chain: int) -> None:
+        place = places.setdefault(chain, len(places) % _SIDE_STREAMS)
+        if place == len(streams):
+            streams.append(torch.cuda.Stream())
+            streams[place].wait_stream(main)
+        torch.cuda.set_stream(streams[place])
+
+    try:
+        yield enter
+    finally:
+        torch.cuda.set_stream(main)
+        for stream in streams:
+            main.wait_stream(stream)
 
 
 def storage_at(address: int, size: int, device: Any) -> Any:

@@ -7,17 +7,22 @@ Their bodies run only where a kernel is refused; `lowerings/attention.py` has th
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from tilec.torch._generator.index import hint
+from tilec.torch._generator.sizes import Sizes
 
 aten = torch.ops.aten
 
 HEADS_INSIDE = (0, 2, 1, 3)  # the order in memory that the next projection reads
 KEY_STEP = 0x9E3779B1 - 2**32
+_PARAMETERS = "query", "key", "value", "attn_mask", "dropout_p", "is_causal"
 _OPTIONS = "Tensor? mask, Tensor? salts, float dropout, bool causal, float? scale"
 
 
@@ -44,7 +49,8 @@ def _for_each_head(x: Any, q: Any) -> Any:
 
 def _scores(q: Any, k: Any, mask: Any, causal: bool, scale: float | None) -> Any:
     scores = _for_each_head(q, q) @ _for_each_head(k, q).mT * _scale(q, scale)
-    scores = scores if mask is None else scores + mask
+    if mask is not None:
+        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
     later = torch.arange(k.shape[2], device=q.device) > _positions(q)[:, None]
     return scores.masked_fill(later, -math.inf) if causal else scores
 
@@ -130,8 +136,15 @@ def draws_salts(node: Any) -> bool:
     return is_draw and any(user.target is attention._opoverload for user in node.users)
 
 
+def _order(x: Any) -> list[int]:
+    return sorted(range(x.ndim), key=lambda axis: -hint(Sizes().index(x.stride(axis))))
+
+
 def _laid_out_as(x: Any, example: Any) -> Any:
-    order = example.dim_order()
+    return _in_order(x, _order(example))
+
+
+def _in_order(x: Any, order: Sequence[int]) -> Any:
     return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])
 
 
@@ -188,6 +201,53 @@ def _replaced(function: Callable[..., Any], operator: Any, *arguments: Any, **ke
         examples = operator(*arguments, **keywords)
     results = function(operator, named, list(examples))
     return results if results is NotImplemented else tuple(results)
+
+
+def _redirected(dtype: Any, order: Sequence[int], /, *arguments: Any, **keywords: Any) -> Any:
+    """Autograd knows the efficient kind's gradients, and it is then replaced like any other."""
+    named = dict(zip(_PARAMETERS, arguments)) | keywords
+    *tensors, mask = (named.get(name) for name in _PARAMETERS[:4])
+    q, k, v = (x.to(dtype)[(None,) * (4 - x.ndim)] for x in tensors)
+    if mask is not None and mask.is_floating_point() and torch.is_autocast_enabled("cuda"):
+        mask = mask.to(dtype)
+    options = named.get("dropout_p", 0.0), named.get("is_causal", False)
+    output = aten._scaled_dot_product_efficient_attention(
+        q, k, v, mask, True, *options, scale=named.get("scale")
+    )[0]
+    return _in_order(output[(0,) * (4 - len(order))], order)
+
+
+def _can_redirect(node: Any) -> bool:
+    named = dict(zip(_PARAMETERS, node.args)) | node.kwargs
+    q, k, v = tensors = [named[name].meta["example_value"] for name in _PARAMETERS[:3]]
+    if not all(x.is_cuda and not x.is_nested and x.ndim == q.ndim for x in tensors):
+        return False
+    if not 2 < q.ndim <= 4 or not all(isinstance(x, FakeTensor) for x in tensors):
+        return False
+    pairs = [*zip(q.shape[: -3 if named.get("enable_gqa") else -2], k.shape)]
+    pairs += zip(k.shape[:-2], v.shape)
+    is_empty = any(statically_known_true(x.numel() == 0) for x in tensors)
+    return not is_empty and all(statically_known_true(a == b) for a, b in pairs)
+
+
+def redirect_attention(captured: Any) -> None:
+    """Takes the choice of a kind from PyTorch in one of Dynamo's graphs. It would pad and convert
+    masks, and for many it would store all the scores."""
+    for module in captured.modules():
+        if not isinstance(module, torch.fx.GraphModule):
+            continue
+        target = torch.nn.functional.scaled_dot_product_attention
+        calls = module.graph.find_nodes(op="call_function", target=target)
+        for node in filter(_can_redirect, calls):
+            example = node.meta["example_value"]
+            with module.graph.inserting_before(node):
+                arguments = example.dtype, _order(example), *node.args
+                new = module.graph.call_function(_redirected, arguments, node.kwargs)
+            new.meta = node.meta
+            node.replace_all_uses_with(new)
+            module.graph.erase_node(node)
+        if calls:
+            module.recompile()
 
 
 def attention_decompositions() -> dict[Any, Callable[..., Any]]:

@@ -20,6 +20,7 @@ from tilec.torch._generator.expression import (
     loads,
     scalar,
     walk,
+    wide,
 )
 from tilec.torch._generator.index import (
     Index,
@@ -36,11 +37,13 @@ from tilec.torch._generator.index import (
     ravel,
     slope,
     unravel,
+    variables_of,
 )
 from tilec.torch._generator.steps import Check, Nest, Seed, Step, Store, Trap
 
 _RECOMPUTED = 2  # the most that an element may cost if it is to be computed more than once
 _RECOMPUTED_FROM_INDEXES = 8  # the same where it loads nothing, as for a causal mask
+_RECOMPUTED_FROM_NARROW = 4  # or where it loads fewer bytes than it has, as a normalised `bf16` row
 
 
 class Unsupported(Exception):
@@ -146,6 +149,11 @@ def _regrouped(index: Shape, shape: Shape, into: Shape) -> list[Index]:
             result += unravel(ravel(index[start:stop], shape[start:stop]), into[first:end])
             start = stop
     return result + [0] * (len(into) - len(result))
+
+
+def _is_widened(cast: Expression) -> bool:
+    narrow = cast.operands[0].dtype
+    return bool(narrow.is_floating_point and wide(narrow) == cast.dtype)
 
 
 def _divisions(store: Store) -> int:
@@ -265,7 +273,22 @@ class Builder:
         if not sources:
             return value if work <= _RECOMPUTED_FROM_INDEXES else self.store(value)
         cheap = work <= _RECOMPUTED and len(sources) == 1 and not value.frozen
-        return value if work == 0 or cheap else self.store(value)
+        if work == 0 or cheap:
+            return value
+        if value.element.kind == "cast" and _is_widened(value.element):
+            narrow = value.map(lambda element: element.operands[0])
+            return self.shared(narrow).map(lambda element: element.to(value.dtype))
+        return self.store(value)
+
+    def reused(self, value: Value) -> Value:
+        """The value for several readers, each of which may take each element once. One that is
+        wider than what it is made of is cheaper to make again than to load."""
+        variables = variables_of(*axes_of(value.shape))
+        streams = (x for x in loads(value.element) if variables <= variables_of(*x.at))
+        is_wider = 0 < sum(x.buffer.dtype.itemsize for x in streams) < value.dtype.itemsize
+        if is_wider and cost(value.element) <= _RECOMPUTED_FROM_NARROW and not value.frozen:
+            return value
+        return self.shared(value)
 
     def broadcast(self, value: Value, shape: Shape) -> Value:
         """The value for a reader of this shape."""

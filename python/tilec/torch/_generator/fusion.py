@@ -4,6 +4,8 @@ A nest joins one that it depends on, if each of its programs needs only what one
 there computes. Its variables are then written in that nest's, and its loads become that nest's
 values. The two run where the earlier one stood if the later one's other inputs are ready there, or
 else where the later one stood if nothing in between needs the earlier one.
+
+On a GPU, products that share a factor join too, as those for queries, keys and values do.
 """
 
 from collections import Counter
@@ -26,6 +28,8 @@ from tilec.torch._generator.steps import Fallback, Nest, Step, Store
 
 _MOST_OPERATIONS = 160  # of a kernel
 _MOST_TENSORS = 24
+_MOST_PRODUCTS = 3
+_MOST_PAIRED_TERMS = 2 ** int(__import__('os').environ.get('BE_PAIR', 32))  # multiply-adds of each, which take a GPU a few launches' time
 
 Renaming = dict[Variable, Index]
 
@@ -43,20 +47,31 @@ def prune(steps: Sequence[Step], wanted: Iterable[object]) -> list[Step]:
     return kept[::-1]
 
 
-def fuse(steps: Sequence[Step]) -> list[Step]:
+def fuse(steps: Sequence[Step], last_round: bool = True) -> list[Step]:
+    """Before the last round, a GPU's product takes no work that loads another tensor as large as
+    its result. If a kernel over rows follows, it is better at that."""
     writers = Counter[object](buffer for step in steps for buffer in step.writes)
     fused: list[Step | None] = []  # a nest that has moved leaves a gap
     last_written: dict[object, int] = {}
-    read: set[object] = set()
+    read: dict[object, int] = {}  # where, last
     barrier = -1  # the last step that gave a symbol its value
     for step in steps:
         place, reads = len(fused), step.reads
-        if isinstance(step, Nest) and step.kind in ("map", "rows"):
+        if isinstance(step, Nest) and step.kind == "product" and not step.on_cpu:
+            earliest = max(barrier, *(last_written.get(buffer, -1) for buffer in reads), -1)
+            for candidate in {read[buffer] for buffer in reads if read.get(buffer, -1) > earliest}:
+                host = fused[candidate]
+                if isinstance(host, Nest) and _pair(host, step):
+                    place = candidate
+                    break
+        elif isinstance(step, Nest) and step.kind in ("map", "rows"):
             sources = sorted({last_written.get(buffer, -1) for buffer in reads}, reverse=True)
             earliest = max([barrier, *sources])
             for candidate in dict.fromkeys((*sources, len(fused) - 1)):
                 host = fused[candidate] if candidate >= 0 else None
                 if not isinstance(host, Nest):
+                    continue
+                if not last_round and _would_stream(host, step):
                     continue
                 can_move = all(each not in read and writers[each] == 1 for each in host.writes)
                 if (candidate >= earliest or can_move) and _absorb(host, step, writers):
@@ -70,10 +85,37 @@ def fuse(steps: Sequence[Step]) -> list[Step]:
             fused.append(step)
         if isinstance(step, Fallback) and step.bindings:
             barrier = place
-        read.update(reads)
+        read |= {buffer: max(place, read.get(buffer, -1)) for buffer in reads}
         for buffer in step.writes:
             last_written[buffer] = max(place, last_written.get(buffer, -1))
     return [step for step in fused if step]
+
+
+def _would_stream(host: Nest, guest: Nest) -> bool:
+    if host.kind != "product" or host.on_cpu or __import__("os").environ.get("BE_STREAM"):
+        return False
+    others = (each for each in loads(*guest.roots) if each.buffer not in host.writes)
+    return any(variables_of(*each.at) >= {*guest.outer} for each in others)
+
+
+def _pair(host: Nest, guest: Nest) -> bool:
+    """Makes one loop of two products of the same shape, if they share a factor and are so small
+    that a launch counts."""
+    ours, theirs = ([part for part in walk(*nest.roots) if part.bound] for nest in (host, guest))
+    if host.kind != "product" or len(theirs) != 1 or not 0 < len(ours) < _MOST_PRODUCTS:
+        return False
+    if any(part.kind != "dot" or len(part.bound) != 1 for part in (*ours, *theirs)):
+        return False
+    old, new = (*guest.outer, *theirs[0].bound), (*host.outer, *ours[0].bound)
+    if [(each.extent, each.style) for each in old] != [(each.extent, each.style) for each in new]:
+        return False
+    rewrite = Rewriter(dict(zip(old, new)))
+    is_small = hint(product(each.extent for each in new)) <= _MOST_PAIRED_TERMS
+    if not is_small or {*rewrite(theirs[0]).operands}.isdisjoint(ours[0].operands):
+        return False
+    host.stores += [Store(rewrite.access(x.place), rewrite(x.value)) for x in guest.stores]
+    host.origins += [node for node in guest.origins if node not in host.origins]
+    return True
 
 
 def _absorb(host: Nest, guest: Nest, writers: Counter[object]) -> bool:

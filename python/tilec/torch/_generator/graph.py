@@ -229,7 +229,7 @@ class GraphLowering:
             if work > _LONGEST:
                 result = self.builder.store(result)
             elif len(node.users) > 1:
-                result = self.builder.shared(result)
+                result = self.builder.reused(result)
         self._values[node] = list(result) if isinstance(result, tuple) else result
 
     def _fall_back(self, node: Node, reason: str) -> None:

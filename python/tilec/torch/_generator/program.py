@@ -80,8 +80,8 @@ def generate(
     folding: list[Step] = [step for step in steps if _can_fold(step)]
     folded = set(folding)
     steps = [step for step in steps if step not in folded]
-    for _ in range(2):  # what the first round joins may be an epilogue as a whole
-        steps = prune(fuse(steps), returned)
+    for last_round in (False, True):  # what the first joins may be an epilogue as a whole
+        steps = prune(fuse(steps, last_round), returned)
     folding = prune(fuse(folding), [buffer for step in steps for buffer in step.reads])
     kernels = _Kernels()
     actions = [kernels.action(step) for step in steps]
@@ -130,7 +130,7 @@ class _Kernels:
     def launch(self, nest: Nest, title: str = "") -> Launch:
         merge_loops(nest)
         reads, writes = list(dict.fromkeys(nest.reads)), list(dict.fromkeys(nest.writes))
-        source = write(nest, all(buffer.device.type == "cpu" for buffer in reads + writes))
+        source = write(nest)
         name = self._define(title or _title(nest), source.parameters, source.body)
         messages = [check.message for check in nest.checks]
         return Launch(name, *source[2:], reads, writes, nest.origins, messages)

@@ -70,13 +70,13 @@ def definition(name: str, parameters: Sequence[str], body: str) -> str:
     return "\n".join(["@kernel", *lines, body, ""])
 
 
-def write(nest: Nest, on_cpu: bool) -> Source:
-    return _Writer(nest, on_cpu).source()
+def write(nest: Nest) -> Source:
+    return _Writer(nest).source()
 
 
 class _Writer:
-    def __init__(self, nest: Nest, on_cpu: bool) -> None:
-        self.nest, self.on_cpu = nest, on_cpu
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
         self.styles = choose_styles(nest)
         self.parts = list(walk(*nest.roots))
         self.uses = Counter([*nest.roots, *(c for part in self.parts for c in part.children)])
@@ -205,7 +205,7 @@ class _Writer:
         value = self.value(store.value)
         place = self.element(store.place)
         text = value.aligned(place.axes).text
-        if store.adds and not self.on_cpu:
+        if store.adds and not self.nest.on_cpu:
             self.emit(f"atomic_add({place.text}, {text})")
         else:
             self.emit(f"{place.text} {'+=' if store.adds else '='} {text}")

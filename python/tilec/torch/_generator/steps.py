@@ -55,6 +55,10 @@ class Nest:
         flags = (check.flag for check in self.checks if check.flag)
         return [*(store.place.buffer for store in self.stores), *flags]
 
+    @property
+    def on_cpu(self) -> bool:
+        return all(buffer.device.type == "cpu" for buffer in self.writes or self.reads)
+
 
 @dataclass(eq=False)
 class Call:

@@ -18,7 +18,6 @@ from tilec.torch._generator.expression import (
     constant,
     cost,
     index_value,
-    load,
     uniform,
     where,
     wide,
@@ -28,9 +27,8 @@ from tilec.torch._generator.index import (
     axes_of,
     ceil_divide,
     counter,
-    dense_strides,
-    offset,
     product,
+    unravel,
 )
 from tilec.torch._generator.lowerings.registry import fixed, lowers, number
 from tilec.torch._generator.steps import Store
@@ -282,16 +280,15 @@ def dropout(builder: Builder, x: Value, p: float, train: bool | None) -> tuple[V
         return x, Value(x.shape, constant(True, torch.bool))
     # Four numbers cost about as much as one.
     seed, order, fours = builder.seed(), x.memory_order(), ceil_divide(product(x.shape), 4)
-    flags, n, draw = (
-        builder.buffer([fours * 4], torch.bool),
-        counter(fours),
-        Variable(4, style="whole"),
-    )
+    flags, n = builder.buffer(x.shape, torch.bool, order), counter(fours)
+    draw, axes = Variable(4 if flags.order else 1, style="whole"), flags.order
+    place = dict(zip(axes, unravel(n * 4 + draw, [x.shape[axis] for axis in axes])))
+    at = tuple(place.get(axis, 0) for axis in range(x.rank))
     is_kept = call(">=", uniform(seed, n, draw), p)
     origins, builder.origins = builder.origins, [builder.node]
-    builder.add("closed", (n, draw), [Store(Access(flags, (n * 4 + draw,)), is_kept)])
+    builder.add("closed", (n, draw), [Store(Access(flags, at), is_kept)])
     builder.origins, flags.label = origins, "Kept"
-    mask = Value.of(x.shape, lambda at: load(flags, [offset(at, dense_strides(x.shape, order))]))
+    mask = Value.stored(flags)
     scaled = x.element.widened() * mask.element.to(wide(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
     return Value(x.shape, scaled.to(x.dtype), tuple(origins)), mask
 
