@@ -43,7 +43,7 @@ from tilec.torch._generator.steps import Check, Nest, Seed, Step, Store, Trap
 
 _RECOMPUTED = 2  # the most that an element may cost if it is to be computed more than once
 _RECOMPUTED_FROM_INDEXES = 8  # the same where it loads nothing, as for a causal mask
-_RECOMPUTED_FROM_NARROW = 4  # or where it loads fewer bytes than it has, as a normalised `bf16` row
+_RECOMPUTED_FROM_NARROW = 6  # or where it loads fewer bytes than it has, as a normalised `bf16` row
 
 
 class Unsupported(Exception):

@@ -14,30 +14,15 @@ aten = torch.ops.aten
 
 # Core operators that are better as their parts, which fuse with what is round them.
 _ALSO = """
-    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _log_softmax
+    _addmm_activation _batch_norm_with_update_functional _log_softmax
     _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _softmax addmv batch_norm_backward dist
+    _softmax addmv batch_norm_backward dist
     elu grid_sampler_2d hardtanh leaky_relu narrow_copy native_batch_norm native_group_norm
-    native_layer_norm permute_copy unbind_copy upsample_bicubic2d upsample_bilinear2d
+    permute_copy unbind_copy upsample_bicubic2d upsample_bilinear2d
     upsample_nearest2d upsample_trilinear3d view_copy
 """
 # These would come out slower, or with other random numbers, than PyTorch's own.
 _NEVER = "bernoulli isin _trilinear"
-
-
-def _as_scale_and_shift(usual: Any) -> Any:
-    """Batch normalisation with running statistics, as eager computes it. Both fold if frozen."""
-
-    def normalise(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: float) -> Any:
-        kind = torch.promote_types(x.dtype, torch.float32)
-        scale = (variance.to(kind) + rest[-1]).rsqrt()
-        scale = scale if weight is None else weight.to(kind) * scale
-        shift = -mean.to(kind) * scale if bias is None else bias.to(kind) - mean.to(kind) * scale
-        shape = -1, *[1] * (x.ndim - 2)
-        y = (x.to(kind) * scale.view(shape) + shift.view(shape)).to(x.dtype)
-        return y, *usual(x, weight, bias, mean, variance, *rest)[1:]
-
-    return normalise
 
 
 @functools.cache
@@ -47,8 +32,6 @@ def decompositions() -> dict[Any, Any]:
     table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
-    for norm in (aten._native_batch_norm_legit_no_training, aten._batch_norm_no_update):
-        table[norm.default] = _as_scale_and_shift(table[norm.default])
     never = {getattr(aten, name) for name in _NEVER.split()}
     return {
         operator: function

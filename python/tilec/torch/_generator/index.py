@@ -18,6 +18,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Style: TypeAlias = Literal["scalar", "span", "whole"]
 
 _serials = itertools.count()
+_remembered = functools.lru_cache(maxsize=4096)  # a nest asks the same questions many times
 
 
 class Term:
@@ -40,8 +41,8 @@ class Term:
         return self if other == 0 else _collect([*terms(self).items(), *terms(other).items()])
 
     def __mul__(self, other: Index) -> Index:
-        if other == 1:
-            return self
+        if isinstance(other, int):
+            return self if other == 1 else _collect((a, x * other) for a, x in terms(self).items())
         pairs = itertools.product(terms(self).items(), terms(other).items())
         return _collect((tuple(sorted(a + b, key=repr)), x * y) for (a, x), (b, y) in pairs)
 
@@ -208,6 +209,8 @@ def varies(index: Index) -> bool:
 
 
 def hint(index: Index) -> int:
+    if isinstance(index, int):
+        return index
     parts = terms(index).items()
     return sum(factor * math.prod(atom.hint for atom in atoms) for atoms, factor in parts)
 
@@ -237,11 +240,13 @@ def coefficients(index: Index) -> dict[Monomial, Index]:
     found: dict[Monomial, Index] = {}
     for atoms, factor in terms(index).items():
         varying = tuple(atom for atom in atoms if atom.varies)
-        size = _collect([(tuple(atom for atom in atoms if not atom.varies), factor)])
+        fixed = tuple(atom for atom in atoms if not atom.varies) if varying != atoms else ()
+        size = _collect([(fixed, factor)]) if fixed else factor
         found[varying] = found.get(varying, 0) + size
     return found
 
 
+@_remembered
 def slope(index: Index, variable: Variable) -> Index | None:
     """How much the index grows with each step of the variable, if that is always the same."""
     parts = coefficients(index)
@@ -293,6 +298,7 @@ def bounds(index: Index) -> Bounds:
     return least, greatest
 
 
+@_remembered
 def proves_ordered(low: Index, high: Index) -> bool:
     """Whether `low <= high` is certain."""
     gap = high - low
@@ -355,6 +361,7 @@ def _split(index: Index, divisor: Index) -> tuple[Index, Index]:
     return whole, index - whole * divisor
 
 
+@_remembered
 def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
     if divisor == 0:  # only a tensor with no elements has such an index
         return 0, 0
@@ -384,6 +391,7 @@ def _divide(index: Index, divisor: Index) -> tuple[Index, Index]:
     return whole + Quotient(rest, divisor), Remainder(rest, divisor)
 
 
+@_remembered
 def recombine(index: Index) -> Index:
     """Undoes divisions: `x // d * d + x % d` is `x`."""
     if not isinstance(index, Sum):
@@ -407,7 +415,13 @@ def recombine(index: Index) -> Index:
 
 
 def offset(indexes: Sequence[Index], strides: Sequence[Index]) -> Index:
-    return recombine(sum(index * stride for index, stride in zip(indexes, strides)))
+    return _offset(tuple(indexes), tuple(strides))
+
+
+@_remembered
+def _offset(indexes: Shape, strides: Shape) -> Index:
+    parts = (terms(index * stride).items() for index, stride in zip(indexes, strides))
+    return recombine(_collect(itertools.chain.from_iterable(parts)))
 
 
 def dense_strides(shape: Sequence[Index], order: Sequence[int] | None = None) -> Shape:

@@ -2,6 +2,7 @@
 each buffer in which its indexes are plain. Tile sizes are left to the compiler."""
 
 import itertools
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tilec.torch._generator.expression import Access, Buffer, Rewriter, loads, walk
@@ -16,6 +17,7 @@ from tilec.torch._generator.index import (
     product,
     ravel,
     slope,
+    variables_of,
 )
 from tilec.torch._generator.steps import Nest
 
@@ -39,8 +41,9 @@ class View(NamedTuple):
         return tuple(self.buffer.strides[run[-1]] for run in self.runs)
 
 
-def view_of(access: Access) -> tuple[View, Shape]:
-    """The view that needs the fewest divisions, and the element's index in it."""
+def view_of(access: Access, apart_along: Collection[Variable] = ()) -> tuple[View, Shape]:
+    """The view that needs the fewest divisions, but for those of the variables given, and the
+    element's index in it."""
     buffer, order = access.buffer, access.buffer.order
     runs: list[tuple[int, ...]] = [
         (axis,) for axis in (*sorted(access.padded.difference(order)), *order)
@@ -56,9 +59,19 @@ def view_of(access: Access) -> tuple[View, Shape]:
     for place in reversed(range(len(runs) - 1)):
         a, b = runs[place : place + 2]
         apart = len(divisions(index(a))) + len(divisions(index(b)))
+        apart *= variables_of(index(a), index(b)).isdisjoint(apart_along)
         if apart and adjacent(a[-1], b[0]) and len(divisions(index(a + b))) < apart:
             runs[place : place + 2] = [a + b]
     return View(buffer, tuple(runs)), tuple(map(index, runs))
+
+
+def pixel_spans(nest: Nest) -> frozenset[Variable]:
+    """The spans that a GPU's product takes apart to load a factor, as a convolution does its rows.
+    The copy engine can move their tiles only if every tensor is indexed by the same parts."""
+    dots = [] if nest.on_cpu else [part for part in walk(*nest.roots) if part.kind == "dot"]
+    indexes = (index for access in loads(*dots) for index in view_of(access)[1])
+    divided = variables_of(*(atom for index in indexes for atom in divisions(index)))
+    return frozenset(each for each in divided if each.style == "span" and each in nest.outer)
 
 
 def _accesses(nest: Nest) -> list[Access]:

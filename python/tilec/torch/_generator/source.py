@@ -37,7 +37,7 @@ from tilec.torch._generator.index import (
     terms,
     variables_of,
 )
-from tilec.torch._generator.loops import View, choose_styles, view_of
+from tilec.torch._generator.loops import View, choose_styles, pixel_spans, view_of
 from tilec.torch._generator.steps import Nest, Store
 from tilec.torch._generator.tiles import PRECEDENCE, PRIMARY, UNARY, Names, Tile, binary
 
@@ -77,7 +77,7 @@ def write(nest: Nest) -> Source:
 class _Writer:
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
-        self.styles = choose_styles(nest)
+        self.styles, self.pixels = choose_styles(nest), pixel_spans(nest)
         self.parts = list(walk(*nest.roots))
         self.uses = Counter([*nest.roots, *(c for part in self.parts for c in part.children)])
         self.names = Names(())
@@ -274,7 +274,7 @@ class _Writer:
         return f"{self.size(start)}{gap}:{gap}{self.size(start + variable.extent)}"
 
     def element(self, access: Access) -> Tile:
-        view, indexes = view_of(access)
+        view, indexes = view_of(access, self.pixels)
         if view not in self.tensors:
             usual = "YZ" if access.buffer in self.nest.writes else "XABCDE"
             self.tensors[view] = self.names.new(

@@ -9,6 +9,7 @@ from tilec.torch._generator.lowerings import (  # noqa: F401  (each registers it
     convolution,
     elementwise,
     indexing,
+    norms,
     pooling,
     products,
     reductions,

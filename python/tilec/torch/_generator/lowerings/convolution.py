@@ -137,7 +137,8 @@ def _convolve(
     groups, (filters, depth, *window) = geometry.groups, weight.shape
     axes = zip(window, geometry.strides, geometry.dilations)
     apart = all(size == 1 or (size == stride and dilation == 1) for size, stride, dilation in axes)
-    if apart and groups == 1 and not any(geometry.padding):
+    skips_pixels = max(geometry.strides) > 1 and product(window) == 1
+    if apart and groups == 1 and not any(geometry.padding) and (builder.on_cpu or not skips_pixels):
         return _convolve_patches(builder, x, weight, shape, geometry)
     dense = groups == 1 and max(geometry.strides + geometry.dilations) == 1
     if dense and (result := winograd.convolve(builder, x, weight, shape, geometry.padding)):

@@ -88,15 +88,22 @@ def mean(builder: Builder, x: Value, dim: Axes = None, keepdim: bool = False, **
     return _finished(builder, total.map(lambda e: e / _count(x, axes, e.dtype)))
 
 
+def mean_and_squares(
+    builder: Builder, x: Value, axes: Sequence[int]
+) -> tuple[Value, Value, Expression]:
+    """The mean, the sum of the squared distances from it, and the number of elements."""
+    count = _count(x, axes, x.dtype)
+    middle = builder.store(reduced(builder, "+", x, axes).map(lambda total: total / count))
+    distance = x.element - middle.at(*axes_of(x.shape))
+    return middle, reduced(builder, "+", Value(x.shape, distance * distance), axes), count
+
+
 @lowers("var_mean.correction")
 def var_mean(
     builder: Builder, x: Value, dim: Axes = None, *, correction: Any = None, keepdim: bool = False
 ) -> list[Value]:
     axes, x = _axes(x, dim), builder.shared(x).map(Expression.widened)
-    count = _count(x, axes, x.dtype)
-    middle = builder.store(reduced(builder, "+", x, axes).map(lambda total: total / count))
-    distance = x.element - middle.at(*axes_of(x.shape))
-    squares = reduced(builder, "+", Value(x.shape, distance * distance), axes)
+    middle, squares, count = mean_and_squares(builder, x, axes)
     if correction != 0:
         count = call("maximum", count - number(1 if correction is None else correction, x.dtype), 0)
     results = squares.map(lambda total: total / count), middle

@@ -36,6 +36,12 @@ def permute(_: Builder, x: Value, order: Sequence[int]) -> Value:
     return x.permute([axis_of(x, axis) for axis in order])
 
 
+@lowers("transpose.int t")
+def transpose(_: Builder, x: Value, first: int = 0, second: int = -1) -> Value:
+    a, b = axis_of(x, first), axis_of(x, second)
+    return x.permute([{a: b, b: a}.get(axis, axis) for axis in range(x.rank)])
+
+
 @lowers("expand")
 def expand(builder: Builder, x: Value, *_: Any, implicit: bool = False) -> Value:
     shape = builder.result.shape
