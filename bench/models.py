@@ -34,7 +34,6 @@ import tilec
 from model_zoo import MODELS
 from tilec.torch._backend import backend
 
-
 Step = Callable[[], Any]
 CALLS_IN_A_TURN = 5  # on a GPU
 

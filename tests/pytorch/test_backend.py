@@ -79,7 +79,9 @@ def test_equal_layers_share_a_kernel_whose_source_loads():
 
 def test_a_missing_operator_runs_in_pytorch_and_is_reported():
     def function(x):
-        return torch.linalg.inv(x.exp() + 4 * torch.eye(4)).T * 2, torch.fft.rfft(x).abs() + 1
+        return torch.linalg.inv(x.exp() + 4 * torch.eye(4, device=x.device)).T * 2, torch.fft.rfft(
+            x
+        ).abs() + 1
 
     with tilec.torch.report() as report:
         x = torch.rand(4, 4)
@@ -113,7 +115,7 @@ class Block(nn.Module):
 
     def forward(self, x):
         q, k, v = (
-            t.unflatten(-1, (-1, 8)).transpose(1, 2)
+            t.view(*t.shape[:2], -1, 8).transpose(1, 2)
             for t in self.qkv(self.norm(x)).split([32, 16, 16], -1)
         )
         seen = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)

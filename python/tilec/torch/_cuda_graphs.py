@@ -84,7 +84,9 @@ class _Replay:
         self._static = [new for new, place in enumerate(self._places) if place in static]
         self._run = run
         written = {buffer for step in program.steps for buffer in step.writes}
-        mutated = (new for new, place in enumerate(self._places) if program.inputs[place] in written)
+        mutated = (
+            new for new, place in enumerate(self._places) if program.inputs[place] in written
+        )
         placeholders = cudagraph_utils.get_placeholder_info(graph.graph)
         (output,) = graph.graph.find_nodes(op="output")
         self._description = {

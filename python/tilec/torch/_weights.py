@@ -21,7 +21,7 @@ from tilec._kernel import loads
 
 _is_marked, _address = torch._C._is_cow_tensor, torch._C._data_address
 _version = operator.attrgetter("_version")
-_SIDE_STREAMS = int(__import__('os').environ.get('BE_SIDE', 8))
+_SIDE_STREAMS = 8
 _lock = threading.RLock()
 # How often each storage has been marked. Graphs share weights, and one may mark again what it finds
 # cleared before another has looked.

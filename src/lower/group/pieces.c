@@ -222,7 +222,7 @@ void store_in_pieces(Group *group, const Op *store) {
                          offsets.at[axis]);
             inside = put_both(writer, inside, reaches(&storing, axis, 0));
         }
-        begin_if(writer, inside);
+        begin_if(writer, inside ? inside : put_bool(writer, true));
         storing.slot = take_slot(group, store);
         fill_piece(&storing);
         send_piece(&storing, maps[last]);

@@ -29,7 +29,7 @@ from tilec.torch._generator.steps import Fallback, Nest, Step, Store
 _MOST_OPERATIONS = 160  # of a kernel
 _MOST_TENSORS = 24
 _MOST_PRODUCTS = 3
-_MOST_PAIRED_TERMS = 2 ** int(__import__('os').environ.get('BE_PAIR', 32))  # multiply-adds of each, which take a GPU a few launches' time
+_MOST_PAIRED_TERMS = 2**32  # multiply-adds of each, which take a GPU a few launches' time
 
 Renaming = dict[Variable, Index]
 
@@ -92,7 +92,7 @@ def fuse(steps: Sequence[Step], last_round: bool = True) -> list[Step]:
 
 
 def _would_stream(host: Nest, guest: Nest) -> bool:
-    if host.kind != "product" or host.on_cpu or __import__("os").environ.get("BE_STREAM"):
+    if host.kind != "product" or host.on_cpu:
         return False
     others = (each for each in loads(*guest.roots) if each.buffer not in host.writes)
     return any(variables_of(*each.at) >= {*guest.outer} for each in others)

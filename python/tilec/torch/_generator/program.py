@@ -14,7 +14,17 @@ from tilec.torch._generator.graph import GraphLowering
 from tilec.torch._generator.index import Index
 from tilec.torch._generator.loops import View, merge_loops
 from tilec.torch._generator.source import definition, write
-from tilec.torch._generator.steps import Alias, Binding, Call, Fallback, Nest, Opaque, Seed, Step, Trap
+from tilec.torch._generator.steps import (
+    Alias,
+    Binding,
+    Call,
+    Fallback,
+    Nest,
+    Opaque,
+    Seed,
+    Step,
+    Trap,
+)
 from tilec.torch._generator.tiles import Names
 
 _NAMED_OPERATORS = 3  # in a kernel's name
