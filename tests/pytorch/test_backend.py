@@ -189,6 +189,27 @@ def test_promotion():
     agrees(function, small, whole, small > 1, torch.randn(3).half(), double, tolerance=1e-3)
 
 
+def test_numbers_and_scalar_tensors_may_be_the_hosts():
+    def function(x, number, scale):
+        steps = torch.arange(x.shape[0], device="cpu").to(x.device)
+        return (x * number + steps) / (scale + 1) - scale
+
+    fast = compiled(function, dynamic=True)
+    with tilec.torch.report() as report:
+        for number in (0.5, 3.0):
+            inputs = torch.randn(7), number, torch.tensor(number + 1, device="cpu")
+            assert_same(fast(*inputs), function(*inputs))
+    assert not report.left_to_pytorch
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+def test_products_of_one_factor_share_a_gpus_kernel(rows, device):
+    gate, up, other = (nn.Linear(48, width).half() for width in (80, 80, 40))
+    x = torch.randn(rows, 48).half()
+    report = agrees(lambda x: (F.silu(gate(x)) * up(x), other(x)), x, tolerance=4e-3)
+    assert len(report.graphs[0].launches) == {"cpu": 3, "cuda": 2}[device]
+
+
 def test_inputs_are_written_in_place_and_through_their_aliases():
     def function(a, b, c):
         before = b * 1

@@ -89,7 +89,7 @@ class _Replay:
         )
         placeholders = cudagraph_utils.get_placeholder_info(graph.graph)
         (output,) = graph.graph.find_nodes(op="output")
-        self._description = {
+        self._description: dict[str, Any] = {
             "device_index": device,
             "is_backward": kind == "backward",
             "is_inference": kind == "inference",

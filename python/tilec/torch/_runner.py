@@ -193,7 +193,7 @@ class Runner:
             value = f"torch.randint(2**63 - 1, (), device={self._object(step.buffer.device)})"
         else:
             given = f"*{self._argument(step.arguments)}, **{self._argument(step.keywords)}"
-            value = f"{self._object(step.node.target)}({given})"
+            value = f"{self._object(step.function)}({given})"
         self._emit(f"t_{result.name} = {value}")
         self._layouts[result] = None
         if isinstance(step, Fallback):

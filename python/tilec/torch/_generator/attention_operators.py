@@ -164,7 +164,7 @@ def _forward(operator: Any, named: dict[str, Any], examples: list[Any]) -> list[
         salts = torch.randint(-(2**31), 2**31, q.shape[:3], dtype=torch.int32, device=q.device)
     options = named.get("attn_bias"), salts, dropout, named.get("is_causal", False)
     output, sums = attention(q, k, v, *options, named.get("scale"))
-    if "efficient" in operator.name():
+    if "efficient" in operator.name() and named["compute_log_sumexp"]:
         sums = aten.constant_pad_nd(sums, [0, examples[1].shape[2] - q.shape[2]], math.inf)
     elif examples[1].ndim == 4:
         sums = sums[..., None]
@@ -189,7 +189,8 @@ def _backward(operator: Any, named: dict[str, Any], examples: list[Any]) -> Any:
     arguments = gradient, q, k, v, named["out"], sums, *options, named.get("scale")
     results = [*map(_laid_out_as, attention_backward(*arguments), examples), *examples[3:]]
     if len(results) > 3 and results[3] is not None:
-        results[3] = _weights_and_slopes(*arguments)[1].sum_to_size(mask.shape).to(q.dtype)
+        results[3] = _weights_and_slopes(*arguments)[1].sum_to_size(named["attn_bias"].shape)
+        results[3] = results[3].to(examples[3].dtype)
     return results
 
 
@@ -204,15 +205,16 @@ def _replaced(function: Callable[..., Any], operator: Any, *arguments: Any, **ke
 
 
 def _redirected(dtype: Any, order: Sequence[int], /, *arguments: Any, **keywords: Any) -> Any:
-    """Autograd knows the efficient kind's gradients, and it is then replaced like any other."""
+    """Autograd knows the efficient kind's gradients, and it is then replaced like any other. Its
+    log-sum-exp is not asked for, so that it need not be padded."""
     named = dict(zip(_PARAMETERS, arguments)) | keywords
-    *tensors, mask = (named.get(name) for name in _PARAMETERS[:4])
+    tensors, mask = [named[name] for name in _PARAMETERS[:3]], named.get("attn_mask")
     q, k, v = (x.to(dtype)[(None,) * (4 - x.ndim)] for x in tensors)
     if mask is not None and mask.is_floating_point() and torch.is_autocast_enabled("cuda"):
         mask = mask.to(dtype)
     options = named.get("dropout_p", 0.0), named.get("is_causal", False)
     output = aten._scaled_dot_product_efficient_attention(
-        q, k, v, mask, True, *options, scale=named.get("scale")
+        q, k, v, mask, False, *options, scale=named.get("scale")
     )[0]
     return _in_order(output[(0,) * (4 - len(order))], order)
 

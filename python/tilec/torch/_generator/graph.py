@@ -18,8 +18,16 @@ from torch.utils._pytree import tree_leaves
 
 from tilec.torch._generator.attention_operators import draws_salts
 from tilec.torch._generator.builder import Builder, Layout, Unsupported, Value, same_strides
-from tilec.torch._generator.expression import TYPE_NAMES, Buffer, constant, cost
-from tilec.torch._generator.index import Index, dense_strides, hint, offset, product, proves_ordered
+from tilec.torch._generator.expression import TYPE_NAMES, Buffer, constant, cost, loads, scalar
+from tilec.torch._generator.index import (
+    Index,
+    Symbol,
+    dense_strides,
+    hint,
+    offset,
+    product,
+    proves_ordered,
+)
 from tilec.torch._generator.lowerings import LOWERINGS
 from tilec.torch._generator.sizes import SYMBOLIC, Sizes
 from tilec.torch._generator.steps import Alias, Binding, Fallback, Opaque
@@ -71,6 +79,7 @@ class GraphLowering:
         self.outputs: list[Any] = []
         self._module, self._frozen, self._names, self._refused = module, frozen, names, refused
         self._values: dict[Node, Any] = {}
+        self._numbers: dict[Node, Value] = {}  # the CPU's scalar tensors, as a GPU gets them
         self._exposed: dict[Node, Buffer | Opaque] = {}
         self._taken: set[Buffer | Opaque] = set()
         nodes = list(module.graph.nodes)
@@ -151,7 +160,8 @@ class GraphLowering:
                 return reason
         if any(isinstance(self._values[each], Opaque) for each in node.all_input_nodes):
             return "an argument is a Python object"
-        if len({tensor.device for tensor in tensors}) > 1:
+        staying = _tensors(node, *(x for x in node.all_input_nodes if not self._travels(x, node)))
+        if len({tensor.device for tensor in staying}) > 1:
             return "its tensors are on several devices"
         if not all(map(self.sizes.are_known, tensors)):
             return "a size depends on data"
@@ -160,6 +170,29 @@ class GraphLowering:
         if node.target in _FREE_VIEWS and len(node.args) > 3 and node.args[3] is not None:
             return "its offset counts from the start of the storage"
         return ""
+
+    def _travels(self, argument: Node, node: Node) -> bool:
+        """Whether it is on the CPU, and yet a GPU's kernel can have it: as a number, or because it
+        is computed from indexes alone."""
+        value = self._values[argument]
+        if not isinstance(value, Value) or not _example(argument).is_cpu:
+            return False
+        is_on_gpu = any(result.is_cuda for result in _tensors(node))
+        return is_on_gpu and not (value.rank and loads(value.element))
+
+    def _argument(self, node: Node, argument: Node) -> Any:
+        value = self._values[argument]
+        if not self._travels(argument, node) or not loads(value.element):
+            return value
+        if argument not in self._numbers:
+            tensor, name = self._expose(argument), self.builder.name(f"{argument.name}_item")
+            result = Opaque(name)
+            binding = Binding(Symbol(f"number_{name}", 1, None), result, "")
+            step = Fallback(argument, torch.Tensor.item, (tensor,), {}, result, [tensor], "")
+            step.bindings = [binding]
+            self.builder.steps.append(step)
+            self._numbers[argument] = Value((), scalar(binding.symbol.formula, value.dtype))
+        return self._numbers[argument]
 
     def _is_dense(self, tensor: Any) -> bool:
         shape, strides, _ = self._layout(tensor)
@@ -175,7 +208,7 @@ class GraphLowering:
             self._values[node] = self._restrided(node) or Value.stored(self._alias(node))
             return
         builder = self.builder
-        arguments, keywords = map_arg((node.args, node.kwargs), self._values.__getitem__)
+        arguments, keywords = map_arg((node.args, node.kwargs), lambda x: self._argument(node, x))
         given = [self._values[each] for each in node.all_input_nodes]
         earlier = (
             origin for value in given if isinstance(value, Value) for origin in value.origins
@@ -239,7 +272,7 @@ class GraphLowering:
         if not is_operator or not _tensors(node, *node.all_input_nodes) or draws_salts(node):
             reason = ""
         result = self._hold(node, node.name, _example(node))
-        step = Fallback(node, arguments, dict(keywords), result, reads, reason)
+        step = Fallback(node, node.target, arguments, dict(keywords), result, reads, reason)
         step.bindings = self.sizes.bind(_example(node), result)
         self.builder.steps.append(step)
 

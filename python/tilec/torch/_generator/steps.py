@@ -157,6 +157,7 @@ class Fallback:
     seeds."""
 
     node: Any
+    function: Any
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     result: Buffer | Opaque
