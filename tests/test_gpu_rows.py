@@ -60,5 +60,5 @@ def test_more_rows_get_larger_programs(tilec, name, sizes):
 
 
 def test_a_deep_product_is_split_so_that_large_tiles_fill_the_gpu(tilec):
-    parts, _ = loops_of(tilec, "deep_product", "K=8192 M=768 N=768 T=bf16")
+    parts, _ = loops_of(tilec, "deep_product", "K=8192 M=768 N=768 T=bf16 --cluster 1")
     assert parts["tiles"]["m"] * parts["tiles"]["n"] == 128 * 128

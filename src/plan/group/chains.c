@@ -22,9 +22,9 @@ static const double least_gain = 0.001;
 static const struct TileFamily {
     int rows, thread_bits;
     bool teams;
-    int columns[12];
+    int columns[14];
 } families[] = {
-    {128, 8, false, {256, 224, 192, 160, 128, 112, 96, 80, 64, 32}},
+    {128, 8, false, {256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 32}},
     {256, 8, false, {192}},
     {64, 7, false, {128, 96, 64, 32}},
     {128, 7, true, {192, 160, 128, 96}},

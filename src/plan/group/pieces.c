@@ -56,11 +56,12 @@ bool plan_pieces(Planner *planner, const Op *store) {
     if (inner != pieces.column_axis && (inner != top.axis || top.bit != PIECE_ROW_BITS - 1))
         return false;
     int64_t columns = thread_loop->extents.at[pieces.column_axis];
+    /* Those of a split depth divide its blocks. */
+    int64_t block = larger(owned_columns(planner, columns), 1);
     pieces.columns =
-        smaller(larger(owned_columns(planner, columns), 1),
+        smaller(block < columns ? block & -block : columns,
                 smaller(MOST_PIECE_COLUMNS, PIECE_ROW_BYTES / element_bytes(store->tensor->type)));
-    if (pieces.columns < columns &&
-        (pieces.columns < LEAST_PIECE_COLUMNS || pieces.columns & (pieces.columns - 1)))
+    if (pieces.columns < columns && pieces.columns < LEAST_PIECE_COLUMNS)
         return false;
     int64_t rest = columns % pieces.columns;
     int maps = rest ? 2 : 1;
