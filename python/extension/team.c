@@ -1,12 +1,11 @@
 #include "team.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
 
 /* GCC's entry points, which LLVM's and Intel's runtimes have too. */
 typedef struct {
     void (*parallel)(void (*member)(void *), void *data, unsigned threads, unsigned flags);
-    int (*size)(void);
+    int (*size)(void), (*members)(void), (*member)(void);
     PyObject *size_for_new_thread;
     bool abandoned;
 } Team;
@@ -15,24 +14,23 @@ typedef struct {
     void (*task)(void *data, int64_t w);
     void *data;
     int64_t count;
-    _Atomic int64_t next;
+    const Team *team;
 } Tasks;
 
+/* A thread has the same task in every launch, and so the same data. */
 static void take_tasks(void *data) {
-    Tasks *tasks = data;
-    for (int64_t w = atomic_fetch_add(&tasks->next, 1); w < tasks->count;
-         w = atomic_fetch_add(&tasks->next, 1))
+    const Tasks *tasks = data;
+    for (int64_t w = tasks->team->member(); w < tasks->count; w += tasks->team->members())
         tasks->task(tasks->data, w);
 }
 
 /* Always the whole team: OpenMP ends the threads that a smaller one leaves out. */
 static void run_on_team(void *pool, void (*task)(void *, int64_t), void *data, int64_t count) {
     const Team *team = pool;
-    Tasks tasks = {task, data, count, 0};
     if (count > 1)
-        team->parallel(take_tasks, &tasks, 0, 0);
-    else
-        take_tasks(&tasks);
+        team->parallel(take_tasks, &(Tasks){task, data, count, team}, 0, 0);
+    else if (count)
+        task(data, 0);
 }
 
 static void free_team(PyObject *capsule) {
@@ -49,10 +47,14 @@ PyObject *find_team(PyObject *Py_UNUSED(module), PyObject *values) {
     void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
     if (!library)
         Py_RETURN_NONE;
-    Team found = {dlsym(library, "GOMP_parallel"), dlsym(library, "omp_get_max_threads"), size,
+    Team found = {dlsym(library, "GOMP_parallel"),
+                  dlsym(library, "omp_get_max_threads"),
+                  dlsym(library, "omp_get_num_threads"),
+                  dlsym(library, "omp_get_thread_num"),
+                  size,
                   false};
     dlclose(library);
-    if (!found.parallel || !found.size)
+    if (!found.parallel || !found.size || !found.members || !found.member)
         Py_RETURN_NONE;
     Team *team = PyMem_Malloc(sizeof *team);
     if (!team)

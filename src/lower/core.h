@@ -174,6 +174,7 @@ Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *i
 
 Node *host_workers(Lowering *host);
 Node *host_facts_hold(Lowering *host);
+Node *lower_formula(Lowering *host, const Formula *formula); /* as f64 */
 Node *host_allocate(Lowering *host, Node *bytes, bool zeroed);
 void host_release_last(Lowering *host);
 /* Ends the kernel's routine, and launches it with its captures unless `groups` is 0. */

@@ -169,8 +169,9 @@ typedef struct {
 typedef struct {
     double workers_per_index; /* that repay their wake-up, for each index of the iteration space */
     double slots_per_worker;  /* of private copies, that such a share of the work repays */
-    int chunks;               /* that each worker is expected to take from the shared counter */
+    int chunks;               /* that each worker is expected to take */
     int programs;             /* for each worker, below which tiles shrink to even the shares */
+    const Formula *growth;    /* how many times as long as was planned for a program's loops are */
 } Sharing;
 
 typedef struct ProgramPlan {

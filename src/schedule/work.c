@@ -50,6 +50,18 @@ static void share_rows(Workload *workload, const Op *mma) {
     }
 }
 
+/* A CPU multiplies a matrix by a vector a vector of results at a time. */
+static void take_rows_by_vectors(Workload *workload, const Op *mma) {
+    const Shape *shape = &result_of(mma)->shape;
+    int lanes = workload->scheduler->target->cpu.vector_bytes / element_bytes(TYPE_F32);
+    for (int a = 0; a < shape->rank; a++) {
+        const Span *span = shape->axes[a].span;
+        if (span && !span->size && span->loop == workload->loop &&
+            axis_role(mma, a) != ROLE_BATCH && workload->tiles[span->counter] < lanes)
+            workload->tiles[span->counter] = lanes;
+    }
+}
+
 Workload measure_workload(const Scheduler *scheduler, const Op *loop) {
     Workload workload = {scheduler, loop,
                          NEW_ARRAY(scheduler->builder.context, int64_t, loop->counters.count),
@@ -69,6 +81,8 @@ Workload measure_workload(const Scheduler *scheduler, const Op *loop) {
     for (const Op *op = body->first; op; op = walk_next(body, op))
         if (is_matrix_product(op))
             share_rows(&workload, op);
+        else if (op->code == OP_MMA && !scheduler->target->gpu)
+            take_rows_by_vectors(&workload, op);
     return workload;
 }
 

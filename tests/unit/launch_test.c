@@ -71,6 +71,31 @@ static void run_backwards(void *calls, void (*task)(void *, int64_t), void *data
         task(data, count);
 }
 
+static void workers_follow_the_real_sizes_and_run_each_program_once(void **state) {
+    (void)state;
+    enum { ROWS = 53, LONG = 50000 };
+    static float x[ROWS * LONG];
+    for (int i = 0; i < ROWS * LONG; i++)
+        x[i] = 1;
+    tilec_kernel *kernel = SELECT("@kernel\ndef k(X: f32[M, N], Y: f32[M]):\n"
+                                  "    for m in parallel(M):\n        for n in tiles(N):\n"
+                                  "            Y[m] += X[m, n].sum()\n",
+                                  "split", "1");
+    const int runs[][3] = {{300, 8, 0}, {LONG, 3, 3}, {LONG, 16, 16}, {LONG, 19, 19}};
+    for (int run = 0; run < 4; run++) {
+        float y[ROWS] = {0};
+        int64_t columns = runs[run][0], calls = 0;
+        tilec_argument in = TENSOR_ARGUMENT(NULL, FLOATS(x, ROWS, columns));
+        tilec_argument out = TENSOR_ARGUMENT(NULL, FLOATS(y, ROWS));
+        tilec_executor executor = {run_backwards, &calls, runs[run][1], NULL};
+        assert_int_equal(tilec_launch(kernel, ARGUMENTS(in, out), &executor), TILEC_OK);
+        assert_true(runs[run][2] ? calls == runs[run][2] : calls < runs[run][1]);
+        for (int m = 0; m < ROWS; m++)
+            assert_true(y[m] == (float)columns);
+    }
+    tilec_free_kernel(kernel);
+}
+
 static void a_callers_pool_runs_the_tasks(void **state) {
     (void)state;
     tilec_kernel *kernel = SELECT(ADD_SOURCE, "threads", "1");

@@ -1,4 +1,6 @@
-/* A parallel loop on the CPU: workers take chunks of programs from a shared counter. */
+/* A parallel loop on the CPU. Its programs are cut into chunks, and worker w starts with chunk w.
+ * The rest are dealt in turn to queues, each of which is a counter. A worker empties its own queue,
+ * whose data its cache may hold from the last launch, and then the others. */
 #include "lower/worker/launch.h"
 
 #include "base/integer.h"
@@ -7,8 +9,10 @@
 #include "plan/program.h"
 
 enum {
-    FIRST_CAPTURE = 16, /* the counter has the cache lines before it to itself */
-    PAGE_BYTES = 4096,  /* prefetchers stop here, so workers do not pull at each other's lines */
+    MOST_QUEUES = 16,
+    QUEUE_WORDS = 8, /* a cache line */
+    FIRST_CAPTURE = MOST_QUEUES * QUEUE_WORDS,
+    PAGE_BYTES = 4096, /* prefetchers stop here, so workers do not pull at each other's lines */
 };
 
 static Node *receive_word(Lowering *lowering, Kind kind, int index) {
@@ -20,6 +24,10 @@ static Node *receive_word(Lowering *lowering, Kind kind, int index) {
 static Node *count_shares(Lowering *host, const LoopPlan *loop, const Programs *programs) {
     Writer *writer = host->writer;
     Node *share = put_float(writer, TYPE_F64, loop->program->sharing.workers_per_index);
+    const Formula *growth = loop->program->sharing.growth;
+    share = put_binary(writer, LOOP_MULTIPLY, share,
+                       host->host ? capture(host, lower_formula(host->host, growth))
+                                  : lower_formula(host, growth));
     for (int i = 0; i < loop->loop->counters.count; i++) {
         Node *indexes =
             loop->loop->counters.items[i].span
@@ -32,7 +40,7 @@ static Node *count_shares(Lowering *host, const LoopPlan *loop, const Programs *
 
 typedef struct {
     Programs programs;
-    Node *chunk, *workspace, *private_copy_room;
+    Node *workers, *queues, *chunk, *workspace, *private_copy_room;
     int64_t stride; /* between two workers' workspaces */
 } Launch;
 
@@ -54,11 +62,40 @@ static Node **count_on(Lowering *lowering, const Programs *programs, Node *const
     return coordinates;
 }
 
+/* Sets `next` to the first program of a chunk that nobody has taken, or to beyond the last.
+ * `emptied` counts the queues that this worker has found empty. */
+static void take_chunk(Lowering *lowering, const Launch *launch, Node *next, Node *emptied) {
+    Writer *writer = lowering->writer;
+    Node *counters = writer->routine->parameters.items[0];
+    Node *number = writer->routine->parameters.items[1];
+    Node *queues = capture(lowering, launch->queues);
+    begin_forever(writer);
+    Node *passed = put_get(writer, emptied);
+    Node *queue =
+        put_binary(writer, LOOP_REMAINDER,
+                   put_convert(writer, put_binary(writer, LOOP_ADD, number, passed), TYPE_U32),
+                   put_convert(writer, queues, TYPE_U32));
+    queue = put_convert(writer, queue, TYPE_I64);
+    Node *counter =
+        put_offset(writer, counters, put_with(writer, LOOP_MULTIPLY, queue, QUEUE_WORDS));
+    Node *dealt = PUT(writer, LOOP_ATOMIC_ADD, queues->kind, counter, queues);
+    Node *place = put_binary(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, dealt, queue),
+                             capture(lowering, launch->workers));
+    Node *first = put_binary(writer, LOOP_MULTIPLY, place, capture(lowering, launch->chunk));
+    put_set(writer, next, first);
+    put_break_if(writer,
+                 put_binary(writer, LOOP_LESS, first, capture(lowering, launch->programs.count)));
+    passed = put_with(writer, LOOP_ADD, passed, 1);
+    put_set(writer, emptied, passed);
+    put_break_if(writer, put_binary(writer, LOOP_EQUAL, passed, queues));
+    end_block(writer);
+}
+
 static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch *launch) {
     Lowering *lowering = begin_program_routine(host, ROUTINE_INTERNAL, NULL, NULL);
     Writer *writer = lowering->writer;
     lowering->receive = receive_word;
-    Node *counter = put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "shared");
+    put_parameter(writer, pointer_kind(TYPE_I64, SPACE_GLOBAL), "shared");
     Node *number = put_parameter(writer, scalar_kind(TYPE_I64), "worker");
     if (launch->workspace)
         lowering->workspace = put_offset(writer, capture(lowering, launch->workspace),
@@ -66,6 +103,7 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     Node *count = capture(lowering, launch->programs.count),
          *chunk = capture(lowering, launch->chunk);
     Node *next = put_variable(writer, put_binary(writer, LOOP_MULTIPLY, number, chunk));
+    Node *emptied = put_variable(writer, put_i64(writer, 0));
     lowering->private_copies = &loop->program->private_copies;
     lowering->private_copy_room =
         launch->private_copy_room ? capture(lowering, launch->private_copy_room) : NULL;
@@ -85,8 +123,9 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
                   counters > 1 ? count_on(lowering, &launch->programs, variables) : &index);
     lower_program(lowering, loop);
     end_block(writer);
-    put_break_if(writer, put_binary(writer, LOOP_EQUAL, end, count));
-    put_set(writer, next, PUT(writer, LOOP_ATOMIC_ADD, chunk->kind, counter, chunk));
+    Node *owned = put_binary(writer, LOOP_MULTIPLY, capture(lowering, launch->workers), chunk);
+    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, count, owned));
+    take_chunk(lowering, launch, next, emptied);
     end_block(writer);
     close_worker_private_copies(lowering);
     end_routine(writer);
@@ -152,7 +191,8 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
         if (loop->program->spreads[i])
             spread_programs(host, &launch.programs, i, workers, sharing->programs);
     Node *count = launch.programs.count;
-    workers = put_binary(writer, LOOP_MINIMUM, workers, count);
+    launch.workers = workers = put_binary(writer, LOOP_MINIMUM, workers, count);
+    launch.queues = put_with(writer, LOOP_MINIMUM, workers, MOST_QUEUES);
     Node *chunk = put_binary(writer, LOOP_DIVIDE, count,
                              put_with(writer, LOOP_MULTIPLY, workers, sharing->chunks));
     launch.chunk = put_select(writer, put_with(writer, LOOP_EQUAL, workers, 1), count,
@@ -176,8 +216,11 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
     Lowering *worker = lower_worker(host, loop, &launch);
     Routine *task = amx ? end_amx_task(amx, worker->writer->routine) : worker->writer->routine;
     Node *shared = store_words(writer, &worker->captures, FIRST_CAPTURE);
-    /* Each worker's first chunk is its own, so it meets the same data in every launch. */
-    put_store(writer, shared, put_binary(writer, LOOP_MULTIPLY, workers, launch.chunk), NULL);
+    Node *queue = begin_for(writer, put_i64(writer, 0), launch.queues, put_i64(writer, 1));
+    put_store(writer,
+              put_offset(writer, shared, put_with(writer, LOOP_MULTIPLY, queue, QUEUE_WORDS)),
+              put_i64(writer, 0), NULL);
+    end_block(writer);
     host_parallel_for(host, task, shared, workers);
     if (launch.workspace)
         host_release_last(host);

@@ -429,6 +429,24 @@ static void start_search(Search *search) {
     }
 }
 
+/* The most that any nest of loops in the region outruns the counts that were expected, or 1. */
+static const Formula *growth_of(const Plan *plan, const Region *region) {
+    Context *context = plan->context;
+    Estimator estimator = plan_estimator(plan);
+    const Formula *most = formula_number(context, 1);
+    for (const Op *op = region->first; op; op = op->next)
+        for (int side = 0; side < 2 && op->regions[side]; side++) {
+            const Formula *growth = growth_of(plan, op->regions[side]);
+            const Formula *count = op->code == OP_FOR ? count_formula(&estimator, op, 0) : NULL;
+            if (count && count->kind != FORMULA_NUMBER)
+                growth = formula_of(context, FORMULA_MULTIPLY, growth,
+                                    formula_with(context, FORMULA_DIVIDE, count,
+                                                 (double)expected_count(plan, op, 0, false)));
+            most = formula_of(context, FORMULA_MAXIMUM, most, growth);
+        }
+    return most;
+}
+
 static void plan_sharing(const Plan *plan, LoopPlan *loop) {
     double indexes = 1;
     for (int i = 0; i < loop->loop->counters.count; i++) {
@@ -437,12 +455,16 @@ static void plan_sharing(const Plan *plan, LoopPlan *loop) {
     }
     loop->program->sharing =
         (Sharing){loop->cost / indexes / WAKE_CYCLES, WAKE_CYCLES / PRIVATE_SLOT_CYCLES,
-                  .chunks = PIECES_PER_WORKER, .programs = PIECES_PER_WORKER};
+                  .chunks = PIECES_PER_WORKER, .programs = PIECES_PER_WORKER,
+                  .growth = growth_of(plan, loop->loop->regions[0])};
     note_decision(
         plan, loop,
         (Decision){loop->loop->position.line,
-                   format_string(plan->context, "a worker for every %.3g indexes of the loop",
-                                 fmax(1, 1 / loop->program->sharing.workers_per_index)),
+                   format_string(plan->context, "a worker for every %.3g indexes of the loop%s",
+                                 fmax(1, 1 / loop->program->sharing.workers_per_index),
+                                 loop->program->sharing.growth->kind == FORMULA_NUMBER
+                                     ? ""
+                                     : ", or fewer where the inner loops are long"),
                    format_string(plan->context, "less than %.0f cycles would not repay waking it",
                                  WAKE_CYCLES),
                    0, false});
@@ -536,8 +558,7 @@ void plan_program(Plan *plan, LoopPlan *loop) {
     if (on_cpu) {
         loop->mapping = MAPPING_SIMD;
         loop->reason = format_string(
-            plan->context,
-            "workers take programs from a shared counter, and run each with vectors of %d lanes",
+            plan->context, "workers share the programs out, and run each with vectors of %d lanes",
             search.lanes);
     }
     if (!adopted)
