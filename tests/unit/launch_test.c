@@ -73,15 +73,16 @@ static void run_backwards(void *calls, void (*task)(void *, int64_t), void *data
 
 static void workers_follow_the_real_sizes_and_run_each_program_once(void **state) {
     (void)state;
-    enum { ROWS = 53, LONG = 50000 };
+    enum { ROWS = 203, LONG = 20000 };
     static float x[ROWS * LONG];
     for (int i = 0; i < ROWS * LONG; i++)
         x[i] = 1;
-    tilec_kernel *kernel = SELECT("@kernel\ndef k(X: f32[M, N], Y: f32[M]):\n"
-                                  "    for m in parallel(M):\n        for n in tiles(N):\n"
-                                  "            Y[m] += X[m, n].sum()\n",
-                                  "split", "1");
-    const int runs[][3] = {{300, 8, 0}, {LONG, 3, 3}, {LONG, 16, 16}, {LONG, 19, 19}};
+    tilec_kernel *kernel =
+        SELECT("@kernel\ndef k(X: f32[M, N], Y: f32[M]):\n"
+               "    for m in parallel(tiles(M, 1)):\n        for n in tiles(N):\n"
+               "            Y[m] += X[m, n].sum(1)\n",
+               "split", "1");
+    const int runs[][2] = {{300, 32}, {LONG, 3}, {LONG, 16}, {LONG, 19}}; /* columns, workers */
     for (int run = 0; run < 4; run++) {
         float y[ROWS] = {0};
         int64_t columns = runs[run][0], calls = 0;
@@ -89,7 +90,7 @@ static void workers_follow_the_real_sizes_and_run_each_program_once(void **state
         tilec_argument out = TENSOR_ARGUMENT(NULL, FLOATS(y, ROWS));
         tilec_executor executor = {run_backwards, &calls, runs[run][1], NULL};
         assert_int_equal(tilec_launch(kernel, ARGUMENTS(in, out), &executor), TILEC_OK);
-        assert_true(runs[run][2] ? calls == runs[run][2] : calls < runs[run][1]);
+        assert_true(run ? calls == runs[run][1] : calls < runs[run][1] / 2);
         for (int m = 0; m < ROWS; m++)
             assert_true(y[m] == (float)columns);
     }
@@ -221,6 +222,7 @@ int main(void) {
         WITH_CACHE(a_growing_size_compiles_once_for_each_class),
         WITH_CACHE(a_pinned_size_has_its_own_variant_and_cache_entry),
         WITH_CACHE(a_callers_pool_runs_the_tasks),
+        WITH_CACHE(workers_follow_the_real_sizes_and_run_each_program_once),
         WITH_CACHE(a_prepared_call_repeats),
         WITH_CACHE(llvm_stays_out_of_the_scope_of_other_libraries),
         WITH_CACHE(a_tuning_reaches_launches_with_like_arguments),
