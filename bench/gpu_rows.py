@@ -20,6 +20,7 @@ import triton
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import attention_backward_rows
 import convolution_rows
 import product_rows
 import triton_kernels
@@ -355,6 +356,7 @@ ROWS = [
     ),
     *(Row("matmul int4", int4_matmul, (rows, 14336, 4096), 1.0) for rows in (1, 16)),
     *product_rows.ROWS,
+    *attention_backward_rows.ROWS,
     Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),
     Row("attention bf16 /torch", against("torch", bf16_attention), LONG_ATTENTION, 1 / 0.8),
     Row("attention bf16 /triton", against("triton", bf16_attention), LONG_ATTENTION, 1.0),

@@ -77,6 +77,10 @@ static WordSource word_source(Context *context, const Node *node) {
 
 static void record_map(Context *context, const TensorMap *map, MapRecord *record) {
     record->element_bytes = element_bytes(map->element);
+    record->mantissa_bits = map->element == TYPE_F32    ? 23
+                            : map->element == TYPE_F16  ? 10
+                            : map->element == TYPE_BF16 ? 7
+                                                        : 0;
     record->rank = map->rank;
     record->swizzle_bytes = map->swizzle_bytes;
     record->rounds = map->rounds;

@@ -125,13 +125,15 @@ static const char *bulk_stream(Statement *statement, const Node *node) {
 }
 
 static const char *bulk_store(Statement *statement, const Node *node) {
+    bool adds = node->code == LOOP_BULK_ADD;
     const char *from = bind_lane(statement, "", node->operands[0], 0);
     const char *map = bind_map(statement, node);
-    return format_string(statement->printer->context,
-                         "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%s, %s], [%s]; "
-                         "cp.async.bulk.commit_group;",
-                         node->operand_count - 1, map,
-                         bind_operands(statement, "", node, 1, node->operand_count), from);
+    return format_string(
+        statement->printer->context,
+        "cp%s.async.bulk.tensor.%dd.global.shared::cta%s.bulk_group [%s, %s], [%s]; "
+        "cp.async.bulk.commit_group;",
+        adds ? ".reduce" : "", node->operand_count - 1, adds ? ".add" : "", map,
+        bind_operands(statement, "", node, 1, node->operand_count), from);
 }
 
 static const char *send_to_group(Statement *statement, const Node *node) {
@@ -263,6 +265,7 @@ static const struct {
     {LOOP_BULK_STREAM, .write = bulk_stream},
     {LOOP_BULK_MULTICAST, .write = bulk_multicast},
     {LOOP_BULK_STORE, .write = bulk_store},
+    {LOOP_BULK_ADD, .write = bulk_store},
     {LOOP_BULK_WAIT, .text = "cp.async.bulk.wait_group.read $c;"},
     {LOOP_LOAD_MATRICES, .write = load_matrices},
     {LOOP_STORE_MATRICES, .write = store_matrices},

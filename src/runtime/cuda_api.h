@@ -52,11 +52,13 @@ typedef struct {
     _Alignas(128) uint64_t opaque[16];
 } CudaTensorMap;
 
-/* A tensor map of this type rounds what it loads. Any other only moves bytes, so elements of one
- * width share a type. */
+/* A tensor map of this type rounds what it loads. */
 enum { CUDA_MAP_TF32 = 11 };
 
-static inline int cuda_map_type(int element_bytes) {
+/* Only f16, f32 and bf16 are added otherwise than the unsigned integers of their width. */
+static inline int cuda_map_type(int element_bytes, int mantissa_bits) {
+    if (mantissa_bits)
+        return mantissa_bits == 10 ? 6 : mantissa_bits == 23 ? 7 : 9;
     return element_bytes == 8 ? 4 : element_bytes / 2;
 }
 

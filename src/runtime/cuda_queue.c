@@ -192,7 +192,8 @@ static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *
                                                : CUDA_LINE_BYTES;
         starts |= (int64_t)strides[axis];
     }
-    int type = record->rounds ? CUDA_MAP_TF32 : cuda_map_type(record->element_bytes);
+    int type = record->rounds ? CUDA_MAP_TF32
+                              : cuda_map_type(record->element_bytes, record->mantissa_bits);
     return cuda->encode_map(map, type, (uint32_t)record->rank, (void *)address, extents,
                             strides + 1, record->box, record->steps, 0,
                             cuda_map_swizzle(record->swizzle_bytes),

@@ -35,6 +35,7 @@ typedef struct {
 
 extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors,
     copy_right_factors;
+extern const Rewrite chain_products;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
 extern const Rewrite load_scales_early;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;

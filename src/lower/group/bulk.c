@@ -150,7 +150,8 @@ void store_box(Group *group, const BoxCopy *copy, Node *start) {
     Node *operands[2 + MAX_BOX_RANK] = {start};
     for (int i = 0; i < copy->box->rank; i++)
         operands[1 + i] = box_coordinate(group, copy, i);
-    copy_panels(group, copy, LOOP_BULK_STORE, operands, 1);
+    copy_panels(group, copy, copy->access->code == OP_ATOMIC ? LOOP_BULK_ADD : LOOP_BULK_STORE,
+                operands, 1);
 }
 
 /* In a cluster each group loads its slice for all, and expects the whole box. */
@@ -181,16 +182,26 @@ static void load_box(Group *group, const Factor *factor, Node *stage, Node *full
                 operands, 2);
 }
 
-static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
+static int64_t box_bytes(const Factor *factor) {
     const Format *format = &factor->buffer->format;
     int64_t bytes = format_panels(format) * format->element_bytes;
     for (int i = 0; i < factor->box.rank; i++)
         bytes *= factor->box.lengths[i];
+    return bytes;
+}
+
+static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
+    Factor *const *vectors = factor->vectors.items;
+    int64_t bytes = box_bytes(factor);
+    for (int i = 0; i < factor->vectors.count; i++)
+        bytes += box_bytes(vectors[i]);
     if (group->plan->gathers)
         begin_if(group->writer,
                  put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
     INSTRUCT(group, LOOP_MBARRIER_EXPECT, bytes, full);
     load_box(group, factor, stage_pointer(group, factor->buffer, slot), full);
+    for (int i = 0; i < factor->vectors.count; i++)
+        load_box(group, vectors[i], stage_pointer(group, vectors[i]->buffer, slot), full);
     end_blocks(group, group->plan->gathers);
 }
 
@@ -312,12 +323,12 @@ static Node *overreaches(Group *group, const BoxCopy *copy, int i) {
 /* The engine fills with zeros only outside the tensor, and a tile may end sooner. */
 static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     Writer *writer = group->writer;
-    Node *dirty = NULL;
+    Node *dirty = put_bool(writer, false);
     BoxCopy copy = {factor->source->op, &factor->box, .format = &factor->buffer->format};
     for (int i = 0; i < factor->box.rank; i++)
-        if (factor->box.tile_axes[i] == factor->depth)
-            dirty = overreaches(group, &copy, i);
-    if (!dirty || is_false(dirty))
+        if (factor->box.tile_axes[i] != NO_AXIS && factor->depths >> factor->box.tile_axes[i] & 1)
+            dirty = put_binary(writer, LOOP_OR, dirty, overreaches(group, &copy, i));
+    if (is_false(dirty))
         return;
     begin_if(writer, dirty);
     Cursor cursor = cursor_of(group, factor->thread_loop);
@@ -325,7 +336,7 @@ static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     int loops = begin_blocks(&cursor, UINT32_MAX);
     EACH_POINT(index, &cursor) {
         Offsets offsets = offsets_of(cursor.layout, index);
-        Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
+        Node *inside = inside_shape(&cursor, offsets, factor->depths);
         if (!inside)
             continue;
         Point point = point_at(&cursor, offsets);

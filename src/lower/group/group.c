@@ -2,6 +2,7 @@
 #include "lower/group/group.h"
 
 #include "lower/group/state.h"
+#include "plan/access.h"
 
 /* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
 enum { MAX_THREADS = 1 << 30 };
@@ -20,14 +21,36 @@ static Lanes read_element(Lowering *lowering, const Value *value, const Point *p
     return uniform(tile ? read_tile(group, tile, point) : load_tensor(group, value->op, point));
 }
 
+/* Registers that are known to hold the same element share one load. NULL if none of them do. */
+static Node **load_repeats(const Cursor *cursor, const Value *value) {
+    Group *group = cursor->group;
+    const Digits *digits = &cursor->layout->registers;
+    int repeats = 0, count = register_count(cursor->layout);
+    for (int i = 0; i < digits->count; i++)
+        if (INT64_C(2) << digits->at[i].bit <=
+            repeated_run(group->lowering->plan, value->op, digits->at[i].axis))
+            repeats |= 1 << i;
+    if (!repeats || (cursor->lanes > 1 && !(repeats & 1)))
+        return NULL;
+    Cursor single = *cursor;
+    single.lanes = 1;
+    Node **values = NEW_ARRAY(group->context, Node *, count);
+    EACH_POINT(index, &single) {
+        Point point = point_at(&single, offsets_of(single.layout, index));
+        values[index] =
+            index & repeats ? values[index & ~repeats] : load_tensor(group, value->op, &point);
+    }
+    return values;
+}
+
 /* A vector that may be cut short is loaded under a branch. One branch for the whole block keeps
  * the loads of a full tile together. */
 static Node **load_block(const Cursor *cursor, const Value *value) {
     Group *group = cursor->group;
     Writer *writer = group->writer;
-    int repeats = repeated_registers(group->lowering->plan, value->op, cursor->layout);
-    if (cursor->lanes > 1 ? repeats & 1 : repeats)
-        return load_repeats(cursor, value);
+    Node **repeated = load_repeats(cursor, value);
+    if (repeated)
+        return repeated;
     const Span *span = cursor->lanes > 1 ? value->shape.axes[cursor->lane_axis].span : NULL;
     Node **length = span ? &group->lowering->lengths[span->id] : NULL;
     if (!length || !*length || (*length)->code == LOOP_CONSTANT)
@@ -56,8 +79,9 @@ static void lower_definition(Group *group, const Op *op, const ThreadLoop *threa
     Cursor cursor = cursor_of(group, thread_loop);
     int loops = begin_blocks(&cursor, UINT32_MAX);
     define_block(&cursor, result_of(op),
-                 op->code == OP_LOAD ? load_block(&cursor, result_of(op))
-                                     : evaluate_block(&cursor, result_of(op), true));
+                 op->code == OP_LOAD && !step_for(group, op)->fed
+                     ? load_block(&cursor, result_of(op))
+                     : evaluate_block(&cursor, result_of(op), true));
     end_blocks(group, loops);
 }
 
@@ -163,6 +187,8 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
         lower_sort(group, op);
     } else if (op->code == OP_PUT) {
         lower_put(group, op);
+    } else if (step->awaited_at) {
+        start_flight(group, op);
     } else if (op->code == OP_MMA) {
         lower_contraction(group, op);
     } else if (step->pieces) {
@@ -175,7 +201,7 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
         store_rows(group, op);
     } else if (opcode_has(op->code, WRITES_MEMORY)) {
         lower_writing(group, op, step->thread_loop);
-    } else if (!step->loaded_ahead) {
+    } else {
         lower_definition(group, op, step->thread_loop);
     }
 }
@@ -192,8 +218,9 @@ static bool lower_op(Lowering *lowering, const Op *op) {
     if (step->releases_peer)
         release_peer(group);
     lower_step(group, op, step);
-    for (int i = 0; i < step->factors.count; i++)
+    for (int i = 0; !step->awaited_at && i < step->factors.count; i++)
         release_factor(group, step->factors.items[i]);
+    end_flights(group, op->next);
 
     if (op->next == group->loop->regions[0]->last)
         release_addends(group);
@@ -238,7 +265,7 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
     Node *width = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, others, first),
                            order.band);
     Node *rest = put_binary(writer, LOOP_ADD, first, take_digit(writer, &place, width));
-    if (order.uneven)
+    if (order.uneven && !order.falls)
         place = put_binary(writer, LOOP_SUBTRACT,
                            put_with(writer, LOOP_ADD, trips[order.counter], -1), place);
     for (int i = count - 1; i >= 0; i--)
@@ -421,7 +448,6 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
                      plan,
                      loop,
                      .registers = NEW_ARRAY(context, Node **, function->value_count),
-                     .piece_slots = NEW_ARRAY(context, Node *, function->op_count),
                      .rings = NEW_ARRAY(context, Ring, plan->factors.count),
                      .granted = NEW_ARRAY(context, bool, function->value_count)};
     lowering->narrow = true;

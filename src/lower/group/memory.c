@@ -159,11 +159,16 @@ static bool is_wide(const Group *group, const Op *access, const Point *point,
 
 Node *load_tensor(Group *group, const Op *load, const Point *point) {
     const Factors *addends = &step_for(group, load)->factors;
-    if (addends->count) {
+    const Factor *fed = addends->count ? addends->items[0] : step_for(group, load)->fed;
+    if (fed) {
+        const Ring *ring = &group->rings[fed->id];
         Point unmasked = *point;
-        unmasked.mask = NULL;
-        return read_stage(group, addends->items[0]->buffer,
-                          group->rings[addends->items[0]->id].stage, &unmasked);
+        unmasked.mask = fed->feed == FEED_COPY ? point->mask : NULL;
+        /* A vector is in the stage of the factor that it comes with. */
+        Node *stage = fed == group->plan->factors.items[fed->id]
+                          ? ring->stage
+                          : stage_pointer(group, fed->buffer, put_get(group->writer, ring->slot));
+        return read_stage(group, fed->buffer, stage, &unmasked);
     }
     Address address = address_of(group, load, point);
     ElementType type = load->tensor->type;

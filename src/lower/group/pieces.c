@@ -81,10 +81,17 @@ static Node *reaches(const Storing *storing, int axis, int64_t distance) {
                       length_of(group, storing->cursor.shape->axes[axis]));
 }
 
+/* The rings as one store sees them. */
+static GroupBuffer ring_for(const Op *store, const Pieces *pieces, const Piece *piece) {
+    GroupBuffer buffer = *pieces->buffer;
+    buffer.type = store->tensor->type;
+    buffer.format = piece->format;
+    return buffer;
+}
+
 static void fill_piece(const Storing *storing) {
     Group *group = storing->group;
-    GroupBuffer buffer = *storing->pieces->buffer;
-    buffer.format = storing->piece->format;
+    GroupBuffer buffer = ring_for(storing->store, storing->pieces, storing->piece);
     int64_t columns = round_up(storing->columns, MATRIX_SIDE);
     for (int64_t batch = 0; batch < columns; batch += BATCH_COLUMNS) {
         if (batch)
@@ -151,23 +158,29 @@ void await_bulk_stores(Group *group, int unfinished) {
     end_block(group->writer);
 }
 
+static BoxCopy copy_of(const Storing *storing, int map) {
+    return (BoxCopy){storing->store, &storing->piece->box, &storing->piece->format, map,
+                     storing->origin};
+}
+
+/* A wait counts slots as if each had a bulk store, so a piece that has none waits for all. */
 static void send_piece(const Storing *storing, int map) {
     Group *group = storing->group;
-    BoxCopy copy = {storing->store, &storing->piece->box, &storing->piece->format, map,
-                    storing->origin};
-    if (storing->pieces->bulk) {
+    BoxCopy copy = copy_of(storing, map);
+    bool bulk = storing->pieces->bulk;
+    if (bulk)
         INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
-        await_bulk_stores(group, storing->pieces->slots - 2);
-    }
+    if (group->plan->bulk_stores)
+        await_bulk_stores(group, bulk ? storing->pieces->slots - 2 : 0);
     INSTRUCT(group, LOOP_WARPGROUP_BARRIER, 0, group->warpgroup);
-    if (!storing->pieces->bulk) {
+    if (!bulk) {
         store_by_threads(storing);
         return;
     }
-    Node *unfit = is_unfit_for_engine(group, &copy);
+    Node *unfit = storing->store->code == OP_STORE ? is_unfit_for_engine(group, &copy)
+                                                   : put_bool(group->writer, false);
     if (!is_false(unfit)) {
         begin_if(group->writer, unfit);
-        /* A wait counts slots as if each had a bulk store. */
         await_bulk_stores(group, 0);
         store_by_threads(storing);
         begin_else(group->writer);
@@ -180,18 +193,51 @@ static void send_piece(const Storing *storing, int map) {
 static Node *take_slot(Group *group, const Op *store) {
     Writer *writer = group->writer;
     const Pieces *pieces = step_for(group, store)->pieces;
-    Node *variable = group->piece_slots[store->id], *slot = put_get(writer, variable);
-    put_set(writer, variable,
+    Node *slot = put_get(writer, group->piece_slot);
+    put_set(writer, group->piece_slot,
             put_select(writer, put_with(writer, LOOP_EQUAL, slot, pieces->slots - 1),
                        put_i32(group, 0), put_with(writer, LOOP_ADD, slot, 1)));
     Node *own = put_with(writer, LOOP_MULTIPLY, group->warpgroup, pieces->slots);
-    return stage_pointer(group, pieces->buffer, put_binary(writer, LOOP_ADD, own, slot));
+    GroupBuffer ring = ring_for(store, pieces, &pieces->full);
+    return stage_pointer(group, &ring, put_binary(writer, LOOP_ADD, own, slot));
 }
 
 void start_pieces(Group *group) {
-    for (const Op *op = group->loop->regions[0]->first; op; op = op->next)
-        if (step_for(group, op)->pieces)
-            group->piece_slots[op->id] = put_variable(group->writer, put_i32(group, 0));
+    EACH_OP(op, group->loop->regions[0]) {
+        if (step_for(group, op)->pieces) {
+            group->piece_slot = put_variable(group->writer, put_i32(group, 0));
+            return;
+        }
+    }
+}
+
+/* Where the engine cannot add a piece, each thread adds its own registers. */
+static void begin_bulk_addition(const Storing *storing, int registers, int map) {
+    Group *group = storing->group;
+    const Cursor *cursor = &storing->cursor;
+    BoxCopy copy = copy_of(storing, map);
+    begin_if(group->writer, is_unfit_for_engine(group, &copy));
+    EACH_POINT(index, cursor) {
+        Point point = point_at(cursor, offsets_of(cursor->layout, index));
+        if (index >= storing->first && index < storing->first + registers)
+            lower_write(group->lowering, storing->store, &point);
+    }
+    begin_else(group->writer);
+    forget_elements(group->lowering);
+}
+
+/* One serves all the bodies of a loop. */
+static int map_of(const Storing *storing) {
+    Group *group = storing->group;
+    const Piece *piece = storing->piece;
+    int key[] = {storing->store->id, piece == &storing->pieces->last};
+    int *map = table_get(&group->piece_maps, key, sizeof key);
+    if (!map) {
+        map = NEW(group->context, int);
+        *map = add_tensor_map(group, storing->store, &piece->box, &piece->format);
+        table_put(group->context, &group->piece_maps, key, sizeof key, map);
+    }
+    return *map;
 }
 
 void store_in_pieces(Group *group, const Op *store) {
@@ -203,7 +249,7 @@ void store_in_pieces(Group *group, const Op *store) {
     Digits warpgroups = cursor->layout->threads;
     for (int i = 0; i < WARPGROUP_THREAD_BITS; i++)
         warpgroups.at[i].axis = NO_AXIS;
-    int maps[2] = {-1, -1}, column_axis = pieces->column_axis;
+    int column_axis = pieces->column_axis;
     int registers = 1 << (larger(bits_for(pieces->columns), 3) - 1);
     for (; storing.first < register_count(cursor->layout); storing.first += registers) {
         if (!register_is_live(cursor->layout, cursor->extents, storing.first))
@@ -213,8 +259,7 @@ void store_in_pieces(Group *group, const Op *store) {
             smaller(pieces->columns, cursor->extents->at[column_axis] - offsets.at[column_axis]);
         bool last = storing.columns < pieces->columns;
         storing.piece = last ? &pieces->last : &pieces->full;
-        if (pieces->bulk && maps[last] < 0)
-            maps[last] = add_tensor_map(group, store, &storing.piece->box, &storing.piece->format);
+        int map = pieces->bulk ? map_of(&storing) : -1;
         Node *inside = owns_column(group, offsets.at[column_axis]);
         for (int axis = 0; axis < cursor->shape->rank; axis++) {
             storing.origin[axis] =
@@ -223,10 +268,12 @@ void store_in_pieces(Group *group, const Op *store) {
             inside = put_both(writer, inside, reaches(&storing, axis, 0));
         }
         begin_if(writer, inside ? inside : put_bool(writer, true));
+        if (store->code == OP_ATOMIC)
+            begin_bulk_addition(&storing, registers, map);
         storing.slot = take_slot(group, store);
         fill_piece(&storing);
-        send_piece(&storing, maps[last]);
-        end_block(writer);
+        send_piece(&storing, map);
+        end_blocks(group, 1 + (store->code == OP_ATOMIC));
         forget_elements(group->lowering);
     }
 }

@@ -326,8 +326,10 @@ ProductRun declare_run(Group *group, const Op *mma, Node *const *sums) {
     const GroupStep *step = step_for(group, mma);
     const GroupMma *contraction = step->contraction;
     int count = register_count(&step->thread_loop->layout);
-    ProductRun run = {mma, .strip = 1 << (contraction->product.columns.count - 1),
-                      .steps = (int)(contraction->depth / contraction->step)};
+    ProductRun run = {
+        mma,
+        .strip = 1 << (contraction->product.columns.count - contraction->product.split_bits - 1),
+        .steps = (int)(contraction->depth / contraction->step)};
     Bits bits;
     run.overwrites = is_constant(operand(mma, 2), &bits) && bits == 0;
     run.instructions = count / run.strip * run.steps;
@@ -436,7 +438,6 @@ static Node **multiply_part(Multiplication *product, int first, int64_t depth, i
         start_wgmma(product, operands, count, i ? 0 : start);
     }
     INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
-    load_next_scales(group);
     if (step_for(group, contraction->op)->waits_for_peer && !group->peer_waits)
         wait_for_peer(group);
     put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, sums);
@@ -493,8 +494,6 @@ void lower_contraction(Group *group, const Op *op) {
     Multiplication product = begin_multiplication(group, op);
     int loops = begin_blocks(&product.cursor, UINT32_MAX);
     product.sums = evaluate_block(&product.cursor, operand(op, 2), false);
-    if (!step->contraction->part_columns)
-        load_next_scales(group);
     if (step->contraction->part_columns)
         multiply_in_parts(&product);
     else if (reads_shared(step->contraction))

@@ -15,6 +15,8 @@ typedef struct {
     Node *stage;         /* a pointer to the one in use */
 } Ring;
 
+typedef struct ProductRun ProductRun;
+
 typedef struct {
     Context *context;
     Lowering *lowering;
@@ -26,14 +28,13 @@ typedef struct {
     Node *warp_start;    /* the warp's first thread, in a form that the compiler knows is uniform */
     Node *warpgroup;     /* its number in the group, over all teams */
     Node *rank;          /* the group's number in its cluster, as i32 */
-    Node **piece_slots;  /* by Op.id: a variable, the next slot of a store's ring */
+    Table piece_maps;    /* the numbers of their tensor maps */
+    Node *piece_slot;    /* a variable: the next slot of the ring that stores go through */
     Node ***registers;   /* by the id of a Tile's value: nodes, variables, or NULL where not live */
     Ring *rings;         /* by Factor.id */
     bool *granted;       /* by Value.id: a guard that holds in the body being written */
+    LIST(ProductRun) in_flight; /* the oldest first */
     bool peer_waits;
-    const struct Scales
-        *next_scales; /* that are still to be loaded, for the iteration at this counter */
-    Node *next_counter;
 } Group;
 
 static inline const GroupStep *step_for(const Group *group, const Op *op) {
@@ -145,7 +146,7 @@ void foresee_scalars(Group *group, const Region *region);
 
 /* A product by wgmma (product.c). It goes on while the threads do other work, so from its issue to
  * its wait nothing may touch its variables or release its factors' stages. */
-typedef struct {
+struct ProductRun {
     const Op *mma;
     Node **sums;      /* variables, by register; NULL where there is no column */
     Node **fragments; /* variables, by instruction, if the left factor is in registers */
@@ -153,7 +154,7 @@ typedef struct {
     int strip, steps; /* the registers that an instruction spans, and instructions for each strip */
     int instructions;
     bool overwrites; /* its sums start at zero */
-} ProductRun;
+};
 
 /* It adds onto the variables in `sums`, or onto new ones if that is NULL. */
 ProductRun declare_run(Group *group, const Op *mma, Node *const *sums);
@@ -164,28 +165,10 @@ void issue_run(Group *group, const ProductRun *run);
 /* Runs end in order. So many `later` ones have been issued since, and may go on. */
 void await_run(Group *group, const ProductRun *run, int later);
 
-/* Scales (scales.c). */
-
-/* A load that a loop makes an iteration ahead, into these variables, by register. */
-typedef struct {
-    const Op *load;
-    Node **variables;
-    int repeats; /* see repeated_registers */
-} Scale;
-typedef struct Scales {
-    Scale *items;
-    int count, capacity;
-} Scales;
-
-/* As evaluate_block, with one load for all registers that repeat an element. */
-Node **load_repeats(const Cursor *cursor, const Value *value);
-Scales declare_scales(Group *group, const Op *loop);
-/* Those of the iteration that has been entered. */
-void load_scales(Group *group, const Scales *scales);
-/* If any are due. Best while a product is in flight, which hides the work on their addresses. */
-void load_next_scales(Group *group);
-/* Gives their tiles what was loaded last. */
-void take_scales(Group *group, const Scales *scales);
+/* Products that have a GroupStep.awaited_at (in_flight.c): issues one, and waits for those that
+ * must end before `op`. */
+void start_flight(Group *group, const Op *mma);
+void end_flights(Group *group, const Op *op);
 
 /* Private copies (private_atomics.c): before the group's first program, and after its last. */
 void open_private_copies(Lowering *kernel, const PrivateCopies *private_copies);

@@ -30,6 +30,13 @@ void classify_accesses(Planner *planner) {
     }
 }
 
+bool has_foreseeable_indexes(const Planner *planner, const Op *access) {
+    for (int i = first_index(access); i < access->operands.count; i++)
+        if (!planner->group->foreseeable[operand(access, i)->id])
+            return false;
+    return true;
+}
+
 bool is_steady_load(const Planner *planner, const Value *value) {
     return defined_by(value, OP_LOAD) && !step_of(planner, value->op)->ordered;
 }

@@ -74,6 +74,12 @@ static bool start_work(Walk *walk) {
     return placed;
 }
 
+/* For work in progress, which waits for nothing. */
+static void keep_pending(Walk *walk) {
+    for (; walk->next.count > 0; walk->next.count--)
+        PUSH(walk->planner->context, walk->pending, walk->next.items[walk->next.count - 1]);
+}
+
 static bool drain(Walk *walk) {
     bool busy = walk->pending.count || walk->any_read;
     return barrier(walk, busy ? "memory is in use where control flow starts or ends" : NULL);
@@ -152,9 +158,21 @@ static void place_inside(Walk *walk, const Op *op, const GroupStep *step, const 
         touch(walk, step->buffer, false);
         touch_loop(walk, step->thread_loop, result);
     }
-    /* That is work in progress, which waits for nothing. */
-    for (; walk->next.count > 0; walk->next.count--)
-        PUSH(walk->planner->context, walk->pending, walk->next.items[walk->next.count - 1]);
+    keep_pending(walk);
+}
+
+static void touch_factors(Walk *walk, const GroupStep *step) {
+    for (int side = 0; step->contraction && side < 2; side++)
+        if (step->contraction->factors[side].feed == FEED_THREADS)
+            touch(walk, step->contraction->factors[side].buffer, false);
+}
+
+/* A product in flight reads its factors until it is waited for, whatever barriers lie between. */
+static void end_flights(Walk *walk, const Op *op) {
+    for (const Op *mma = op->parent->first; mma != op; mma = mma->next)
+        if (step_of(walk->planner, mma)->awaited_at == op)
+            touch_factors(walk, step_of(walk->planner, mma));
+    keep_pending(walk);
 }
 
 static void place_operation(Walk *walk, const Op *op, GroupStep *step) {
@@ -167,9 +185,9 @@ static void place_operation(Walk *walk, const Op *op, GroupStep *step) {
     for (int i = 0; i < op->results.count; i++)
         if (tiles[op->results.items[i]->id])
             touch(walk, tiles[op->results.items[i]->id]->buffer, true);
-    for (int side = 0; step->contraction && side < 2; side++)
-        if (step->contraction->factors[side].feed == FEED_THREADS)
-            touch(walk, step->contraction->factors[side].buffer, false);
+    touch_factors(walk, step);
+    if (step->contraction && step->contraction->factors[0].feed == FEED_REGISTERS)
+        touch_loop(walk, step->contraction->factors[0].thread_loop, NULL);
     if (!staged)
         touch_tensor(walk, op);
     step->barrier_before = start_work(walk) && !step->bulk;
@@ -189,6 +207,8 @@ static void place_region(Walk *walk, const Region *region) {
         }
         (is_sequential_loop(op) || op->code == OP_IF ? place_control : place_operation)(walk, op,
                                                                                         step);
+        if (walk->planner->contractions.count)
+            end_flights(walk, op->next);
     }
 }
 

@@ -7,6 +7,7 @@
 enum {
     MAX_MATRIX_DEPTH = 1024,
     MAX_ACCUMULATOR_BITS = 7,
+    LEAST_SPLIT_COLUMNS = 64,
     MAX_COLUMN_BITS = 8, /* of a wgmma */
     /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
      * warps share each instruction. */
@@ -124,6 +125,26 @@ static bool has_few_columns(const Planner *planner, const GroupMma *contraction,
            4 * extents->at[columns->at[0].axis] <= INT64_C(3) << columns->count;
 }
 
+/* How many of the thread index's bits are left once each warpgroup has its rows. */
+static int bits_without_rows(const GroupMma *contraction, const MatrixUnit *unit) {
+    const Product *product = &contraction->product;
+    return (int)larger(0, product->thread_bits - bits_for(unit->threads) -
+                              (product->rows.count - bits_for(unit->rows)));
+}
+
+/* Where an earlier product has rows enough for the group, warpgroups share the columns of one that
+ * has not. Each gets whole panels of its right factor. */
+static bool may_split_columns(const Planner *planner, const GroupMma *contraction,
+                              const MatrixUnit *unit) {
+    const Product *product = &contraction->product;
+    int64_t columns =
+        step_of(planner, contraction->op)->thread_loop->extents.at[product->columns.at[0].axis];
+    return planner->contractions.count > 0 && reads_shared(planner->contractions.items[0]) &&
+           element_bytes(unit->left) == 2 && product->rows.count >= bits_for(unit->rows) &&
+           columns == INT64_C(1) << product->columns.count &&
+           columns >> bits_without_rows(contraction, unit) >= LEAST_SPLIT_COLUMNS;
+}
+
 static const char *why_not_unit(const Planner *planner, const GroupMma *contraction,
                                 const MatrixUnit *unit) {
     const Product *product = &contraction->product;
@@ -147,7 +168,8 @@ static const char *why_not_unit(const Planner *planner, const GroupMma *contract
         return format_string(planner->context,
                              "%s needs %s to be contiguous along the contracted axis", unit->name,
                              unit->left == TYPE_F32 ? "TF32" : "bytes");
-    if (spare_bits < 0 || product->rows.count - bits_for(unit->rows) < spare_bits)
+    if (spare_bits < 0 ||
+        (bits_without_rows(contraction, unit) && !may_split_columns(planner, contraction, unit)))
         return format_string(planner->context, "%s needs %d rows for each %d threads", unit->name,
                              unit->rows, unit->threads);
     if (product->batch.count > 0 || !on_one_axis(&product->columns, product->columns.count) ||
@@ -190,12 +212,13 @@ static void lay_out_matrix_product(GroupMma *contraction, ThreadLoop *thread_loo
     Product *product = &contraction->product;
     product->interleaved = may_interleave(contraction);
     product->by_rows |= unit->reads_shared;
+    product->split_bits = unit->reads_shared ? bits_without_rows(contraction, unit) : 0;
     pad_digits(&product->rows, fragment_row_bits(unit));
     pad_digits(&product->columns, bits_for(unit->columns));
     thread_loop->layout = matrix_product_layout(product, unit);
     contraction->step = unit->depth;
     /* Past 24, the instructions for integers have every other width. */
-    int64_t columns = thread_loop->extents.at[product->columns.at[0].axis];
+    int64_t columns = thread_loop->extents.at[product->columns.at[0].axis] >> product->split_bits;
     contraction->columns =
         (int)round_up(columns, unit->columns << (is_integer(unit->sum) && columns > 24));
 }
@@ -218,6 +241,11 @@ int buffer_inner(const GroupMma *contraction, int side) {
     const Digits *outer = side ? &contraction->product.columns : &contraction->product.rows;
     int inner = factor->thread_loop->inner;
     int first = outer->count ? source_axis(factor, outer->at[0].axis) : NO_AXIS;
+    /* What the threads compute from their registers, they write as it lies there. */
+    int held = NO_AXIS;
+    if (contraction->unit && factor->thread_loop->laid_out && !factor->thread_loop->stream &&
+        layout_vector(&factor->thread_loop->layout, &held) > 1)
+        inner = held;
     if (!contraction->unit)
         return inner != NO_AXIS ? inner : side == 1 && first != NO_AXIS ? first : factor->depth;
     bool transposes = contraction->unit->transposes &&

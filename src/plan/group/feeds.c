@@ -3,7 +3,8 @@
 
 enum { LEAST_STAGED_BITS = 4 };
 
-/* A left factor made of tiles that the threads already hold as the instruction wants them. */
+/* A left factor made of tiles that the threads already hold as the instruction wants them. Those
+ * that it broadcasts may come through memory. */
 static bool feed_from_registers(const Planner *planner, GroupMma *contraction) {
     Factor *left = &contraction->factors[0];
     const ThreadLoop *result = step_of(planner, contraction->op)->thread_loop;
@@ -16,9 +17,17 @@ static bool feed_from_registers(const Planner *planner, GroupMma *contraction) {
         if (!(digits_value(&layout.threads, depth, -1) >> bit & 1))
             push_digit(&layout.registers, depth, bit);
     layout = project_layout(&layout, &left->axes);
-    for (int i = 0; i < left->thread_loop->reads.count; i++)
-        if (!reads_in_place(&layout, &left->thread_loop->reads.items[i]))
+    bool held = false;
+    for (int i = 0; i < left->thread_loop->reads.count; i++) {
+        const TileRead *read = &left->thread_loop->reads.items[i];
+        bool in_place = reads_in_place(&layout, read);
+        if (!in_place && (read->anywhere || padded_bits(&read->tile->extents) >=
+                                                padded_bits(&left->thread_loop->extents)))
             return false;
+        held |= in_place;
+    }
+    if (!held)
+        return false;
     left->thread_loop->layout = layout;
     left->thread_loop->op = contraction->op;
     left->feed = FEED_REGISTERS;
@@ -35,8 +44,9 @@ static Extents buffer_extents(const Planner *planner, const GroupMma *contractio
         if (a == factor->depth || axis == NO_AXIS)
             continue;
         extents.at[a] = contraction->unit && side == 0 ? block_length(layout, axis)
-                        : reads_shared(contraction)    ? contraction->columns
-                                                       : layout_reach(layout, axis, extents.at[a]);
+                        : reads_shared(contraction)
+                            ? contraction->columns << contraction->product.split_bits
+                            : layout_reach(layout, axis, extents.at[a]);
     }
     return extents;
 }
@@ -106,15 +116,24 @@ static bool same_format(const Format *a, const Format *b) {
     return same;
 }
 
+/* Whether the original's box has the padding of the other's contracted axis too. */
+static bool covers_depth(const Factor *original, const Factor *factor) {
+    const Extents *own = &original->thread_loop->extents;
+    return own->at[factor->depth] >= factor->thread_loop->extents.at[factor->depth];
+}
+
 /* A tile that an earlier contraction gets from the copy engine is loaded only once. */
 static bool share_stage(Planner *planner, Factor *factor, const Format *format) {
     for (int i = factor->id - 1; i >= 0; i--) {
         Factor *earlier = planner->group->factors.items[i];
-        if (earlier->source != factor->source || earlier->depth != factor->depth ||
-            earlier->rounds != factor->rounds ||
+        if (earlier->source != factor->source || earlier->rounds != factor->rounds ||
             (earlier->feed != FEED_BULK && earlier->feed != FEED_SHARED) ||
             !same_format(&earlier->buffer->format, format))
             continue;
+        Factor *original = planner->group->factors.items[earlier->id];
+        if (!covers_depth(original, factor))
+            continue;
+        original->depths |= 1u << factor->depth;
         earlier->kept = true;
         factor->feed = FEED_SHARED;
         factor->id = earlier->id;
@@ -132,6 +151,7 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
     if (share_stage(planner, factor, &format))
         return;
     choose_feed(planner, factor, &format, bulk);
+    factor->depths = 1u << factor->depth;
     factor->fenced = reads_shared(contraction);
     factor->box.rounds = factor->rounds;
     if (factor->rounds && factor->fenced && is_copied_by_threads(factor)) {
@@ -184,10 +204,7 @@ static void plan_staged_store(Planner *planner, const Op *op) {
                       layout_covers(&thread_loop->layout, &thread_loop->extents);
     if (inner == NO_AXIS || !planner->staged_stores || op->tensor->type == TYPE_BOOL)
         return;
-    for (int i = first_index(op); i < op->operands.count; i++)
-        if (!planner->group->foreseeable[operand(op, i)->id])
-            return;
-    if (plan_pieces(planner, op) || !step->scattered)
+    if (!has_foreseeable_indexes(planner, op) || plan_pieces(planner, op) || !step->scattered)
         return;
     Format format = swizzled_format(&thread_loop->extents, inner, bytes);
     step->bulk = planner->group->tensor_maps > 0 && planner->group->tensor_maps < MAX_TENSOR_MAPS &&
@@ -205,6 +222,17 @@ static void plan_staged_store(Planner *planner, const Op *op) {
                                 vector_bits + (step->bulk ? 0 : 2));
 }
 
+/* Whether it is an atomic that the copy engine can carry out, on a tile that is in registers. */
+static bool is_bulk_addition(const Planner *planner, const Op *op) {
+    if (!is_blind(planner->plan, op) || op->combiner != OP_ADD || !planner->staged_stores)
+        return false;
+    const ThreadLoop *thread_loop = step_of(planner, op)->thread_loop;
+    int bytes = element_bytes(op->tensor->type);
+    return has_foreseeable_indexes(planner, op) &&
+           (bytes == 4 || (bytes == 2 && is_float(op->tensor->type))) &&
+           layout_covers(&thread_loop->layout, &thread_loop->extents);
+}
+
 void plan_feeds(Planner *planner) {
     bool bulk = planner->gpu->tensor_copy && streams(planner) &&
                 planner->group->threads < planner->gpu->max_threads && !planner->no_producers;
@@ -214,6 +242,12 @@ void plan_feeds(Planner *planner) {
         for (int side = feed_from_registers(planner, contraction); side < 2; side++)
             plan_feed(planner, contraction, side, bulk);
         matrices |= contraction->unit != NULL;
+    }
+    EACH_OP(op, planner->body) {
+        if (op->code == OP_LOAD)
+            plan_fed_load(planner, op);
+        if (matrices && is_bulk_addition(planner, op))
+            plan_pieces(planner, op);
     }
     if (matrices)
         plan_addends(planner);

@@ -55,6 +55,7 @@ bool plan_candidate(Planner *planner) {
     plan_conversions(planner);
     plan_parts(planner);
     plan_loops(planner);
+    plan_flights(planner);
     if (!plan_cluster(planner) || !plan_teams(planner) || !plan_resources(planner))
         return false;
     place_barriers(planner);

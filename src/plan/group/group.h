@@ -117,6 +117,9 @@ typedef struct Factor {
     Box box;          /* for FEED_BULK */
     bool evict_first; /* likewise: no other program or iteration loads the same box */
     int sliced_axis; /* if not 0, a cluster cuts the box there, and each group multicasts a slice */
+    LIST(struct Factor *)
+    vectors;         /* other loads, which fill buffers of their own under its mbarriers */
+    uint32_t depths; /* the bit set of the axes that it or a factor that shares it contracts */
     bool kept;       /* a later contraction shares it, and releases the stage */
     int64_t mbarrier_offset; /* if produced: a full mbarrier for each stage, then the empty ones */
 } Factor;
@@ -188,7 +191,7 @@ typedef struct {
     Piece full, last; /* the latter if it is narrower */
     bool bulk;        /* the copy engine stores them */
     int slots;
-    GroupBuffer *buffer;
+    GroupBuffer *buffer; /* the rings, which all stores share */
 } Pieces;
 
 /* What the group does for one operation. */
@@ -197,7 +200,9 @@ typedef struct {
     ThreadLoop **moves; /* for a loop or a yield: by operand, where it is a tile that moves */
     bool barrier_before, barrier_after; /* the latter for a loop or a yield: after its moves */
     GroupMma *contraction;
-    Factors factors; /* those whose place it is */
+    const Op *awaited_at; /* if not NULL, the product stays in flight until just before that */
+    Factor *fed;          /* a load that the threads take from a stage */
+    Factors factors;      /* those whose place it is */
     /* A reduction's exchange between warps, a sort's other array, or a store's tile. */
     GroupBuffer *buffer;
     bool scattered;    /* a store whose threads have few neighbours each */
@@ -209,11 +214,10 @@ typedef struct {
     bool waits_for_peer, releases_peer;
     bool early;  /* a load of a small tile, which is made before the chained loop that it follows */
     bool leaves; /* an assert whose failure ends the group; others are only reported */
-    bool loaded_ahead; /* a load that the iteration before makes */
-    bool ordered;      /* an access that another in the program may conflict with */
-    int chunk_axis;    /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
-    bool in_order;     /* a reduction that one thread folds from first to last */
-    int64_t chunk;     /* a scan: the elements that one thread takes in a row */
+    bool ordered;   /* an access that another in the program may conflict with */
+    int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
+    bool in_order;  /* a reduction that one thread folds from first to last */
+    int64_t chunk;  /* a scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
     Factors copies; /* those of FEED_COPY that its iterations read */
     bool feeds;     /* it, or an if, holds the place of a produced factor */
@@ -228,7 +232,8 @@ typedef struct {
 typedef struct {
     int counter;
     int64_t band; /* 1 keeps the written order */
-    bool uneven;  /* later values of the counter have more work, so they go first */
+    bool uneven;  /* the work depends on the counter, and the longest programs go first */
+    bool falls;   /* those are its first values, not its last */
 } Order;
 
 /* So many groups run programs that are neighbours along one counter, and load the factors that
@@ -290,8 +295,6 @@ typedef struct {
 Fold fold_of(const Op *op);
 /* The operand's axis for each of the result's. */
 AxisMap kept_axes(const Op *reduction);
-/* The bits of a register's index that make no difference to the element that it loads. */
-int repeated_registers(const Plan *plan, const Op *load, const ThreadLayout *layout);
 /* Whether a for runs all its iterations. */
 bool runs_to_end(const Op *loop);
 

@@ -238,10 +238,14 @@ ThreadLayout matrix_product_layout(const Product *product, const MatrixUnit *uni
     if (product->interleaved)
         push_digit(&layout.registers, columns.digits.at[0].axis, 0);
     deal(&batch, &layout.threads, product->thread_bits - WARP_BITS);
-    while (layout.threads.count < product->thread_bits && left_in(&rows) + left_in(&columns) > 0) {
+    columns.digits.count -= product->split_bits;
+    Deck split = {product->columns, columns.digits.count};
+    while (layout.threads.count < product->thread_bits - product->split_bits &&
+           left_in(&rows) + left_in(&columns) > 0) {
         bool row = left_in(&rows) > 0 && (product->by_rows || left_in(&rows) >= left_in(&columns));
         deal(row ? &rows : &columns, &layout.threads, 1);
     }
+    deal(&split, &layout.threads, product->split_bits);
     deal(&columns, &layout.registers, MAX_DIGITS);
     deal(&rows, &layout.registers, MAX_DIGITS);
     deal(&batch, &layout.registers, MAX_DIGITS);

@@ -10,7 +10,13 @@
 #include "ir/axes.h"
 #include "target/matrix_unit.h"
 
-enum { MAX_DIGITS = 48, WARP_BITS = 5, WARPGROUP_THREAD_BITS = 7, CHUNK_BYTES = 16 };
+enum {
+    MAX_DIGITS = 48,
+    WARP_BITS = 5,
+    WARPGROUP_THREAD_BITS = 7,
+    CHUNK_BYTES = 16,
+    SWIZZLE_ALIGNMENT = 1024
+};
 
 /* One bit of the coordinate on one axis. */
 typedef struct {
@@ -90,6 +96,7 @@ typedef struct {
     Digits rows, columns, batch;
     int thread_bits;
     bool by_rows;
+    int split_bits; /* so many of the last digits of the columns go to warpgroups */
     /* Two neighbouring instructions take the even and the odd ones of 16 columns. */
     bool interleaved;
 } Product;

@@ -122,13 +122,15 @@ static bool depends_on(const Value *value, const Value *counter, int depth) {
     return false;
 }
 
-/* The counter on which the stop of some loop depends, but not its start; or -1. */
-static int uneven_counter(const Planner *planner) {
+/* The counter on which one bound of some loop depends, but not the other; or -1. The bound is the
+ * stop if `bound` is 1, and else the start. */
+static int uneven_counter(const Planner *planner, int bound) {
     EACH_OP(op, planner->body) {
         for (int i = 0; op->code == OP_FOR && i < planner->loop->counters.count; i++) {
             const Value *counter = planner->body->arguments.items[i];
-            if (planner->loop->counters.items[i].span && depends_on(operand(op, 1), counter, 0) &&
-                !depends_on(operand(op, 0), counter, 0))
+            if (planner->loop->counters.items[i].span &&
+                depends_on(operand(op, bound), counter, 0) &&
+                !depends_on(operand(op, !bound), counter, 0))
                 return i;
         }
     }
@@ -138,13 +140,14 @@ static int uneven_counter(const Planner *planner) {
 /* Programs that run at the same time should share their factors in the level 2 cache, so they
  * cover a patch of the output that is about square. */
 static Order choose_order(const Planner *planner) {
-    int last = planner->loop->counters.count - 1, uneven = uneven_counter(planner);
-    if (uneven >= 0)
-        return (Order){uneven, UNEVEN_BAND, true};
+    int last = planner->loop->counters.count - 1, uneven;
+    for (int bound = 1; bound >= 0; bound--)
+        if ((uneven = uneven_counter(planner, bound)) >= 0)
+            return (Order){uneven, UNEVEN_BAND, true, !bound};
     const Counter *counters = planner->loop->counters.items;
     if (planner->contractions.count == 0 || last < 1 || !counters[last].span ||
         !counters[last - 1].span)
-        return (Order){last, 1, false};
+        return (Order){last, .band = 1};
     int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
     int64_t columns = planner->plan->spans[counters[last].span->id].size;
     int64_t square = planner->gpu->multiprocessors * columns / rows;
@@ -153,7 +156,7 @@ static Order choose_order(const Planner *planner) {
     return (Order){last,
                    cluster.size > 1 && cluster.counter == last - 1 ? divide_up(band, cluster.size)
                                                                    : band,
-                   false};
+                   .uneven = false};
 }
 
 /* Producers are ahead, and would wait for ever for a group that has left. So it leaves only where

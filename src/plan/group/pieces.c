@@ -4,6 +4,11 @@
 
 enum { PIECE_ROW_BYTES = 128, LEAST_SLOTS = 2, LEAST_PIECE_COLUMNS = 8, MOST_PIECE_COLUMNS = 64 };
 
+/* The columns of a wgmma's result that one warpgroup has. */
+static int64_t warpgroup_columns(const ThreadLayout *layout) {
+    return 1 + (digits_value(&layout->registers, layout->registers.at[0].axis, -1) | 7);
+}
+
 /* Whether the layout is that of a wgmma's result; if so, gives the pieces its rows and columns. */
 static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layout,
                                 Pieces *pieces) {
@@ -22,7 +27,7 @@ static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layo
     for (int i = 0; i < PIECE_ROW_BITS; i++)
         matches &=
             pieces->rows[i].axis != column && pieces->rows[i].bit == bits[pieces->rows[i].axis]++;
-    for (int i = 2; i < bits_for(block_length(layout, column)) - 1; i++)
+    for (int i = 2; i < bits_for(warpgroup_columns(layout)) - 1; i++)
         matches &= registers[i].axis == column && registers[i].bit == i + 1;
     return matches;
 }
@@ -40,6 +45,30 @@ static bool shape_piece(const Planner *planner, const Op *store, const Pieces *p
     }
     piece->format = swizzled_format(&extents, inner, element_bytes(store->tensor->type));
     return !why_not_box(planner->plan, store, &piece->format, outermost, &piece->box);
+}
+
+/* An atomic in a loop comes first. With a third slot it need not wait for its own last piece. */
+static void share_rings(Planner *planner, const Op *store, Pieces *pieces) {
+    const Pieces *first = planner->first_pieces;
+    if (first) {
+        pieces->slots = first->slots;
+        pieces->buffer = first->buffer;
+        pieces->buffer->stage_bytes =
+            larger(pieces->buffer->stage_bytes,
+                   round_up(format_bytes(&pieces->full.format), SWIZZLE_ALIGNMENT));
+        return;
+    }
+    pieces->slots = LEAST_SLOTS + (store->parent != planner->body);
+    GroupBuffer *buffer = pieces->buffer = add_buffer(
+        planner, planner->loop, store->tensor->name, store->tensor->type, pieces->full.format,
+        store->code == OP_ATOMIC ? "the copy engine adds each warpgroup's pieces"
+        : pieces->bulk           ? "the copy engine stores each warpgroup's pieces"
+                                 : "each warpgroup stores its pieces in whole rows");
+    buffer->line = store->position.line;
+    buffer->needs_shared = true;
+    buffer->stages = pieces->slots * (planner->group->threads >> WARPGROUP_THREAD_BITS) *
+                     (1 + planner->form.teams);
+    keep_buffer(planner, buffer, planner->body->last);
 }
 
 bool plan_pieces(Planner *planner, const Op *store) {
@@ -72,19 +101,13 @@ bool plan_pieces(Planner *planner, const Op *store) {
     if (rest)
         pieces.bulk &= shape_piece(planner, store, &pieces, rest, &pieces.last);
     pieces.bulk &= group->tensor_maps > 0 && group->tensor_maps + maps <= MAX_TENSOR_MAPS;
+    if (store->code == OP_ATOMIC && !pieces.bulk)
+        return false;
     group->tensor_maps += pieces.bulk * maps;
     group->bulk_stores |= pieces.bulk;
 
-    pieces.slots = LEAST_SLOTS;
-    pieces.buffer = add_buffer(planner, planner->loop, store->tensor->name, store->tensor->type,
-                               pieces.full.format,
-                               pieces.bulk ? "the copy engine stores each warpgroup's pieces"
-                                           : "each warpgroup stores its pieces in whole rows");
-    pieces.buffer->line = store->position.line;
-    pieces.buffer->needs_shared = true;
-    pieces.buffer->stages =
-        pieces.slots * (group->threads >> WARPGROUP_THREAD_BITS) * (1 + planner->form.teams);
-    keep_buffer(planner, pieces.buffer, planner->body->last);
+    share_rings(planner, store, &pieces);
     step->pieces = duplicate(planner->context, &pieces, 1, sizeof pieces);
+    planner->first_pieces = planner->first_pieces ? planner->first_pieces : step->pieces;
     return true;
 }

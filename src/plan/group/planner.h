@@ -9,7 +9,7 @@
 #include "plan/access.h"
 #include "plan/group/group.h"
 
-enum { MAX_TENSOR_MAPS = 8 /* that a launch can pass */ };
+enum { MAX_TENSOR_MAPS = 12 /* that a launch can pass */ };
 
 /* What a candidate asks of its products, beyond their sizes. See GroupMma and GroupPlan. */
 typedef struct {
@@ -37,6 +37,7 @@ typedef struct {
     LIST(Tile *) tiles;
     LIST(GroupMma *) contractions;
     GroupBuffer *last_exchange;
+    const Pieces *first_pieces;
     LIST(Decision) barriers;
 
     int registers; /* an estimate, for each thread */
@@ -66,6 +67,7 @@ void plan_addends(Planner *planner);
 void plan_conversions(Planner *planner);
 void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
+void plan_flights(Planner *planner);
 /* False if the loop cannot have the form that is asked for. */
 bool plan_cluster(Planner *planner);
 bool plan_teams(Planner *planner);
@@ -107,8 +109,12 @@ int64_t owned_columns(const Planner *planner, int64_t columns);
 /* False if the store is not of a wgmma's result (pieces.c). */
 bool plan_pieces(Planner *planner, const Op *store);
 
+/* Gives it a GroupStep.fed if it is worth copying ahead (fed_loads.c). */
+void plan_fed_load(Planner *planner, const Op *load);
+
 /* Accesses (access.c). */
 
+bool has_foreseeable_indexes(const Planner *planner, const Op *access);
 /* Whether nothing in the loop writes what the load reads. */
 bool is_steady_load(const Planner *planner, const Value *value);
 /* Whether it is likely to load other elements in each iteration of each program. */

@@ -118,7 +118,7 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                format_string(context, "programs run in bands of %" PRId64 " across %s%s",
                              group->order.band,
                              planner->loop->counters.items[group->order.counter].name,
-                             group->order.uneven ? ", from its end" : ""),
+                             group->order.uneven && !group->order.falls ? ", from its end" : ""),
                group->order.uneven ? "the longest programs should start first"
                                    : "neighbours share their factors in the level 2 cache");
 }
@@ -142,6 +142,10 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
     if (step->chained)
         decide(planner, loop, op->position.line, "an iteration's products run on into the next",
                "the loop does nothing else");
+    if (step->awaited_at && step->awaited_at->position.line != op->position.line)
+        decide(planner, loop, op->position.line, "this product stays in flight",
+               format_string(planner->context, "the threads need not wait for it before line %d",
+                             step->awaited_at->position.line));
     if (step->waits_for_peer)
         decide(planner, loop, op->position.line, "two warpgroups ping-pong after this product",
                "one then multiplies while the other does not");

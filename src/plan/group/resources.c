@@ -2,13 +2,13 @@
 #include "plan/group/planner.h"
 
 enum {
-    SWIZZLE_ALIGNMENT = 1024,
     WARPGROUP_THREADS = 128,
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
     SPARE_REGISTERS = 48,      /* for addresses, counters and values in flight */
     LONE_SPARE_REGISTERS = 40, /* a chained loop needs fewer */
     PRODUCER_REGISTERS = 40,
+    FEWEST_REGISTERS = 24, /* that a warpgroup can keep */
     GATHERING_REGISTERS = 88,
     MAX_RESIDENT = 4,
     MAX_STAGES = 4,
@@ -92,6 +92,8 @@ static int64_t set_stages(Planner *planner, int stages) {
         Factor *factor = planner->group->factors.items[i];
         if (factor->feed >= FEED_COPY && factor->place->parent != planner->body)
             planner->group->stages = factor->buffer->stages = stages;
+        for (int j = 0; j < factor->vectors.count; j++)
+            factor->vectors.items[j]->buffer->stages = stages;
         factor->mbarrier_offset = mbarrier_bytes;
         if (is_produced(factor))
             mbarrier_bytes += 2 * factor->buffer->stages * MBARRIER_BYTES;
@@ -130,6 +132,49 @@ int live_registers(const ThreadLayout *layout, const Extents *extents) {
     return count;
 }
 
+/* The place of the last operation that needs a product's sums in registers, or what has taken their
+ * place there, element for element. */
+static int last_use(const Planner *planner, const Value *value, int depth) {
+    Analysis *analysis = planner->plan->analysis;
+    const Uses *uses = uses_of(analysis, value);
+    int last = 0;
+    for (int i = 0; i < uses->count; i++) {
+        const Op *op = uses->items[i].op;
+        bool passes = op->code == OP_VIEW ||
+                      (opcode_has(op->code, ELEMENTWISE) && result_of(op)->type == value->type);
+        last = (int)larger(last, op->code == OP_YIELD || (passes && !depth) ? INT32_MAX
+                                 : passes ? last_use(planner, result_of(op), depth - 1)
+                                          : order_of(analysis, op) - (op->code == OP_MMA));
+    }
+    return last;
+}
+
+static int sum_registers(const Planner *planner, const Op *mma) {
+    const ThreadLoop *thread_loop = step_of(planner, mma)->thread_loop;
+    return live_registers(&thread_loop->layout, &thread_loop->extents) *
+           (element_bytes(result_of(mma)->type) / 4);
+}
+
+/* The most that are live at any of many products. Those that a loop carries are so throughout. */
+static int peak_sums(const Planner *planner) {
+    enum { SEARCH_DEPTH = 12 };
+    Analysis *analysis = planner->plan->analysis;
+    int count = planner->contractions.count, peak = 0;
+    int *live = NEW_ARRAY(planner->context, int, count);
+    for (int i = 0; i < count; i++) {
+        const Op *mma = planner->contractions.items[i]->op;
+        int last = last_use(planner, result_of(mma), SEARCH_DEPTH);
+        for (int j = 0; j < count; j++) {
+            const Op *other = planner->contractions.items[j]->op;
+            if (j >= i ? j == i || order_of(analysis, other) <= last
+                       : last == INT32_MAX && region_within(other->parent, mma->parent))
+                live[j] += sum_registers(planner, mma);
+            peak = (int)larger(peak, live[j]);
+        }
+    }
+    return peak;
+}
+
 /* Products are what stay long in registers; one that adds onto another takes its place. */
 static int estimate_registers(const Planner *planner) {
     int sums = 0, factors = 0;
@@ -139,7 +184,7 @@ static int estimate_registers(const Planner *planner) {
         int live = live_registers(&thread_loop->layout, &thread_loop->extents);
         int words = element_bytes(result_of(contraction->op)->type) / 4;
         if (!defined_by(operand(contraction->op, 2), OP_MMA))
-            sums += live * words;
+            sums += sum_registers(planner, contraction->op);
         /* While a part is in flight, few other values are. */
         sums += (int)larger(0, contraction->part_columns / 2 - REGISTER_GRANULE);
         const ThreadLoop *left = contraction->factors[0].thread_loop;
@@ -152,6 +197,16 @@ static int estimate_registers(const Planner *planner) {
         if (step_of(planner, op)->early)
             sums += live_registers(&step_of(planner, op)->thread_loop->layout,
                                    &step_of(planner, op)->thread_loop->extents);
+    /* Without products, only a loop that copies its rows ahead is held to this estimate. */
+    for (int i = 0;
+         !planner->contractions.count && planner->group->factors.count && i < planner->tiles.count;
+         i++)
+        if (planner->tiles.items[i]->in_registers)
+            sums +=
+                live_registers(&planner->tiles.items[i]->layout, &planner->tiles.items[i]->extents);
+    /* Among many, fragments take the place of sums that have been used up. */
+    if (planner->contractions.count > 2)
+        return (int)smaller(sums + factors, peak_sums(planner)) + SPARE_REGISTERS;
     return sums + factors + (planner->form.lone ? LONE_SPARE_REGISTERS : SPARE_REGISTERS);
 }
 
@@ -175,7 +230,9 @@ static void plan_producer(Planner *planner) {
         threads != 2 * WARPGROUP_THREADS || (planner->registers <= even && !planner->form.lone))
         return;
     group->producer_threads = WARPGROUP_THREADS;
-    group->producer_registers = group->gathers ? GATHERING_REGISTERS : PRODUCER_REGISTERS;
+    group->producer_registers = group->gathers                    ? GATHERING_REGISTERS
+                                : planner->contractions.count > 2 ? FEWEST_REGISTERS
+                                                                  : PRODUCER_REGISTERS;
     group->moved_registers = even + (even - group->producer_registers) / 2;
 }
 

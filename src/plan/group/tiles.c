@@ -57,7 +57,7 @@ static bool is_read_by_unit(const Planner *planner, const Read *read, const Valu
 
 static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *reads) {
     const Op *root = NULL;
-    bool again = false, broadcast = false;
+    bool again = false, looped = false, broadcast = false;
     for (int i = 0; i < reads->count; i++) {
         const Read *read = &reads->items[i];
         if (read->depth >= MAX_LAZY_DEPTH)
@@ -68,6 +68,7 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
             continue;
         again |=
             read->looped || (root && root != read->root) || folds_in_order(planner, read->root);
+        looped |= read->looped;
         broadcast |= read->broadcast;
         root = read->root;
     }
@@ -80,6 +81,11 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
     if (op->code == OP_LOAD)
         return !may_be_addend(planner, op) &&
                (again || (broadcast && is_float(result_of(op)->type)));
+    /* A factor of several products would keep all that it is made from in registers. */
+    if (op->code == OP_CONVERT && root && root->code == OP_MMA &&
+        is_narrow_float(result_of(op)->type) &&
+        !defined_by(behind_views(operand(op, 0), NULL), OP_LOAD))
+        return again && !looped;
     return again && (op->code == OP_DIVIDE || op->code == OP_SQRT || opcode_has(op->code, PRELUDE));
 }
 
