@@ -1,15 +1,20 @@
-"""Times forward and backward together, from the forward examples alone, beside PyTorch's."""
+"""Times forward and backward together, from the forward examples alone, beside PyTorch's.
+
+On a GPU the type is bf16, and the time is the device's, unless --dispatch is given.
+"""
 
 import argparse
+import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 import tilec
+import tilec.torch
+from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Timer, check, host_timer
 
 Row = tuple[str, list[Any], Callable[..., Any]]
 
@@ -30,9 +35,17 @@ def layer(x: Any, w: Any, bias: Any) -> Any:
     return functional.gelu(functional.linear(x, w, bias))
 
 
-def rows(n: int) -> dict[str, Row]:
+def attention(q: Any, k: Any, v: Any) -> Any:
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def rows(on_gpu: bool) -> dict[str, Row]:
     """A tuple among the inputs is the shape of a float tensor."""
-    wide, square, heads = (2 * n, n), (n, n), (n // 512, 8, n // 2, 64)
+    n, images, logits = (4096, 256, 4096) if on_gpu else (1024, 4, 256)
+    wide, square = (2 * n, n), (n, n)
+    batch, heads, length = (4, 16, 4096) if on_gpu else (2, 8, 512)
+    narrow_heads, wide_heads = (batch, heads, length, 64), (batch, heads, length, 128)
+    key_heads = (batch, heads // 4, length, 128)
     return {
         "rms_norm": ("norms:rms_norm", [wide, (n,)], lambda x, g: functional.rms_norm(x, [n], g)),
         "layer_norm": (
@@ -43,49 +56,98 @@ def rows(n: int) -> dict[str, Row]:
         "softmax": ("softmax:softmax", [wide], lambda x: x.softmax(-1)),
         "cross_entropy": (
             "cross_entropy:forward",
-            [(n // 4, 32000), torch.arange(n // 4)],
+            [(logits, 32000), torch.arange(logits)],
             lambda x, target: functional.cross_entropy(x.float(), target, reduction="none"),
         ),
+        "swiglu": ("gated:swiglu", [wide, wide], lambda gate, up: functional.silu(gate) * up),
         "rope": ("rope:half_split", [(n, 16, 128), torch.arange(n).int()], rope),
         "matmul": ("matmul:matmul", [square, square], torch.matmul),
         "linear_gelu": ("linear:linear_gelu", [square, square, (n,)], layer),
-        "conv2d": ("conv:conv2d", [(n // 256, 34, 34, 64), (3, 3, 64, 64)], conv2d),
-        "attention": (
-            "attention:attention",
-            [heads] * 3,
-            lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True),
-        ),
+        "conv2d": ("conv:conv2d", [(images, 34, 34, 64), (3, 3, 64, 64)], conv2d),
+        "attention": ("attention:attention", [narrow_heads] * 3, attention),
+        "attention_128": ("attention:attention", [wide_heads] * 3, attention),
+        "attention_gqa": ("attention:attention", [wide_heads, key_heads, key_heads], attention),
         "small_layer": ("linear:linear_gelu", [(8, 64), (64, 64), (64,)], layer),
     }
 
 
-def step_of(function: Callable[..., Any], inputs: list[Any], **named: int) -> Callable[[], Any]:
-    wanted = [x for x in inputs if x.requires_grad]
-
-    def forward() -> Any:
-        y = function(*inputs, **named)
-        return y[0] if isinstance(y, tuple) else y
-
-    incoming = torch.randn_like(forward()).contiguous()
-    return lambda: torch.autograd.grad(forward(), wanted, incoming)
+def first_of(results: Any) -> Any:
+    return results[0] if isinstance(results, tuple) else results
 
 
-def microseconds(
-    steps: list[Callable[[], Any]], clock: Callable[[], float], on_gpu: bool
-) -> list[float]:
+def step_of(function: Callable[..., Any], inputs: list[Any], incoming: Any) -> Entrant:
+    """Its leaves are new each time, since autograd ties a leaf to a stream."""
+
+    def step() -> tuple[Any, ...]:
+        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        y = first_of(function(*leaves))
+        return y.detach(), *torch.autograd.grad(y, [x for x in leaves if x.requires_grad], incoming)
+
+    return step
+
+
+def expected_of(reference: Callable[..., Any], inputs: list[Any], incoming: Any) -> Any:
+    """In a wider type, and with the key heads repeated, which spares PyTorch all the scores."""
+    wide = torch.float32 if incoming.is_cuda else torch.float64
+
+    def repeating(q: Any, *shared: Any) -> Any:
+        return attention(q, *(x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in shared))
+
+    widened = [x.to(wide) if x.is_floating_point() else x for x in inputs]
+    return step_of(repeating if reference is attention else reference, widened, incoming.to(wide))()
+
+
+def microseconds(steps: list[Entrant], timer: Timer) -> list[float]:
     """The least time of each, over several rounds in which they take turns."""
-
-    def seconds(step: Callable[[], Any], count: int) -> float:
-        start = clock()
-        for _ in range(count):
-            step()
-        if on_gpu:
-            torch.cuda.synchronize()
-        return (clock() - start) / count
-
-    counts = [max(1, int(0.02 / min(seconds(step, 1) for _ in range(2)))) for step in steps]
-    rounds = [list(map(seconds, steps, counts)) for _ in range(7)]
+    counts = [max(1, int(0.01 / min(timer(step, 1) for _ in range(2)))) for step in steps]
+    rounds = [[timer(step, n) / n for step, n in zip(steps, counts)] for _ in range(5)]
     return [1e6 * min(times) for times in zip(*rounds)]
+
+
+def make_steps(name: str, row: Row, options: argparse.Namespace) -> dict[str, Entrant]:
+    """Checks those that are tilec's."""
+    source, shapes, reference = row
+    on_gpu = options.device == "cuda"
+
+    def kernel(file: str, kernel_name: str) -> Any:
+        loaded = getattr(tilec.load(EXAMPLES / f"{file}.tile"), kernel_name)
+        return loaded.options(threads=1) if options.one_thread else loaded
+
+    torch.manual_seed(0)
+    dtype = torch.bfloat16 if on_gpu else torch.float32
+    inputs = [
+        torch.randn(x, dtype=dtype, device=options.device)
+        if isinstance(x, tuple)
+        else x.to(options.device)
+        for x in shapes
+    ]
+    sizes = {"P": 32, "Q": 32} if name == "conv2d" else {}
+    ours = functools.partial(kernel(*source.split(":")), **sizes)
+    functions: dict[str, Callable[..., Any]] = {"tilec": ours}
+    if reference is attention:
+        pair = (kernel("attention_backward", each) for each in ("forward", "backward"))
+        functions["by hand"] = tilec.torch.op(*pair)
+    incoming = torch.randn_like(first_of(functions["tilec"](*inputs)))
+    expected = expected_of(reference, inputs, incoming)
+    for who, function in functions.items():
+        step = step_of(function, inputs, incoming)
+        check(f"{name}, {who},", step(), Contest(step, {}, expected, 0.1 if on_gpu else 1e-3))
+    functions["eager"] = reference
+    if not options.eager:
+        functions["compiled"] = torch.compile(reference, dynamic=False)
+    steps = {who: step_of(function, inputs, incoming) for who, function in functions.items()}
+    for step in steps.values():
+        step()
+    return steps
+
+
+def choose_timer(options: argparse.Namespace) -> Timer:
+    if options.device != "cuda":
+        clock = time.thread_time if options.one_thread else time.perf_counter
+        return functools.partial(host_timer, clock=clock)
+    from gpu_rows import dispatch_timer  # which imports Triton
+
+    return dispatch_timer if options.dispatch else DeviceTimer()
 
 
 def main() -> None:
@@ -94,30 +156,21 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
     parser.add_argument("--one-thread", action="store_true", help="and count only its CPU time")
+    parser.add_argument("--dispatch", action="store_true", help="on a GPU, time the host too")
     options = parser.parse_args()
     if options.one_thread:
         torch.set_num_threads(1)
-    clock = time.thread_time if options.one_thread else time.perf_counter
-    on_gpu = options.device == "cuda"
-    dtype = torch.bfloat16 if on_gpu else torch.float32
-    print(f"{'us':14} {'tilec':>9} {'eager':>9} {'compiled':>9}")
-    for name, (source, shapes, reference) in rows(4096 if on_gpu else 1024).items():
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    columns = ["tilec", "eager", "compiled", "by hand"]
+    print(f"{'us':14}", *(f"{who:>9}" for who in columns))
+    for name, row in rows(options.device == "cuda").items():
         if options.names and name not in options.names:
             continue
-        file, kernel_name = source.split(":")
-        kernels = tilec.load(Path(__file__).parents[1] / "examples" / f"{file}.tile")
-        inputs = [
-            torch.randn(x, dtype=dtype, device=options.device, requires_grad=True)
-            if isinstance(x, tuple)
-            else x.to(options.device)
-            for x in shapes
-        ]
-        sizes = {"P": 32, "Q": 32} if name == "conv2d" else {}
-        kernel = getattr(kernels, kernel_name)
-        ours = step_of(kernel.options(threads=1) if options.one_thread else kernel, inputs, **sizes)
-        peers = [reference] if options.eager else [reference, torch.compile(reference)]
-        times = microseconds([ours, *(step_of(peer, inputs) for peer in peers)], clock, on_gpu)
-        print(f"{name:14}", *(f"{each:9.1f}" for each in times), flush=True)
+        steps = make_steps(name, row, options)
+        times = dict(zip(steps, microseconds(list(steps.values()), choose_timer(options))))
+        cells = (f"{times[who]:9.1f}" if who in times else " " * 9 for who in columns)
+        print(f"{name:14}", *cells, flush=True)
 
 
 if __name__ == "__main__":

@@ -90,20 +90,46 @@ def embedding_bag_backward(data, bags, width, count, rows):
     return Job(arguments, {"DTable": table}, start={"DTable": before})
 
 
-def attend(q, k, v, causal):
-    repeats = q.shape[1] // k.shape[1]
-    k, v = wide(k).repeat(repeats, 1), wide(v).repeat(repeats, 1)
+def attention_scores(q, k, causal):
+    k = wide(k).repeat(q.shape[1] // k.shape[1], 1)
     scores = wide(q) @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
     if causal:
         queries, keys = scores.shape[-2:]
         scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
-    return normalised_exp(scores) @ v
+    return scores
+
+
+def attend(q, k, v, causal):
+    return normalised_exp(attention_scores(q, k, causal)) @ wide(v).repeat(
+        q.shape[1] // k.shape[1], 1
+    )
 
 
 def attention(data, b, hq, hkv, lq, lk, d, dv, causal=None):
     q, k, v = data.values(b, hq, lq, d), data.values(b, hkv, lk, d), data.values(b, hkv, lk, dv)
     constants = {} if causal is None else {"causal": causal}
     return Job({"Q": q, "K": k, "V": v, **constants}, {"O": attend(q, k, v, causal is not False)})
+
+
+def attention_forward(data, b, hq, hkv, lq, lk, d, dv, causal=True):
+    job = attention(data, b, hq, hkv, lq, lk, d, dv, causal)
+    lse = np.logaddexp.reduce(attention_scores(job.arguments["Q"], job.arguments["K"], causal), -1)
+    return Job(job.arguments, job.expected | {"Lse": np.where(lse == -np.inf, np.inf, lse)})
+
+
+def attention_backward(data, b, hq, hkv, lq, lk, d, dv, causal=True):
+    forward = attention_forward(data, b, hq, hkv, lq, lk, d, dv, causal)
+    (q, k, v, _), (o, lse) = forward.arguments.values(), forward.expected.values()
+    do, p = data.values(*o.shape), normalised_exp(attention_scores(q, k, causal))
+    dp = wide(do) @ wide(v).repeat(hq // hkv, 1).swapaxes(-1, -2)
+    ds = p * (dp - (p * dp).sum(-1, keepdims=True)) / math.sqrt(d)
+
+    def of_keys(x, y):
+        return (x.swapaxes(-1, -2) @ wide(y)).reshape(b, hkv, hq // hkv, lk, y.shape[-1]).sum(2)
+
+    kept = {"O": o.astype(q.dtype), "Lse": lse.astype(np.promote_types(q.dtype, np.float32))}
+    expected = {"DQ": ds @ wide(k).repeat(hq // hkv, 1), "DK": of_keys(ds, q), "DV": of_keys(p, do)}
+    return Job(forward.arguments | kept | {"DO": do}, expected)
 
 
 def attention_split(data, b, hq, hkv, lk, d, dv):
@@ -357,3 +383,8 @@ def softmax(data, m, n):
     x[1::3, 1::2] = -np.inf
     x[2::3] += data.type(100)  # exp overflows unless the maximum is taken out
     return Job({"X": x}, {"Y": normalised_exp(wide(x))})
+
+
+def swiglu(data, m, n):
+    gate, up = data.values(m, n), data.values(m, n)
+    return Job({"Gate": gate, "Up": up}, {"Y": wide(gate) / (1 + np.exp(-wide(gate))) * wide(up)})

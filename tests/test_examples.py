@@ -35,6 +35,12 @@ MATRICES = [(37, 71), (1, 1), (0, 5), (301, 1029)]
 IMAGES = [(19, 71), (1, 1), (3, 0), (131, 517)]
 PRODUCTS = [(19, 37, 71), (1, 1, 1), (3, 5, 0), (270, 263, 301)]
 ROTATIONS = [(19, 3, 22), (1, 1, 2), (0, 2, 8), (300, 4, 64)]
+HEADS = [
+    (2, 6, 2, 19, 23, 20, 12),
+    (1, 1, 1, 1, 1, 1, 1),
+    (1, 2, 1, 0, 3, 8, 8),
+    (1, 4, 2, 270, 300, 64, 64),
+]
 CLASSES = [(13, 301), (1, 1), (0, 5), (70, 5003)]
 # fmt: off
 EXAMPLES = [
@@ -49,6 +55,8 @@ EXAMPLES = [
     Example("attention:attention", functools.partial(ref.attention, causal=False),
             [(1, 3, 3, 35, 21, 17, 33), (1, 8, 2, 1, 517, 80, 96), (1, 2, 1, 0, 3, 8, 8),
              (2, 2, 1, 130, 517, 32, 32)], ("f32",)),
+    Example("attention_backward:forward", ref.attention_forward, HEADS, ("f32",)),
+    Example("attention_backward:backward", ref.attention_backward, HEADS, ("f32",), atomic=True),
     Example("attention:attention_blocks", ref.attention,
             [(2, 6, 2, 5, 37, 20, 12), (1, 1, 1, 1, 1, 1, 1), (1, 2, 1, 3, 0, 8, 8),
              (1, 4, 2, 32, 300, 64, 64)], ("f32",)),
@@ -73,6 +81,7 @@ EXAMPLES = [
             [(19, 37, 71, 16), (1, 1, 1, 128), (3, 5, 0, 128), (270, 263, 301, 128)], ("f32",)),
     Example("fp8:weights_only", ref.weights_only, PRODUCTS, ("bf16",)),
     Example("gated:gated_linear", ref.gated_linear, PRODUCTS),
+    Example("gated:swiglu", ref.swiglu, MATRICES, ("f32", "bf16")),
     Example("jacobi:heat", ref.heat, [(19, 71, 3), (1, 1, 2), (0, 5, 1), (131, 517, 8)], ("f32",)),
     Example("linear:linear_gelu", ref.linear_gelu, PRODUCTS),
     Example("matmul:matmul", ref.matmul, PRODUCTS, (*FLOATS, "i32")),

@@ -1,12 +1,15 @@
 """Derived backward kernels, against finite differences; and `--grad` on the command."""
 
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilec
+from references import normalised_exp
 
+KERNELS = Path(__file__).parent / "kernels"
 STEP = 1e-6
 
 
@@ -172,3 +175,56 @@ def test_the_command_runs_stores_and_builds_a_backward_kernel(tilec, examples, t
     tilec("build", source, "--grad", "T=f32", "-o", built)
     done = subprocess.run([built, "run", *given], capture_output=True, text=True, check=True)
     assert done.stdout == printed
+
+
+@pytest.mark.parametrize("window", [(20, 3), (0, 0), (2**63 - 1, 2**62), (-5, 40)])
+def test_a_window_narrows_the_loop_of_the_keys_gradient(window):
+    kernel = tilec.load(KERNELS / "backward.tile").banded
+    q, k, v, weights = np.random.default_rng(0).normal(size=(4, 150, 3))
+    distance = np.arange(150)[:, None] - np.arange(131)
+    scores = q @ k[:131].T / 8
+    p = normalised_exp(
+        np.where((distance <= window[0]) & (-distance <= window[1]), scores, -np.inf)
+    )
+    v[131:] = k[131:] = np.nan
+    arguments = (q, k, v, np.array(131), weights, *window)
+    np.testing.assert_allclose(
+        kernel.grad("V")(*arguments), np.pad(p.T @ weights, [(0, 19), (0, 0)]), 1e-9, 1e-12
+    )
+    assert " = if " not in kernel.grad("V").emit("ir", *arguments)
+
+
+TAPS = "X: f64[B, H, C], W: f64[R, C, F], Y: f64[B, 9, F]"
+CONVOLUTIONS = {
+    "a flat index": """
+for m, f in parallel(tiles(B * 9), tiles(F)):
+    b, p = m // 9, m % 9
+    Y[b, p, f] = sum(X[b, p + 2 * r - 3, :] @ W[r, :, f] for r in range(R))""",
+    "a flat index and an activation": """
+for m, f in parallel(tiles(B * R), tiles(F)):
+    b, p = m // R, m % R
+    Y[b, p, f] = tanh(sum(X[b, p - r + 1, :] @ W[r, :, f] for r in range(R)))""",
+    "fewer programs than outputs": """
+for b, p, f in parallel(B, tiles(7), tiles(F)):
+    Y[b, p, f] = sum(X[b, p + r, :] @ W[r, :, f] for r in range(R))""",
+    "depthwise": """
+for b, p, c in parallel(B - 1, 9, tiles(C)):
+    Y[b, p, c] = sum(sin(X[b, p + r - 1, c]) * W[r, c, 0] for r in range(R))""",
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_the_gradient_of_a_convolution_is_a_gather(name):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(3, 12, 2)), random.normal(size=(4, 2, 3))
+    backward, arguments = assert_slopes(kernel_of(CONVOLUTIONS[name], TAPS), x, w, target="cpu")
+    assert "DX has a loop of its own, which gathers" in backward.explain(*arguments)
+
+
+@pytest.mark.parametrize("rows", [5, 4099])
+def test_a_gain_is_summed_in_the_loop_that_loads_the_rows(examples, rows):
+    random = np.random.default_rng(0)
+    norm = tilec.load(examples / "norms.tile").layer_norm
+    inputs = (random.normal(size=shape) for shape in [(rows, 3), 3, 3])
+    backward, arguments = assert_slopes(norm, *inputs, target="cpu")
+    assert backward.emit("ir", *arguments).count("load X[") == 1

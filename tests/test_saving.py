@@ -78,3 +78,29 @@ def test_stored_ir_saves_too(tilec, examples, tmp_path):
     assert "read from Y_saved0" in tilec("explain", stored, "--grad", "--save", "1").stdout
     refused = tilec("explain", stored, "--grad=on/on", "--save", "1", status=2)
     assert "second derivative" in refused.stderr
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_attention_needs_only_its_output_and_two_sums_for_each_row(examples, causal):
+    attention = tilec.load(examples / "attention.tile").attention.options(target="interp")
+    saving, random = attention.options(save="rows"), np.random.default_rng(0)
+    *inputs, do = (
+        random.random((2, h, n, 3), np.float32) for h, n in [(4, 9), (2, 7), (2, 7), (4, 9)]
+    )
+    o, copy, *rows = saving(*inputs, causal=causal)
+    assert copy is None and [x.shape for x in rows] == [(2, 4, 9)] * 2
+    expected = attention.grad()(*inputs, do, causal)
+    for got, wanted in zip(saving.grad()(*inputs, do, causal, o, *rows), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5)
+    assert saving.grad().emit("ir", *inputs).count("= mma") == 7
+
+
+def test_a_loss_keeps_its_online_softmax(examples):
+    loss = tilec.load(examples / "cross_entropy.tile").forward.options(target="interp")
+    random = np.random.default_rng(0)
+    inputs = random.random((3, 70), np.float32), np.array([5, -100, 69])
+    saving, weights = loss.options(save=2), random.random(3, np.float32)
+    _, _, top, total = saving(*inputs)
+    got = saving.grad()(*inputs, weights, weights, Loss_saved0=top, Loss_saved1=total)
+    np.testing.assert_allclose(got, loss.grad()(*inputs, weights, weights), 1e-4, 1e-7)
+    assert "reduce maximum" not in saving.grad().emit("ir", *inputs)

@@ -14,7 +14,7 @@ from tilec import _core
 from tilec._autograd import Error, check_writable, is_tracing, refuse_tangents
 from tilec._kernel import Kernel
 from tilec._operators import as_tuple, cast_for_autocast
-from tilec._saving import OUTPUT, KeptOutput, choose_saving
+from tilec._saving import OUTPUT, ROWS, KeptOutput, choose_saving
 from tilec._shapes import Signature
 
 _is_transforming = torch._C._are_functorch_transforms_active
@@ -89,12 +89,12 @@ class _Call(NamedTuple):
     names: list[str]  # of the tensors, in the order of the parameters
     others: dict[str, Any]
 
-    def run(self, tensors: Sequence[Any], products: int = 0) -> Any:
+    def run(self, tensors: Sequence[Any], save: int | str = 0) -> Any:
         named = dict(zip(self.names, tensors), **self.others)
         for name in self.signature.outputs:
             if name in named:
                 named[name] = named[name].clone()
-        return (self.kernel.options(save=products) if products else self.kernel)._launch(**named)
+        return (self.kernel.options(save=save) if save else self.kernel)._launch(**named)
 
 
 class _Opaque:
@@ -133,7 +133,7 @@ def _differentiate(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
             given[parameter.name] = named[name].new_empty(named[name].shape)
         launched, saved = backward.kernel, kept[len(names) :]
         if saved and not (ctx.output and ctx.output.has_changed()):
-            launched = launched.options(save=OUTPUT if ctx.output else len(saved))
+            launched = launched.options(save=ctx.saving)
             places = list(signature_of(launched).parameters)[len(signature.parameters) :]
             given.update(zip(places, saved))
         results = launched._launch(**given)
@@ -144,15 +144,15 @@ def _differentiate(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
 class KernelLaunch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> Any:
-        saving = choose_saving(*call, tensors, ctx.needs_input_grad[1:])
-        products = saving if isinstance(saving, int) else 0
-        results, ctx.output = call.run(tensors, products), None
-        if products:
-            tensors += results[-products:]
-            results = results[0] if len(results) == products + 1 else results[:-products]
-        elif saving == OUTPUT:
+        saving = ctx.saving = choose_saving(*call, tensors, ctx.needs_input_grad[1:])
+        results, ctx.output = call.run(tensors, 0 if saving == OUTPUT else saving), None
+        if isinstance(saving, str):
+            results, _, *rows = results if saving == ROWS else (results, None)
             ctx.output = KeptOutput(results)
-            tensors += (results.data,)
+            tensors += (results.data, *rows)
+        elif saving:
+            tensors += results[-saving:]
+            results = results[0] if len(results) == saving + 1 else results[:-saving]
         _save(ctx, call, tensors, results)
         return results
 

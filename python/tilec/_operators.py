@@ -5,7 +5,7 @@ a gradient. A kernel may be called in both ways, so it gets one of each.
 """
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -79,6 +79,8 @@ class Form:
         self.program = kernel._program()
         self.results = [p for p in signature.outputs.values() if not p.optional]
         self.autocast_types: dict[str, Any] = {}  # by device, in place of the region's own
+        # May run a call that is being traced in another way; else it returns NotImplemented.
+        self.reroute: Callable[[Sequence[Any]], Any] = lambda _: NotImplemented
         parameters, free = signature.parameters.values(), signature.free_dimensions
         self.required = [p.name for p in parameters if p.is_required and not p.output]
         if in_place:
@@ -160,7 +162,8 @@ class Form:
         name, tensors = self.signature.name, self._tensors(self.named(values))
         refuse_tangents(name, (tensor for _, tensor in tensors))
         if not self.in_place:
-            return self._usual_autograd(keys, *values)
+            results = self.reroute(values)
+            return self._usual_autograd(keys, *values) if results is NotImplemented else results
         inputs = {p.name: tensor for p, tensor in tensors if not p.output}
         outputs = {p.name: tensor for p, tensor in tensors if p.output}
         refuse = functools.partial(refuse_gradient, message=no_gradient_message(name))

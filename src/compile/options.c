@@ -195,8 +195,7 @@ static void read_math(const Setting *setting, Options *options) {
 static void read_save(const Setting *setting, Options *options) {
     int choice = find_choice(setting);
     options->saved = choice < 0 ? read_count_in(setting, setting->value, 1, MAX_SAVED)
-                     : choice   ? SAVE_OUTPUT
-                                : 0;
+                                : (int[]){0, SAVE_OUTPUT, SAVE_ROWS}[choice];
 }
 
 static void read_full_tile(const Setting *setting, Options *options) {
@@ -228,8 +227,8 @@ static const Option table[] = {
      FLAG(strict, false)},
     {{"grad", "off|on|INPUT,...", "the backward kernel, for all float inputs or those named", true},
      .read = read_grads},
-    {{"save", "off|output|N", "the backward kernel reads the output, or N products that are saved",
-      false},
+    {{"save", "off|output|rows|N",
+      "the backward kernel reads the output, its rows' sums too, or N values", false},
      .read = read_save},
     {{"pin", "DIMENSION,...", "dimensions to fix at compile time", false}, .read = read_pins},
     {{"layout", "any|given", "given builds for the likely strides alone, and refuses others",

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SUMMANDS = 12, MAX_KNOWN_PARTS = 32, MAX_FACTOR = 1 << 30 };
+enum { MAX_KNOWN_PARTS = 32, MAX_FACTOR = 1 << 30 };
 
 Dependence dependence_of(const Nest *nest, const Value *value) {
     return nest && value->id < nest->value_count ? nest->values[value->id] : (Dependence){0};
@@ -43,21 +43,6 @@ static bool is_counter(const Value *value) {
 static Level level_of(const Value *counter) {
     return (Level){counter->region->owner, counter->index};
 }
-
-/* An integer as a sum of multiples of values that are no sums. */
-typedef struct {
-    const Value *value;
-    int64_t factor;
-    int axes[MAX_RANK];     /* where its axes lie in the whole; -1 for those of length 1 */
-    const Value *beginning; /* for an iota: the span's counter, if the two make its index */
-} Summand;
-
-typedef struct {
-    Summand items[MAX_SUMMANDS];
-    int count;
-    int64_t constant;
-    bool failed;
-} Sum;
 
 static bool small_constant(const Value *value, int64_t *number) {
     Bits bits = 0;
@@ -120,6 +105,10 @@ static Sum as_sum(const Value *value, const int *axes) {
             sum.items[kept++] = sum.items[i];
     sum.count = kept;
     return sum;
+}
+
+Sum index_as_sum(const Value *index) {
+    return as_sum(index, same_axes);
 }
 
 static void join(Dependence *to, Dependence from, bool same_region) {
@@ -403,4 +392,25 @@ Counters plain_counter(const Nest *nest, const Value *index, bool or_beyond) {
             return counter_bit(nest, level);
     }
     return 0;
+}
+
+Counters digit_counters(const Nest *nest, const Value *index, const Value *extent) {
+    Sum sum = as_sum(index, same_axes);
+    Counters digits = 0;
+    int64_t covered = 1;
+    for (int round = 0; !sum.failed && !sum.constant && round < sum.count; round++) {
+        for (int i = 0; i < sum.count; i++) {
+            const Summand *digit = &sum.items[i];
+            if (digit->factor != covered || !is_counter(digit->value) ||
+                count_of_values(digit) == MAX_FACTOR)
+                continue;
+            Level level = level_of(digit->value);
+            if (level_counter(level).step != 1 || level_counter(level).span ||
+                digits & counter_bit(nest, level))
+                continue;
+            digits |= counter_bit(nest, level);
+            covered *= count_of_values(digit);
+        }
+    }
+    return __builtin_popcountll(digits) == sum.count && is_number(extent, covered) ? digits : 0;
 }

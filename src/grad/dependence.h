@@ -6,7 +6,7 @@
 #include "grad/writing.h"
 
 typedef uint64_t Counters; /* a bit set over Nest.levels */
-enum { MAX_NEST_LEVELS = 64 };
+enum { MAX_NEST_LEVELS = 64, MAX_SUMMANDS = 12 };
 
 typedef struct {
     Counters counters;
@@ -35,6 +35,23 @@ Dependence dependence_of(const Nest *nest, const Value *value);
 Counters counter_bit(const Nest *nest, Level level);
 Counters counters_around(const Nest *nest, const Region *region);
 
+/* An integer as a sum of multiples of values that are no sums. */
+typedef struct {
+    const Value *value;
+    int64_t factor;
+    int axes[MAX_RANK];     /* where its axes lie in the whole; -1 for those of length 1 */
+    const Value *beginning; /* for an iota: the span's counter, if the two make its index */
+} Summand;
+
+typedef struct {
+    Summand items[MAX_SUMMANDS];
+    int count;
+    int64_t constant;
+    bool failed;
+} Sum;
+
+Sum index_as_sum(const Value *index);
+
 typedef struct {
     Counters counters;
     bool all_axes; /* of the accessed shape, so that one access names no element twice */
@@ -46,5 +63,9 @@ Determined determined_by(const Nest *nest, const Op *access, uint32_t used, Coun
 /* The counter that an index is, element by element for a span; or 0. With `or_beyond` it may also
  * be a counter from 0 plus its own stop, as the second half of a row is. */
 Counters plain_counter(const Nest *nest, const Value *index, bool or_beyond);
+
+/* The counters that are the digits of an index, if with them it takes each value below a constant
+ * extent once; or 0. */
+Counters digit_counters(const Nest *nest, const Value *index, const Value *extent);
 
 #endif

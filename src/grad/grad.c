@@ -283,8 +283,9 @@ Function *differentiate(Context *context, const Derivative *derivative, const Fu
     Port *ports = copy_forward(&grad, derivative, forward);
     normalize_forward(&grad);
     for (int i = 0; i < port_count; i++)
-        if (derivative->saved[i])
-            take_saving_store(&grad, ports[i].tensor, parameter_tensor(function, i));
+        if (derivative->saved[i]) /* only the output beside the rows is optional */
+            take_saving_store(&grad, ports[i].tensor, parameter_tensor(function, i),
+                              derivative->forward->parameters[i].optional);
     study_forward(&grad, derivative, ports);
 
     stand_before(&grad.builder, function->body->last);

@@ -12,19 +12,19 @@
 
 typedef LIST(const char *) Strings;
 
-/* The forward kernel with further outputs, Y_saved0 and so on, which are shaped like its output Y.
- */
+/* The forward kernel with further outputs, which are shaped like its first float output Y: Y_saved0
+ * and so on; or Y_saved, a copy of Y; or that and Y_rows0 and Y_rows1, which lack Y's last axis. */
 typedef struct {
     Signature signature;
     int output, count;
-    bool is_output; /* the only one is Y_saved, a copy of Y */
+    bool has_output; /* the first one is Y_saved */
 } Saving;
 
-enum { SAVE_OUTPUT = -1 }; /* in place of a count */
+enum { SAVE_OUTPUT = -1, SAVE_ROWS = -2 }; /* in place of a count */
 const Saving *declare_saving(Context *context, const Signature *forward, int count);
 /* For a forward kernel whose instance is settled. */
 Instance saving_instance(Context *context, const Saving *saving, Instance forward);
-/* Stores in them such products as a backward kernel needs, if there are any. */
+/* Stores in them such values as a backward kernel needs, if there are any. */
 Function *save_values(Context *context, const Saving *saving, const Function *forward,
                       Instance instance);
 

@@ -79,6 +79,7 @@ void normalize_forward(Grad *grad) {
     Function *function = grad->function;
     rewrite(grad->context, function, select_clipped, NULL, NULL);
     tidy_function(grad->context, function, "grad");
+    split_row_axes(grad);
     sink_host_loads(grad);
     for (Op *op = function->body->first; op; op = walk_next(function->body, op))
         if (op->code == OP_WHILE)

@@ -1,7 +1,7 @@
-/* Lets the forward kernel save its products, so that the backward one need not multiply again; or
- * lets the backward one read the output itself.
+/* Lets the forward kernel save its products, or the results of an online softmax, so that the
+ * backward one need not run those loops again; or lets the backward one read the output itself.
  *
- * A product is saved at the indexes of a store to the first float output, in a tensor of that
+ * A value is saved at the indexes of a store to the first float output, in a tensor of that
  * output's shape. The two kernels may cut their tiles differently, so it must not depend on cuts.
  */
 #include "grad/state.h"
@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "grad/dependence.h"
 #include "prep/prep.h"
+#include "schedule/recurrence.h"
 
 static bool is_unsized(const Op *loop) {
     const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;
@@ -98,6 +99,99 @@ static Values products_before(const Nest *nest, Analysis *analysis, const Op *st
     return products;
 }
 
+/* Whether it is a view that only adds or drops axes of length 1. */
+static bool only_adds_units(const Value *value) {
+    if (!defined_by(value, OP_VIEW))
+        return false;
+    for (int axis = 0, last = -1; axis < value->shape.rank; axis++) {
+        int behind = axis_behind_view(value->op, axis);
+        if (is_unit_axis(value->shape.axes[axis]))
+            continue;
+        if (behind <= last)
+            return false;
+        last = behind;
+    }
+    return true;
+}
+
+/* The value without what only masks it, rounds it, or adds axes of length 1 on its way to a store.
+ */
+static Value *before_rounding(const int *uses, Value *value) {
+    Bits bits;
+    for (const Op *op = value->op; op; op = value->op) {
+        int passed = op->code == OP_SELECT ? 1 + is_constant(operand(op, 1), &bits) : 0;
+        bool passes = op->code == OP_SELECT ? is_constant(operand(op, 3 - passed), &bits)
+                                            : op->code == OP_CONVERT || only_adds_units(value);
+        if (!passes || !is_float(operand(op, passed)->type) || is_scalar(operand(op, passed)) ||
+            uses[operand(op, passed)->id] != 1)
+            break;
+        value = operand(op, passed);
+    }
+    return value;
+}
+
+/* The value with the axes of `shape`, if the two differ only in axes of length 1; or NULL. Without
+ * a builder it only tests that. */
+static Value *with_shape(Builder *builder, Value *value, const Shape *shape) {
+    int places[MAX_RANK], place = 0;
+    for (int axis = 0; axis <= value->shape.rank; axis++) {
+        while (place < shape->rank && is_unit_axis(shape->axes[place]))
+            place++;
+        if (axis == value->shape.rank)
+            break;
+        places[axis] = is_unit_axis(value->shape.axes[axis]) ? -1 : place++;
+        if (places[axis] >= 0 &&
+            (place > shape->rank || !same_axis(value->shape.axes[axis], shape->axes[place - 1])))
+            return NULL;
+    }
+    return place < shape->rank ? NULL : builder ? build_view(builder, value, shape, places) : value;
+}
+
+static bool is_online_softmax(Context *context, const Op *op) {
+    const Recurrence *found = op->code == OP_FOR ? find_recurrences(context, op) : NULL;
+    for (int i = 0; found && i < op->results.count; i++)
+        if (found[i].leads_sums)
+            return true;
+    return false;
+}
+
+/* The results of an online softmax before the store, which have `shape`. They fit only one another,
+ * so there are none unless the loop is then needless: one more may be the dividend of `quotient`.
+ */
+static Values softmax_results(const Nest *nest, Analysis *analysis, const Op *store,
+                              const Shape *shape, const Value *quotient, int most) {
+    Counters programs = counters_around(nest, store->parent);
+    for (const Op *op = store->parent->first; op != store; op = op->next) {
+        Values results = {0};
+        bool fits = is_online_softmax(nest->context, op);
+        for (int i = 0; fits && i < op->results.count; i++) {
+            Value *result = op->results.items[i];
+            if (quotient && defined_by(quotient, OP_DIVIDE) && operand(quotient->op, 0) == result &&
+                uses_of(analysis, result)->count == 1)
+                continue;
+            fits = result->type == TYPE_F32 && with_shape(NULL, result, shape) &&
+                   !follows_cuts(nest, result, programs);
+            PUSH(nest->context, results, result);
+        }
+        if (fits && results.count <= most)
+            return results;
+    }
+    return (Values){0};
+}
+
+/* The shape of a store without its last axis, if that alone runs along the tensor's last. */
+static bool find_rows(const Op *store, Shape *rows) {
+    int rank = store->tensor->rank, places[MAX_RANK];
+    const Shape *shape = accessed_shape(store);
+    uint32_t last = shape->rank ? 1U << (shape->rank - 1) : 0;
+    for (int axis = 0; axis < rank; axis++)
+        if ((real_axes(index_operand(store, axis)) & last) != (axis == rank - 1 ? last : 0))
+            return false;
+    *rows = keep_axes(shape, ~last, places);
+    return last && defined_by(behind_views(index_operand(store, rank - 1), NULL), OP_IOTA) &&
+           !shape->axes[shape->rank - 1].span;
+}
+
 static Values values_to_save(Context *context, const Function *function, const Saving *saving,
                              const Op *store) {
     const Nest *nest = study_nest(context, function, store->parent->owner, NULL);
@@ -105,13 +199,39 @@ static Values values_to_save(Context *context, const Function *function, const S
     Values values = {0};
     if (!nest || !is_fit_store(nest, analysis, store))
         return values;
-    if (!saving->is_output)
-        return products_before(nest, analysis, store);
+    if (!saving->has_output) {
+        values = products_before(nest, analysis, store);
+        return values.count ? values
+                            : softmax_results(nest, analysis, store, accessed_shape(store), NULL,
+                                              saving->count);
+    }
     for (const Op *op = function->body->first; op; op = walk_next(function->body, op))
         if (op != store && op->tensor == store->tensor && opcode_has(op->code, WRITES_MEMORY))
             return values;
     PUSH(context, values, operand(store, 0));
-    return values;
+    if (saving->count == 1)
+        return values;
+    Shape rows;
+    const Parameter *last = &saving->signature.parameters[saving->signature.parameter_count - 1];
+    if (last->rank == store->tensor->rank || !find_rows(store, &rows))
+        return (Values){0};
+    Values sums = softmax_results(nest, analysis, store, &rows,
+                                  before_rounding(count_uses(context, function), operand(store, 0)),
+                                  saving->count - 1);
+    for (int i = 0; i < sums.count; i++)
+        PUSH(context, values, sums.items[i]);
+    return sums.count ? values : sums;
+}
+
+/* At the place of the store, or of its rows. */
+static void save_value(Builder *builder, const Op *store, Tensor *tensor, Value *value) {
+    int places[MAX_RANK], rank = accessed_shape(store)->rank;
+    uint32_t kept = (1U << (rank - (tensor->rank < store->tensor->rank))) - 1;
+    Shape shape = keep_axes(accessed_shape(store), kept, places);
+    Value *indexes[MAX_TENSOR_RANK];
+    for (int axis = 0; axis < tensor->rank; axis++)
+        indexes[axis] = build_narrowed(builder, index_operand(store, axis), kept);
+    build_write(builder, OP_STORE, tensor, with_shape(builder, value, &shape), indexes);
 }
 
 static Op *first_store(const Function *function, int parameter) {
@@ -138,8 +258,9 @@ Function *save_values(Context *context, const Saving *saving, const Function *fo
     int first = forward->signature->parameter_count;
     for (int i = 0; i < values.count && i < saving->count; i++) {
         builder = builder_before(&builder, store);
-        build_write(&builder, OP_STORE, parameter_tensor(function, first + i), values.items[i],
-                    store->operands.items + 1);
+        Tensor *tensor = parameter_tensor(function, first + i);
+        if (tensor)
+            save_value(&builder, store, tensor, values.items[i]);
     }
     function->precise = false;
     renumber_function(function);
@@ -165,35 +286,41 @@ static bool move_ahead(Grad *grad, Value *index, Op *op) {
     return true;
 }
 
-void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved) {
+void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved, bool is_rounded) {
     const Region *body = grad->function->body;
     for (Op *store = body->first, *next; store; store = next) {
         next = walk_next(body, store);
         if (store->code != OP_STORE || store->tensor != stand_in)
             continue;
         store->tensor = saved;
-        Op *product = operand(store, 0)->op;
-        bool usable = product && product->parent == store->parent;
-        for (int i = 1; usable && i < store->operands.count; i++)
-            usable = move_ahead(grad, operand(store, i), product);
-        if (usable)
-            PUSH(grad->context, grad->saving_stores, store);
+        const Region *region = store->parent;
         remove_op(store);
+        Value *value = operand(store, 0);
+        if (is_rounded)
+            value = before_rounding(count_uses(grad->context, grad->function), value);
+        else if (defined_by(behind_views(value, NULL), OP_FOR) && only_adds_units(value))
+            value = operand(value->op, 0);
+        bool usable = value->op && value->op->parent == region;
+        for (int i = 1; usable && i < store->operands.count; i++)
+            usable = move_ahead(grad, operand(store, i), value->op);
+        if (usable)
+            PUSH(grad->context, grad->saved, ((Saved){value, store}));
     }
     renumber_function(grad->function);
 }
 
 void load_saved(Grad *grad, const Op *op) {
-    for (int i = 0; i < grad->saving_stores.count; i++) {
-        const Op *store = grad->saving_stores.items[i];
-        Value *product = operand(store, 0), *indexes[MAX_TENSOR_RANK];
-        if (product->op != op)
+    for (int i = 0; i < grad->saved.count; i++) {
+        const Op *store = grad->saved.items[i].store;
+        Value *value = grad->saved.items[i].value, *indexes[MAX_TENSOR_RANK];
+        if (value->op != op)
             continue;
         for (int axis = 0; axis < store->tensor->rank; axis++)
             indexes[axis] = primal(grad, operand(store, 1 + axis));
-        map_value(
-            &grad->copier, product,
-            build_load(&grad->builder, store->tensor, &primal(grad, product)->shape, indexes));
+        Shape stored = mapped_shape(&grad->copier, accessed_shape(store));
+        Value *loaded = build_load(&grad->builder, store->tensor, &stored, indexes);
+        loaded = with_shape(&grad->builder, loaded, &primal(grad, value)->shape);
+        map_value(&grad->copier, value, build_convert(&grad->builder, loaded, value->type));
         add_note(grad->context, grad->notes,
                  format_string(grad->context, "line %d: a value from here is read from %s",
                                op->position.line, store->tensor->name));

@@ -90,16 +90,21 @@ const Saving *declare_saving(Context *context, const Signature *forward, int cou
     while (output < inherited &&
            !(model[output].output && !model[output].optional && may_be_float(&model[output])))
         output++;
-    bool is_output = count == SAVE_OUTPUT;
-    count = output == inherited ? 0 : is_output ? 1 : count;
-    Saving *saving = MAKE(context, Saving, *forward, output, count, is_output);
+    enum { ROW_VALUES = 2 /* an online softmax's maximum and sum */ };
+    bool has_output = count < 0;
+    count = output == inherited ? 0 : has_output ? 1 + ROW_VALUES * (count == SAVE_ROWS) : count;
+    Saving *saving = MAKE(context, Saving, *forward, output, count, has_output);
     Signature *signature = &saving->signature;
     signature->parameters = NEW_ARRAY(context, Parameter, inherited + count);
     memcpy(signature->parameters, model, (size_t)inherited * sizeof *model);
     for (int i = 0; i < saving->count; i++) {
-        const char *suffix = is_output ? "_saved" : format_string(context, "_saved%d", i);
+        const char *suffix = !has_output ? format_string(context, "_saved%d", i)
+                             : i         ? format_string(context, "_rows%d", i - 1)
+                                         : "_saved";
         Parameter saved = renamed(context, signature, model[output], "", suffix);
-        if (!is_output) {
+        saved.optional = has_output && !i && count > 1; /* the caller may keep Y itself */
+        saved.rank -= has_output && i && saved.rank > saved.leading_axes;
+        if (!has_output || i) {
             saved.type = TYPE_F32;
             saved.type_variable = -1;
         }
@@ -115,6 +120,8 @@ Instance saving_instance(Context *context, const Saving *saving, Instance forwar
     int count = saving->signature.parameter_count;
     instance.constants = NEW_ARRAY(context, Number, count);
     memcpy(instance.constants, forward.constants, (size_t)(count - saving->count) * sizeof(Number));
+    for (int i = count - saving->count; i < count; i++)
+        instance.constants[i] = (Number){TYPE_BOOL, true};
     return instance;
 }
 
@@ -135,6 +142,7 @@ const Derivative *declare_derivative(Context *context, const Signature *forward,
         parameters[i] = forward->parameters[i];
         derivative->saved[i] = i >= written.parameter_count;
         parameters[i].output &= !derivative->saved[i];
+        parameters[i].optional &= !derivative->saved[i];
         parameters[i].loaded |= derivative->saved[i];
         if (parameters[i].output)
             parameters[i].name = "";
@@ -188,5 +196,8 @@ Instance forward_instance(Context *context, const Derivative *derivative, Instan
     Instance forward = backward;
     forward.constants = duplicate(context, backward.constants,
                                   (size_t)derivative->forward->parameter_count, sizeof(Number));
+    for (int i = 0; i < derivative->forward->parameter_count; i++)
+        if (derivative->saved[i])
+            forward.constants[i] = (Number){TYPE_BOOL, true};
     return forward;
 }

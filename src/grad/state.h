@@ -17,6 +17,12 @@ typedef struct {
     Op *stand_in;
 } Recall;
 
+/* A forward value that a parameter holds. */
+typedef struct {
+    Value *value;
+    const Op *store; /* of it, or of its view or rounding; no longer in the function */
+} Saved;
+
 typedef struct {
     Span *original, *copy;
 } SpanPair;
@@ -39,8 +45,8 @@ typedef struct {
     Value **ends;    /* of a loop with a break: where its counter would have gone next */
     /* By the id of a forward tensor. */
     bool *varied_tensors;
-    Tensor **shadows;               /* where its adjoint is; NULL for zero */
-    LIST(const Op *) saving_stores; /* no longer in the function */
+    Tensor **shadows; /* where its adjoint is; NULL for zero */
+    LIST(Saved) saved;
     LIST(Recall) recalls;
     LIST(SpanPair) spans;
 } Grad;
@@ -60,14 +66,18 @@ Function *function_like(Context *context, const Signature *signature, const Func
 Tensor *parameter_tensor(const Function *function, int parameter);
 
 /* saving.c: removes from the forward kernel the store that save_values added, which now goes to
- * `stand_in`, and notes that its value is in `saved`. */
-void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved);
+ * `stand_in`, and notes that its value is in `saved`. With `is_rounded`, that also stands for the
+ * quotient that an online softmax rounds to it. */
+void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved, bool is_rounded);
 /* Lets loads stand for those results of an operation that were saved. */
 void load_saved(Grad *grad, const Op *op);
 
 /* normalize.c: gives the forward kernel the few forms that the rest knows. */
 void normalize_forward(Grad *grad);
 void count_iterations(Grad *grad);
+
+/* row_axes.c */
+void split_row_axes(Grad *grad);
 
 /* activity.c */
 void find_varied(Grad *grad);

@@ -86,6 +86,42 @@ Value *scale_after_extreme(Builder *builder, const Op *reduce) {
     return build_binary(builder, OP_MULTIPLY, extreme, operand(tile->op, 1));
 }
 
+/* Whether `b` is a view of `a` whose axes go along those in `a_axes`. */
+static bool is_view_of(const Value *a, const int *a_axes, const Value *b) {
+    int axes[MAX_RANK];
+    bool same = behind_views(b, axes) == a;
+    for (int axis = 0; same && axis < b->shape.rank; axis++)
+        same = is_unit_axis(b->shape.axes[axis]) || axes[axis] == a_axes[axis];
+    return same;
+}
+
+/* Derived gradients guard a product g * y by `where((g == 0) & isnan(g * y), 0, g * y)`. A finite
+ * constant needs no guard, and another factor only the first test. */
+static Value *lighten_guard(Builder *builder, Value *condition, Value *zero, Value *product) {
+    if (builder->function->precise || !is_float(product->type) || !is_number(zero, 0) ||
+        !defined_by(product, OP_MULTIPLY) || !defined_by(condition, OP_AND))
+        return NULL;
+    for (int side = 0; side < 2; side++) {
+        int axes[MAX_RANK];
+        Value *vanishes = operand(condition->op, side);
+        const Op *lost = operand(condition->op, !side)->op,
+                 *test = behind_views(vanishes, axes)->op;
+        if (!lost || lost->code != OP_NOT_EQUAL || operand(lost, 0) != product ||
+            operand(lost, 1) != product || !test || test->code != OP_EQUAL ||
+            !is_number(operand(test, 1), 0) || is_scalar(vanishes) != is_scalar(product))
+            continue;
+        Bits bits;
+        for (int i = 0; i < 2; i++) {
+            const Value *other = operand(product->op, !i);
+            if (is_view_of(operand(test, 0), axes, operand(product->op, i)))
+                return is_constant(other, &bits) && isfinite(bits_to_double(bits, other->type))
+                           ? product
+                           : build_select(builder, vanishes, zero, product);
+        }
+    }
+    return NULL;
+}
+
 static Value *simplify_select(Builder *builder, const Op *op) {
     Value *condition = operand(op, 0), *a = operand(op, 1), *b = operand(op, 2);
     Bits bits;
@@ -95,7 +131,8 @@ static Value *simplify_select(Builder *builder, const Op *op) {
         return build_binary(builder, OP_AND, condition, a);
     if (a->type == TYPE_BOOL && (a == condition || is_number(a, 1)))
         return build_binary(builder, OP_OR, condition, b);
-    return a == b ? a : scale_after_mask(builder, condition, a, b);
+    Value *simpler = a == b ? a : lighten_guard(builder, condition, a, b);
+    return simpler ? simpler : scale_after_mask(builder, condition, a, b);
 }
 
 static Value *build_power(Builder *builder, Value *base, uint64_t exponent) {

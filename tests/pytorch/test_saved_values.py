@@ -14,6 +14,7 @@ F = torch.nn.functional
 EXAMPLES = Path(__file__).parents[2] / "examples"
 softmax = tilec.load(EXAMPLES / "softmax.tile").softmax
 layer = tilec.load(EXAMPLES / "linear.tile").linear_gelu
+attention = tilec.load(EXAMPLES / "attention.tile").attention
 
 
 def assert_same_gradients(ours, theirs, inputs, **options):
@@ -69,3 +70,24 @@ def test_second_derivatives():
     x = torch.randn(130, 131, requires_grad=True)
     (got,), (wanted,) = assert_same_gradients(softmax(x), x.softmax(-1), x, create_graph=True)
     assert_same_gradients(got, wanted, x)
+
+
+def test_attention_keeps_its_output_and_the_sums_of_its_rows():
+    q, k, v = (torch.randn(1, heads, 130, 32, requires_grad=True) for heads in (4, 2, 2))
+    o = attention(q, k, v)
+    assert [x.shape for x in o.grad_fn.saved_tensors[3:]] == [o.shape, *[o.shape[:3]] * 2]
+    theirs = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+    assert_same_gradients(o, theirs, (q, k, v))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_compiled_graph_keeps_the_same_values(dynamic):
+    def model(q, k, v, w, bias):
+        return layer(attention(q, k, v).flatten(0, 2), w, bias)
+
+    shapes = [(1, 4, 130, 32), (1, 2, 130, 32), (1, 2, 130, 32), (37, 32), (37,)]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    y = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=dynamic)(*inputs)
+    kept = [tuple(x.shape) for x in y.grad_fn.saved_tensors]
+    assert kept.count((1, 4, 130)) == 2 and (520, 37) in kept
+    assert_same_gradients(y, model(*inputs), inputs)

@@ -13,9 +13,10 @@ from torch._subclasses.fake_tensor import is_fake
 
 from tilec._autograd import Error, is_jit_tracing
 from tilec._core import VERSION
-from tilec._gradients import backward_of, check_unchanged
+from tilec._gradients import backward_of, check_unchanged, signature_of
 from tilec._kernel import Kernel
 from tilec._operators import Form, as_tuple, refuse_gradient
+from tilec._saving import OUTPUT, ROWS, choose_saving
 from tilec._shapes import Signature
 
 _made: dict[object, "Operator"] = {}  # by origin, so that unpickling registers nothing twice
@@ -101,6 +102,8 @@ class Operator(CustomOpDef):  # type: ignore[misc]
             form.register(definition, chosen, autocast=not backward_to)
         if self._results:
             self.register_autograd(gradient.differentiate, setup_context=gradient.save)
+        if isinstance(gradient, _Derived) and not backward_to:
+            self._making.reroute = gradient.run_saving
 
     def _in_kernels_order(self, values: Sequence[Any]) -> bool:
         """Whether the positional arguments count the outputs among them."""
@@ -164,6 +167,7 @@ class Operator(CustomOpDef):  # type: ignore[misc]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def register_autograd(self, /, *arguments: Any, **named: Any) -> None:
+        self._making.reroute = lambda _: NotImplemented
         CustomOpDef.register_autograd(self._making.definition, *arguments, **named)
 
     def register_vmap(self, /, *arguments: Any, **named: Any) -> Any:
@@ -206,11 +210,38 @@ class _Derived:
     def __init__(self, forward: Form) -> None:
         self.forward = forward
 
-    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def run_saving(self, values: Sequence[Any]) -> Any:
+        """In a graph that torch.compile traces, an operator that saves values takes its place."""
+        form, named = self.forward, self.forward.named(values)
+        tensors = {name: named.pop(name) for name in form.signature.tensors if name in named}
+        needs = [x.requires_grad for x in tensors.values()]
+        traced = any(map(is_fake, tensors.values())) and torch.compiler.is_compiling()
+        plain = torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active()
+        if not (traced and plain and any(needs)) or len(form.results) < len(form.signature.outputs):
+            return NotImplemented
+        saving = choose_saving(
+            form.kernel, form.signature, [*tensors], named, [*tensors.values()], needs
+        )
+        return (
+            _SavingCall.apply(*values, (self, saving))
+            if saving and saving != OUTPUT
+            else NotImplemented
+        )
+
+    def save(
+        self,
+        ctx: Any,
+        inputs: Sequence[Any],
+        output: Any,
+        saving: int | str = 0,
+        kept: Sequence[Any] = (),
+    ) -> None:
+        """`kept` are the values of the parameters that the option `save` adds."""
         named, tensors = self.forward.named(inputs), self.forward.signature.tensors
+        ctx.saving = saving
         ctx.program = self.forward.kernel._program()
         ctx.saved = [name for name in tensors if name in named]
-        ctx.save_for_backward(*(named[name] for name in ctx.saved))
+        ctx.save_for_backward(*(named[name] for name in ctx.saved), *kept)
         ctx.numbers = {k: v for k, v in named.items() if k in self.forward.signature.parameters}
         for name in ctx.saved:
             del ctx.numbers[name]
@@ -226,7 +257,8 @@ class _Derived:
         needs = dict(zip(form.arguments, ctx.needs_input_grad))
         wanted = tuple(name for name in ctx.saved if needs.get(name))
         backward = backward_of(form.kernel, form.signature, wanted)
-        return wanted, backward, _backward_operator(backward.kernel, form.definition._name)
+        kernel = backward.kernel.options(save=ctx.saving) if ctx.saving else backward.kernel
+        return wanted, backward, _backward_operator(kernel, form.definition._name)
 
     def differentiate(self, ctx: Any, *incoming: Any) -> tuple[Any, ...]:
         form = self.forward
@@ -235,8 +267,30 @@ class _Derived:
         named = ctx.numbers | dict(zip(ctx.saved, ctx.saved_tensors))
         gradients = {p.name: gradient for p, gradient in zip(form.results, incoming)}
         given = backward.arguments(named, gradients, ctx.models)
+        places = list(signature_of(operator.kernel).parameters)[len(form.signature.parameters) :]
+        given.update(zip(places, ctx.saved_tensors[len(ctx.saved) :]))
         results = dict(zip(wanted, as_tuple(operator(**given))))
         return tuple(results.get(name) for name in form.arguments)
+
+
+class _SavingCall(torch.autograd.Function):  # type: ignore[misc]
+    """Takes an operator's arguments, and then its _Derived and the option `save`."""
+
+    @staticmethod
+    def forward(ctx: Any, *values: Any) -> Any:
+        values, (ctx.derived, saving) = values[:-1], values[-1]
+        form = ctx.derived.forward
+        operator = _backward_operator(form.kernel.options(save=saving), form.definition._name)
+        results = operator(**form.named(values))
+        outputs, kept = results[: len(form.results)], results[len(form.results) :]
+        ctx.derived.save(
+            ctx, values, outputs, saving, (*outputs, *kept[1:]) if saving == ROWS else kept
+        )
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
+        return *ctx.derived.differentiate(ctx, *incoming), None
 
 
 class _Gradient:
