@@ -90,6 +90,8 @@ def test_many_rows_take_amx(tilec, tmp_path, kernel, left, right, unit):
     ("type", "rows", "options", "unit"),
     [
         ("bf16", 1, AMX, None),
+        ("i8", 1, AMX, "vpdpbusd"),
+        ("i8", 4, AMX, "tdpbssd"),
         ("bf16", 300, [*AMX, "--math", "precise"], None),
         ("i8", 300, [*AMX, "--math", "precise"], "tdpbssd"),
         ("bf16", 300, ["--arch", "znver4"], "vdpbf16ps"),

@@ -36,6 +36,7 @@ typedef struct {
     int multiple; /* if not 0, the inner axis is padded to a multiple of this too */
     uint32_t
         padded; /* the bits of other axes whose elements, or groups, are padded as the inner's */
+    uint32_t overrun; /* and of those along which AMX may read a register's rows past the end */
     Window window;
     uint32_t outermost; /* the bit of an axis that comes before all others, or 0 */
     int64_t strides[MAX_RANK], panel_stride, elements;
@@ -97,22 +98,16 @@ typedef enum {
     FORM_AMX,   /* the factors and the sums are matrices in AMX's registers */
 } Form;
 
-/* Prefetching the next part of a load, a few lines in each step of K. */
-typedef struct {
-    const Op *load;    /* NULL if there is none */
-    int along, across; /* its axes: the contiguous one, and the other */
-    int lines;
-} Lookahead;
-
 /* How the AMX form gets its factors. That of the rows is copied into a strip, a block's rows at a
  * time, which stays in the first cache while the panels of the other pass through. */
 typedef struct {
     int strip_slot;
     int64_t strip_stride; /* in elements, from one of its rows to the next */
-    bool in_place;        /* whole registers of it are read from its tensor instead */
+    bool in_place;        /* whole registers of it are read where they lie instead */
     Buffer *panels;       /* unless that factor is packed where it is defined, */
     Nest fill;            /* the mma fills these */
-    Lookahead next_strip, next_panels;
+    const Op *ahead;      /* if not NULL: the load whose next strip is prefetched, */
+    int lines;            /* so many in each step of K */
 } AmxFeed;
 
 /* The one description of an mma, which both the resource plan and the lowering read. A block of

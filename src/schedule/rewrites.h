@@ -42,7 +42,7 @@ extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short
 extern const Rewrite cut_long_axes, split_loops, select_from_sorts, reduce_thin_products,
     compensate_sums, compensate_products;
 
-/* Whether at most one axis of a tile is expected to be long (whole_tiles.c). */
-bool has_few_rows(const Scheduler *scheduler, const Shape *shape);
+/* Of a product's result over a whole launch: its second longest axis (whole_tiles.c). */
+int64_t expected_rows(const Scheduler *scheduler, const Shape *shape);
 
 #endif

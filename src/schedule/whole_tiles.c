@@ -12,6 +12,8 @@
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
 
+#include <math.h>
+
 enum {
     DEPTH = 8,
     FEW_ROWS = 16,
@@ -47,16 +49,18 @@ bool has_whole_tiles(const Op *loop, int64_t size) {
                          is_multiple(operand(loop, 1), size, DEPTH));
 }
 
-bool has_few_rows(const Scheduler *scheduler, const Shape *shape) {
+int64_t expected_rows(const Scheduler *scheduler, const Shape *shape) {
     Estimator estimator = scheduler->typical;
     estimator.classes = scheduler->facts->size_classes;
-    int long_axes = 0;
+    double longest = 1, second = 1;
     for (int a = 0; a < shape->rank; a++) {
         const Span *span = shape->axes[a].span;
-        long_axes += (span ? count_formula(&estimator, span->loop, span->counter)->number
-                           : (double)shape->axes[a].length) > FEW_ROWS;
+        double length = span ? count_formula(&estimator, span->loop, span->counter)->number
+                             : (double)shape->axes[a].length;
+        second = fmax(second, fmin(longest, length));
+        longest = fmax(longest, length);
     }
-    return long_axes <= 1;
+    return (int64_t)fmin(second, INT32_MAX);
 }
 
 /* Otherwise a plain product of integers is as fast in any tiles. */
@@ -92,8 +96,9 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
             continue;
         const Value *result = result_of(op);
         if (op->code == OP_MMA && operand(op, 0)->shape.axes[result->shape.rank].span == span)
-            contracts |= result->type == TYPE_I32 ||
-                         (result->type == TYPE_F32 && has_few_rows(scheduler, &result->shape));
+            contracts |=
+                result->type == TYPE_I32 ||
+                (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <= FEW_ROWS);
         bool loads = op->code == OP_LOAD && is_integer(result->type) && result->shape.rank > 1 &&
                      span_axes(&result->shape, span);
         blocks |= loads && !span->size && known_elements(&result->shape) >= BLOCK;
@@ -103,8 +108,9 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
                    !is_scalar(result) && span_axes(&result->shape, span);
     }
     bool by_matrices =
-        whole && cpu_multiplies_matrices(&scheduler->target->cpu, span->size ? size : INT64_MAX) &&
-        !has_few_rows(scheduler, &result_of(loop)->shape);
+        whole && cpu_multiplies_matrices(&scheduler->target->cpu,
+                                         expected_rows(scheduler, &result_of(loop)->shape),
+                                         span->size ? size : INT64_MAX, !span->size && !unpacks);
     return contracts && !blocks && !by_matrices &&
            (unpacks ? narrow || words
                     : narrow && (!whole || span->size || takes_any_bytes(&scheduler->target->cpu)));

@@ -25,7 +25,7 @@ static bool find_wider_type(const Scheduler *scheduler, const Op *op, ElementTyp
     if (!is_byte_float(operand(op, 0)->type) || fastest_unit(gpu, op))
         return false;
     const Cpu *cpu = &scheduler->target->cpu;
-    bool by_amx = cpu->amx.count && !has_few_rows(scheduler, &result_of(op)->shape);
+    bool by_amx = cpu->amx.count && expected_rows(scheduler, &result_of(op)->shape) > 1;
     MatrixUnits units = gpu ? gpu->units : by_amx ? cpu->amx : cpu->units;
     for (int i = 0; i < units.count && !scheduler->options->precise; i++) {
         *type = units.items[i].left;

@@ -40,10 +40,12 @@ static inline bool cpu_masks(const Cpu *cpu, int element_bytes) {
     return cpu->least_masked_bytes && element_bytes >= cpu->least_masked_bytes;
 }
 
-/* Whether it multiplies many rows of bytes much faster than by dot products, given so many terms.
- */
-static inline bool cpu_multiplies_matrices(const Cpu *cpu, int64_t terms) {
-    return (cpu->amx.count || cpu->squares.count) && terms >= AMX_ROW_BYTES;
+/* Whether it multiplies matrices of bytes much faster than by dot products. `plain` if they need no
+ * unpacking, and their sums no scaling. */
+static inline bool cpu_multiplies_matrices(const Cpu *cpu, int64_t rows, int64_t terms,
+                                           bool plain) {
+    return (cpu->amx.count || cpu->squares.count) && terms >= AMX_ROW_BYTES &&
+           rows > (plain && cpu->amx.count ? 1 : AMX_ROWS);
 }
 
 typedef struct Gpu Gpu; /* target/gpu.h */

@@ -19,10 +19,9 @@ typedef struct {
     Node *first, *stride; /* the latter in elements */
 } Matrix;
 
-/* Goes through the lines of a Lookahead row by row, and then stays in the last row. */
+/* Goes through the cache lines of the next strip, row by row. */
 typedef struct {
-    int lines;                  /* in each step; 0 if there is nothing to prefetch */
-    Node *stride, *row_bytes;   /* in bytes */
+    Node *stride, *row_bytes;   /* in bytes; NULL if there is nothing to prefetch */
     Node *row, *at, *rows_left; /* variables */
 } Cursor;
 
@@ -35,11 +34,11 @@ typedef struct {
     const Buffer *panels, *result;
     Node *strip, *bounce;
     Node *padded;    /* K's length, in whole steps */
+    Node *ragged;    /* whether that is more than it has */
     Node *unstarted; /* as in take_unstarted */
     Point base;
     Run rows, columns;
-    Matrix terms; /* of the present rows */
-    Cursor next_strip, next_panels;
+    Cursor next_strip;
     Node *place; /* in the strip: of the present row and tap */
 } Product;
 
@@ -59,6 +58,10 @@ static void move_register(Writer *writer, Code code, int number, Matrix matrix, 
 
 static Node *begin_count(Writer *writer, Node *count, int64_t step) {
     return begin_for(writer, put_i64(writer, 0), count, put_i64(writer, step));
+}
+
+static bool is_whole(Run run) {
+    return !run.limit && run.size % AMX_ROWS == 0;
 }
 
 /* How many of a run's indexes exist. */
@@ -117,35 +120,38 @@ static void fill_strip(Worker *worker, Product product) {
     end_block(writer);
 }
 
-/* Gives the strip, filled; or the rows' own place, if it is a matrix of whole registers. */
-static Matrix feed_rows(Worker *worker, const Product *product) {
-    Lowering *lowering = worker->lowering;
-    Writer *writer = worker->writer;
+/* Where the present rows lie, if AMX can read whole registers of them there; else no stride. */
+static Matrix rows_in_place(Worker *worker, const Product *product) {
     const Contraction *plan = product->plan;
     const Factor *left = &product->left;
-    Matrix strip = {product->strip, put_i64(writer, plan->feed.strip_stride)}, own = {0};
-    if (plan->feed.in_place && !product->rows.limit && product->rows.size % AMX_ROWS == 0 &&
-        !worker->program->buffers[left->source->id]) {
-        Point point = point_in(worker, product, left);
-        point.at[left->axes[product->k_axis]].step = 1;
-        point.lanes = plan->terms;
-        Address address = lower_address(lowering, left->source->op, &point);
-        if (!address.mask && !address.as_guessed && address.offset.step == 1)
-            own =
-                (Matrix){pointer_to_lane(writer, &address, 0),
-                         memory_distance(worker, left->source->op, left->axes[plan->row_axis], 1)};
-    }
-    if (!own.stride) {
-        fill_strip(worker, *product);
+    const Buffer *buffer = worker->program->buffers[left->source->id];
+    int axis = left->axes[plan->row_axis];
+    if (!plan->feed.in_place ||
+        (buffer ? !(buffer->layout.overrun >> axis & 1) || buffer->layout.strides[axis] < 0
+                : !is_whole(product->rows)))
+        return (Matrix){0};
+    Point point = point_in(worker, product, left);
+    point.at[left->axes[product->k_axis]].step = 1;
+    point.lanes = plan->terms;
+    Address address = buffer ? buffer_address(worker, buffer, &point)
+                             : lower_address(worker->lowering, left->source->op, &point);
+    if (address.mask || address.as_guessed || address.offset.step != 1)
+        return (Matrix){0};
+    return (Matrix){pointer_to_lane(worker->writer, &address, 0),
+                    buffer ? put_i64(worker->writer, buffer->layout.strides[axis])
+                           : memory_distance(worker, left->source->op, axis, 1)};
+}
+
+/* Of the present rows and tap, whose place in the strip is `tap`. */
+static Matrix row_terms(Worker *worker, const Product *product, Node *tap) {
+    Writer *writer = worker->writer;
+    Matrix own = rows_in_place(worker, product);
+    Matrix strip = {put_offset(writer, product->strip, tap),
+                    put_i64(writer, product->plan->feed.strip_stride)};
+    if (!own.stride)
         return strip;
-    }
-    Node *ragged = put_binary(writer, LOOP_NOT_EQUAL, product->padded,
-                              axis_length(lowering, product->shape->axes[product->k_axis]));
-    begin_if(writer, ragged);
-    fill_strip(worker, *product);
-    end_block(writer);
-    return (Matrix){put_select(writer, ragged, strip.first, own.first),
-                    put_select(writer, ragged, strip.stride, own.stride)};
+    return (Matrix){put_select(writer, product->ragged, strip.first, own.first),
+                    put_select(writer, product->ragged, strip.stride, own.stride)};
 }
 
 /* The strip's zeros cancel any integer, but no NaN. */
@@ -161,43 +167,42 @@ static void clear_last_groups(Worker *worker, const Product *product) {
     end_block(writer);
 }
 
-/* For as many rows of a factor as `rows`, or all with NULL, moved by so much along its own axis and
- * K. */
-static Cursor begin_cursor(Worker *worker, const Product *product, Lookahead ahead,
-                           const Factor *factor, Node *rows, Node *own_steps, Node *k_steps) {
+/* After the last rows come the first again, with the next terms. */
+static Cursor begin_cursor(Worker *worker, const Product *product) {
     Lowering *lowering = worker->lowering;
     Writer *writer = worker->writer;
-    int k = factor->axes[product->k_axis], own = ahead.along == k ? ahead.across : ahead.along;
-    Node *stride = ahead.load ? memory_distance(worker, ahead.load, ahead.across, 1) : NULL;
+    const Op *load = product->plan->feed.ahead;
+    int axis = product->plan->row_axis;
+    Node *stride = load ? memory_distance(worker, load, product->left.axes[axis], 1) : NULL;
     if (!stride)
         return (Cursor){0};
-    const Shape *shape = accessed_shape(ahead.load);
-    int bytes = element_bytes(ahead.load->tensor->type);
-    Node *lengths[MAX_RANK];
-    lengths[own] = rows ? rows : axis_length(lowering, shape->axes[own]);
-    lengths[k] = axis_length(lowering, shape->axes[k]);
-    Point point = point_in(worker, product, factor);
-    Address address = lower_address(lowering, ahead.load, &point);
-    Node *distance = put_binary(
-        writer, LOOP_ADD, ahead.along == k ? k_steps : own_steps,
-        put_binary(writer, LOOP_MULTIPLY, ahead.along == k ? own_steps : k_steps, stride));
+    Node *start = product->rows.start, *size = put_i64(writer, product->rows.size);
+    Node *terms = axis_length(lowering, product->shape->axes[product->k_axis]);
+    Node *more = put_binary(writer, LOOP_LESS, put_binary(writer, LOOP_ADD, start, size),
+                            axis_length(lowering, result_of(product->op)->shape.axes[axis]));
+    Node *distance = put_select(
+        writer, more, put_binary(writer, LOOP_MULTIPLY, size, stride),
+        put_binary(writer, LOOP_SUBTRACT, terms, put_binary(writer, LOOP_MULTIPLY, start, stride)));
+    Point point = point_in(worker, product, &product->left);
+    Address address = lower_address(lowering, load, &point);
     Node *first = put_offset(writer, pointer_to_lane(writer, &address, 0), distance);
-    return (Cursor){ahead.lines,
-                    put_with(writer, LOOP_MULTIPLY, stride, bytes),
-                    put_with(writer, LOOP_MULTIPLY, lengths[ahead.along], bytes),
-                    put_variable(writer, put_retype(writer, first, TYPE_U8)),
-                    put_variable(writer, put_i64(writer, 0)),
-                    put_variable(writer, lengths[ahead.across])};
+    int bytes = element_bytes(load->tensor->type);
+    Cursor cursor = {put_with(writer, LOOP_MULTIPLY, stride, bytes),
+                     .row_bytes = put_with(writer, LOOP_MULTIPLY, terms, bytes)};
+    cursor.row = put_variable(writer, put_retype(writer, first, TYPE_U8));
+    cursor.at = put_variable(writer, put_i64(writer, 0));
+    cursor.rows_left = put_variable(writer, size);
+    return cursor;
 }
 
-static void step_cursor(Writer *writer, const Cursor *cursor) {
+static void step_cursor(Writer *writer, const Cursor *cursor, int lines) {
     enum { SECOND_CACHE = 2 };
-    if (!cursor->lines)
+    if (!cursor->stride)
         return;
     Node *left = put_get(writer, cursor->rows_left);
     begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, left, 0));
     Node *row = put_get(writer, cursor->row), *at = put_get(writer, cursor->at);
-    for (int line = 0; line < cursor->lines; line++) {
+    for (int line = 0; line < lines; line++) {
         Node *pointer = put_offset(writer, row, at);
         put_node(writer, (Node){.code = LOOP_PREFETCH,
                                 .operand_count = 1,
@@ -238,7 +243,7 @@ static void add_products(Worker *worker, Product product) {
     Writer *writer = worker->writer;
     const Contraction *plan = product.plan;
     const Layout *layout = &product.panels->layout;
-    Node *tap = begin_taps(worker, &product);
+    Matrix terms = row_terms(worker, &product, begin_taps(worker, &product));
     Point point = point_in(worker, &product, &product.right);
     Address address = buffer_address(worker, product.panels, &point);
     Node *panel = pointer_to_lane(writer, &address, 0);
@@ -246,8 +251,7 @@ static void add_products(Worker *worker, Product product) {
 
     Node *k = begin_count(writer, product.padded, plan->terms);
     k->name = "k_loop";
-    Matrix left = {put_offset(writer, put_offset(writer, product.terms.first, tap), k),
-                   product.terms.stride};
+    Matrix left = {put_offset(writer, terms.first, k), terms.stride};
     Matrix right = {
         put_offset(writer, panel, put_with(writer, LOOP_MULTIPLY, k, stride / layout->group)),
         put_i64(writer, stride)};
@@ -260,8 +264,7 @@ static void add_products(Worker *worker, Product product) {
             multiply(worker, &product, row, column);
         }
     }
-    step_cursor(writer, &product.next_strip);
-    step_cursor(writer, &product.next_panels);
+    step_cursor(writer, &product.next_strip, plan->feed.lines);
     end_block(writer);
     end_taps(worker, &product);
 }
@@ -283,8 +286,7 @@ static Sums find_sums(Worker *worker, const Product *product) {
                                (Run){product->columns.start, AMX_ROWS, NULL}, 0, AMX_ROWS);
     Node *stride = put_i64(writer, layout->strides[plan->row_axis]);
     if (buffer->store) {
-        if (product->rows.size % AMX_ROWS || product->columns.size % AMX_ROWS ||
-            product->rows.limit || product->columns.limit)
+        if (!is_whole(product->rows) || !is_whole(product->columns))
             return bounced;
         stride = memory_distance(worker, buffer->store, plan->row_axis, 1);
     } else if (layout->inner != plan->column_axis || layout->panel || layout->window.count ||
@@ -369,41 +371,30 @@ static void run_block(Worker *worker, Run columns, void *data) {
         copy_sums(worker, &product, sums.matrix, NULL);
 }
 
-/* After the last rows come the first again, with the next terms. */
-static Cursor look_to_next_strip(Worker *worker, const Product *product) {
-    Writer *writer = worker->writer;
-    const Contraction *plan = product->plan;
-    Node *start = product->rows.start, *size = put_i64(writer, product->rows.size);
-    Node *more = put_binary(
-        writer, LOOP_LESS, put_binary(writer, LOOP_ADD, start, size),
-        axis_length(worker->lowering, result_of(product->op)->shape.axes[plan->row_axis]));
-    Node *terms = axis_length(worker->lowering, product->shape->axes[product->k_axis]);
-    return begin_cursor(worker, product, plan->feed.next_strip, &product->left, size,
-                        put_select(writer, more, size, put_unary(writer, LOOP_NEGATE, start)),
-                        put_select(writer, more, put_i64(writer, 0), terms));
-}
-
 static void run_rows(Worker *worker, Run rows, void *data) {
     Product product = *(const Product *)data;
     const Contraction *plan = product.plan;
     product.rows = rows;
     product.base.at[plan->row_axis] = uniform(rows.start);
-    product.terms = feed_rows(worker, &product);
-    product.next_strip = look_to_next_strip(worker, &product);
-    for_runs(worker, result_of(product.op)->shape.axes[plan->column_axis], plan->columns, run_block,
-             &product);
+    begin_if(worker->writer, rows_in_place(worker, &product).stride
+                                 ? product.ragged
+                                 : put_bool(worker->writer, true));
+    fill_strip(worker, product);
+    end_block(worker->writer);
+    product.next_strip = begin_cursor(worker, &product);
+    (product.result->store ? for_runs : for_padded_runs)(
+        worker, result_of(product.op)->shape.axes[plan->column_axis], plan->columns, run_block,
+        &product);
 }
 
 static void run_matrix(Worker *worker, const Point *points, int count, void *data) {
     Product product = *(const Product *)data;
+    const Contraction *plan = product.plan;
     (void)count;
     product.base = points[0];
-    product.next_panels =
-        begin_cursor(worker, &product, product.plan->feed.next_panels, &product.right, NULL,
-                     put_i64(worker->writer, 0),
-                     axis_length(worker->lowering, product.shape->axes[product.k_axis]));
-    for_runs(worker, result_of(product.op)->shape.axes[product.plan->row_axis], product.plan->rows,
-             run_rows, &product);
+    bool in_tensor = product.result->store || (plan->feed.in_place && !plan->packs[plan->swapped]);
+    (in_tensor ? for_runs : for_padded_runs)(
+        worker, result_of(product.op)->shape.axes[plan->row_axis], plan->rows, run_rows, &product);
 }
 
 void lower_amx_contraction(Worker *worker, const Op *op) {
@@ -424,6 +415,7 @@ void lower_amx_contraction(Worker *worker, const Op *op) {
     Node *length = axis_length(lowering, product.shape->axes[product.k_axis]);
     product.padded = put_with(writer, LOOP_AND, put_with(writer, LOOP_ADD, length, plan->terms - 1),
                               -plan->terms);
+    product.ragged = put_binary(writer, LOOP_NOT_EQUAL, product.padded, length);
     product.panels = plan->feed.panels;
     if (product.panels)
         fill_with_tile(worker, product.panels, product.right.source, false, plan->feed.fill);

@@ -605,22 +605,6 @@ static void run_spaced_blocks(Worker *worker, Kernel *kernel, Axis columns) {
     end_block(writer);
 }
 
-static void run_padded_block(Worker *worker, Run columns, void *data) {
-    const Kernel *kernel = data;
-    columns.limit = axis_length(worker->lowering, kernel->shape->axes[kernel->plan->column_axis]);
-    run_block(worker, columns, data);
-}
-
-/* The blocks go over whole vectors. A buffer's padding spares it the masks. */
-static void run_padded_blocks(Worker *worker, Kernel *kernel, Axis columns) {
-    int lanes = kernel->plan->lanes;
-    Node *length =
-        put_with(worker->writer, LOOP_ADD, axis_length(worker->lowering, columns), lanes - 1);
-    Reach reach = {put_with(worker->writer, LOOP_AND, length, -lanes),
-                   round_up(axis_limit(worker->lowering->plan, columns), lanes)};
-    for_runs_of(worker, reach, kernel->plan->columns, run_padded_block, kernel);
-}
-
 static void run_rows(Worker *worker, Run rows, void *data) {
     Kernel *kernel = data;
     kernel->rows = rows;
@@ -632,7 +616,7 @@ static void run_rows(Worker *worker, Run rows, void *data) {
         return;
     }
     if (kernel->plan->padded && axis_length(worker->lowering, columns)->code != LOOP_CONSTANT) {
-        run_padded_blocks(worker, kernel, columns);
+        for_padded_runs(worker, columns, kernel->plan->columns, run_block, kernel);
         return;
     }
     if (kernel->plan->streamed) {

@@ -96,6 +96,27 @@ void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void
     for_runs_of(worker, reach_of(worker, axis), blocking, visit, data);
 }
 
+typedef struct {
+    Node *length;
+    VisitRun visit;
+    void *data;
+} Padding;
+
+static void visit_padded(Worker *worker, Run run, void *data) {
+    const Padding *padding = data;
+    run.limit = padding->length;
+    padding->visit(worker, run, padding->data);
+}
+
+void for_padded_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data) {
+    Reach reach = reach_of(worker, axis);
+    Padding padding = {reach.length, visit, data};
+    Node *further = put_with(worker->writer, LOOP_ADD, reach.length, blocking.tail - 1);
+    reach = (Reach){put_with(worker->writer, LOOP_AND, further, -blocking.tail),
+                    round_up(reach.most, blocking.tail)};
+    for_runs_of(worker, reach, blocking, visit_padded, &padding);
+}
+
 Node *clamped_index(Worker *worker, Run run, int64_t offset) {
     Writer *writer = worker->writer;
     Node *index = put_with(writer, LOOP_ADD, run.start, smaller(offset, run.size - 1));

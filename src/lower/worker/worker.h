@@ -77,6 +77,9 @@ void find_reaches(Worker *worker, const Shape *shape, uint32_t axes, Nest nest, 
 typedef void (*VisitRun)(Worker *worker, Run run, void *data);
 void for_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data);
 void for_runs_of(Worker *worker, Reach reach, Blocking blocking, VisitRun visit, void *data);
+/* As if the axis were padded to whole tails, a power of two, so that a ragged end may lie in a full
+ * block. Every run has a limit. */
+void for_padded_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data);
 
 /* Index `offset` of a run, or the last that exists. */
 Node *clamped_index(Worker *worker, Run run, int64_t offset);

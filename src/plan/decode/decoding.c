@@ -170,6 +170,41 @@ static int64_t block_many_rows(const Plan *plan, Decoding *decoding) {
     return cpu->level1_bytes * 5 / 8 / larger(larger(bytes_of_round(plan, decoding), row_bytes), 1);
 }
 
+/* The last word of a record that a term reads, as a number that grows along memory. */
+static int last_word(const Term *term, int depth) {
+    int last = 0;
+    for (int bit = 0; term->field && bit < FIELD_BITS; bit++)
+        last = (int)larger(last, term->field[bit] / (2 * 32));
+    for (int i = 0; depth && term->kind != TERM_TABLE && i < term->count; i++)
+        last = (int)larger(last, last_word(term->operands[i], depth - 1));
+    return last;
+}
+
+/* Where a byte holds codes of several sums, those go on side by side, so that the byte need not
+ * wait in a register for the last of them. */
+static void order_by_memory(Decoding *decoding) {
+    enum { DEPTH = 4 };
+    Terms *mixed = &decoding->mixed.terms;
+    int *turns = NEW_ARRAY(decoding->graph.context, int, decoding->graph.terms.count);
+    for (int i = 0; i < mixed->count; i++) {
+        Term *term = mixed->items[i];
+        for (int k = 0; k < term->count; k++) {
+            const Term *from = term->operands[k];
+            bool decodes = term->kind == TERM_DOT && from->varies == BY_COLUMN && k < 2;
+            turns[term->id] =
+                (int)larger(turns[term->id], decodes ? last_word(from, DEPTH) : turns[from->id]);
+        }
+        if (!turns[term->id] && i) /* it reads no weights, and stays where it is */
+            turns[term->id] = turns[mixed->items[i - 1]->id];
+        int at = i;
+        for (; at && turns[mixed->items[at - 1]->id] > turns[term->id]; at--)
+            mixed->items[at] = mixed->items[at - 1];
+        mixed->items[at] = term;
+    }
+    for (int i = 0; i < mixed->count; i++)
+        decoding->places[mixed->items[i]->id] = i;
+}
+
 /* The weights come from memory, which serves whole rows best. */
 static int64_t stream_one_row(const Plan *plan, Decoding *decoding) {
     const Cpu *cpu = &plan->target->cpu;
@@ -200,23 +235,26 @@ static void choose_blocks(const Plan *plan, Decoding *decoding) {
 }
 
 /* No decoding loop uses AMX or I8MM's matrix products. An open tile may be as long as they like. */
-static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding) {
+static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding, bool plain) {
+    int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
     EACH_OP(op, decoding->loop->regions[0]) {
         if (op->code != OP_MMA)
             continue;
         Axis k = operand(op, 0)->shape.axes[result_of(op)->shape.rank];
         int64_t terms = k.span ? plan->spans[k.span->id].size : k.length;
-        if (!cpu_multiplies_matrices(&plan->target->cpu, terms ? terms : INT64_MAX))
+        if (!cpu_multiplies_matrices(&plan->target->cpu, rows, terms ? terms : INT64_MAX, plain))
             return false;
     }
-    return count_along(plan, decoding->shape, decoding->row_axis) > FEW_ROWS;
+    return true;
 }
 
 /* The outer and dot forms are hard to beat where they take no more instructions. */
 static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     const MatrixUnit *unit = first_unit(decoding);
     bool by_fours = unit && unit->terms == 4;
-    if (by_fours && suits_matrix_unit(plan, decoding))
+    bool plain = decoding->tile_size > 1 && !decoding->loop->counters.items[0].span->size &&
+                 decoding->fields <= record_bytes(decoding);
+    if (by_fours && suits_matrix_unit(plan, decoding, plain))
         return true;
     /* Vectors of narrow elements need no transposing there. */
     for (int i = 0; i < decoding->records.count; i++)
@@ -226,8 +264,6 @@ static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     if (!unit && count_along(plan, decoding->shape, decoding->row_axis) > FEW_ROWS)
         return true;
     /* Nor do whole elements along K, where no block has a sum of its own. */
-    bool plain = decoding->tile_size > 1 && !decoding->loop->counters.items[0].span->size &&
-                 decoding->fields <= record_bytes(decoding);
     if (!decoding->many_rows)
         return plain && !(by_fours && unit->sum == TYPE_I32);
     return plain && unit && !by_fours;
@@ -250,6 +286,8 @@ static Decoding *try_axes(const Plan *plan, const Op *loop, const TileStorage *t
                               .many_rows = count_along(plan, shape, row) > 1);
     if (!expand_round(plan, tiles, decoding) || !split_sides(decoding))
         return NULL;
+    if (!decoding->many_rows && first_unit(decoding))
+        order_by_memory(decoding);
     choose_blocks(plan, decoding);
     return decoding;
 }

@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "ir/summation.h"
 
 #include <math.h>
 
@@ -100,18 +101,20 @@ static double block_cycles(const Cpu *cpu, double steps, double rows, double col
                                (FAR_LOAD_CYCLES - NEAR_LOAD_CYCLES);
     double column_load =
         FAR_LOAD_CYCLES + overflow(panels, cpu->level2_bytes, 0.3, 1) * MISSED_LOAD_CYCLES;
-    double sums = SUMS_CYCLES + 2 * MISSED_LOAD_CYCLES *
-                                    overflow(rows * columns * REGISTER_BYTES + panels,
-                                             cpu->level2_bytes, 0.75, 1.25);
+    /* Sums that miss are read and written back, and push the panels out. */
+    double held = rows * columns * REGISTER_BYTES + panels;
+    double sums =
+        SUMS_CYCLES + overflow(held, cpu->level2_bytes, 0.75, 1.5) * 5 * MISSED_LOAD_CYCLES;
     double step = fmax(height * width * PRODUCT_CYCLES, height * row_load + width * column_load);
     return strips * blocks * (steps * step + height * width * sums + BLOCK_CYCLES);
 }
 
 /* For each 64 bytes. */
 static double strip_cycles(Candidate *candidate, const Op *mma, const Contraction *plan) {
-    if (plan->feed.in_place)
-        return 0;
     Factor rows = factor_of(mma, plan, plan->swapped);
+    if (plan->feed.in_place &&
+        fmod(typical_length(candidate, &rows.source->shape, rows.k), plan->terms) == 0)
+        return 0;
     double instructions = work_along(candidate, rows.source, rows.k, false).instructions;
     return COPY_CYCLES +
            (plan->packs[plan->swapped] ? 0 : (instructions - 1) * plan->unit->terms / 2);
@@ -183,54 +186,53 @@ static bool is_read_in_place(const Candidate *candidate, const Op *mma, const Co
            registers_along(candidate, mma, plan->column_axis) <= 4;
 }
 
-/* A factor that cannot be read along K is first transposed whole. */
+/* A factor that is stored anyway, has overlapping taps, or cannot be read along K is packed whole,
+ * in rows that AMX can read in place. */
 static void plan_strip(Candidate *candidate, const Op *mma, Contraction *plan) {
     enum { CROSSWISE = 16 }; /* instructions for a vector */
     Factor factor = factor_of(mma, plan, plan->swapped);
     const Value *source = factor.source;
+    const TileStorage *tile = &candidate->program->tiles[source->id];
     int64_t steps = saturating_product(
         divide_up(limit_of(candidate, &source->shape, factor.k), plan->terms), tap_count(mma));
     /* An odd number of cache lines spreads its rows over all sets. */
     plan->feed.strip_stride = (steps | 1) * plan->terms;
-    bool stored = candidate->program->tiles[source->id].storage == TILE_STORED;
+    bool packable = may_pack(candidate, source), alone = tile->reads.count == 1;
+    Layout layout = {.type = alone ? plan->unit->left : source->type,
+                     .inner = factor.k,
+                     .multiple = plan->terms,
+                     .overrun = 1U << factor.own};
+    if (packable && alone && has_taps(mma))
+        layout.window = find_window(candidate, source, factor.k);
     double along_k = work_along(candidate, source, factor.k, false).instructions;
     plan->packs[plan->swapped] =
-        may_pack(candidate, source) &&
-        (stored ||
+        packable &&
+        (tile->storage == TILE_STORED || layout.window.count ||
          along_k > CROSSWISE + work_along(candidate, source, factor.own, false).instructions);
-    plan->feed.in_place = !plan->packs[plan->swapped] && is_read_in_place(candidate, mma, plan);
     if (plan->packs[plan->swapped])
-        demand_packing(candidate, mma, source, (Layout){.type = source->type, .inner = factor.k});
+        demand_packing(candidate, mma, source, layout);
+    plan->feed.in_place = plan->packs[plan->swapped] ? layout.type == plan->unit->left
+                                                     : is_read_in_place(candidate, mma, plan);
 }
 
-/* A factor's next part must arrive while the `readers` registers of the other one pass this part.
+/* The next strip should arrive while the panels pass this one. Prefetching those too gains nothing.
  */
-static Lookahead plan_lookahead(Candidate *candidate, Factor factor, double readers) {
+static void plan_prefetch(Candidate *candidate, const Op *mma, Contraction *plan) {
     enum { MOST_LINES = 8 };
+    Factor factor = factor_of(mma, plan, plan->swapped);
     const Value *tile = factor.source;
     if (defined_by(tile, OP_CONVERT))
         tile = operand(tile->op, 0);
-    if (!defined_by(tile, OP_LOAD))
-        return (Lookahead){0};
-    int along = contiguous_axis(candidate->plan, tile->op);
-    if (along != factor.own && along != factor.k)
-        return (Lookahead){0};
-    double lines = ceil(2 * BLOCK / fmax(readers, 1));
-    candidate->prefetched[tile->id] = lines <= MOST_LINES;
-    return (Lookahead){tile->op, along, along == factor.k ? factor.own : factor.k,
-                       (int)fmin(MOST_LINES, lines)};
-}
-
-static void plan_lookaheads(Candidate *candidate, const Op *mma, Contraction *plan) {
-    const Span *k = operand(mma, 0)->shape.axes[k_axis(mma)].span;
-    if (has_taps(mma))
+    if (plan->packs[plan->swapped] || plan->feed.in_place || has_taps(mma) ||
+        !defined_by(tile, OP_LOAD) ||
+        access_class(candidate->plan, tile->op, factor.k) != ACCESS_CONTIGUOUS)
         return;
-    if (!plan->packs[plan->swapped] && !plan->feed.in_place)
-        plan->feed.next_strip = plan_lookahead(candidate, factor_of(mma, plan, plan->swapped),
-                                               registers_along(candidate, mma, plan->column_axis));
-    if (k)
-        plan->feed.next_panels = plan_lookahead(candidate, factor_of(mma, plan, !plan->swapped),
-                                                registers_along(candidate, mma, plan->row_axis));
+    double blocks = fmax(1, ceil(registers_along(candidate, mma, plan->column_axis) / 2));
+    double lines =
+        ceil(BLOCK / blocks * element_bytes(tile->type) / element_bytes(plan->unit->left));
+    candidate->prefetched[tile->id] = lines <= MOST_LINES;
+    plan->feed.ahead = tile->op;
+    plan->feed.lines = (int)fmin(MOST_LINES, lines);
 }
 
 static Blocking blocking_along(const Candidate *candidate, const Op *mma, int axis) {
@@ -240,11 +242,11 @@ static Blocking blocking_along(const Candidate *candidate, const Op *mma, int ax
 
 Contraction *shape_amx(Candidate *candidate, const Op *mma, int column_axis) {
     int row_axis = choose_row_axis(candidate, mma, column_axis);
-    if (row_axis == NO_AXIS ||
-        lanes_along(candidate->program, limit_of(candidate, outputs(mma), column_axis)) !=
-            AMX_ROWS ||
-        limit_of(candidate, &operand(mma, 0)->shape, k_axis(mma)) < LEAST_TERMS ||
-        !tap_count(mma) || !tile_elements(candidate->plan, outputs(mma)))
+    int64_t columns = limit_of(candidate, outputs(mma), column_axis);
+    int64_t terms = limit_of(candidate, &operand(mma, 0)->shape, k_axis(mma));
+    if (row_axis == NO_AXIS || lanes_along(candidate->program, columns) != AMX_ROWS ||
+        terms < LEAST_TERMS || !tap_count(mma) || !tile_elements(candidate->plan, outputs(mma)) ||
+        (is_float(result_of(mma)->type) && terms > summation_of(mma).longest))
         return NULL;
     bool swapped = axis_role(mma, column_axis) == ROLE_ROW;
     Contraction *plan = MAKE(
@@ -257,6 +259,6 @@ Contraction *shape_amx(Candidate *candidate, const Op *mma, int column_axis) {
     plan->group = (int)(plan->rows.size / AMX_ROWS * (plan->columns.size / AMX_ROWS));
     plan_panels(candidate, mma, plan);
     plan_strip(candidate, mma, plan);
-    plan_lookaheads(candidate, mma, plan);
+    plan_prefetch(candidate, mma, plan);
     return plan;
 }

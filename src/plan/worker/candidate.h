@@ -123,7 +123,8 @@ Costed contraction_cost(Candidate *candidate, const Op *mma, const Contraction *
 /* The AMX form (amx.c). */
 
 bool may_use_amx(const Plan *plan, const Op *mma, int column_axis);
-/* As the two above. The first gives NULL if the tiles are too small. */
+/* As the two above. The first gives NULL if the tiles are too small, or the sums must be
+ * compensated. */
 Contraction *shape_amx(Candidate *candidate, const Op *mma, int column_axis);
 Costed amx_cost(Candidate *candidate, const Op *mma, const Contraction *plan);
 

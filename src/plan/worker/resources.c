@@ -25,7 +25,7 @@ static void lay_out(const Candidate *candidate, Buffer *buffer) {
     bool many_rows = length && tile_elements(candidate->plan, shape) / length > 8;
     if (!layout->panel && many_rows && lanes > 1 &&
         stride * element_bytes(layout->type) % CONFLICT_BYTES == 0)
-        stride += lanes;
+        stride += larger(lanes, layout->multiple);
     for (int i = 2 * shape->rank - 1; i >= 0; i--) {
         int a = i % shape->rank;
         if ((layout->outermost >> a & 1) == (i >= shape->rank))
@@ -55,6 +55,10 @@ static void lay_out(const Candidate *candidate, Buffer *buffer) {
             layout->elements =
                 saturating_sum(layout->elements, candidate->program->lanes * llabs(overlay.step));
     }
+    for (int a = 0; a < shape->rank; a++)
+        if (layout->overrun >> a & 1)
+            layout->elements = saturating_sum(
+                layout->elements, saturating_product(larger(layout->strides[a], 0), AMX_ROWS - 1));
 }
 
 static bool loops_over_k(const Candidate *candidate, const Op *mma) {
