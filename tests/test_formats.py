@@ -189,3 +189,33 @@ def test_the_other_forms_use_the_instructions(
     exact = a.astype(np.float64) @ (b & mask if mask else b).astype(np.float64).T
     tilec("build", *given, "-o", tmp_path / "kernel.o")
     check_object(tmp_path, arch, {"A": a, "B": b}, exact.astype(ref.TYPES[result]))
+
+
+ODD_LOOPS = {
+    "taps": """
+            part = 0
+            for t in range(3):
+                part += X[m + t, b, :] @ f32(W[n, t, b, :]).T
+            acc += part * (b + 1)""",
+    "one table along both axes": """
+            T = array([[1, 2, 3], [4, 5, 6], [7, 8, 9]])
+            w = W[n, 0, b, :] & 1
+            acc += X[m, b, :] @ f32(T[w, 2] * T[2, w]).T""",
+    "an unsigned tile that is replaced": """
+            acc = u32(i8(X[m, b, :] * 9) @ W[n, 0, b, :].T & 255)""",
+}
+
+
+@pytest.mark.parametrize("name", ODD_LOOPS)
+def test_odd_decoding_loops(tilec, tmp_path, name):
+    (tmp_path / "kernel.tile").write_text(f"""
+@kernel
+def odd(X: f32[M + 2, B, 8], W: i8[N, 3, B, 8], Y: f32[M, N]):
+    for m, n in parallel(tiles(M), tiles(N)):
+        acc = 0
+        for b in range(B):{ODD_LOOPS[name]}
+        Y[m, n] = acc
+""")
+    given = [tmp_path / "kernel.tile", "M=8", "N=40", "B=3"]
+    assert "decoding form" in tilec("explain", *given).stdout
+    tilec("run", *given, "--verify")

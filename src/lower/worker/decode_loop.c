@@ -231,8 +231,12 @@ static void run_round(Nesting *nest, const Outputs *outputs) {
     for (int i = 0; i < plan->mixed.terms.count * count; i++) {
         const Term *term = plan->mixed.terms.items[i / count];
         Node *operands[3] = {0};
-        for (int k = 0; k < term->count; k++)
-            operands[k] = read_term(nest, outputs, term->operands[k], i % count);
+        /* A load that came before the decoding could not be folded into its instruction. */
+        for (int k = 0; k < 2 * term->count; k++) {
+            const Term *from = term->operands[k % term->count];
+            if (!(from->varies & BY_COLUMN) == (k >= term->count))
+                operands[k % term->count] = read_term(nest, outputs, from, i % count);
+        }
         nest->decoder.output = outputs->points[i % count];
         outputs->mixed[i] =
             term->kind == TERM_CARRIED
@@ -241,7 +245,8 @@ static void run_round(Nesting *nest, const Outputs *outputs) {
     }
     for (int i = 0; i < plan->loop->results.count * count; i++)
         put_set(writer, outputs->accumulators[i],
-                read_term(nest, outputs, plan->results[i / count], i % count));
+                put_convert(writer, read_term(nest, outputs, plan->results[i / count], i % count),
+                            outputs->accumulators[i]->kind.element));
 }
 
 static Node *load_sums(Nesting *nest, const Value *carried, const Point *point) {

@@ -143,7 +143,7 @@ static Term *expand_lookup(Expander *expander, const Op *op, Term *index, Place 
     if (index->varies != BY_COLUMN || range.low < 0 || range.high >= MOST_ENTRIES)
         return NULL;
     int count = (int)range.high + 1;
-    place.at[axis] = count;
+    place.at[axis] = INT64_MIN + count; /* which is no coordinate */
     Term *table = table_get(&expander->tables, &place, sizeof place);
     if (table)
         return lookup_term(graph, index, table);
@@ -162,7 +162,7 @@ static Term *expand_lookup(Expander *expander, const Op *op, Term *index, Place 
             (count > SHUFFLED_ENTRIES && entries[i]->kind != TERM_CONSTANT))
             return NULL;
     }
-    place.at[axis] = count;
+    place.at[axis] = INT64_MIN + count;
     table = table_term(graph, entries, count);
     table_put(graph->context, &expander->tables, &place, sizeof place, table);
     return lookup_term(graph, index, table);
@@ -288,7 +288,8 @@ static Term *expand_load(Expander *expander, const Op *op, const Place *place) {
 static Term *expand_contraction(Expander *expander, const Op *op, const Place *place) {
     Graph *graph = expander->graph;
     int rank = result_of(op)->shape.rank;
-    int64_t count = length_of(expander, operand(op, 0)->shape.axes[rank]);
+    const Shape *shape = &operand(op, 0)->shape;
+    int64_t count = saturating_product(length_of(expander, shape->axes[rank]), tap_count(op));
     ElementType type = result_of(op)->type;
     Term *start = count < 0 || count > MOST_TERMS ? NULL : operand_term(expander, op, 2, place);
     if (!start)
@@ -300,7 +301,11 @@ static Term *expand_contraction(Expander *expander, const Op *op, const Place *p
         Place there = *place;
         factors[side] = NEW_ARRAY(graph->context, Term *, count);
         for (int k = 0; k < count; k++) {
-            there.at[rank] = k;
+            for (int a = rank, rest = k; a < shape->rank; a++) { /* K, and then the taps */
+                int length = (int)length_of(expander, shape->axes[a]);
+                there.at[a] = rest % length;
+                rest /= length;
+            }
             Term *term = operand_term(expander, op, side, &there);
             if (!term)
                 return NULL;

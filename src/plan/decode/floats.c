@@ -73,8 +73,8 @@ static bool convert_in_place(Graph *graph, Term *const *codes, Term **floats, in
         last = (Literal)larger(last, start_of_run(codes[k], &width));
     }
     int start = literal_bit(first) / 8 * 8;
-    if (!first || literal_record(first) != literal_record(last) ||
-        (literal_bit(last) - start) % 32 < 24)
+    if (!first || !fits_type(range_of_all(codes, count), TYPE_I16) ||
+        literal_record(first) != literal_record(last) || (literal_bit(last) - start) % 32 < 24)
         return false;
     for (int k = 0; k < count; k++) {
         Term *code = codes[k];
@@ -110,7 +110,7 @@ static void convert_by_fours(Graph *graph, Term *const *codes, Term **floats) {
     }
     Interval range = range_of_all(codes, 4);
     int64_t offset = fits_type(range, TYPE_U8) ? 0 : range.low;
-    if (range.high - offset > UINT8_MAX || !fits_type(range, TYPE_I16))
+    if (!fits_type(range, TYPE_I16) || range.high - offset > UINT8_MAX)
         return;
     Term *bytes[4];
     for (int i = 0; i < 4; i++)
@@ -119,9 +119,41 @@ static void convert_by_fours(Graph *graph, Term *const *codes, Term **floats) {
         floats[i] = float_term(graph, word_term(graph, bytes, 4), (Bits)UINT8_MAX << 8 * i, offset);
 }
 
+/* The most bits that an f32 needs, if it is a product of integers and halves; or more than any has.
+ * Two halves are far from overflowing or underflowing. */
+static int significant_bits(const Term *term, int depth) {
+    enum { TOO_MANY = 64 };
+    if (term->kind != TERM_OPERATION || term->type != TYPE_F32 || !depth)
+        return TOO_MANY;
+    const Term *from = term->operands[0];
+    if (term->code == OP_MULTIPLY)
+        return significant_bits(from, depth - 1) + significant_bits(term->operands[1], depth - 1);
+    if (term->code != OP_CONVERT || (from->type != TYPE_F16 && from->type != TYPE_I32))
+        return TOO_MANY;
+    return from->type == TYPE_F16
+               ? fraction_bits(TYPE_F16) + 1
+               : 64 - __builtin_clzll((Bits)larger(from->range.high, -from->range.low) | 1);
+}
+
+/* Prep fuses no difference; but `code * scale - least` has no rounding to lose. */
+static Term *fuse_exact_product(Graph *graph, Term *weight) {
+    enum { DEPTH = 4 };
+    if (weight->kind != TERM_OPERATION || weight->code != OP_SUBTRACT)
+        return weight;
+    Term *product = weight->operands[0], *least = weight->operands[1];
+    if (product->kind != TERM_OPERATION || product->code != OP_MULTIPLY ||
+        significant_bits(product, DEPTH) > fraction_bits(TYPE_F32) + 1)
+        return weight;
+    Term *negated = operation_term(graph, OP_NEGATE, TYPE_F32, TYPE_F32, &least);
+    return operation_term(graph, OP_MULTIPLY_ADD, TYPE_F32, TYPE_F32,
+                          (Term *[]){product->operands[0], product->operands[1], negated});
+}
+
 void convert_codes(Graph *graph, Term **rows, Term **weights, int count, bool any_order) {
     Term **codes = NEW_ARRAY(graph->context, Term *, 3 * count), **floats = codes + count,
          **rests = floats + count;
+    for (int k = 0; k < count; k++)
+        weights[k] = fuse_exact_product(graph, weights[k]);
     for (int k = 0; k < count; k++) {
         codes[k] = count % 4 ? NULL : code_of(weights[k], weights[k ^ 1]);
         if (!codes[k] || codes[k]->varies != BY_COLUMN)
