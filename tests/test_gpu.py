@@ -241,7 +241,9 @@ def test_only_aligned_rows_move_as_16_bytes(tilec, element):
         "ld",
         "st",
     ]
-    assert not wide.findall(ptx(tilec, f"{KERNELS}:add", "M=64", "N=513", f"T={element}"))
+    odd = ptx(tilec, f"{KERNELS}:add", "M=64", "N=513", f"T={element}").split(".entry")[1:]
+    by_rows, as_one = sorted(wide.findall(kernel) for kernel in odd)
+    assert (by_rows, as_one) == ([], ["ld", "ld", "st"])
 
 
 @pytest.mark.nvrtc

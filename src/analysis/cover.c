@@ -2,6 +2,8 @@
  * number in mixed radix, whose digits are counters of the loops round the store and axes of the
  * stored tile, and no digit may serve twice. Several stores may share one short axis, as its two
  * halves or its even and odd places. */
+#include "analysis/cover.h"
+
 #include "analysis/state.h"
 #include "ir/axes.h"
 
@@ -66,12 +68,33 @@ static Form take_digit(Cover *cover, Form *index, int64_t weight) {
 }
 
 static bool covers_axis(Cover *cover, int axis) {
-    Form index = form_of(cover->analysis, operand(cover->store, 1 + axis));
+    Form index = form_of(cover->analysis, index_operand(cover->store, axis));
     Form reach = form_constant(1);
     while (index.count > 0 && !reach.count && reach.constant > 0)
         reach = form_scale(take_digit(cover, &index, reach.constant), reach.constant);
     return same_form(index, form_constant(0)) &&
            same_form(reach, extent_form(cover->analysis, cover->store->tensor, axis));
+}
+
+bool traverses_axis(Analysis *analysis, const Op *access, int axis, Traversal *traversal) {
+    Cover cover = {.analysis = analysis, .store = access};
+    const Op *program = enclosing_program(access);
+    for (int i = 0; i < program->counters.count; i++)
+        PUSH(analysis->context, cover.digits, ((Digit){program, i, false}));
+    if (!covers_axis(&cover, axis))
+        return false;
+    *traversal = (Traversal){-1, -1};
+    int digits = 0;
+    for (int i = 0; i < cover.digits.count; i++) {
+        traversal->counter = cover.digits.items[i].used ? i : traversal->counter;
+        digits += cover.digits.items[i].used;
+    }
+    for (int a = 0; a < accessed_shape(access)->rank; a++) {
+        bool used = cover.used_axes >> a & 1 && !accessed_shape(access)->axes[a].span;
+        traversal->axis = used ? a : traversal->axis;
+        digits += used;
+    }
+    return digits <= 1;
 }
 
 /* What no index uses must not be empty, or the store would not happen at all. */

@@ -58,7 +58,9 @@ static void work_out(Context *context, void *data) {
     Kernel *kernel = as_kernel(question->request.kernel);
     Compilation compilation = start_compilation(context, kernel, &question->arguments);
     const Function *function = checked_function(&compilation);
-    Analysis *analysis = analyse(context, function, NULL);
+    Facts facts = no_facts(context, function->signature);
+    facts.small = question->arguments.small; /* so that a bound such as 2 * N cannot wrap */
+    Analysis *analysis = analyse(context, function, &facts);
     memset(question->overwritten, false, (size_t)function->signature->parameter_count);
     for (int i = 0; i < function->tensors.count; i++) {
         const Tensor *tensor = function->tensors.items[i];

@@ -165,7 +165,8 @@ static bool take_facts(Binder *binder, int index, const Survey *survey, uintptr_
     /* An empty tensor's address may be anything, and a GPU's copy engine would touch it. */
     slice->facts.aligned =
         !survey->empty && (address | strides) % 16 == 0 && strides < ALIGNED_STRIDE_LIMIT;
-    binder->bound->small &= survey->small && !survey->reach_overflows && survey->reach <= INT32_MAX;
+    binder->bound->small &=
+        survey->small && !survey->reach_overflows && survey->reach <= INT32_MAX - SMALL_MARGIN;
     return true;
 }
 

@@ -8,7 +8,8 @@ enum { MAX_CUT_DEPTH = 250, MAX_CUT_OPERATIONS = 200000 };
 
 static bool is_cut(const Cutter *cutter, Axis axis) {
     int64_t limit = cutter->rules->long_length;
-    return run_time_axis(axis) || (limit && axis.length >= limit);
+    return run_time_axis(axis) ||
+           (limit && (cutter->rules->exactly ? axis.length == limit : axis.length >= limit));
 }
 
 uint32_t cut_axes_of(const Cutter *cutter, const Shape *shape) {

@@ -47,6 +47,7 @@ typedef enum {
 
 typedef struct {
     int64_t long_length; /* known axes of this length or more are cut too; 0 for none */
+    bool exactly;        /* but no longer ones */
     const Op *program;   /* if not NULL, only those in this parallel loop */
     /* Optional: says more than that a value is the same as itself. */
     IndexRelation (*relate)(void *data, const Value *a, const Value *b);

@@ -121,6 +121,13 @@ static Node *spaced_mask(Writer *writer, const Address *address, int lanes) {
 
 Node *pointer_to_lane(Writer *writer, const Address *address, int lane) {
     Node *offset = put_with(writer, LOOP_ADD, address->offset.node, lane * address->offset.step);
+    int64_t constant;
+    /* A GPU's instruction adds a constant for nothing, but not to a sum that may wrap. */
+    if (writer->routine->linkage == ROUTINE_KERNEL && offset->code == LOOP_ADD &&
+        known_integer(offset->operands[1], &constant) && constant > -SMALL_MARGIN &&
+        constant < SMALL_MARGIN)
+        return put_offset(writer, put_offset(writer, address->base, offset->operands[0]),
+                          offset->operands[1]);
     return put_offset(writer, address->base, offset);
 }
 
@@ -180,6 +187,24 @@ static Node *load_in_chunks(Lowering *lowering, const Address *address, int lane
     return mask ? put_select(writer, mask, value, put_constant(writer, kind, 0)) : value;
 }
 
+/* On a GPU, lanes that are a known step apart share one address. */
+static bool shares_address(const Lowering *lowering, const Address *address) {
+    return lowering->on_gpu && address->offset.node->kind.lanes == 1;
+}
+
+static Node *lane_of(Writer *writer, Node *mask, int lane) {
+    return mask ? put_extract(writer, mask, lane) : NULL;
+}
+
+static Node *load_each_lane(Writer *writer, const Address *address, int lanes) {
+    Node *values[MAX_LANES + 1] = {0};
+    for (int lane = 0; lane < lanes; lane++)
+        values[lane] = put_load(writer, pointer_to_lane(writer, address, lane), 1,
+                                lane_of(writer, address->mask, lane));
+    return put_operands(writer, LOOP_VECTOR, vector_kind(address->base->kind.element, lanes),
+                        values);
+}
+
 static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
     Writer *writer = lowering->writer;
     Node *mask = address->mask;
@@ -208,6 +233,8 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
     if (step == -1)
         return reversed(writer, put_load(writer, pointer_to_lane(writer, address, lanes - 1), lanes,
                                          reversed(writer, mask)));
+    if (shares_address(lowering, address))
+        return load_each_lane(writer, address, lanes);
     if (!is_shuffled(lowering, address, lanes))
         return gather(lowering, address, mask, lanes);
     Node *wide = put_load(writer, pointer_to_lane(writer, address, 0), lanes * (int)step,
@@ -263,6 +290,10 @@ void store_at(Lowering *lowering, const Address *address, Node *value) {
     else if (is_shuffled(lowering, address, lanes))
         put_store(writer, pointer_to_lane(writer, address, 0), spaced(writer, value, (int)step),
                   spaced_mask(writer, address, lanes));
+    else if (shares_address(lowering, address))
+        for (int lane = 0; lane < lanes; lane++)
+            put_store(writer, pointer_to_lane(writer, address, lane),
+                      put_extract(writer, value, lane), lane_of(writer, address->mask, lane));
     else
         PUT(writer, LOOP_SCATTER, NO_KIND, address->base, spread(lowering, address->offset, lanes),
             value, address->mask);

@@ -202,6 +202,8 @@ void report_failure(Lowering *lowering, const Op *assertion);
 /* These two return from a worker or a kernel, so they suit only threads that share no barrier. */
 void lower_assert(Lowering *lowering, const Op *assertion);
 void leave_if_stopped(Lowering *lowering);
+/* Whether a sequential loop goes over tiles, or its counter stays within 32 bits. */
+bool is_bounded(const Lowering *lowering, const Op *loop);
 /* Ends an iteration on a GPU. A loop that has no known bound is left if the launch has stopped. */
 void break_if_stopped(Lowering *kernel, const Op *loop);
 /* Whether a sequential loop must look at the stop word: it is not both innermost and short. */

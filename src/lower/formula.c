@@ -31,6 +31,8 @@ Node *lower_formula(Lowering *host, const Formula *formula) {
         return as_number(writer, formula->kind == FORMULA_WORKERS ? host_workers(host)
                                                                   : host_facts_hold(host));
     Node *left = lower_formula(host, formula->left), *right = lower_formula(host, formula->right);
+    if (formula->kind == FORMULA_GEOMETRIC_MEAN)
+        return put_unary(writer, LOOP_SQRT, put_binary(writer, LOOP_MULTIPLY, left, right));
     Node *result = as_number(writer, put_binary(writer, codes[formula->kind], left, right));
     return formula->kind < FORMULA_DIVIDE_UP
                ? result

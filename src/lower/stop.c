@@ -40,11 +40,13 @@ void leave_if_stopped(Lowering *lowering) {
     end_block(writer);
 }
 
-static bool is_bounded(Lowering *lowering, const Op *loop) {
-    for (int i = 0; loop->code == OP_FOR && i < 2 && !loop->counters.items[0].span; i++)
-        if (!fits_i32(lowering, operand(loop, i)))
-            return false;
-    return loop->code == OP_FOR;
+bool is_bounded(const Lowering *lowering, const Op *loop) {
+    if (loop->code != OP_FOR || loop->counters.items[0].span)
+        return loop->code == OP_FOR;
+    Analysis *analysis = lowering->plan->analysis;
+    bool rises = loop->counters.items[0].step > 0;
+    return range_of(analysis, operand(loop, !rises)).low >= INT32_MIN &&
+           range_of(analysis, operand(loop, rises)).high <= INT32_MAX;
 }
 
 /* The word is in the host's memory, so it is read rarely. The count of iterations goes on from one

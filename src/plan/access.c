@@ -60,7 +60,8 @@ static int64_t power_dividing(const Plan *plan, const Value *value, int axis, in
         return 1;
     if (op->code == OP_VIEW)
         return power_dividing(plan, operand(op, 0), axis_behind_view(op, axis), depth + 1);
-    if (op->code != OP_ADD && op->code != OP_SUBTRACT && op->code != OP_MULTIPLY)
+    bool picks = (op->code == OP_MINIMUM || op->code == OP_MAXIMUM) && is_scalar(value);
+    if (op->code != OP_ADD && op->code != OP_SUBTRACT && op->code != OP_MULTIPLY && !picks)
         return op->code == OP_IOTA && axis == 0 ? LARGEST_POWER : 1;
     int64_t a = power_dividing(plan, operand(op, 0), axis, depth + 1);
     int64_t b = power_dividing(plan, operand(op, 1), axis, depth + 1);

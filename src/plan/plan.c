@@ -92,6 +92,13 @@ double expected_trips(const Plan *plan, const Op *loop, int counter) {
     return fmax(1, (double)expected_count(plan, loop, counter, false) / fabs((double)counts.step));
 }
 
+Plan *fork_plan(const Plan *plan) {
+    Plan *copy = duplicate(plan->context, plan, 1, sizeof *plan);
+    copy->spans =
+        duplicate(plan->context, plan->spans, (size_t)plan->function->span_count, sizeof(SpanPlan));
+    return copy;
+}
+
 int loop_number(const Plan *plan, const Op *loop) {
     int number = 0;
     while (plan->loops.items[number]->loop != loop)

@@ -90,6 +90,8 @@ static inline int64_t axis_limit(const Plan *plan, Axis axis) {
 /* The most elements of a tile; 0 while one of its spans has no size. */
 int64_t tile_elements(const Plan *plan, const Shape *shape);
 
+/* A copy whose tile sizes can be chosen apart from this one's. */
+Plan *fork_plan(const Plan *plan);
 /* A parallel loop's place in Plan.loops. */
 int loop_number(const Plan *plan, const Op *loop);
 /* Formulas of the real sizes, at the tile sizes chosen so far. */

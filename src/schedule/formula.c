@@ -46,6 +46,11 @@ const Formula *formula_named(Context *context, const Formula *formula, const cha
     return formula->left && name ? formula_leaf(context, copy) : formula;
 }
 
+/* A narrow integer is the word's low bits, as it is for the entry. */
+static double word_value(int64_t word, ElementType type) {
+    return bits_to_double(is_integer(type) ? bits_from_integer(word, type) : (Bits)word, type);
+}
+
 double evaluate_formula(const Formula *formula, const Sizes *sizes) {
     double a = formula->left ? evaluate_formula(formula->left, sizes) : 0;
     double b = formula->right ? evaluate_formula(formula->right, sizes) : 0;
@@ -53,7 +58,7 @@ double evaluate_formula(const Formula *formula, const Sizes *sizes) {
     case FORMULA_NUMBER:
         return formula->number;
     case FORMULA_WORD:
-        return sizes ? bits_to_double((Bits)sizes->words[formula->word], formula->type) : 0;
+        return sizes ? word_value(sizes->words[formula->word], formula->type) : 0;
     case FORMULA_WORKERS:
         return sizes ? (double)sizes->workers : 1;
     case FORMULA_FACTS:
@@ -72,6 +77,8 @@ double evaluate_formula(const Formula *formula, const Sizes *sizes) {
         return a < b ? a : b;
     case FORMULA_MAXIMUM:
         return a < b ? b : a;
+    case FORMULA_GEOMETRIC_MEAN:
+        return sqrt(a * b);
     case FORMULA_DIVIDE_UP:
         return ceil(a / b);
     case FORMULA_DIVIDE_DOWN:
@@ -89,7 +96,7 @@ static const char *print(Context *context, const Formula *formula, int least_pre
         [FORMULA_SUBTRACT] = {"", " - ", 2},     [FORMULA_MULTIPLY] = {"", " * ", 3},
         [FORMULA_DIVIDE] = {"", " / ", 3},       [FORMULA_MINIMUM] = {"min", ", ", 0},
         [FORMULA_MAXIMUM] = {"max", ", ", 0},    [FORMULA_DIVIDE_UP] = {"cdiv", ", ", 0},
-        [FORMULA_DIVIDE_DOWN] = {"", " // ", 3},
+        [FORMULA_DIVIDE_DOWN] = {"", " // ", 3}, [FORMULA_GEOMETRIC_MEAN] = {"sqrt", " * ", 0},
     };
     if (formula->name || !formula->left)
         return formula->name ? formula->name : format_string(context, "%.6g", formula->number);

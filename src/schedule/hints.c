@@ -4,6 +4,8 @@
 
 #include "ir/axes.h"
 
+#include "target/gpu.h"
+
 #include <math.h>
 
 enum { LARGEST_CLASS = 256, LARGEST_FINEST_CLASS = 4096, SEARCH_DEPTH = 4 };
@@ -23,17 +25,18 @@ static int count_sizes(const Formula *formula, bool *scalars) {
                : count_sizes(formula->left, scalars) + count_sizes(formula->right, scalars);
 }
 
-/* The classes of a size: 1, 16, 64 and 256; each power of two; or four to each doubling. */
-typedef enum { COARSE, FINE, FINEST } Grain;
+/* The classes of a size: 1, 16, 64 and 256; each power of two; those up to a group's largest tile;
+ * or four to each doubling. */
+typedef enum { COARSE, FINE, WIDE, FINEST } Grain;
 
 static SizeHint classify(const Formula *formula, double size, Grain grain) {
     SizeHint hint = {formula, NAN, 1, 1};
-    double largest = grain == FINEST ? LARGEST_FINEST_CLASS : LARGEST_CLASS;
+    double largest = grain >= WIDE ? LARGEST_FINEST_CLASS : LARGEST_CLASS;
     while (hint.most < size && hint.most < largest) {
         hint.least = hint.most;
-        hint.most = grain == FINEST ? hint.most + fmax(1, exp2(floor(log2(hint.most))) / 4)
-                    : grain == FINE ? 2 * hint.most
-                                    : fmax(16, 4 * hint.most);
+        hint.most = grain == FINEST   ? hint.most + fmax(1, exp2(floor(log2(hint.most))) / 4)
+                    : grain != COARSE ? 2 * hint.most
+                                      : fmax(16, 4 * hint.most);
     }
     hint.typical = hint.most;
     return size > hint.most
@@ -56,12 +59,12 @@ static void add_hint(Hinter *hinter, const Value *value, Grain grain, bool alway
 }
 
 /* A part's bounds are computed from its length, which is the same in all programs. */
-static void hint_within(Hinter *hinter, const Value *value, int depth) {
+static void hint_within(Hinter *hinter, const Value *value, Grain grain, int depth) {
     if (is_launch_value(value) && !defined_by(value, OP_DIMENSION))
-        add_hint(hinter, value, COARSE, true);
+        add_hint(hinter, value, grain, true);
     for (int i = 0; depth && value->op && !is_launch_value(value) && i < value->op->operands.count;
          i++)
-        hint_within(hinter, operand(value->op, i), depth - 1);
+        hint_within(hinter, operand(value->op, i), grain, depth - 1);
 }
 
 static bool was_rewritten_for_its_sizes(const Version *version, const Op *program) {
@@ -98,14 +101,24 @@ static void hint_at_boxes(Hinter *hinter) {
     }
 }
 
-void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool boxes) {
+/* A GPU's group takes such a loop in tiles of thousands, which should not be mostly padding. */
+static bool folds_tiles(const Op *loop) {
+    if (loop->code != OP_FOR || !loop->counters.items[0].span || !enclosing_program(loop))
+        return false;
+    EACH_OP(op, enclosing_program(loop)->regions[0])
+        if (is_matrix_product(op))
+            return false;
+    return true;
+}
+
+void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const Gpu *gpu) {
     const Function *function = version->function;
     Hinter hinter = {{context, function, .most = false},
                      sizes,
                      version,
                      NEW_ARRAY(context, const SizeHint *, function->value_count)};
     version->hints_by_value = hinter.by_value;
-    if (boxes)
+    if (gpu && gpu->tensor_copy)
         hint_at_boxes(&hinter);
     EACH_OP(op, function->body) {
         if (!op->counters.count)
@@ -116,10 +129,11 @@ void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool 
             bool fine =
                 special && (op->counters.items[i / 2].span ||
                             (op->code == OP_PARALLEL && defined_by(operand(op, i), OP_CONVERT)));
+            bool wide = gpu && folds_tiles(op);
             if (is_launch_value(operand(op, i)))
-                add_hint(&hinter, operand(op, i), fine ? FINE : COARSE, fine);
+                add_hint(&hinter, operand(op, i), wide ? WIDE : fine ? FINE : COARSE, fine || wide);
             else if (special)
-                hint_within(&hinter, operand(op, i), SEARCH_DEPTH);
+                hint_within(&hinter, operand(op, i), wide ? WIDE : COARSE, SEARCH_DEPTH);
         }
     }
 }

@@ -6,11 +6,10 @@
 #include "schedule/counts.h"
 #include "schedule/schedule.h"
 
-/* Fills in the version's hints. Its function must be final. */
 /* Whether several open spans make a product's rows, or its columns. How those are best shared out
  * depends on which powers of two divide them, so such a program's counts get fine classes. */
 bool multiplies_boxes(const Op *program);
-/* With `boxes`, the target loads a tile of several axes as one. */
-void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, bool boxes);
+/* Fills in the version's hints. Its function must be final. `gpu` is NULL for a CPU. */
+void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const Gpu *gpu);
 
 #endif

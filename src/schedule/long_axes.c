@@ -1,10 +1,18 @@
 /* `X[m, :].sum()` over a few very long rows has no loop that could be split over more programs.
  * This gives it one, by cutting the long axis into tiles (ir/cut.h). */
+#include "base/integer.h"
 #include "ir/clone.h"
 #include "ir/cut.h"
+#include "prep/rewrite.h"
 #include "schedule/split.h"
+#include "target/gpu.h"
 
-enum { LONG_AXIS = 16384 /* a shorter row fits a GPU's registers, or a core's own cache */ };
+enum {
+    LONG_AXIS = 16384, /* a shorter row fits a GPU's registers, or a core's own cache */
+    CUTTABLE_AXIS = 16,
+    LINE_ELEMENTS = 32,
+    LONG_COLUMN = 256,
+};
 
 static int64_t longest_loaded_axis(const Op *program) {
     const Region *body = program->regions[0];
@@ -16,38 +24,104 @@ static int64_t longest_loaded_axis(const Op *program) {
     return longest;
 }
 
+static uint32_t axes_along_memory(const Scheduler *scheduler, const Op *load) {
+    return load->tensor->rank ? long_axes(index_along_memory(scheduler, load)) : 0;
+}
+
+/* Whether a load's known axes run across the rows of its tensor, and a span along them. */
+static bool loads_columns(const Scheduler *scheduler, const Op *load) {
+    uint32_t along = axes_along_memory(scheduler, load);
+    return along && result_of(load)->shape.axes[__builtin_ctz(along)].span;
+}
+
+/* On a GPU a tile may be as large with several axes, or with the neighbours that a column's cache
+ * lines hold. Gives the length of its longest axis that does not run along memory, or 0. */
+static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program) {
+    const Region *body = program->regions[0];
+    int64_t longest = 0;
+    EACH_OP(op, body)
+        if (op->code == OP_MMA && is_matrix_product(op))
+            return 0;
+    for (const Op *op = body->first; op != body->last; op = op->next) {
+        if (op->code != OP_LOAD)
+            continue;
+        const Shape *shape = &result_of(op)->shape;
+        int64_t least = LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1);
+        for (int a = 0; a < shape->rank && known_elements(shape) >= least; a++)
+            if (!(axes_along_memory(scheduler, op) >> a & 1))
+                longest = larger(longest, shape->axes[a].length);
+    }
+    return longest >= CUTTABLE_AXIS ? longest : 0;
+}
+
+/* The whole of a scan stays with one group, which then has room for too few columns to use its
+ * cache lines. Gives the column's length, or 0. */
+static int64_t scanned_column(const Scheduler *scheduler, const Op *program) {
+    const Region *body = program->regions[0];
+    for (const Op *scan = body->first; scan; scan = scan->next) {
+        int64_t length =
+            scan->code == OP_SCAN ? result_of(scan)->shape.axes[scan->index].length : 0;
+        for (const Op *op = body->first; length > LONG_COLUMN && op != scan; op = op->next)
+            if (op->code == OP_LOAD && loads_columns(scheduler, op) &&
+                same_shape(&result_of(op)->shape, &result_of(scan)->shape))
+                return length;
+    }
+    return 0;
+}
+
+/* `long_length` is 0 if there is nothing to cut. */
+static CutRules choose_axes(const Scheduler *scheduler, const Op *program) {
+    int64_t longest = longest_loaded_axis(program);
+    if (longest >= LONG_AXIS || !scheduler->target->gpu)
+        return (CutRules){longest >= LONG_AXIS ? longest : 0, .program = program};
+    int64_t column = scanned_column(scheduler, program);
+    return (CutRules){column ? column : outer_axis_of_large_tile(scheduler, program), true,
+                      .program = program};
+}
+
 static void apply(Scheduler *scheduler, Op *program) {
-    CutRules rules = {.long_length = longest_loaded_axis(program), .program = program};
+    CutRules rules = choose_axes(scheduler, program);
     cut_axes(scheduler->builder.context, scheduler->builder.function, &rules);
 }
 
 typedef struct {
     const Function *function;
-    const Op *program;
+    CutRules rules;
 } Trial;
 
 static void try_on_a_copy(Context *context, void *data) {
     const Trial *trial = data;
     Function *copy = clone_function(context, trial->function);
     Op *program = copy->body->first;
-    for (const Op *op = trial->function->body->first; op != trial->program;
+    for (const Op *op = trial->function->body->first; op != trial->rules.program;
          op = walk_next(trial->function->body, op))
         program = walk_next(copy->body, program);
-    apply(&(Scheduler){.builder = {.context = context, .function = copy}}, program);
+    CutRules rules = trial->rules;
+    rules.program = program;
+    cut_axes(context, copy, &rules);
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    CutRules rules = choose_axes(scheduler, program);
     if (scheduler->options->precise || program->binding != BIND_NONE ||
-        scheduler->options->split == 1 || longest_loaded_axis(program) < LONG_AXIS ||
+        scheduler->options->split == 1 || !rules.long_length ||
         !writes_are_final(scheduler, program))
         return false;
     Context trial = {0};
-    bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, program});
+    bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, rules});
     context_free(&trial);
     Workload workload = measure_workload(scheduler, program);
-    bool asked = scheduler->options->split != OPTION_AUTO;
-    offered[0] = (Alternative){"with its long axis taken a tile at a time",
-                               .guard = asked ? NULL : idles_formula(&workload)};
+    bool always = scheduler->options->split != OPTION_AUTO ||
+                  (scheduler->target->gpu && scanned_column(scheduler, program));
+    const Formula *idles = idles_formula(&workload);
+    /* Uncut, a large tile gets a large group, and columns get narrow programs. */
+    if (rules.exactly)
+        idles = formula_both(scheduler->builder.context, idles,
+                             formula_with(scheduler->builder.context, FORMULA_LESS,
+                                          programs_formula(&workload),
+                                          scheduler->target->gpu->multiprocessors / 3.0));
+    offered[0] =
+        (Alternative){"with its long axis taken a tile at a time", .guard = always ? NULL : idles};
     offered[1] = (Alternative){.description = "with its long axis whole"};
     return can;
 }

@@ -152,7 +152,7 @@ static bool offer(const Scheduler *scheduler, const Op *loop, bool products,
 }
 
 /* How far the counter goes in one run; or 0, if each iteration should be a run. */
-static int64_t run_length(const Op *loop, const Sums *sums) {
+static int64_t run_length(const Scheduler *scheduler, const Op *loop, const Sums *sums) {
     if (loop->code != OP_FOR || !is_number(operand(loop->regions[0]->last, 0), 1))
         return 0;
     Counter counter = loop->counters.items[0];
@@ -165,7 +165,9 @@ static int64_t run_length(const Op *loop, const Sums *sums) {
             return 0;
         /* A run limits the size of a tile, and a flush is little beside a tile's reduction. */
         const Op *step = sum->running.steps.items[0];
-        if (counter.span && (step->code != OP_MMA || is_scalar(result_of(step))))
+        bool reduces = step->code != OP_MMA || is_scalar(result_of(step)) ||
+                       (scheduler->target->gpu && !is_matrix_product(step));
+        if (counter.span && reduces)
             return 0;
         trips = fmin(trips, (double)sum->summation.run / fmax(sum->terms_each->number, 1));
     }
@@ -249,7 +251,7 @@ static void compensate_region(Scheduler *scheduler, Region *region, bool product
     for (Op *op = region->first, *next; op; op = next) {
         next = op->next;
         Sums sums = find_carried_sums(scheduler, op, products, inside);
-        int64_t length = sums.count ? run_length(op, &sums) : 0;
+        int64_t length = sums.count ? run_length(scheduler, op, &sums) : 0;
         Op *flushing = length ? cut_into_runs(builder, op, length) : op;
         for (int i = 0; i < sums.count; i++)
             compensate(builder, flushing, &sums.items[i].running);

@@ -5,6 +5,7 @@
 #include "prep/passes.h"
 
 #include <float.h>
+#include <string.h>
 
 static int axis_of(const Shape *shape, const Span *span) {
     return span ? __builtin_ffs((int)span_axes(shape, span)) - 1 : -1;
@@ -54,10 +55,16 @@ static Value *build_places(Builder *builder, const Op *program, int counter, con
                         build_integer(builder, step_of(program, counter, shape)));
 }
 
-Partials make_partials(Builder *builder, const Op *loop, Value *parts) {
+static void move_first_to_end(Value **values, int count) {
+    Value *first = values[0];
+    memmove((void *)values, (void *)(values + 1), (size_t)(count - 1) * sizeof *values);
+    values[count - 1] = first;
+}
+
+Partials make_partials(Builder *builder, const Op *loop, Value *parts, bool part_last) {
     const Op *program = loop->parent->owner;
     Partials partials = {program->counters.count,
-                         NEW_ARRAY(builder->context, Tensor *, loop->results.count)};
+                         NEW_ARRAY(builder->context, Tensor *, loop->results.count), part_last};
     for (int k = 0; k < loop->results.count; k++) {
         const Value *tile = loop->results.items[k];
         Value *extents[MAX_TENSOR_RANK] = {parts, build_integer(builder, 1)};
@@ -72,6 +79,8 @@ Partials make_partials(Builder *builder, const Op *loop, Value *parts) {
         for (int a = 0; a < tile->shape.rank; a++)
             if (is_own_axis(program, tile->shape.axes[a]))
                 extents[rank++] = build_integer(builder, tile->shape.axes[a].length);
+        if (part_last)
+            move_first_to_end(extents, rank);
         Op *scratch = build_op(builder, OP_SCRATCH, rank, extents);
         scratch->tensor = partials.tensors[k] =
             new_scratch_tensor(builder, "partials", tile->type, rank);
@@ -118,6 +127,8 @@ static void add_indexes(Builder *builder, const Op *program, const Partials *par
         Value *own = build_indexes(builder, shape, a, NULL);
         PUSH(builder->context, *indexes, own);
     }
+    if (partials->part_last)
+        move_first_to_end(indexes->items + flat - 1, indexes->count - flat + 1);
 }
 
 /* An access has a shape only if one of its indexes does. */

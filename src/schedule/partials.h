@@ -11,12 +11,13 @@
 typedef struct {
     int counters; /* of the program, without the part's */
     Tensor **tensors;
+    bool part_last; /* the part's index comes after the others */
 } Partials;
 
 /* Whether a tensor has axes enough for that. */
 bool fits_scratch(const Op *program, const Value *tile);
 /* At the builder's place, outside the program. */
-Partials make_partials(Builder *builder, const Op *loop, Value *parts);
+Partials make_partials(Builder *builder, const Op *loop, Value *parts, bool part_last);
 /* Starts the loop from nothing, and stores its results after it. */
 void store_partials(Builder *builder, Op *loop, const Partials *partials, Value *part);
 /* At the builder's place: what the loop carries after its first `count` parts. */

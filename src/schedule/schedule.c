@@ -13,14 +13,31 @@
 
 /* In order: each sees the loops that those before it have made. Compensation comes last, as
  * it hides the sums that others look for. */
-static const Rewrite *const rewrites[] = {
-    &unflatten_indexes,    &hoist_checks,      &roll_taps,
-    &contract_all_taps,    &exchange_sums,     &merge_sums,
-    &reduce_thin_products, &chain_products,    &cut_long_axes,
-    &widen_factors,        &share_factors,     &copy_left_factors,
-    &copy_right_factors,   &load_scales_early, &split_loops,
-    &tile_gathered_rows,   &peel_short_tiles,  &select_from_sorts,
-    &compensate_products,  &compensate_sums,   NULL};
+static const Rewrite *const rewrites[] = {&unflatten_indexes,
+                                          &hoist_checks,
+                                          &roll_taps,
+                                          &contract_all_taps,
+                                          &exchange_sums,
+                                          &merge_sums,
+                                          &reduce_thin_products,
+                                          &chain_products,
+                                          &share_out_sorts,
+                                          &join_small_programs,
+                                          &cut_long_axes,
+                                          &widen_factors,
+                                          &share_factors,
+                                          &copy_left_factors,
+                                          &copy_right_factors,
+                                          &load_scales_early,
+                                          &turn_long_loops_out,
+                                          &split_loops,
+                                          &carry_tiles,
+                                          &tile_gathered_rows,
+                                          &peel_short_tiles,
+                                          &select_from_sorts,
+                                          &compensate_products,
+                                          &compensate_sums,
+                                          NULL};
 
 int pick_alternative(const Choice *choice, const Sizes *sizes) {
     int best = choice->alternatives.count - 1;
@@ -167,7 +184,7 @@ static const Version *make_version(Context *context, const Function *prepared,
     if (!gpu && !general && !version->facts->guessed_strides)
         choose_row_strides(context, request, version);
     if (request->likely_sizes && !general)
-        hint_at_sizes(context, version, request->likely_sizes, gpu && gpu->tensor_copy);
+        hint_at_sizes(context, version, request->likely_sizes, gpu);
     return version;
 }
 

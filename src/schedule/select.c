@@ -4,9 +4,10 @@
  * least minima, so one pass over the row and two short sorts find them: one of the minima, and one
  * of those groups' elements. Each of these may be a selection again. Groups and candidates stay in
  * the row's order, so ties go as in the stable sort. The greatest elements are found likewise. */
+#include "schedule/select.h"
+
 #include "analysis/analysis.h"
 #include "base/integer.h"
-#include "schedule/rewrites.h"
 
 enum {
     SHORTEST_ROW = 64,
@@ -17,14 +18,6 @@ enum {
     WIDEST_GROUP = 128,
     SEARCH_DEPTH = 3, /* of takes from takes */
 };
-
-typedef struct {
-    Builder *builder;
-    int axis;
-    int64_t count;
-    bool greatest; /* the end of the sorted row is wanted, not its start */
-    int64_t short_sort;
-} Selection;
 
 /* The two short sorts have length / width and count * width elements. 0 if that saves too little.
  */
@@ -50,8 +43,7 @@ static Value *with_integer(Builder *builder, Opcode code, Value *a, int64_t b) {
     return build_binary(builder, code, a, build_integer(builder, b));
 }
 
-/* `places` has the tile's other axes, and one or two in the place of the selection's. */
-static Value *take_along(const Selection *selection, Value *tile, Value *places) {
+Value *take_along(const Selection *selection, Value *tile, Value *places) {
     Builder *builder = selection->builder;
     const Shape *shape = &places->shape;
     int rank = tile->shape.rank, axis = selection->axis;
@@ -75,9 +67,7 @@ static Value *build_keys(Builder *builder, Value *x) {
     return build_select(builder, build_binary(builder, OP_EQUAL, x, x), key, highest);
 }
 
-/* The row is padded to whole groups at the end that is not wanted, with keys that lose every tie.
- */
-static Value *padded_keys(const Selection *selection, Value *row, Value *places, bool padded) {
+Value *padded_keys(const Selection *selection, Value *row, Value *places, bool padded) {
     Builder *builder = selection->builder;
     Value *keys = build_keys(builder, take_along(selection, row, places));
     if (!padded)
@@ -90,21 +80,35 @@ static Value *padded_keys(const Selection *selection, Value *row, Value *places,
     return build_select(builder, inside, keys, build_constant(builder, keys->type, worst));
 }
 
-static Value *build_sort(const Selection *selection, Opcode code, Value *row) {
+Value *build_sort(const Selection *selection, Opcode code, Value *row) {
     Value *sorted = build_value(selection->builder, code, code == OP_SORT ? row->type : TYPE_I64,
                                 &row->shape, 1, &row);
     sorted->op->index = selection->axis;
     return sorted;
 }
 
-static Value *best_of_groups(const Selection *selection, Value *row, int64_t width, int64_t first) {
+int64_t count_groups(const Selection *selection, int64_t length) {
+    return divide_up(length, group_width(length, selection->count));
+}
+
+/* Where the first group starts: the row is padded to whole groups at the end that is not wanted. */
+static int64_t first_place(const Selection *selection, int64_t length, int64_t width) {
+    return selection->greatest ? length - round_up(length, width) : 0;
+}
+
+Value *best_of_groups(const Selection *selection, Value *row, Value *numbers) {
     Builder *builder = selection->builder;
     int axis = selection->axis;
     int64_t length = row->shape.axes[axis].length;
-    Shape groups = with_length(&row->shape, axis, divide_up(length, width)), cut = groups;
+    int64_t width = group_width(length, selection->count),
+            first = first_place(selection, length, width);
+    Shape groups = row->shape;
+    groups.axes[axis] = numbers->shape.axes[0];
+    Shape cut = groups;
     for (int a = cut.rank++; a > axis; a--)
         cut.axes[a] = a == axis + 1 ? (Axis){.length = width} : cut.axes[a - 1];
-    Value *starts = with_integer(builder, OP_MULTIPLY, coordinates(builder, &cut, axis), width);
+    Value *starts =
+        with_integer(builder, OP_MULTIPLY, build_view(builder, numbers, &cut, &axis), width);
     Value *places = build_binary(builder, OP_ADD, with_integer(builder, OP_ADD, starts, first),
                                  coordinates(builder, &cut, axis + 1));
     Value *keys = padded_keys(selection, row, places, length % width);
@@ -113,7 +117,7 @@ static Value *best_of_groups(const Selection *selection, Value *row, int64_t wid
 }
 
 /* The wanted end of arg_sort(row). */
-static Value *build_selection(const Selection *selection, Value *row, bool inner) {
+static Value *build_selection(const Selection *selection, Value *row, Value *bests, bool inner) {
     Builder *builder = selection->builder;
     int axis = selection->axis;
     int64_t length = row->shape.axes[axis].length, count = selection->count;
@@ -124,8 +128,11 @@ static Value *build_selection(const Selection *selection, Value *row, bool inner
                                     selection->greatest ? length - count : 0);
         return take_along(selection, build_sort(selection, OP_ARG_SORT, row), ranks);
     }
-    int64_t first = selection->greatest ? length - round_up(length, width) : 0;
-    Value *groups = build_selection(selection, best_of_groups(selection, row, width, first), true);
+    int64_t first = first_place(selection, length, width);
+    if (!bests)
+        bests = best_of_groups(
+            selection, row, build_iota(builder, (Axis){.length = count_groups(selection, length)}));
+    Value *groups = build_selection(selection, bests, NULL, true);
     groups = build_sort(selection, OP_SORT, build_convert(builder, groups, TYPE_I32));
 
     Shape candidates = with_length(&row->shape, axis, count * width);
@@ -138,7 +145,7 @@ static Value *build_selection(const Selection *selection, Value *row, bool inner
         with_integer(builder, OP_ADD, with_integer(builder, OP_MODULO, number, width), first);
     Value *places = build_binary(builder, OP_ADD, start, within);
     Value *winners =
-        build_selection(selection, padded_keys(selection, row, places, length % width), true);
+        build_selection(selection, padded_keys(selection, row, places, length % width), NULL, true);
     return take_along(selection, places, winners);
 }
 
@@ -167,8 +174,7 @@ static Interval places_read(Analysis *analysis, const Value *tile, int axis, int
     return read;
 }
 
-/* Fills in all but the builder, and returns whether the operation is a sort that gains. */
-static bool find_selection(const Scheduler *scheduler, const Op *op, Selection *selection) {
+bool find_selection(const Scheduler *scheduler, const Op *op, Selection *selection) {
     if (op->code != OP_SORT && op->code != OP_ARG_SORT)
         return false;
     const Value *row = operand(op, 0);
@@ -186,22 +192,26 @@ static bool find_selection(const Scheduler *scheduler, const Op *op, Selection *
     return group_width(length, selection->count) > 0;
 }
 
-static void select_instead(Selection selection, Op *sort) {
-    Builder *builder = selection.builder;
+void replace_sort(Op *sort, const Value *value) {
+    Op *op = value->op;
+    op->results = sort->results;
+    result_of(op)->op = op;
+    remove_op(sort);
+}
+
+void select_instead(const Selection *selection, Op *sort, Value *bests) {
+    Builder *builder = selection->builder;
     Value *row = operand(sort, 0);
     stand_before(builder, sort);
-    Value *selected = build_selection(&selection, row, false);
+    Value *selected = build_selection(selection, row, bests, false);
     if (sort->code == OP_SORT)
-        selected = take_along(&selection, row, selected);
+        selected = take_along(selection, row, selected);
     /* The sort becomes a take of the same shape, which is right wherever it is read. */
     int64_t skipped =
-        selection.greatest ? row->shape.axes[sort->index].length - selection.count : 0;
+        selection->greatest ? row->shape.axes[sort->index].length - selection->count : 0;
     Value *ranks = coordinates(builder, &row->shape, sort->index);
-    Op *take =
-        take_along(&selection, selected, with_integer(builder, OP_SUBTRACT, ranks, skipped))->op;
-    take->results = sort->results;
-    result_of(take)->op = take;
-    remove_op(sort);
+    replace_sort(
+        sort, take_along(selection, selected, with_integer(builder, OP_SUBTRACT, ranks, skipped)));
 }
 
 static bool offer(const Scheduler *scheduler, const Op *loop, Alternative offered[2]) {
@@ -219,7 +229,7 @@ static void apply(Scheduler *scheduler, Op *loop) {
         next = walk_next(body, op);
         Selection selection = {.builder = &scheduler->builder};
         if (find_selection(scheduler, op, &selection))
-            select_instead(selection, op);
+            select_instead(&selection, op, NULL);
     }
 }
 

@@ -13,6 +13,8 @@
  * Partial results are combined in a fixed order, and the number of parts depends only on the sizes.
  */
 #include "schedule/split.h"
+#include "analysis/analysis.h"
+#include "base/integer.h"
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/partials.h"
@@ -21,8 +23,11 @@
 #include <string.h>
 
 enum {
-    GRANULE = 128,   /* a part of a `tiles` loop is a multiple of this, so its tiles stay aligned */
-    SHORT_LOOP = 64, /* iterations or elements */
+    GRANULE = 128, /* a part of a `tiles` loop is a multiple of this, so its tiles stay aligned */
+    ROW_GRANULE = 2048,
+    GRANULE_ELEMENTS = 8192,
+    NESTED_ELEMENTS = 1024, /* what an inner loop is taken to cover */
+    SHORT_LOOP = 64,        /* iterations or elements */
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
     LARGE_TILE_PARTS = 3,
     LARGE_TILE_TERMS = 2048,
@@ -45,7 +50,7 @@ static Capacity capacity_for(const Workload *workload) {
      * A group that only loads and adds has few bytes in flight, so it takes many of those. */
     double count = gpu->multiprocessors;
     return workload->multiplies ? (Capacity){count / 2, 2 * count, 1500, 4000}
-                                : (Capacity){2 * count, 8 * count, 1500, 4000};
+                                : (Capacity){2 * count, 8 * count, 650, 4000};
 }
 
 const Formula *idles_formula(const Workload *workload) {
@@ -92,6 +97,35 @@ static bool stores_apart(const Op *store, const Op *loop) {
     return false;
 }
 
+/* On a GPU, a loop without products is cut where a group's tiles would end: finer if each of its
+ * indexes stands for many elements, and coarser along a row. */
+static int64_t open_granule(const Scheduler *scheduler, const Op *loop) {
+    const Span *span = loop->counters.items[0].span;
+    int64_t most = 1;
+    bool along_memory = false;
+    EACH_OP(op, loop->regions[0]) {
+        if (!scheduler->target->gpu || scheduler->options->split != OPTION_AUTO ||
+            is_matrix_product(op))
+            return GRANULE;
+        if (!is_access(op) || !span_axes(accessed_shape(op), span))
+            continue;
+        const Shape *shape = accessed_shape(op);
+        along_memory |= runs_along_memory(scheduler, op, span);
+        int64_t each = known_elements(shape);
+        for (int a = 0; a < shape->rank; a++) {
+            const Span *other = shape->axes[a].span;
+            if (other && region_within(other->loop->parent, loop->regions[0]))
+                each = saturating_product(each, NESTED_ELEMENTS);
+        }
+        most = larger(most, each);
+    }
+    int64_t granule = along_memory ? ROW_GRANULE : GRANULE;
+    while (granule > (along_memory ? GRANULE : 1) &&
+           saturating_product(granule, most) > GRANULE_ELEMENTS)
+        granule /= 2;
+    return granule;
+}
+
 static bool can_run_in_parts(const Scheduler *scheduler, const Op *loop) {
     if (loop->code != OP_FOR || loop->counters.items[0].step != 1 ||
         !is_number(operand(loop->regions[0]->last, 0), 1))
@@ -104,7 +138,8 @@ static bool can_run_in_parts(const Scheduler *scheduler, const Op *loop) {
             return false;
     }
     bool asked = scheduler->options->split != OPTION_AUTO;
-    if (count->kind == FORMULA_NUMBER && count->number <= (nests || asked ? 1 : SHORT_LOOP))
+    bool heavy = nests || (loop->counters.items[0].span && open_granule(scheduler, loop) < GRANULE);
+    if (count->kind == FORMULA_NUMBER && count->number <= (heavy || asked ? 1 : SHORT_LOOP))
         return false;
     /* A scan's two runs must be cut alike, whatever tile sizes their programs get. */
     for (int i = 0; i < 2 && loop->results.count && writes(loop); i++)
@@ -116,9 +151,7 @@ static bool can_run_in_parts(const Scheduler *scheduler, const Op *loop) {
     return find_recurrences(scheduler->builder.context, loop);
 }
 
-/* Whether it combines elements along a span of open size, which the new loops may cut differently.
- */
-static bool sees_cuts(const Op *op, const Op *program) {
+bool sees_cuts(const Op *op, const Op *program) {
     uint32_t combined = combined_axes(op);
     for (; combined; combined &= combined - 1) {
         const Span *span = operand(op, 0)->shape.axes[__builtin_ctz(combined)].span;
@@ -131,10 +164,18 @@ static bool sees_cuts(const Op *op, const Op *program) {
 bool writes_are_final(const Scheduler *scheduler, const Op *program) {
     const Region *body = program->regions[0];
     int parameters = scheduler->builder.function->signature->parameter_count;
+    Analysis *analysis = NULL;
     EACH_OP(write, body) {
         for (const Op *op = body->first; op && write->code == OP_STORE; op = walk_next(body, op)) {
             if (op == write || !is_access(op))
                 continue;
+            if (op->code == OP_STORE && op->tensor == write->tensor) {
+                analysis = analysis ? analysis
+                                    : analyse(scheduler->builder.context,
+                                              scheduler->builder.function, NULL);
+                if (disjoint_accesses(analysis, op, write))
+                    continue;
+            }
             int a = write->tensor->parameter, b = op->tensor->parameter;
             if (op->tensor == write->tensor ||
                 (a >= 0 && b >= 0 &&
@@ -188,12 +229,13 @@ static bool find_split(const Scheduler *scheduler, const Op *program, Split *spl
            (!reorders || (!atomics && !keeps_results && writes_are_final(scheduler, program)));
 }
 
-static int64_t granule_of(const PlanOptions *options, const Op *loop) {
+static int64_t granule_of(const Scheduler *scheduler, const Op *loop) {
+    const PlanOptions *options = scheduler->options;
     const Span *span = loop->counters.items[0].span;
     for (int i = 0; span && !span->size && i < options->tile_count; i++)
         if (!strcmp(options->tiles[i].name, span->name))
             return options->tiles[i].size;
-    return !span ? 1 : span->size ? span->size : GRANULE;
+    return !span ? 1 : span->size ? span->size : open_granule(scheduler, loop);
 }
 
 /* A deep product may fill the GPU with small tiles, but those load their factors twice as often as
@@ -225,6 +267,49 @@ static const Formula *large_tile_parts(const Workload *workload, const Split *sp
     return formula_named(context, formula_of(context, FORMULA_MULTIPLY, parts, pays), "deep_parts");
 }
 
+/* Each part of a later loop combines all the partial results of those before it. Gives the parts at
+ * which that takes about as long as its own work, or NULL if nothing is combined in parts. */
+static const Formula *most_combined_parts(const Workload *workload, const Split *split) {
+    Context *context = workload->scheduler->builder.context;
+    const Formula *partials = NULL, *cycles = NULL;
+    for (int i = 0; i < split->loops.count; i++) {
+        const Op *loop = op_at(workload->loop, split->loops.items[i]);
+        cycles = cycles_formula(workload, loop, loop->next);
+        for (int k = 0; k < loop->results.count && (i + 1 < split->loops.count || writes(loop));
+             k++) {
+            const Formula *own = moving_formula(workload, loop->results.items[k]);
+            partials = partials ? formula_of(context, FORMULA_ADD, partials, own) : own;
+        }
+    }
+    if (!partials || !workload->scheduler->target->gpu)
+        return NULL;
+    return formula_of(context, FORMULA_GEOMETRIC_MEAN,
+                      formula_with(context, FORMULA_MAXIMUM, cycles, 1),
+                      formula_of(context, FORMULA_DIVIDE, formula_number(context, 1),
+                                 formula_with(context, FORMULA_MAXIMUM, partials, 1.0 / 16)));
+}
+
+static bool same_bounds(const Op *a, const Op *b) {
+    return operand(a, 0) == operand(b, 0) && operand(a, 1) == operand(b, 1);
+}
+
+/* Shares are whole granules, so fewer parts may cover the first loop. */
+static const Formula *without_empty_parts(const Workload *workload, const Split *split,
+                                          const Formula *parts) {
+    Context *context = workload->scheduler->builder.context;
+    const Op *loop = op_at(workload->loop, split->loops.items[0]);
+    if (split->loops.count > 1 && !same_bounds(loop, op_at(workload->loop, split->loops.items[1])))
+        return parts;
+    const Formula *granules =
+        formula_with(context, FORMULA_DIVIDE_UP,
+                     formula_with(context, FORMULA_MAXIMUM,
+                                  count_formula(&workload->scheduler->typical, loop, 0), 1),
+                     (double)granule_of(workload->scheduler, loop));
+    const Formula *share = formula_of(context, FORMULA_DIVIDE_UP, granules,
+                                      formula_with(context, FORMULA_MAXIMUM, parts, 1));
+    return formula_of(context, FORMULA_DIVIDE_UP, granules, share);
+}
+
 static const Formula *parts_formula(const Workload *workload, const Split *split) {
     Context *context = workload->scheduler->builder.context;
     Capacity capacity = capacity_for(workload);
@@ -238,15 +323,20 @@ static const Formula *parts_formula(const Workload *workload, const Split *split
             context, FORMULA_MINIMUM,
             formula_with(context, FORMULA_DIVIDE, cycles_formula(workload, loop, loop->next),
                          capacity.part_cycles),
-            formula_with(context, FORMULA_DIVIDE, count,
-                         (double)granule_of(workload->scheduler->options, loop)));
+            formula_with(context,
+                         workload->scheduler->target->gpu ? FORMULA_DIVIDE_UP : FORMULA_DIVIDE,
+                         count, (double)granule_of(workload->scheduler, loop)));
         most = most ? formula_of(context, FORMULA_MAXIMUM, most, own) : own;
     }
+    const Formula *combined = most_combined_parts(workload, split);
+    most = combined ? formula_of(context, FORMULA_MINIMUM, most, combined) : most;
     const Formula *programs = formula_with(context, FORMULA_MAXIMUM, programs_formula(workload), 1);
     const Formula *room =
         formula_of(context, FORMULA_DIVIDE, formula_number(context, capacity.wanted), programs);
     const Formula *parts = formula_with(context, FORMULA_DIVIDE_DOWN,
                                         formula_of(context, FORMULA_MINIMUM, room, most), 1);
+    if (workload->scheduler->target->gpu && !workload->multiplies)
+        parts = without_empty_parts(workload, split, parts);
     const Formula *deep = large_tile_parts(workload, split, &(Workload){0});
     if (deep)
         parts = formula_of(context, FORMULA_MAXIMUM, parts, deep);
@@ -378,8 +468,7 @@ static Value *add_part_counter(Builder *builder, Op *program, Value *parts) {
 static void keep_to_share(Scheduler *scheduler, Op *loop, Value *part, Value *parts) {
     Builder *builder = &scheduler->builder;
     stand_before(builder, loop);
-    Value *start = operand(loop, 0),
-          *granule = build_integer(builder, granule_of(scheduler->options, loop));
+    Value *start = operand(loop, 0), *granule = build_integer(builder, granule_of(scheduler, loop));
     Value *count = build_binary(builder, OP_SUBTRACT, operand(loop, 1), start);
     count = build_binary(builder, OP_MAXIMUM, count, build_integer(builder, 0));
     Value *granules = build_binary(builder, OP_CEIL_DIVIDE, count, granule);
@@ -448,6 +537,23 @@ static void run_in_first_part(Builder *builder, Op *op, Value *part) {
     insert_op(builder, op);
 }
 
+/* A GPU's threads go along memory, and for the sums of rows that is best done across the parts. */
+static bool keeps_parts_together(const Scheduler *scheduler, const Op *loop) {
+    for (int i = 0; i < loop->results.count; i++) {
+        const Shape *shape = &loop->results.items[i]->shape;
+        for (int a = 0; a < shape->rank; a++) {
+            const Span *span = shape->axes[a].span;
+            if (!span && shape->axes[a].length > 1)
+                return false;
+            EACH_OP(op, loop->regions[0])
+                if (span && (is_matrix_product(op) || (op->code == OP_LOAD && op->tensor->rank &&
+                                                       runs_along_memory(scheduler, op, span))))
+                    return false;
+        }
+    }
+    return scheduler->target->gpu;
+}
+
 static void apply(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
     Split split = {0};
@@ -459,7 +565,8 @@ static void apply(Scheduler *scheduler, Op *program) {
     Partials *partials = NEW_ARRAY(builder->context, Partials, split.loops.count);
     for (int i = 0; i < split.loops.count; i++) {
         stand_before(builder, program);
-        partials[i] = make_partials(builder, loops[i], parts);
+        partials[i] =
+            make_partials(builder, loops[i], parts, keeps_parts_together(scheduler, loops[i]));
         if (loops[i]->results.count)
             add_partial_loop(scheduler, program, &split, i, partials, parts);
     }

@@ -8,5 +8,7 @@
 bool writes_are_final(const Scheduler *scheduler, const Op *program);
 /* Whether the programs leave most of the machine idle, and are long enough for that to matter. */
 const Formula *idles_formula(const Workload *workload);
+/* Whether it combines elements along a span of open size, which new loops may cut differently. */
+bool sees_cuts(const Op *op, const Op *program);
 
 #endif

@@ -25,10 +25,10 @@ const Value *index_along_memory(const Scheduler *scheduler, const Op *load) {
     const Tensor *tensor = load->tensor;
     unsigned units =
         tensor->scratch ? 0 : scheduler->facts->tensors[tensor->parameter].unit_strides;
-    return operand(load, units ? __builtin_ctz(units) : tensor->rank - 1);
+    return index_operand(load, units ? __builtin_ctz(units) : tensor->rank - 1);
 }
 
-static bool runs_along_memory(const Scheduler *scheduler, const Op *load, const Span *span) {
+bool runs_along_memory(const Scheduler *scheduler, const Op *load, const Span *span) {
     const Value *index = index_along_memory(scheduler, load);
     for (int a = 0; a < index->shape.rank; a++)
         if (index->shape.axes[a].span == span && real_axes(index) >> a & 1)
@@ -256,6 +256,8 @@ static Value *build_in_f64(Builder *builder, const Formula *formula) {
     REQUIRE(builder->context, formula->left);
     Value *left = build_in_f64(builder, formula->left),
           *right = build_in_f64(builder, formula->right);
+    if (formula->kind == FORMULA_GEOMETRIC_MEAN)
+        return build_unary(builder, OP_SQRT, build_binary(builder, OP_MULTIPLY, left, right));
     Value *result =
         build_convert(builder, build_binary(builder, codes[formula->kind], left, right), TYPE_F64);
     return formula->kind < FORMULA_DIVIDE_UP

@@ -16,9 +16,11 @@ typedef struct {
 
 /* Whether the kernel or an option has chosen the span's size. */
 bool is_sized(const Scheduler *scheduler, const Span *span);
-/* A load's index for the axis that has stride 1, or else for the last. The tensor must have axes.
+/* An access's index for the axis that has stride 1, or else for the last. The tensor must have
+ * axes.
  */
 const Value *index_along_memory(const Scheduler *scheduler, const Op *load);
+bool runs_along_memory(const Scheduler *scheduler, const Op *load, const Span *span);
 
 Workload measure_workload(const Scheduler *scheduler, const Op *loop);
 /* The same with tiles twice as long each way, if tensor cores multiply them; else false. */

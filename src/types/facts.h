@@ -45,8 +45,9 @@ typedef struct {
     uint8_t extra_axes;
 } TensorFacts;
 
-/* With `small`, every dimension and extent is below this and every element offset fits i32. */
-enum { SMALL_LIMIT = 1 << 30 };
+/* With `small`, every dimension and extent is below the limit, and every element offset fits i32
+ * with the margin to spare. */
+enum { SMALL_LIMIT = 1 << 30, SMALL_MARGIN = 1 << 20 };
 
 /* Zeroed arrays and flags promise nothing: that is the general variant. */
 typedef struct {

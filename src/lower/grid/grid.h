@@ -5,15 +5,14 @@
 
 #include "lower/core.h"
 
+/* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
+enum { MOST_GRID_THREADS = 1 << 30 };
+
 void lower_grid_loop(Lowering *host, const LoopPlan *loop);
 void lower_thread_mapping(Lowering *host, const LoopPlan *loop);
 
 /* In the entry: how many groups of `threads` give a thread to each of `count` items, up to a number
  * that every target can launch. */
 Node *groups_for(Lowering *host, Node *count, int threads);
-
-/* In a kernel: begins a loop over this thread's share of the entry's `count` items, and returns the
- * item's i64 number. */
-Node *begin_items(Lowering *kernel, Node *count);
 
 #endif

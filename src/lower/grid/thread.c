@@ -4,12 +4,11 @@
 #include "base/integer.h"
 #include "plan/grid/grid.h"
 
-/* Metal and some OpenCL devices number a grid's threads in 32 bits. */
-enum { MOST_THREADS = 1 << 30, WORKSPACE_ALIGNMENT = 64 };
+enum { WORKSPACE_ALIGNMENT = 64 };
 
 Node *groups_for(Lowering *host, Node *count, int threads) {
     Writer *writer = host->writer;
-    Node *resident = put_with(writer, LOOP_MINIMUM, count, MOST_THREADS);
+    Node *resident = put_with(writer, LOOP_MINIMUM, count, MOST_GRID_THREADS);
     return put_divide_up(writer, resident, put_i64(writer, threads));
 }
 
@@ -30,7 +29,8 @@ static Node *grid_thread(Lowering *kernel) {
                  put_binary(writer, LOOP_ADD, first, read_index(writer, LOOP_THREAD_INDEX)));
 }
 
-Node *begin_items(Lowering *kernel, Node *count) {
+/* Begins a loop over this thread's share of the entry's `count` programs. */
+static Node *begin_items(Lowering *kernel, Node *count) {
     Writer *writer = kernel->writer;
     Node *stop = capture(kernel, count);
     Node *threads = put_with(writer, LOOP_MULTIPLY, read_index(writer, LOOP_GROUP_COUNT),

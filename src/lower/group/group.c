@@ -1,6 +1,7 @@
 /* The kernel of a group loop: which programs a group runs, and what it does for each operation. */
 #include "lower/group/group.h"
 
+#include "loop/early_loads.h"
 #include "lower/group/state.h"
 #include "plan/access.h"
 
@@ -182,9 +183,9 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
                (op->code == OP_MMA && !step->contraction)) {
         lower_reduction(group, op);
     } else if (op->code == OP_SCAN) {
-        lower_scan(group, op);
+        (step->shuffled ? scan_in_registers : lower_scan)(group, op);
     } else if (is_sort(op)) {
-        lower_sort(group, op);
+        (step->shuffled ? sort_in_registers : lower_sort)(group, op);
     } else if (op->code == OP_PUT) {
         lower_put(group, op);
     } else if (step->awaited_at) {
@@ -234,6 +235,8 @@ static bool lower_op(Lowering *lowering, const Op *op) {
 
 static Node *agree(Lowering *lowering, Node *vote) {
     Group *group = lowering->mapping;
+    if (group->plan->programs > 1)
+        return read_lane(group->writer, vote, put_i32(group, 0));
     return PUT_COUNTED(group, LOOP_VOTING_BARRIER, vote->kind, group->plan->threads, vote);
 }
 
@@ -353,6 +356,19 @@ static void run_program(Group *group, const Work *work, Node *index, bool produc
     end_blocks(group, (turn != NULL) + (exists != NULL));
 }
 
+static void run_program_of_warp(Group *group, const Work *work, Node *first, Node *own) {
+    Writer *writer = group->writer;
+    Node *warp =
+        put_with(writer, LOOP_SHIFT_RIGHT, grid_number(group, LOOP_THREAD_INDEX), WARP_BITS);
+    Node *index = put_binary(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, first, warp),
+                             put_with(writer, LOOP_MULTIPLY, own, group->plan->programs));
+    group->thread = put_with(writer, LOOP_AND, group->thread, group->plan->threads - 1);
+    begin_if(writer,
+             put_binary(writer, LOOP_LESS, index, capture(group->lowering, work->shares.count)));
+    run_program(group, work, index, false, NULL);
+    end_block(writer);
+}
+
 /* Each group takes one program in each round. Uneven programs are dealt back and forth, so that no
  * group always gets the longest. */
 static void run_programs(Group *group, const Work *work, bool produces) {
@@ -367,7 +383,10 @@ static void run_programs(Group *group, const Work *work, bool produces) {
         start_pieces(group);
     if (!group->plan->persistent) {
         Node *first = capture(group->lowering, group->first_program);
-        run_program(group, work, put_binary(writer, LOOP_ADD, first, own), produces, NULL);
+        if (group->plan->programs > 1)
+            run_program_of_warp(group, work, first, own);
+        else
+            run_program(group, work, put_binary(writer, LOOP_ADD, first, own), produces, NULL);
         return;
     }
     Node *round = put_variable(writer, put_i64(writer, 0)), *place = put_variable(writer, own);
@@ -453,7 +472,8 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
     lowering->narrow = true;
     /* Only the device's compiler can weigh hoisting against the registers that it takes. */
     writer->hoist = false;
-    writer->routine->threads = plan->teams * plan->threads + plan->producer_threads;
+    writer->routine->threads =
+        plan->programs * plan->teams * plan->threads + plan->producer_threads;
     writer->routine->cluster_groups = plan->cluster.size;
     writer->routine->shared_bytes = plan->shared_bytes;
     writer->routine->resident_groups = plan->factors.count ? plan->resident : 0;
@@ -500,6 +520,8 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
         group->first_program = begin_for(writer, put_i64(writer, 0), count, put_i64(writer, most));
         groups = put_binary(writer, LOOP_SUBTRACT, count, group->first_program);
         groups = put_with(writer, LOOP_MINIMUM, groups, most);
+        if (plan->programs > 1)
+            groups = put_divide_up(writer, groups, put_i64(writer, plan->programs));
     }
     groups = put_with(writer, LOOP_MULTIPLY, groups, plan->cluster.size);
     if (plan->workspace_bytes)
@@ -510,6 +532,8 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
     else
         run_programs(group, &work, false);
     close_private_copies(group->lowering, &plan->private_copies);
+    if (!plan->factors.count)
+        start_loads_early(host->context, group->writer->routine);
     host_launch(host, group->lowering, groups);
     if (plan->workspace_bytes)
         host_release_last(host);

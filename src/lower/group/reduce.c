@@ -5,7 +5,10 @@
 #include "ir/scalar.h"
 #include "lower/summation.h"
 
-enum { EXCHANGE_BITS = 4 /* of the thread index, folded in one pass through memory */ };
+enum {
+    EXCHANGE_BITS = 4, /* of the thread index, folded in one pass through memory */
+    CHAIN_TERMS = 8,
+};
 
 typedef struct {
     Node *value, *place; /* the latter, an i32, for an arg_reduce only */
@@ -86,46 +89,86 @@ static int result_register(const Reduction *reduction, int index) {
     return register_at(&reduction->layout, reduction->kept.rank, kept.at);
 }
 
-static Node **evaluate_terms(const Reduction *reduction) {
+/* One side of an mma, over the result's axes and the contracted one. */
+static Node **evaluate_factor(const Reduction *reduction, int side) {
+    const Cursor *cursor = &reduction->cursor;
+    const Value *factor = operand(reduction->op, side);
+    Lowering *lowering = reduction->group->lowering;
+    Node **values = NEW_ARRAY(lowering->context, Node *, register_count(cursor->layout));
+    EACH_POINT(index, cursor) {
+        Point point = point_at(cursor, offsets_of(cursor->layout, index));
+        for (int axis = 0; axis < cursor->shape->rank; axis++)
+            if (!same_axis(factor->shape.axes[axis], cursor->shape->axes[axis]))
+                point.at[axis] = uniform(put_i32(reduction->group, 0));
+        Node *vector = spread(lowering, lower_element(lowering, factor, &point), point.lanes);
+        vector = lower_convert(lowering, vector, reduction->fold.type);
+        for (int lane = 0; lane < cursor->lanes; lane++)
+            values[index + lane] = put_extract(lowering->writer, vector, lane);
+    }
+    return values;
+}
+
+/* The block's terms by register, each the product of two if `right` is not NULL. */
+typedef struct {
+    Node **left, **right;
+} Terms;
+
+static Terms evaluate_terms(const Reduction *reduction) {
     const Op *op = reduction->op;
     const Cursor *cursor = &reduction->cursor;
-    if (op->code != OP_MMA)
-        return evaluate_block(cursor, operand(op, 0), false);
-    Lowering *lowering = reduction->group->lowering;
-    Node **terms = NEW_ARRAY(lowering->context, Node *, register_count(cursor->layout));
-    EACH_POINT(index, cursor) {
-        Node *factors[2];
-        for (int side = 0; side < 2; side++) {
-            Point point = point_at(cursor, offsets_of(cursor->layout, index));
-            for (int axis = 0; axis < cursor->shape->rank; axis++)
-                if (!same_axis(operand(op, side)->shape.axes[axis], cursor->shape->axes[axis]))
-                    point.at[axis] = uniform(put_i32(reduction->group, 0));
-            Node *factor =
-                spread(lowering, lower_element(lowering, operand(op, side), &point), point.lanes);
-            factors[side] = lower_convert(lowering, factor, reduction->fold.type);
-        }
-        Node *product = lower_binary(lowering, OP_MULTIPLY, factors[0], factors[1]);
-        for (int lane = 0; lane < cursor->lanes; lane++)
-            terms[index + lane] = put_extract(lowering->writer, product, lane);
+    const Value *terms = operand(op, 0);
+    if (op->code == OP_MMA) {
+        Node **left = evaluate_factor(reduction, 0);
+        return (Terms){left, evaluate_factor(reduction, 1)};
     }
-    return terms;
+    if (op->code != OP_REDUCE || op->combiner != OP_ADD || !is_float(terms->type) ||
+        !defined_by(terms, OP_MULTIPLY) || reduction->group->plan->tiles[terms->id])
+        return (Terms){evaluate_block(cursor, terms, false), NULL};
+    Node **left = evaluate_block(cursor, operand(terms->op, 0), false);
+    return (Terms){left, evaluate_block(cursor, operand(terms->op, 1), false)};
+}
+
+/* The terms in these registers: a few products go into one chain of multiply-adds. */
+static Partial fold_chain(const Reduction *reduction, Terms terms, const int *indexes, int count) {
+    Lowering *lowering = reduction->group->lowering;
+    int first = indexes[0];
+    if (!terms.right)
+        return term_at(reduction, terms.left[first], first);
+    Partial sum =
+        term_at(reduction,
+                lower_binary(lowering, OP_MULTIPLY, terms.left[first], terms.right[first]), first);
+    Cursor single = reduction->cursor;
+    single.lanes = 1;
+    for (int i = 1; i < count; i++) {
+        int index = indexes[i];
+        Node *next = lower_multiply_add(lowering, terms.left[index], terms.right[index], sum.value);
+        Node *inside =
+            inside_shape(&single, offsets_of(single.layout, index), reduction->fold.axes);
+        sum.value = inside ? put_select(lowering->writer, inside, next, sum.value) : next;
+    }
+    return sum;
 }
 
 static void fold_block(Reduction *reduction) {
+    Context *context = reduction->group->context;
     const Cursor *cursor = &reduction->cursor;
     int count = register_count(cursor->layout), each = count / register_count(&reduction->layout);
-    Node **values = evaluate_terms(reduction);
-    Partial *terms = NEW_ARRAY(reduction->group->context, Partial, count);
-    int *counts = NEW_ARRAY(reduction->group->context, int, count);
+    Terms terms = evaluate_terms(reduction);
+    int *indexes = NEW_ARRAY(context, int, count), *counts = NEW_ARRAY(context, int, count);
     for (int index = 0; index < count; index++) {
         if (!register_is_live(cursor->layout, cursor->extents, index))
             continue;
         int target = result_register(reduction, index);
-        terms[target * each + counts[target]++] = term_at(reduction, values[index], index);
+        indexes[target * each + counts[target]++] = index;
     }
+    Partial *chains = NEW_ARRAY(context, Partial, each);
+    int length = terms.right ? CHAIN_TERMS : 1;
     for (int i = 0; i < reduction->live_count; i++) {
-        int target = reduction->live[i];
-        reduction->partials[target] = combine_all(reduction, terms + target * each, counts[target]);
+        int target = reduction->live[i], made = 0;
+        for (int first = 0; first < counts[target]; first += length)
+            chains[made++] = fold_chain(reduction, terms, indexes + target * each + first,
+                                        (int)smaller(length, counts[target] - first));
+        reduction->partials[target] = combine_all(reduction, chains, made);
     }
 }
 
@@ -181,7 +224,7 @@ static void fold_in_thread(Reduction *reduction) {
         reduction->partials[reduction->live[i]] = get_partial(writer, running[i]);
 }
 
-static Node *read_lane(Writer *writer, Node *value, Node *lane) {
+Node *read_lane(Writer *writer, Node *value, Node *lane) {
     ElementType type = value->kind.element;
     if (element_bytes(type) >= 4)
         return PUT(writer, LOOP_WARP_READ, value->kind, value, lane);

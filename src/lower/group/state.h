@@ -126,6 +126,8 @@ void write_stage(Group *group, const GroupBuffer *buffer, Node *start, const Poi
 Node *load_tensor(Group *group, const Op *load, const Point *point);
 void store_tensor(Group *group, const Op *store, const Point *point, Node *value);
 
+/* The value that another lane of the warp has, of any type (reduce.c). */
+Node *read_lane(Writer *writer, Node *value, Node *lane);
 /* If the plan has one there. */
 void put_barrier(Group *group, bool planned);
 
@@ -134,6 +136,8 @@ void put_barrier(Group *group, bool planned);
 void lower_group_assert(Group *group, const Op *op, bool produces); /* group.c */
 void lower_reduction(Group *group, const Op *op);                   /* reduce.c */
 void lower_scan(Group *group, const Op *op);                        /* order.c */
+void scan_in_registers(Group *group, const Op *op);                 /* scan.c */
+void sort_in_registers(Group *group, const Op *op);                 /* sort.c */
 void lower_sort(Group *group, const Op *op);                        /* order.c */
 void lower_put(Group *group, const Op *op);                         /* order.c */
 void lower_contraction(Group *group, const Op *op);                 /* product.c */

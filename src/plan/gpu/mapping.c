@@ -70,6 +70,21 @@ static int axis_walked(const Plan *plan, const Op *load, const Span *span) {
     return -1;
 }
 
+enum { BOUND_DEPTH = 3 };
+
+/* The load that a bound comes from, if it is only converted, or cut as a slice's are; or NULL. */
+static const Op *load_behind(const Value *bound, int depth) {
+    const Op *op = bound->op;
+    if (!op || op->code == OP_LOAD)
+        return op;
+    bool passes = op->code == OP_CONVERT || op->code == OP_MINIMUM || op->code == OP_MAXIMUM ||
+                  op->code == OP_SELECT;
+    const Op *load = NULL;
+    for (int i = 0; passes && depth && !load && i < op->operands.count; i++)
+        load = load_behind(operand(op, i), depth - 1);
+    return load;
+}
+
 /* A program whose only tiles are those of `for e in tiles(Start[i], Start[i + 1])` takes one
  * segment of the tensors that e indexes. Returns their mean length, or NULL for any other program.
  */
@@ -84,49 +99,85 @@ static const Formula *mean_segment(const Plan *plan, const Op *loop) {
         const Span *span = shape->rank == 1 ? shape->axes[0].span : NULL;
         if (!span || span->loop == loop || plan->spans[span->id].size)
             return NULL;
-        const Value *start = operand(span->loop, 0), *stop = operand(span->loop, 1);
-        start = defined_by(start, OP_CONVERT) ? operand(start->op, 0) : start;
-        stop = defined_by(stop, OP_CONVERT) ? operand(stop->op, 0) : stop;
-        if (!defined_by(start, OP_LOAD) || !defined_by(stop, OP_LOAD) ||
-            start->op->tensor != stop->op->tensor || start->op->tensor->rank != 1)
+        const Op *start = load_behind(operand(span->loop, 0), BOUND_DEPTH);
+        const Op *stop = load_behind(operand(span->loop, 1), BOUND_DEPTH);
+        if (!start || !stop || start->tensor != stop->tensor || start->tensor->rank != 1)
             return NULL;
         int axis = op->code == OP_LOAD && !mean ? axis_walked(plan, op, span) : -1;
         if (axis >= 0)
             mean = formula_of(plan->context, FORMULA_DIVIDE,
                               extent_formula(&estimator, op->tensor, axis),
                               formula_with(plan->context, FORMULA_MAXIMUM,
-                                           extent_formula(&estimator, start->op->tensor, 0), 1));
+                                           extent_formula(&estimator, start->tensor, 0), 1));
     }
     return mean;
 }
 
-/* Starting a group takes longer than a thread needs for a short segment. But a thread waits for
- * each of its loads, so there must be programs enough to make up for that. */
-static void plan_segments(Plan *plan, LoopPlan *loop, const Formula *mean) {
-    enum { SHORT_SEGMENT = 32, GROUPS_IN_A_WAIT = 4 };
-    Context *context = plan->context;
-    Plan *own = duplicate(context, plan, 1, sizeof *plan);
-    own->spans =
-        duplicate(context, plan->spans, (size_t)plan->function->span_count, sizeof(SpanPlan));
-    LoopPlan *rival = NEW(context, LoopPlan);
-    *rival = (LoopPlan){loop->loop, MAPPING_THREAD, .reason = "its programs are many and short"};
+static Alternative plan_thread_for_each(const Plan *plan, const LoopPlan *loop) {
+    Plan *own = fork_plan(plan);
+    LoopPlan *rival = MAKE(plan->context, LoopPlan, loop->loop, MAPPING_THREAD,
+                           .reason = "its programs are many and short");
     plan_thread(own, rival);
-    plan_group(plan, loop);
+    return (Alternative){"a thread for each segment", .plan = own, .loop = rival};
+}
+
+static Alternative plan_warp_for_each(const Plan *plan, const LoopPlan *loop) {
+    enum { WARP_TILE = 128 };
+    Plan *own = fork_plan(plan);
+    PlanOptions *options = duplicate(plan->context, plan->options, 1, sizeof *options);
+    options->warps = 1;
+    own->options = options;
+    EACH_OP(op, loop->loop->regions[0]) {
+        const Span *span = op->counters.count ? op->counters.items[0].span : NULL;
+        if (span && !own->spans[span->id].size) {
+            own->spans[span->id].size = WARP_TILE;
+            own->spans[span->id].reason = "it gives each lane of a warp a few elements";
+        }
+    }
+    LoopPlan *rival =
+        MAKE(plan->context, LoopPlan, loop->loop, MAPPING_GROUP, .reason = loop->reason);
+    plan_group(own, rival);
+    return (Alternative){"a warp for each segment", .plan = own, .loop = rival};
+}
+
+/* Whether the mean segment is longer than `most`, or than so many times the rounds of programs. */
+static const Formula *is_longer(const Plan *plan, const Op *loop, const Formula *mean,
+                                double per_round, double most) {
+    Context *context = plan->context;
     Estimator estimator = plan_estimator(plan);
-    const Formula *longest =
-        formula_with(context, FORMULA_MINIMUM,
-                     formula_with(context, FORMULA_DIVIDE, trips_formula(&estimator, loop->loop, 1),
-                                  GROUPS_IN_A_WAIT * plan->target->gpu->multiprocessors),
-                     SHORT_SEGMENT);
-    Alternative plans[] = {{"a group for each segment",
-                            .guard = formula_of(context, FORMULA_LESS, longest,
-                                                formula_named(context, mean, "segment")),
-                            .plan = plan, .loop = loop},
-                           {"a thread for each segment", .plan = own, .loop = rival}};
-    loop->choice = NEW(context, Choice);
-    *loop->choice = (Choice){loop->loop->position.line,
-                             {duplicate(context, plans, 2, sizeof *plans), 2, 2},
-                             .kept = EVERY_ALTERNATIVE};
+    const Formula *limit = formula_with(context, FORMULA_DIVIDE, trips_formula(&estimator, loop, 1),
+                                        plan->target->gpu->multiprocessors / per_round);
+    return formula_of(context, FORMULA_LESS, formula_with(context, FORMULA_MINIMUM, limit, most),
+                      formula_named(context, mean, "segment"));
+}
+
+/* Starting a group takes longer than a warp or a thread needs for a short segment. But these wait
+ * for each of their loads, so there must be programs enough to make up for that. */
+static void plan_segments(Plan *plan, LoopPlan *loop, const Formula *mean) {
+    enum {
+        WARP_SEGMENT = 1024,
+        THREAD_SEGMENT = 32,
+        THREAD_SEGMENT_BESIDE_WARPS = 20,
+        WARP_ELEMENTS_IN_A_WAIT = 32
+    };
+    Context *context = plan->context;
+    const Op *op = loop->loop;
+    bool warps = plan->target->gpu->warp_size && plan->options->warps == OPTION_AUTO;
+    Alternative thread = plan_thread_for_each(plan, loop);
+    Alternative warp = warps ? plan_warp_for_each(plan, loop) : (Alternative){0};
+    plan_group(plan, loop);
+    warp.guard =
+        is_longer(plan, op, mean, 0.25, warps ? THREAD_SEGMENT_BESIDE_WARPS : THREAD_SEGMENT);
+    const Formula *too_long_for_a_warp = formula_both(
+        context, warp.guard, is_longer(plan, op, mean, WARP_ELEMENTS_IN_A_WAIT, WARP_SEGMENT));
+    Choice *choice = loop->choice =
+        MAKE(context, Choice, op->position.line, .kept = EVERY_ALTERNATIVE);
+    PUSH(context, choice->alternatives,
+         ((Alternative){"a group for each segment", warps ? too_long_for_a_warp : warp.guard,
+                        .plan = plan, .loop = loop}));
+    if (warps)
+        PUSH(context, choice->alternatives, warp);
+    PUSH(context, choice->alternatives, thread);
 }
 
 void plan_gpu_loop(Plan *plan, LoopPlan *loop) {

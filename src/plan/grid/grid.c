@@ -1,16 +1,24 @@
 /* How the elements of a grid are dealt to threads, so that a warp's accesses are side by side and
  * each thread has several in flight. */
-#include "plan/grid/grid.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "plan/access.h"
+#include "plan/grid/planner.h"
 #include "target/gpu.h"
 
 enum {
     GRID_THREADS = 128,
-    MOST_LANES = 8,
     INTERLEAVED_LANES = 4,
     INTERLEAVED_THREADS = 32,
+    TRANSPOSING_THREADS = 16, /* of a warp along the stores, and the rest along the loads */
+    SHORT_ROW = 16,
+    LONG_ROW = 256,
+    FEW_LOADS = 4,
+    MOST_ROUNDS = 16,
+    MOST_UNROLLED = 1024, /* operations, of which an access or a math function counts as several */
+    COSTLY_OP = 6,
+    FEW_ELEMENTS = 1024, /* for each multiprocessor */
+    LONG_LOOP = 16,
     /* Where loads and stores run along different axes, programs are squares of this side, so that
      * the first cache level does the transposing. */
     SQUARE_SIDE = 32,
@@ -19,10 +27,12 @@ enum {
 
 /* What the loads and stores do along the grid's axes. */
 typedef struct {
-    int lane_axis;   /* the first store's contiguous axis, or the last one; -1 without axes */
-    int other_axis;  /* another axis along which some load is contiguous, or -1 */
-    int widest;      /* bytes, among the elements that are contiguous along the lane axis */
-    const Op *store; /* the first */
+    int lane_axis;  /* the first store's contiguous axis, or the last one; -1 without axes */
+    int other_axis; /* another axis along which some load is contiguous, or -1 */
+    int widest;     /* bytes, among the elements that are contiguous along the lane axis */
+    int loads;
+    int narrow_loads; /* those that move along the lane axis, in a tensor that is not aligned */
+    const Op *store;  /* the first */
 } Traffic;
 
 /* The axis of the grid along which an access is contiguous, or -1. */
@@ -48,6 +58,14 @@ static bool is_transposed(const Plan *plan, const Op *access) {
     return (axes & (axes - 1)) != 0;
 }
 
+static bool moves_along(const Plan *plan, const GridPlan *grid, const Op *load, int along) {
+    const Reading *reading = &grid->readings[result_of(load)->id];
+    for (int axis = 0; reading->read && axis < result_of(load)->shape.rank; axis++)
+        if (reading->axes[axis] == along && access_class(plan, load, axis) != ACCESS_BROADCAST)
+            return true;
+    return false;
+}
+
 static Traffic survey(const Plan *plan, const Region *body, const GridPlan *grid) {
     Traffic traffic = {.other_axis = -1, .store = body->first};
     while (traffic.store->code != OP_STORE)
@@ -62,6 +80,9 @@ static Traffic survey(const Plan *plan, const Region *body, const GridPlan *grid
             traffic.widest = (int)larger(traffic.widest, element_bytes(op->tensor->type));
         else if (axis >= 0 && is_transposed(plan, op))
             traffic.other_axis = axis;
+        traffic.loads += op->code == OP_LOAD && !is_scalar(result_of(op));
+        traffic.narrow_loads += op->code == OP_LOAD && !has_aligned_rows(plan, op->tensor) &&
+                                moves_along(plan, grid, op, traffic.lane_axis);
     }
     return traffic;
 }
@@ -79,25 +100,73 @@ static int64_t expected_length(const Plan *plan, Axis axis) {
     return span->size ? smaller(span->size, span->count) : span->count;
 }
 
-static const char *choose_lanes(const Plan *plan, GridPlan *grid, const Traffic *traffic) {
-    grid->lane_axis = traffic->lane_axis;
-    grid->lanes = grid->lane_step = 1;
+/* The lanes of a 16-byte store, or 1. */
+static int vector_lanes(const Plan *plan, const GridPlan *grid, const Traffic *traffic) {
     if (traffic->lane_axis < 0)
-        return "each program stores one element";
+        return 1;
     int64_t length = expected_length(plan, grid->shape.axes[traffic->lane_axis]);
     int lanes = (int)smaller(GPU_VECTOR_BYTES / traffic->widest, MOST_LANES);
     while (lanes > 1 && lanes > length)
         lanes /= 2;
-    if (lanes > 1 && stores_vectors(plan, traffic, lanes)) {
-        grid->lanes = lanes;
-        return "the output is contiguous and aligned, so they move as one vector";
+    /* Each of those loads would take a warp over all the cache lines of its vectors. */
+    bool pays = traffic->narrow_loads < FEW_LOADS;
+    return lanes > 1 && pays && stores_vectors(plan, traffic, lanes) ? lanes : 1;
+}
+
+/* The last axis but the stores' own that has room for a thread's lanes, or -1. */
+static int outer_axis(const Plan *plan, const GridPlan *grid, const Traffic *traffic) {
+    for (int axis = grid->shape.rank - 1; axis >= 0; axis--)
+        if (axis != traffic->lane_axis &&
+            expected_length(plan, grid->shape.axes[axis]) >= INTERLEAVED_LANES)
+            return axis;
+    return -1;
+}
+
+static void set_lanes(GridPlan *grid, int axis, int lanes, int step) {
+    grid->lane_axis = axis;
+    grid->lanes = lanes;
+    grid->lane_step = step;
+}
+
+static const char *choose_transposing_lanes(const Plan *plan, GridPlan *grid,
+                                            const Traffic *traffic) {
+    const Axis *axes = grid->shape.axes;
+    if (expected_length(plan, axes[traffic->lane_axis]) <= SHORT_ROW) {
+        if (expected_length(plan, axes[traffic->other_axis]) > SHORT_ROW)
+            set_lanes(grid, traffic->other_axis, INTERLEAVED_LANES, TRANSPOSING_THREADS);
+    } else if (expected_length(plan, axes[traffic->other_axis]) <= SHORT_ROW &&
+               expected_length(plan, axes[traffic->lane_axis]) > LONG_ROW) {
+        set_lanes(grid, traffic->lane_axis, INTERLEAVED_LANES, INTERLEAVED_THREADS);
+    } else {
+        set_lanes(grid, traffic->lane_axis, INTERLEAVED_LANES, TRANSPOSING_THREADS);
     }
-    if (traffic->other_axis >= 0 || length < INTERLEAVED_LANES * INTERLEAVED_THREADS)
+    return "loads and stores run along different axes, so a warp takes some neighbours on each";
+}
+
+static const char *choose_lanes(const Plan *plan, const Op *loop, GridPlan *grid,
+                                const Traffic *traffic) {
+    set_lanes(grid, traffic->lane_axis, vector_lanes(plan, grid, traffic), 1);
+    if (traffic->lane_axis < 0)
+        return "each program stores one element";
+    if (grid->lanes > 1)
+        return "the output is contiguous and aligned, so they move as one vector";
+    if (traffic->other_axis >= 0)
+        return choose_transposing_lanes(plan, grid, traffic);
+    int64_t length = expected_length(plan, grid->shape.axes[traffic->lane_axis]);
+    int outer = outer_axis(plan, grid, traffic);
+    if (length > LONG_ROW || (outer < 0 && length >= INTERLEAVED_LANES * INTERLEAVED_THREADS)) {
+        set_lanes(grid, traffic->lane_axis, INTERLEAVED_LANES, INTERLEAVED_THREADS);
+        return "the output is not known to be contiguous and aligned, so neighbouring threads take "
+               "neighbouring elements";
+    }
+    if (length <= SHORT_ROW && order_as_stored(plan, loop, grid, traffic->store)) {
+        grid->batch = traffic->loads <= FEW_LOADS ? INTERLEAVED_LANES : 2;
+        return "the rows are short, so neighbouring threads go on from one into the next";
+    }
+    if (outer < 0)
         return "the output is not known to be aligned, and a tile's rows are short";
-    grid->lanes = INTERLEAVED_LANES;
-    grid->lane_step = INTERLEAVED_THREADS;
-    return "the output is not known to be contiguous and aligned, so neighbouring threads take "
-           "neighbouring elements";
+    set_lanes(grid, outer, INTERLEAVED_LANES, 1);
+    return "the rows are short and not known to be aligned, so a thread takes several";
 }
 
 static void size_span(Plan *plan, const Span *span, int64_t size, const char *reason) {
@@ -110,8 +179,10 @@ static void size_span(Plan *plan, const Span *span, int64_t size, const char *re
 
 static void size_spans(Plan *plan, const Op *loop, const GridPlan *grid, const Traffic *traffic) {
     const Axis *axes = grid->shape.axes;
-    if (traffic->other_axis >= 0) {
+    if (traffic->other_axis >= 0 && !grid->digits.count) {
         const char *reason = "accesses run along two axes, so a program is a square";
+        int64_t side = larger(SQUARE_SIDE, grid->lanes * grid->lane_step);
+        size_span(plan, axes[grid->lane_axis].span, side, reason);
         size_span(plan, axes[traffic->lane_axis].span, SQUARE_SIDE, reason);
         size_span(plan, axes[traffic->other_axis].span, SQUARE_SIDE, reason);
     }
@@ -123,45 +194,153 @@ static void size_spans(Plan *plan, const Op *loop, const GridPlan *grid, const T
     for (const Op *op = loop; op;
          op = op == loop ? loop->regions[0]->first : walk_next(loop->regions[0], op))
         for (int i = 0; i < op->counters.count; i++)
-            size_span(plan, op->counters.items[i].span, OTHER_SPAN_SIZE, "no store goes over it");
+            size_span(plan, op->counters.items[i].span, grid->digits.count ? 1 : OTHER_SPAN_SIZE,
+                      "no store goes over it");
 }
 
-static void order_digits(Context *context, const Op *loop, GridPlan *grid) {
-    const Span *span = grid->lane_axis >= 0 ? grid->shape.axes[grid->lane_axis].span : NULL;
-    int lane_counter = span && span->loop == loop ? span->counter : -1;
-    if (grid->lane_axis >= 0)
-        PUSH(context, grid->digits, ((GridDigit){false, grid->lane_axis}));
+/* Neighbouring threads run along the `first` axis. */
+static void order_digits(const Plan *plan, const Op *loop, GridPlan *grid, int first) {
+    Context *context = plan->context;
+    const Span *span = first >= 0 ? grid->shape.axes[first].span : NULL;
+    int first_counter = span && span->loop == loop ? span->counter : -1;
+    bool leads = first_counter >= 0 && plan->spans[span->id].size == 1;
+    if (leads)
+        PUSH(context, grid->digits, ((GridDigit){true, first_counter}));
+    if (first >= 0)
+        PUSH(context, grid->digits, ((GridDigit){false, first}));
     for (int axis = grid->shape.rank - 1; axis >= 0; axis--)
-        if (axis != grid->lane_axis)
+        if (axis != first)
             PUSH(context, grid->digits, ((GridDigit){false, axis}));
-    if (lane_counter >= 0)
-        PUSH(context, grid->digits, ((GridDigit){true, lane_counter}));
+    if (first_counter >= 0 && !leads)
+        PUSH(context, grid->digits, ((GridDigit){true, first_counter}));
     for (int counter = loop->counters.count - 1; counter >= 0; counter--)
-        if (counter != lane_counter)
+        if (counter != first_counter)
             PUSH(context, grid->digits, ((GridDigit){true, counter}));
 }
 
 /* A GPU starts only so many groups in a second, so those whose threads do little are larger. */
 static int usual_threads(const Op *loop, const GridPlan *grid, const Traffic *traffic) {
-    bool brief = grid->lanes == 1;
+    bool brief = true;
     for (const Op *op = loop->regions[0]->first; op; op = walk_next(loop->regions[0], op))
         brief &= !is_sequential_loop(op) && op->code != OP_SORT;
-    return GRID_THREADS * (brief ? 4 : traffic->other_axis >= 0 ? 2 : 1);
+    int elements = grid->lanes * grid->batch;
+    if (elements == 1)
+        return brief ? 4 * GRID_THREADS : GRID_THREADS / 2;
+    bool little = brief && elements * traffic->widest < GPU_VECTOR_BYTES;
+    return GRID_THREADS * (little || traffic->other_axis >= 0 ? 2 : 1);
+}
+
+/* Whether it counts up to its end, and loads something. */
+static bool is_streaming_loop(const Op *op) {
+    Bits go_on;
+    if (op->code != OP_FOR || op->counters.items[0].span || op->counters.items[0].step != 1 ||
+        !is_constant(operand(op->regions[0]->last, 0), &go_on) || !go_on)
+        return false;
+    EACH_OP(inner, op->regions[0])
+        if (inner->code == OP_LOAD)
+            return true;
+    return false;
+}
+
+/* A thread would wait for each iteration's loads, since they may not pass the last one's stores. */
+static void plan_rounds(const Plan *plan, const Op *loop, GridPlan *grid) {
+    grid->rounds = NEW_ARRAY(plan->context, int, plan->function->op_count);
+    EACH_OP(op, loop->regions[0]) {
+        if (!is_streaming_loop(op) || !can_put_off_stores(plan, op->regions[0]))
+            continue;
+        int size = 0, rounds = MOST_ROUNDS;
+        bool stores = false;
+        EACH_OP(inner, op->regions[0]) {
+            size += grid->lanes *
+                    (opcode_has(inner->code, PRELUDE) || is_access(inner) ? COSTLY_OP : 1);
+            stores |= inner->code == OP_STORE;
+        }
+        while (rounds * size > MOST_UNROLLED || rounds > expected_count(plan, op, 0, false) / 2)
+            rounds /= 2;
+        grid->rounds[op->id] = rounds > 1 && (stores || grid->lanes == 1) ? rounds : 0;
+    }
+}
+
+static void finish_plan(Plan *plan, LoopPlan *loop, GridPlan *grid, const Traffic *traffic,
+                        const char *reason) {
+    Context *context = plan->context;
+    size_spans(plan, loop->loop, grid, traffic);
+    if (!grid->digits.count)
+        order_digits(plan, loop->loop, grid, traffic->lane_axis);
+    grid->threads = group_threads(context, plan->target->gpu, plan->options->warps,
+                                  usual_threads(loop->loop, grid, traffic));
+    grid->full_body = grid->lanes > 1 && plan->options->full_tile != FULL_TILE_OFF;
+    plan_rounds(plan, loop->loop, grid);
+    loop->grid = grid;
+
+    int elements = grid->lanes * grid->batch;
+    const char *choice = format_string(context, "%d element%s to a thread, in groups of %d threads",
+                                       elements, elements == 1 ? "" : "s", grid->threads);
+    Decision decision = {.line = traffic->store->position.line, .choice = choice, .reason = reason};
+    note_decision(plan, loop, decision);
+}
+
+/* `usual` has the guard under which the loop's own plan runs. */
+static void choose_between(const Plan *plan, LoopPlan *loop, Alternative usual, Alternative other) {
+    usual.plan = plan;
+    usual.loop = loop;
+    Alternative plans[] = {usual, other};
+    loop->choice =
+        MAKE(plan->context, Choice, loop->loop->position.line,
+             {duplicate(plan->context, plans, 2, sizeof *plans), 2, 2}, .kept = EVERY_ALTERNATIVE);
+}
+
+/* Rows that are not aligned may still follow one another, which only the launch knows. */
+static void add_flat_plan(const Plan *plan, LoopPlan *loop, GridPlan grid, const Traffic *traffic) {
+    Context *context = plan->context;
+    const Formula *gaps = order_as_stored(plan, loop->loop, &grid, traffic->store)
+                              ? find_flat_accesses(plan, loop->loop, &grid)
+                              : NULL;
+    if (!gaps)
+        return;
+    Plan *own = fork_plan(plan);
+    LoopPlan *rival = MAKE(context, LoopPlan, loop->loop, loop->mapping, .reason = loop->reason);
+    set_lanes(&grid, traffic->lane_axis, 1, 1);
+    finish_plan(own, rival, duplicate(context, &grid, 1, sizeof grid), traffic,
+                "the rows follow one another, so vectors run across their ends");
+    const Formula *apart = formula_of(context, FORMULA_LESS, formula_number(context, 0), gaps);
+    choose_between(plan, loop, (Alternative){"a row at a time", .guard = apart},
+                   (Alternative){"all rows as one", .plan = own, .loop = rival});
+}
+
+/* A thread runs its loop alone, so few elements are better spread over as many threads. */
+static void add_plan_for_few(const Plan *plan, LoopPlan *loop, GridPlan grid,
+                             const Traffic *traffic) {
+    Context *context = plan->context;
+    Plan *own = fork_plan(plan);
+    LoopPlan *rival = MAKE(context, LoopPlan, loop->loop, loop->mapping, .reason = loop->reason);
+    set_lanes(&grid, traffic->lane_axis, 1, 1);
+    finish_plan(own, rival, duplicate(context, &grid, 1, sizeof grid), traffic,
+                "the elements are few, and each has a loop to run");
+    Estimator estimator = plan_estimator(own);
+    const Formula *elements =
+        formula_with(context, FORMULA_MULTIPLY, trips_formula(&estimator, loop->loop, 1),
+                     (double)tile_elements(own, &grid.shape));
+    const Formula *many = formula_of(
+        context, FORMULA_LESS,
+        formula_number(context, FEW_ELEMENTS * plan->target->gpu->multiprocessors), elements);
+    choose_between(plan, loop, (Alternative){"several elements to a thread", .guard = many},
+                   (Alternative){"one element to a thread", .plan = own, .loop = rival});
+}
+
+static bool runs_long_loop(const Plan *plan, const Op *loop) {
+    EACH_OP(op, loop->regions[0])
+        if (is_streaming_loop(op) && expected_count(plan, op, 0, true) > LONG_LOOP)
+            return true;
+    return false;
 }
 
 void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid) {
-    Context *context = plan->context;
     Traffic traffic = survey(plan, loop->loop->regions[0], grid);
-    const char *reason = choose_lanes(plan, grid, &traffic);
-    size_spans(plan, loop->loop, grid, &traffic);
-    order_digits(context, loop->loop, grid);
-    grid->threads = group_threads(context, plan->target->gpu, plan->options->warps,
-                                  usual_threads(loop->loop, grid, &traffic));
-    grid->full_body = grid->lanes > 1 && plan->options->full_tile != FULL_TILE_OFF;
-    loop->grid = grid;
-
-    const char *choice = format_string(context, "%d element%s to a thread, in groups of %d threads",
-                                       grid->lanes, grid->lanes == 1 ? "" : "s", grid->threads);
-    Decision decision = {.line = traffic.store->position.line, .choice = choice, .reason = reason};
-    note_decision(plan, loop, decision);
+    grid->batch = 1;
+    if (vector_lanes(plan, grid, &traffic) == 1 && traffic.other_axis < 0 && traffic.lane_axis >= 0)
+        add_flat_plan(plan, loop, *grid, &traffic);
+    if (traffic.lane_axis >= 0 && runs_long_loop(plan, loop->loop))
+        add_plan_for_few(plan, loop, *grid, &traffic);
+    finish_plan(plan, loop, grid, &traffic, choose_lanes(plan, loop->loop, grid, &traffic));
 }

@@ -39,6 +39,14 @@ typedef struct GridPlan {
      * many neighbouring threads take the elements between. */
     int lane_axis, lanes, lane_step;
     bool full_body; /* a second body, without masks, for threads whose elements all exist */
+    /* With one lane, a thread may run the body for a batch of several elements, and then store them
+     * all. They lie a group's threads apart, or with `flat` they are neighbours. */
+    int batch;
+    /* By Op.id, or NULL: the access goes through a dense tensor in the order of the digits, so that
+     * of a batch is one vector. */
+    bool *flat;
+    /* By Op.id, for a `for`: so many iterations are computed before any of their stores, or 0. */
+    int *rounds;
 } GridPlan;
 
 /* The value whose Reading and register a tile uses: itself, unless it is a loop's result. */

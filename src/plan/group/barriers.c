@@ -139,7 +139,7 @@ static void place_control(Walk *walk, const Op *op, GroupStep *step) {
 /* Some operations pass values between threads, and so always have barriers inside. */
 static void place_inside(Walk *walk, const Op *op, const GroupStep *step, const Tile *tile) {
     const GroupBuffer *result = tile ? tile->buffer : NULL;
-    if (op->code == OP_SCAN || is_sort(op) || step->bulk) {
+    if ((op->code == OP_SCAN && !step->shuffled) || is_sort(op) || step->bulk) {
         barrier(walk, step->bulk ? "the copy engine stores a whole tile" : "it goes in passes");
     } else if (op->code == OP_PUT) {
         barrier(walk, "a part of a tile is assigned once the whole is copied");
@@ -154,9 +154,12 @@ static void place_inside(Walk *walk, const Op *op, const GroupStep *step, const 
     } else if (step->buffer && tile_elements(walk->planner->plan, &result_of(op)->shape) > 0) {
         touch(walk, step->buffer, true);
         step->thread_loop->barrier_within = start_work(walk);
-        barrier(walk, "threads combine their parts of a reduction");
+        barrier(walk, step->shuffled ? "warps combine their parts of a scan"
+                                     : "threads combine their parts of a reduction");
         touch(walk, step->buffer, false);
         touch_loop(walk, step->thread_loop, result);
+        for (int i = 1; i < op->results.count; i++)
+            touch(walk, walk->planner->group->tiles[op->results.items[i]->id]->buffer, true);
     }
     keep_pending(walk);
 }

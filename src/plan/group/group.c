@@ -11,6 +11,9 @@ enum {
     SHORT_AXIS = 16,
     RIVALS = 3,
     CROWDED = 3, /* groups on a multiprocessor */
+    SHARING_WARPS = 4,
+    LARGEST_STORED_TILE = 8192,
+    PICKING_DEPTH = 16,
     LINE_BYTES = 128,
     SECTOR_BYTES = 32,           /* the least that memory delivers */
     FULL_ROUNDS = 4,             /* programs for each multiprocessor, below which they are few */
@@ -18,6 +21,8 @@ enum {
     THREAD_ELEMENT_BITS = 4,     /* enough loads in flight for each thread, in few registers */
     MOST_WRITTEN_ACCESSES = 640, /* the device's compiler takes about 10 ms for each */
     COMPACT_REGISTER_BITS = 3,
+    UNLOOPED_REGISTER_BITS = 2,
+    MANY_TILES = 24,
     LEAST_TILE_BITS = 9, /* programs are not made smaller than this to fill the machine */
 };
 
@@ -41,7 +46,7 @@ static void add_free_spans(Search *search, const Op *loop) {
 bool plan_candidate(Planner *planner) {
     const Function *function = planner->plan->function;
     GroupPlan *group = planner->group = NEW(planner->context, GroupPlan);
-    *group = (GroupPlan){.gpu = planner->gpu, .threads = 1 << planner->thread_bits};
+    *group = (GroupPlan){.gpu = planner->gpu, .threads = 1 << planner->thread_bits, .programs = 1};
     group->tiles = NEW_ARRAY(planner->context, Tile *, function->value_count);
     group->foreseeable = NEW_ARRAY(planner->context, bool, function->value_count);
     group->steps = NEW_ARRAY(planner->context, GroupStep, function->op_count);
@@ -126,6 +131,18 @@ static void try_threads(Search *search, int thread_bits) {
     }
 }
 
+/* Whether a tile that is too large to store is computed only where takes pick from it. */
+static bool is_only_picked_from(const Plan *plan, const Value *tile, int depth) {
+    if (!depth || known_elements(&tile->shape) <= LARGEST_STORED_TILE || !can_be_lazy(tile->op))
+        return false;
+    const Uses *uses = uses_of(plan->analysis, tile);
+    for (const Use *use = uses->items; use < uses->items + uses->count; use++)
+        if (!(use->op->code == OP_TAKE && use->index == 0) &&
+            !(use->op->results.count && is_only_picked_from(plan, result_of(use->op), depth - 1)))
+            return false;
+    return true;
+}
+
 /* Of the tiles with this span, or of all; sizes that are still 0 count as 1. */
 static int largest_tile_bits(const Search *search, const Span *span) {
     int bits = 0;
@@ -133,7 +150,8 @@ static int largest_tile_bits(const Search *search, const Span *span) {
         const Shape *shape = opcode_has(op->code, WRITES_MEMORY)        ? accessed_shape(op)
                              : op->code != OP_VIEW && op->results.count ? &result_of(op)->shape
                                                                         : NULL;
-        if (!shape || (span && !span_axes(shape, span)))
+        if (!shape || (span && !span_axes(shape, span)) ||
+            (op->results.count && is_only_picked_from(search->plan, result_of(op), PICKING_DEPTH)))
             continue;
         Extents extents = extents_of(search->plan, shape);
         bits = (int)larger(bits, padded_bits(&extents));
@@ -227,6 +245,17 @@ static void search_without_products(Search *search) {
     if (search->plan->options->warps != OPTION_AUTO)
         thread_bits = asked_thread_bits(search);
     try_threads(search, (int)smaller(larger(thread_bits, WARP_BITS), most_thread_bits(search)));
+    /* With a great many stored tiles, the device's compiler is slow on a loop for each, and on many
+     * registers for each. */
+    int unlooped_bits = bits - UNLOOPED_REGISTER_BITS;
+    if (search->candidates.count && search->candidates.items[0].tiles.count > MANY_TILES &&
+        unlooped_bits > search->candidates.items[0].thread_bits &&
+        search->plan->options->warps == OPTION_AUTO && search->gpu->warp_size &&
+        unlooped_bits <= most_thread_bits(search)) {
+        try_threads(search, unlooped_bits);
+        search->candidates.items[0] = search->candidates.items[search->candidates.count - 1];
+        search->candidates.count = 1;
+    }
 }
 
 static void size_axis(const Search *search, Axis axis, int64_t wanted) {
@@ -421,6 +450,19 @@ static const Formula *cost_formula(const Planner *planner) {
                                  round_formula(planner, planner->group->resident)));
 }
 
+/* A multiprocessor holds fewer groups than warps, and starts them more slowly. */
+static void share_group(const Planner *planner, LoopPlan *loop) {
+    GroupPlan *group = loop->group;
+    if (group->threads != planner->gpu->warp_size || group->buffers.count ||
+        planner->barriers.count || group->private_copies.count || group->factors.count ||
+        expected_programs(planner) < FULL_ROUNDS * planner->gpu->multiprocessors)
+        return;
+    group->programs = SHARING_WARPS;
+    note_decision(planner->plan, loop,
+                  (Decision){loop->loop->position.line, "four programs share a group",
+                             .reason = "each needs only a warp"});
+}
+
 void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, LoopPlan *loop) {
     for (int i = 0; i < search->free.count; i++) {
         SpanPlan *span = &plan->spans[search->free.items[i]->id];
@@ -433,6 +475,7 @@ void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, L
     loop->group = planner->group;
     report_plan(planner, loop);
     plan_private_copies(plan, loop);
+    share_group(planner, loop);
 }
 
 static void add_alternative(Choice *choice, const Planner *planner, const Plan *plan,
@@ -480,37 +523,10 @@ static void add_rival_plans(const Search *search, const Planner *best, LoopPlan 
     }
 }
 
-/* The program's one free span, if a reduction pairs it with the span of an inner loop, no access
- * does, and what else the reduction goes over fits a thread's registers; or NULL. */
-static const Span *paired_span(const Search *search) {
-    if (search->free.count != 2 || search->loop->counters.count != 1)
-        return NULL;
-    const Span *outer = search->free.items[0], *inner = search->free.items[1];
-    bool paired = false;
-    EACH_OP(op, search->loop->regions[0]) {
-        const Shape *shape = is_access(op) ? accessed_shape(op)
-                             : op->code == OP_REDUCE || op->code == OP_ARG_REDUCE
-                                 ? &operand(op, 0)->shape
-                                 : NULL;
-        bool both = shape && span_axes(shape, outer) && span_axes(shape, inner);
-        if ((both && is_access(op)) || op->code == OP_SCAN || op->code == OP_SORT ||
-            op->code == OP_ARG_SORT || op->code == OP_PUT)
-            return NULL;
-        paired |= both;
-    }
-    return paired && outer->loop == search->loop && span_plan(search, outer)->most > SIZED_AXIS &&
-                   largest_tile_bits(search, NULL) <= search->element_bits
-               ? outer
-               : NULL;
-}
-
-static void search_with_row_to_a_thread(Search *search, const Span *outer) {
-    int thread_bits = (int)smaller(USUAL_THREAD_BITS - 1, most_thread_bits(search));
+static void search_with_row_to_a_thread(Search *search) {
     search->row_to_a_thread = true;
-    search->element_bits -= USUAL_THREAD_BITS - thread_bits;
-    span_plan(search, outer)->size = INT64_C(1) << thread_bits;
     grow_remaining_spans(search);
-    try_threads(search, thread_bits);
+    try_threads(search, (int)smaller(PAIR_THREAD_BITS, most_thread_bits(search)));
 }
 
 /* Programs are kept small in case a large axis is just a few hundred long. A launch in which it is
@@ -528,18 +544,20 @@ static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPl
     search.candidates.items = NULL;
     for (int i = 0; i < search.free.count; i++)
         span_plan(&search, search.free.items[i])->size = 0;
-    const Span *outer = paired_span(&search);
-    if (outer)
-        search_with_row_to_a_thread(&search, outer);
+    double paired_rounds = size_pairs(search.plan, search.loop);
+    bool pairs = paired_rounds > 0;
+    if (pairs)
+        search_with_row_to_a_thread(&search);
     else
         search_without_products(&search);
     const Planner *large = cheapest(&search);
-    if (!large || program_size(large) < 4 * program_size(best) || large->spills_registers)
+    if (!large || (!pairs && program_size(large) < 4 * program_size(best)) ||
+        large->spills_registers)
         return;
     Estimator estimator = plan_estimator(large->plan);
     const Formula *few =
         formula_with(context, FORMULA_LESS, trips_formula(&estimator, loop->loop, 1),
-                     first->gpu->multiprocessors * (outer ? 0.75 : FULL_ROUNDS));
+                     first->gpu->multiprocessors * (pairs ? paired_rounds : FULL_ROUNDS));
     LoopPlan *rival = NEW(context, LoopPlan);
     *rival = (LoopPlan){loop->loop, .reason = loop->reason};
     adopt_candidate(&search, large, large->plan, rival);
@@ -550,6 +568,19 @@ static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPl
     *loop->choice = (Choice){loop->loop->position.line,
                              {duplicate(context, plans, 2, sizeof *plans), 2, 2},
                              .kept = EVERY_ALTERNATIVE};
+}
+
+/* Whether the arguments that it loads come as vectors with at least two elements to a register. */
+static bool streams_narrow_vectors(const Search *search) {
+    bool any = false;
+    EACH_OP(op, search->loop->regions[0]) {
+        if (op->code != OP_LOAD || op->tensor->scratch || is_scalar(result_of(op)))
+            continue;
+        if (element_bytes(op->tensor->type) > 2 || !has_aligned_rows(search->plan, op->tensor))
+            return false;
+        any = true;
+    }
+    return any;
 }
 
 void plan_group(Plan *plan, LoopPlan *loop) {
@@ -564,7 +595,9 @@ void plan_group(Plan *plan, LoopPlan *loop) {
     /* Each iteration of an inner loop may cross the threads, so it should have more to show for it.
      */
     bool inner = search.free.count && search.free.items[search.free.count - 1]->loop != loop->loop;
-    search.element_bits = THREAD_ELEMENT_BITS + (inner && !products && search.gpu->warp_size);
+    search.element_bits =
+        THREAD_ELEMENT_BITS +
+        (inner && !products && search.gpu->warp_size ? 1 + streams_narrow_vectors(&search) : 0);
     if (products && plan_chains(&search, loop))
         return;
     if (products)

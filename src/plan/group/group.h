@@ -16,6 +16,7 @@
 enum {
     MBARRIER_BYTES = 8,
     EXCHANGE_BATCH = 4,
+    SCAN_CELL_BYTES = 8,
     MAX_BOX_RANK = 5,
     PIECE_ROW_BITS = 6,
     PIECE_ROWS = 1 << PIECE_ROW_BITS
@@ -217,7 +218,8 @@ typedef struct {
     bool ordered;   /* an access that another in the program may conflict with */
     int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;  /* a reduction that one thread folds from first to last */
-    int64_t chunk;  /* a scan: the elements that one thread takes in a row */
+    bool shuffled;  /* a scan or a sort that works in registers */
+    int64_t chunk;  /* any other scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
     Factors copies; /* those of FEED_COPY that its iterations read */
     bool feeds;     /* it, or an if, holds the place of a produced factor */
@@ -260,9 +262,10 @@ typedef struct GroupPlan {
      * while the other stores. */
     int teams;
     Cluster cluster;
-    DepthSplit *split;                       /* if the cluster is ALONG_DEPTH */
-    int producer_threads;                    /* that follow them, and start copies */
-    bool gathers;                            /* all of them work, not just the first */
+    DepthSplit *split;    /* if the cluster is ALONG_DEPTH */
+    int programs;         /* of a group: if several, each has one warp, and they share nothing */
+    int producer_threads; /* that follow them, and start copies */
+    bool gathers;         /* all of them work, not just the first */
     int producer_registers, moved_registers; /* if not 0, what they shrink and the rest grow to */
     int resident;                            /* groups expected on one multiprocessor */
     bool persistent;  /* only that many are launched, and each runs many programs */

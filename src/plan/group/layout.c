@@ -2,6 +2,8 @@
 
 #include "base/integer.h"
 
+enum { LEAST_PIECE_BITS = 2 /* registers that a thread gets before a second warp has any */ };
+
 int bits_for(int64_t count) {
     int bits = 0;
     while (bits < 62 && (INT64_C(1) << bits) < count)
@@ -20,6 +22,13 @@ int padded_bits(const Extents *extents) {
 void push_digit(Digits *digits, int axis, int bit) {
     if (digits->count < MAX_DIGITS)
         digits->at[digits->count++] = (Digit){(int8_t)axis, (int8_t)bit};
+}
+
+int find_digit(const Digits *digits, int axis, int bit) {
+    for (int i = 0; i < digits->count; i++)
+        if (digits->at[i].axis == axis && digits->at[i].bit == bit)
+            return i;
+    return -1;
 }
 
 int64_t digits_value(const Digits *digits, int axis, int64_t index) {
@@ -154,25 +163,43 @@ static void push_axis(Digits *digits, const Extents *extents, int axis) {
         push_digit(digits, axis, bit);
 }
 
-ThreadLayout blocked_layout(const Extents *extents, int inner, int vector_bits, int thread_bits,
-                            int register_bits) {
+/* Deals a vector along `inner` to the registers, and returns the tile's other digits. */
+static Deck deal_vector(const Extents *extents, int inner, int vector_bits, ThreadLayout *layout) {
     Deck deck = {0};
     if (inner != NO_AXIS)
         push_axis(&deck.digits, extents, inner);
-    vector_bits = (int)smaller(vector_bits, deck.digits.count);
+    deal(&deck, &layout->registers, vector_bits);
     for (int axis = extents->rank - 1; axis >= 0; axis--)
         if (axis != inner)
             push_axis(&deck.digits, extents, axis);
+    return deck;
+}
+
+ThreadLayout warp_blocked_layout(const Extents *extents, int inner, int vector_bits,
+                                 int thread_bits) {
     ThreadLayout layout = {0};
-    deal(&deck, &layout.registers, vector_bits);
+    Deck deck = deal_vector(extents, inner, vector_bits, &layout);
+    deal(&deck, &layout.threads, WARP_BITS);
+    deal(&deck, &layout.registers,
+         larger(left_in(&deck) - (thread_bits - WARP_BITS),
+                LEAST_PIECE_BITS - layout.registers.count));
+    deal(&deck, &layout.threads, thread_bits - WARP_BITS);
+    add_copies(&layout, thread_bits);
+    return layout;
+}
+
+ThreadLayout blocked_layout(const Extents *extents, int inner, int vector_bits, int thread_bits,
+                            int register_bits) {
+    ThreadLayout layout = {0};
+    Deck deck = deal_vector(extents, inner, vector_bits, &layout);
     deal(&deck, &layout.threads, thread_bits);
-    deal(&deck, &layout.registers, register_bits - vector_bits);
+    deal(&deck, &layout.registers, register_bits - layout.registers.count);
     add_copies(&layout, thread_bits);
     return layout;
 }
 
 ThreadLayout folding_layout(const Extents *extents, int inner, uint32_t folded, int vector_bits,
-                            int row_bits, int thread_bits) {
+                            int row_bits, int thread_bits, int register_bits) {
     Deck row = {0}, others = {0}, kept = {0};
     for (int axis = extents->rank - 1; axis >= 0; axis--)
         push_axis(&(axis == inner        ? &row
@@ -186,9 +213,32 @@ ThreadLayout folding_layout(const Extents *extents, int inner, uint32_t folded, 
     deal(&row, &layout.threads, larger(row_bits, folding_bits));
     deal(&others, &layout.threads, folding_bits - layout.threads.count);
     deal(&kept, &layout.threads, thread_bits - layout.threads.count);
-    deal(&row, &layout.registers, MAX_DIGITS);
-    deal(&others, &layout.registers, MAX_DIGITS);
-    deal(&kept, &layout.registers, MAX_DIGITS);
+    deal(&row, &layout.registers, register_bits - layout.registers.count);
+    deal(&others, &layout.registers, register_bits - layout.registers.count);
+    deal(&kept, &layout.registers, register_bits - layout.registers.count);
+    add_copies(&layout, thread_bits);
+    return layout;
+}
+
+ThreadLayout pairing_layout(const Extents *extents, uint32_t depth, uint32_t folded,
+                            int vector_bits, int thread_bits, int register_bits) {
+    Deck terms = {0}, later = {0}, kept = {0};
+    for (int axis = extents->rank - 1; axis >= 0; axis--)
+        push_axis(&(depth >> axis & 1    ? &terms
+                    : folded >> axis & 1 ? &later
+                                         : &kept)
+                       ->digits,
+                  extents, axis);
+    ThreadLayout layout = {0};
+    int folding_bits = thread_bits - left_in(&kept);
+    deal(&later, &layout.threads, folding_bits);
+    if (layout.threads.count >= folding_bits && depth >> (extents->rank - 1))
+        deal(&terms, &layout.registers, vector_bits);
+    deal(&terms, &layout.threads, folding_bits - layout.threads.count);
+    deal(&kept, &layout.threads, thread_bits - layout.threads.count);
+    deal(&later, &layout.registers, register_bits - layout.registers.count);
+    deal(&kept, &layout.registers, register_bits - layout.registers.count);
+    deal(&terms, &layout.registers, register_bits - layout.registers.count);
     add_copies(&layout, thread_bits);
     return layout;
 }

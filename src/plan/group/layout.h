@@ -51,6 +51,8 @@ int bits_for(int64_t count);
 int padded_bits(const Extents *extents);
 
 void push_digit(Digits *digits, int axis, int bit);
+/* Its place among them, or -1. */
+int find_digit(const Digits *digits, int axis, int bit);
 /* The coordinate on `axis` that these digits make of an index. */
 int64_t digits_value(const Digits *digits, int axis, int64_t index);
 
@@ -85,10 +87,19 @@ bool same_threads(const ThreadLayout *a, const ThreadLayout *b);
  * threads, with at most `register_bits` in all. */
 ThreadLayout blocked_layout(const Extents *extents, int inner, int vector_bits, int thread_bits,
                             int register_bits);
-/* Covers a tile whose axes in the bit set `folded`, `inner` among them, are reduced. Threads go to
+/* The same for a tile that fits, but each warp holds one piece, so that few must wait for others.
+ */
+ThreadLayout warp_blocked_layout(const Extents *extents, int inner, int vector_bits,
+                                 int thread_bits);
+/* For a tile whose axes in the bit set `folded`, `inner` among them, are reduced. Threads go to
  * the other axes first, so that few must combine their results; but a row gets `row_bits`. */
 ThreadLayout folding_layout(const Extents *extents, int inner, uint32_t folded, int vector_bits,
-                            int row_bits, int thread_bits);
+                            int row_bits, int thread_bits, int register_bits);
+
+/* For a tile that is reduced along the axes in the bit set `depth` now, and along the rest of
+ * `folded` later. Threads take the pairs, and each goes through the depth by itself if it can. */
+ThreadLayout pairing_layout(const Extents *extents, uint32_t depth, uint32_t folded,
+                            int vector_bits, int thread_bits, int register_bits);
 
 /* A product's result, given the digits that vary with its left and with its right factor alone.
  * `by_rows` keeps each row within as few warps as may be. */

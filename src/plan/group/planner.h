@@ -28,7 +28,7 @@ typedef struct {
     int thread_bits;
     int register_bits;    /* a tile with more for each thread is not kept in registers */
     bool folds;           /* every mma is_plain_sum, and is planned as a reduction */
-    bool row_to_a_thread; /* the program has an index for each thread, which folds all its terms */
+    bool row_to_a_thread; /* a few threads fold all the terms of each of the program's indexes */
     ProductForm form;
     bool staged_stores, no_producers;
     bool scalar_only; /* plain multiply-adds and thread loops, which need no shared memory */
@@ -111,6 +111,13 @@ bool plan_pieces(Planner *planner, const Op *store);
 
 /* Gives it a GroupStep.fed if it is worth copying ahead (fed_loads.c). */
 void plan_fed_load(Planner *planner, const Op *load);
+
+/* Pairs (pairs.c). */
+
+enum { PAIR_THREAD_BITS = 7 };
+/* If the loop reduces pairs of rows, sizes their spans for a group of so many threads, and
+ * returns how many programs each multiprocessor then needs. Otherwise 0. */
+double size_pairs(Plan *plan, const Op *loop);
 
 /* Accesses (access.c). */
 

@@ -5,7 +5,9 @@
 enum {
     BLOCK_BITS = 4,
     LINE_THREAD_BITS = 3, /* so many vectors make a cache line */
+    PAIR_VECTOR_BITS = 2,
     SHORT_ROW = 8,
+    FOLDED_ROW = 256, /* in a longer one, a thread has many terms for each that it exchanges */
 };
 
 int block_bits(const Planner *planner) {
@@ -62,6 +64,8 @@ static bool spread_to_result(Planner *planner, ThreadLoop *thread_loop) {
     if (!tile || tile->laid_out || !thread_loop->laid_out)
         return false;
     settle_tile(tile, project_layout(&thread_loop->layout, &map));
+    for (int i = 1; thread_loop->op->code == OP_SCAN && i < thread_loop->op->results.count; i++)
+        settle_tile(planner->group->tiles[thread_loop->op->results.items[i]->id], tile->layout);
     return true;
 }
 
@@ -81,7 +85,9 @@ static bool spread_forward(Planner *planner, ThreadLoop *thread_loop) {
         if (read->anywhere || !read->tile->in_registers)
             continue;
         ThreadLayout layout = embed_layout(&read->tile->layout, &read->axes);
-        if (layout_covers(&layout, &thread_loop->extents)) {
+        /* Threads that hold copies would each do a scan's or a sort's work again. */
+        bool repeats = step_of(planner, thread_loop->op)->shuffled && copying_threads(&layout);
+        if (layout_covers(&layout, &thread_loop->extents) && !repeats) {
             settle_thread_loop(planner, thread_loop, layout);
             return true;
         }
@@ -132,8 +138,23 @@ static uint32_t folded_axes(const Planner *planner, const Shape *shape) {
         for (int axis = 0; axis < other->shape.rank; axis++)
             if (axes >> axis & 1 && other->shape.axes[axis].span)
                 folded |= span_axes(shape, other->shape.axes[axis].span);
+        /* The other side of a pair may be a known axis, which a later reduction takes. */
+        for (int axis = 0; planner->row_to_a_thread && axis < other->shape.rank; axis++)
+            if (axes >> axis & 1 && axis < shape->rank &&
+                same_axis(other->shape.axes[axis], shape->axes[axis]))
+                folded |= 1U << axis;
     }
     return folded;
+}
+
+/* Those of the first reduction over this shape, or 0. */
+static uint32_t first_folded_axes(const Planner *planner, const Shape *shape) {
+    for (int i = 0; i < planner->thread_loops.count; i++) {
+        const ThreadLoop *other = planner->thread_loops.items[i];
+        if (is_shared_reduction(planner, other) && same_shape(&other->shape, shape))
+            return fold_of(other->op).axes;
+    }
+    return 0;
 }
 
 /* A vector that is not aligned moves a lane at a time, and each time a warp would touch all the
@@ -147,16 +168,34 @@ static int vector_bits_of(const Planner *planner, const ThreadLoop *thread_loop)
     return bits_for(CHUNK_BYTES / thread_loop->element_bytes);
 }
 
+static bool is_shuffled(const Planner *planner, const Shape *shape) {
+    for (int i = 0; i < planner->thread_loops.count; i++) {
+        const ThreadLoop *other = planner->thread_loops.items[i];
+        if (step_of(planner, other->op)->shuffled && same_shape(&other->shape, shape))
+            return true;
+    }
+    return false;
+}
+
 static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thread_loop) {
     const Extents *extents = &thread_loop->extents;
     int spare_bits = padded_bits(extents) - planner->thread_bits, inner = thread_loop->inner;
     int vector_bits = (int)smaller(vector_bits_of(planner, thread_loop), larger(spare_bits, 0));
+    if (is_shuffled(planner, &thread_loop->shape))
+        return warp_blocked_layout(extents, inner == NO_AXIS ? last_long_axis(extents) : inner,
+                                   vector_bits, planner->thread_bits);
     uint32_t folded = planner->folds ? folded_axes(planner, &thread_loop->shape) : 0;
-    if (inner != NO_AXIS && folded >> inner & 1 && spare_bits <= planner->register_bits &&
-        (thread_loop->stream || planner->row_to_a_thread))
-        return folding_layout(extents, inner, folded, vector_bits,
-                              planner->row_to_a_thread ? 0 : LINE_THREAD_BITS,
-                              planner->thread_bits);
+    bool fits = spare_bits <= planner->register_bits;
+    uint32_t depth = planner->row_to_a_thread ? first_folded_axes(planner, &thread_loop->shape) : 0;
+    if (depth && !thread_loop->stream)
+        return pairing_layout(extents, depth, folded, PAIR_VECTOR_BITS, planner->thread_bits,
+                              planner->register_bits);
+    bool gathers = inner == NO_AXIS && thread_loop->accesses;
+    inner = gathers ? last_long_axis(extents) : inner;
+    if (inner != NO_AXIS && folded >> inner & 1 && (fits || extents->at[inner] <= FOLDED_ROW) &&
+        (thread_loop->stream || gathers))
+        return folding_layout(extents, inner, folded, vector_bits, LINE_THREAD_BITS,
+                              planner->thread_bits, fits ? MAX_DIGITS : block_bits(planner));
     return blocked_layout(extents, inner == NO_AXIS ? last_long_axis(extents) : inner, vector_bits,
                           planner->thread_bits,
                           spare_bits > planner->register_bits ? block_bits(planner)
@@ -251,6 +290,21 @@ static void plan_exchange(Planner *planner, const Op *op, const ThreadLayout *la
     planner->last_exchange = buffer;
 }
 
+/* Warps exchange a total for each register whose digits on the axis all come after theirs. */
+static void plan_scan_exchange(Planner *planner, const Op *op, const ThreadLayout *layout) {
+    int64_t cells = (int64_t)register_count(layout) * op->results.count * planner->group->threads;
+    for (int bit = 0; find_digit(&layout->threads, op->index, bit) < WARP_BITS; bit++) {
+        if (INT64_C(1) << bit >= block_length(layout, op->index))
+            return;
+        cells >>= find_digit(&layout->registers, op->index, bit) >= 0;
+    }
+    Extents bytes = {1, {cells * SCAN_CELL_BYTES}};
+    GroupBuffer *buffer = add_buffer(planner, op, "totals", TYPE_U8, padded_format(&bytes, 0, 1),
+                                     "warps combine their parts of a scan");
+    buffer->needs_shared = true;
+    step_of(planner, op)->buffer = buffer;
+}
+
 /* With few lines, a scan has chunks of about the square root of its length. */
 static void plan_scan(Planner *planner, const Op *op) {
     Extents extents = extents_of(planner->plan, &result_of(op)->shape);
@@ -258,6 +312,17 @@ static void plan_scan(Planner *planner, const Op *op) {
     bool whole = planner->plan->options->precise || length <= 16 ||
                  padded_bits(&extents) - bits_for(length) >= planner->thread_bits;
     step_of(planner, op)->chunk = whole ? length : (INT64_C(1) << bits_for(length) / 2) + 1;
+}
+
+/* A key for each register, of the threads up to the last that is not a copy. */
+static void plan_sort_exchange(Planner *planner, const Op *op, const ThreadLayout *layout) {
+    if (!(threads_along(layout, 1U << op->index) >> WARP_BITS))
+        return;
+    int thread_bits = bits_for((int64_t)threads_along(layout, UINT32_MAX) + 1);
+    Extents keys = {1, {(int64_t)register_count(layout) << thread_bits}};
+    step_of(planner, op)->buffer =
+        add_buffer(planner, op, "keys", TYPE_U64, padded_format(&keys, 0, element_bytes(TYPE_U64)),
+                   "warps exchange elements of a sort");
 }
 
 static void plan_sort(Planner *planner, const Op *op) {
@@ -281,6 +346,10 @@ void plan_conversions(Planner *planner) {
         if (is_shared_reduction(planner, thread_loop))
             plan_exchange(planner, op, &thread_loop->layout,
                           threads_along(&thread_loop->layout, fold_of(op).axes));
+        else if (is_sort(op) && step_of(planner, op)->shuffled)
+            plan_sort_exchange(planner, op, &thread_loop->layout);
+        else if (step_of(planner, op)->shuffled)
+            plan_scan_exchange(planner, op, &thread_loop->layout);
         else if (op->code == OP_SCAN)
             plan_scan(planner, op);
         else if (is_sort(op))

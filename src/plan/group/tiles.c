@@ -89,7 +89,34 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
     return again && (op->code == OP_DIVIDE || op->code == OP_SQRT || opcode_has(op->code, PRELUDE));
 }
 
+/* Its helper runs on padding too, where a loop might not end. */
+static bool scans_by_shuffles(const Planner *planner, const Op *op) {
+    if (op->code != OP_SCAN || !planner->gpu->warp_size || planner->plan->options->precise ||
+        planner->scalar_only)
+        return false;
+    EACH_OP(inner, op->regions[0])
+        if (inner->regions[0])
+            return false;
+    Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    return tile_elements(planner->plan, &result_of(op)->shape) > 0 &&
+           padded_bits(&extents) + bits_for(op->results.count) <=
+               planner->thread_bits + planner->register_bits;
+}
+
+/* An element and its place must make one key of 64 bits. */
+static bool sorts_by_shuffles(const Planner *planner, const Op *op) {
+    if (!is_sort(op) || !planner->gpu->warp_size || planner->scalar_only)
+        return false;
+    ElementType type = operand(op, 0)->type;
+    Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    return element_bytes(type) <= 4 && !is_narrow_float(type) &&
+           tile_elements(planner->plan, &result_of(op)->shape) > 0 &&
+           padded_bits(&extents) < planner->thread_bits + planner->register_bits;
+}
+
 static void store_results(Planner *planner, const Op *op) {
+    bool scanned = scans_by_shuffles(planner, op);
+    step_of(planner, op)->shuffled = scanned || sorts_by_shuffles(planner, op);
     for (int i = 0; i < op->results.count; i++) {
         const Value *result = op->results.items[i];
         bool in_memory =
@@ -98,7 +125,8 @@ static void store_results(Planner *planner, const Op *op) {
                                   : is_scalar(result))
             continue;
         Tile *tile = add_tile(planner, result);
-        tile->memory_only = tile->derived = in_memory;
+        tile->derived = in_memory;
+        tile->memory_only = in_memory && !scanned;
         if (is_sequential_loop(op))
             planner->group->tiles[op->regions[0]->arguments.items[i + op->counters.count]->id] =
                 tile;

@@ -1,0 +1,102 @@
+/* A GPU starts groups only so fast, and a group has at least a warp. So where there are a great
+ * many programs with small tiles, a counter becomes a span, and the plan gives each group several:
+ *
+ *     for b, c in parallel(B, C):                for b, c in parallel(B, tiles(C)):
+ *         Y[b, c] = X[b, c, :, :].sum()    to        Y[b, c] = X[b, c, :, :].sum((1, 2))
+ */
+#include "prep/widen.h"
+#include "schedule/work.h"
+#include "target/gpu.h"
+
+enum {
+    SMALL_TILE = 1024,
+    MANY_PROGRAMS = 16, /* for each multiprocessor */
+    NO_COUNTER = -1,
+};
+
+/* Whether a group runs it, and not for the sake of a matrix unit. */
+static bool folds_tiles(const Op *program) {
+    bool folds = false;
+    EACH_OP(op, program->regions[0]) {
+        if (op->code == OP_ATOMIC || (op->code == OP_MMA && is_matrix_product(op)))
+            return false;
+        folds |= op->code == OP_REDUCE || op->code == OP_ARG_REDUCE || op->code == OP_MMA;
+    }
+    return folds;
+}
+
+/* The elements of the largest access, if each span took its whole loop. NULL if the kernel has
+ * chosen a span's size. */
+static const Formula *largest_access(const Scheduler *scheduler, const Op *program) {
+    Context *context = scheduler->builder.context;
+    const Formula *largest = formula_number(context, 1);
+    EACH_OP(op, program->regions[0]) {
+        const Shape *shape = is_access(op) ? accessed_shape(op) : &(Shape){0};
+        const Formula *elements = formula_number(context, (double)known_elements(shape));
+        for (int a = 0; a < shape->rank; a++) {
+            const Span *span = shape->axes[a].span;
+            if (span && is_sized(scheduler, span))
+                return NULL;
+            if (span)
+                elements = formula_of(context, FORMULA_MULTIPLY, elements,
+                                      count_formula(&scheduler->most, span->loop, span->counter));
+        }
+        if (shape->rank)
+            largest = formula_of(context, FORMULA_MAXIMUM, largest, elements);
+    }
+    return largest;
+}
+
+/* The last that has no span. */
+static int joined_counter(Context *context, Op *program) {
+    for (int i = program->counters.count - 1; i >= 0; i--) {
+        if (program->counters.items[i].span)
+            continue;
+        Dependents dependents = find_dependents(context, program, i);
+        return can_widen(&dependents) ? i : NO_COUNTER;
+    }
+    return NO_COUNTER;
+}
+
+static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    Context *context = scheduler->builder.context;
+    const Gpu *gpu = scheduler->target->gpu;
+    if (!gpu || scheduler->options->precise || program->binding != BIND_NONE ||
+        !folds_tiles(program))
+        return false;
+    const Formula *elements = largest_access(scheduler, program);
+    if (!elements || (elements->kind == FORMULA_NUMBER && elements->number > SMALL_TILE) ||
+        joined_counter(context, (Op *)program) == NO_COUNTER)
+        return false;
+    const Formula *programs = formula_number(context, 1);
+    for (int i = 0; i < program->counters.count; i++)
+        if (!program->counters.items[i].span)
+            programs = formula_of(context, FORMULA_MULTIPLY, programs,
+                                  count_formula(&scheduler->typical, program, i));
+    if (programs->kind == FORMULA_NUMBER &&
+        programs->number <= MANY_PROGRAMS * gpu->multiprocessors)
+        return false;
+    const Formula *many =
+        formula_of(context, FORMULA_LESS,
+                   formula_number(context, MANY_PROGRAMS * gpu->multiprocessors), programs);
+    offered[0] =
+        (Alternative){"with small programs joined",
+                      .guard = formula_both(context, many,
+                                            formula_with(context, FORMULA_LESS,
+                                                         formula_named(context, elements, "tile"),
+                                                         SMALL_TILE + 1))};
+    offered[1] = (Alternative){.description = "with a group for each program"};
+    return true;
+}
+
+static void apply(Scheduler *scheduler, Op *program) {
+    Context *context = scheduler->builder.context;
+    Dependents dependents = find_dependents(context, program, joined_counter(context, program));
+    widen_loop(scheduler->builder.function, &dependents, NULL);
+}
+
+const Rewrite join_small_programs = {.name = "join-programs",
+                                     .for_speed = true,
+                                     .only_if_likely = true,
+                                     .offer = offer,
+                                     .apply = apply};

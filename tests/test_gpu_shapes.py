@@ -1,0 +1,185 @@
+"""Plain kernels at awkward shapes on GPUs: the plan that each gets, and its result.
+
+The inputs are small integers, so every result is exact, whatever the order of its sums.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilec as package
+
+KERNELS = Path(__file__).parent / "kernels" / "shapes.tile"
+HOPPER = ("--target", "cuda", "--arch", "sm_90a")
+
+
+def pad_and_test(x):
+    return np.pad(x, 1), np.pad(x, 1) > 2
+
+
+def cross(x):
+    x = np.pad(x, 1)
+    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
+
+
+def alternate(x):
+    signs = (-1) ** np.arange(len(x))[:, None]
+    return (x * signs).cumsum(0) * signs
+
+
+def squares(a, b):
+    return ((a[:, None] - b) ** 2).sum(-1)
+
+
+def fill_forward(x):
+    marks = np.maximum.accumulate(np.where(x > 3, np.arange(x.shape[1]), 0), 1)
+    return np.take_along_axis(x, marks, 1)
+
+
+def order_tiles(x):
+    return np.concatenate(
+        [np.argsort(x[n : n + 300], kind="stable") for n in range(0, len(x), 300)]
+    )
+
+
+MEANINGS = {
+    "scale_planes": lambda x, gain: x * gain[:, None, None] + 1,
+    "pad_and_test": pad_and_test,
+    "cross": cross,
+    "transpose": np.transpose,
+    "alternate": alternate,
+    "plane_sums": lambda x: x.sum((2, 3)),
+    "channel_range": lambda x: x.sum((0, 2, 3)) + 3 - x.max((0, 2, 3)),
+    "below_the_top": lambda x: x - x.max((0, 2, 3), keepdims=True),
+    "total": lambda x: x.sum(),
+    "join": lambda a, b: np.hstack((a, b)),
+    "distances": squares,
+    "blocks_apart": lambda a, b: abs(a[:, None] - b).sum(-1),
+    "least_distance": lambda a, b: squares(a, b).min(-1),
+    "nearest": lambda a, b: squares(a, b).argmin(-1),
+    "scan_rows": lambda x: x.cumsum(1),
+    "scan_columns": lambda x: x.cumsum(0),
+    "fill_forward": fill_forward,
+    "sort_rows": lambda x: np.sort(x, kind="stable"),
+    "order_rows": lambda x: np.argsort(x, kind="stable"),
+    "order_columns": lambda x: np.argsort(x, 0, kind="stable"),
+    "order_tiles": order_tiles,
+    "least_places": lambda x: np.argsort(x, kind="stable")[:, :20],
+}
+
+# The kernel, its type, and its inputs' shapes.
+ANY_GPU = [
+    "scale_planes f2 3x5x7x7 5",
+    "pad_and_test f4 9x7",
+    "cross f2 61x5",
+    "alternate f4 53x9",
+    "channel_range f4 9x3x5x7",
+]
+LARGER = [
+    "scale_planes i1 1x3x1x301 3",
+    "scale_planes f8 2x1x9x1 1",
+    "cross f4 23x37",
+    "cross f2 5x777",
+    "transpose f2 67x45",
+    "transpose f4 3x1001",
+    "transpose i1 1001x3",
+    "alternate f4 35x140000",
+    "plane_sums f2 7x401x7x7",
+    "below_the_top f4 2x3x151x203",
+    "below_the_top f2 3x2x128x128",
+    "total f2 5x90001",
+    "total f4 2001x301",
+    "join f4 3x70001 3x301",
+    "scan_columns f4 1001x37",
+]
+WITH_WARPS = [
+    *(f"distances {t} 301x{d} 403x{d}" for t, d in [("f4", 3), ("f2", 50), ("f4", 64)]),
+    "blocks_apart f4 301x77 203x77",
+    *(f"least_distance f4 3001x{d} {n}x{d}" for n, d in [(37, 3), (300, 16), (45, 100)]),
+    *(f"nearest f4 9001x{d} {n}x{d}" for n, d in [(13, 3), (100, 32)]),
+    *(f"scan_rows {each}" for each in ["f4 9x5", "f2 70x777", "f4 3x4096", "i1 2x9001"]),
+    *(f"scan_columns f4 {shape}" for shape in ["5x1001", "200x24"]),
+    *(f"fill_forward f4 {shape}" for shape in ["9x100", "3x3001"]),
+    *(f"sort_rows {each}" for each in ["f4 301x20", "u1 9x777", "f4 2x8192", "f4 3x50001"]),
+    *(f"order_rows {each}" for each in ["f4 3x1", "i4 5x130", "u4 2x3001", "i2 2x20000"]),
+    "order_columns f4 100x37",
+    "order_tiles f4 1001",
+    *(f"least_places f4 {shape}" for shape in ["300x777", "2x100003"]),
+]
+
+
+def inputs_of(case):
+    name, dtype, *shapes = case.split()
+    generator = np.random.default_rng(0)
+    inputs = [
+        generator.integers(-4, 5, tuple(map(int, shape.split("x")))).astype(dtype)
+        for shape in shapes
+    ]
+    if dtype == "f4" and name.startswith(("sort", "order", "least_places")):
+        inputs[0] *= generator.choice([1, 37, -1, np.nan], inputs[0].shape)
+    return name, inputs
+
+
+def check(name, inputs, device):
+    results = getattr(package.load(KERNELS), name).options(target=device)(*inputs)
+    expected = MEANINGS[name](*(x.astype(np.float64) for x in inputs))
+    for actual, wanted in zip(*((r if isinstance(r, tuple) else [r]) for r in (results, expected))):
+        np.testing.assert_array_equal(actual, wanted)
+        if name == "sort_rows":  # which keeps the zeros in their order
+            assert ((np.signbit(actual) == np.signbit(wanted)) | np.isnan(wanted)).all()
+
+
+@pytest.mark.parametrize(
+    ("device", "case"),
+    [
+        *(("opencl", case) for case in ANY_GPU),
+        *(pytest.param("opencl", case, marks=pytest.mark.slow) for case in LARGER[::2]),
+        *(("cuda", case) for case in ANY_GPU + LARGER + WITH_WARPS),
+    ],
+)
+def test_agrees_with_numpy(tilec, device, case):
+    tilec.require(device)
+    check(*inputs_of(case), device)
+
+
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
+def test_rows_are_taken_as_one_only_while_they_follow_one_another(tilec, device):
+    tilec.require(device)
+    kernel = package.load(KERNELS).scale_planes.options(target=device)
+    memory, gain = np.arange(2 * 3 * 5 * 9 + 1, dtype="f4"), np.array([1, 2, 3], "f4")
+    dense = memory[: 2 * 3 * 5 * 7].reshape(2, 3, 5, 7)
+    for x in dense, memory[1:].reshape(2, 3, 5, 9)[..., :7], dense:
+        np.testing.assert_array_equal(kernel(x, gain), x * gain[:, None, None] + 1)
+
+
+@pytest.mark.parametrize(("segments", "longest"), [(9001, 200), (30, 200), (20, 9000)])
+def test_segments_of_any_length_on_cuda(tilec, segments, longest):
+    tilec.require("cuda")
+    generator = np.random.default_rng(0)
+    starts = generator.integers(0, longest, segments + 1).cumsum()
+    x = generator.integers(-4, 5, starts[-1]).astype("f4")
+    sums = package.load(KERNELS).segment_sums.options(target="cuda")(starts, x)
+    np.testing.assert_array_equal(sums, np.diff(np.append(0, x.cumsum())[starts]))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "choice"),
+    [
+        ("scale_planes", "B=64 C=512 H=7 W=7", "all rows as one  <-"),
+        ("cross", "H=9000 W=7", "neighbouring threads go on from one into the next"),
+        ("cross", "H=9000 W=37", "so a thread takes several"),
+        ("alternate", "L=4000 D=77", "one element to a thread  <-"),
+        ("plane_sums", "B=64 C=512 H=7 W=7", "with small programs joined  <-"),
+        ("plane_sums", "B=2 C=3 H=513 W=767", "split over more programs  <-"),
+        ("channel_range", "B=48 C=37 H=29 W=31", "reduced once, at its end  <-"),
+        ("total", "M=5 N=300007", "with its long inner loop outermost  <-"),
+        ("join", "M=16 N=100000 K=3001", "split over more programs  <-"),
+        ("segment_sums", "M=800000 E=50000000", "four programs share a group"),
+        ("distances", "M=2000 N=3001 D=3", "m = 32, n = 32, and 128 threads  <-"),
+        ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
+        ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
+    ],
+)
+def test_the_plan_follows_the_shape(tilec, name, sizes, choice):
+    assert choice in tilec("explain", f"{KERNELS}:{name}", *sizes.split(), *HOPPER).stdout
