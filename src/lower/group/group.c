@@ -3,7 +3,6 @@
 
 #include "loop/early_loads.h"
 #include "lower/group/state.h"
-#include "plan/access.h"
 
 /* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
 enum { MAX_THREADS = 1 << 30 };
@@ -22,36 +21,14 @@ static Lanes read_element(Lowering *lowering, const Value *value, const Point *p
     return uniform(tile ? read_tile(group, tile, point) : load_tensor(group, value->op, point));
 }
 
-/* Registers that are known to hold the same element share one load. NULL if none of them do. */
-static Node **load_repeats(const Cursor *cursor, const Value *value) {
-    Group *group = cursor->group;
-    const Digits *digits = &cursor->layout->registers;
-    int repeats = 0, count = register_count(cursor->layout);
-    for (int i = 0; i < digits->count; i++)
-        if (INT64_C(2) << digits->at[i].bit <=
-            repeated_run(group->lowering->plan, value->op, digits->at[i].axis))
-            repeats |= 1 << i;
-    if (!repeats || (cursor->lanes > 1 && !(repeats & 1)))
-        return NULL;
-    Cursor single = *cursor;
-    single.lanes = 1;
-    Node **values = NEW_ARRAY(group->context, Node *, count);
-    EACH_POINT(index, &single) {
-        Point point = point_at(&single, offsets_of(single.layout, index));
-        values[index] =
-            index & repeats ? values[index & ~repeats] : load_tensor(group, value->op, &point);
-    }
-    return values;
-}
-
 /* A vector that may be cut short is loaded under a branch. One branch for the whole block keeps
  * the loads of a full tile together. */
 static Node **load_block(const Cursor *cursor, const Value *value) {
     Group *group = cursor->group;
     Writer *writer = group->writer;
-    Node **repeated = load_repeats(cursor, value);
-    if (repeated)
-        return repeated;
+    int repeats = repeated_registers(group->lowering->plan, value->op, cursor->layout);
+    if (cursor->lanes > 1 ? repeats & 1 : repeats)
+        return load_repeats(cursor, value);
     const Span *span = cursor->lanes > 1 ? value->shape.axes[cursor->lane_axis].span : NULL;
     Node **length = span ? &group->lowering->lengths[span->id] : NULL;
     if (!length || !*length || (*length)->code == LOOP_CONSTANT)
@@ -202,7 +179,7 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
         store_rows(group, op);
     } else if (opcode_has(op->code, WRITES_MEMORY)) {
         lower_writing(group, op, step->thread_loop);
-    } else {
+    } else if (!step->loaded_ahead) {
         lower_definition(group, op, step->thread_loop);
     }
 }

@@ -73,6 +73,7 @@ typedef struct {
     Node *start, *stop, *stride, *trips;
     Node *slot;     /* a variable: the stage of the present iteration's copies */
     Node **carried; /* the variables of the scalars, by result */
+    Scales scales;
 } Loop;
 
 static void enter_trip(const Loop *loop, Node *trip) {
@@ -159,10 +160,35 @@ static void take_as_full(const Loop *loop) {
     loop->group->lowering->lengths[loop->op->counters.items[0].span->id] = loop->stride;
 }
 
+static void load_first_scales(Loop *loop) {
+    Writer *writer = loop->group->writer;
+    loop->scales = declare_scales(loop->group, loop->op);
+    if (!loop->scales.count)
+        return;
+    begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, 0), loop->trips));
+    enter_trip(loop, put_i64(writer, 0));
+    load_scales(loop->group, &loop->scales);
+    end_block(writer);
+}
+
+/* The last iteration loads its own again. */
+static void advance_scales(const Loop *loop, Node *trip) {
+    Writer *writer = loop->group->writer;
+    take_scales(loop->group, &loop->scales);
+    Node *next = put_binary(writer, LOOP_MINIMUM, put_with(writer, LOOP_ADD, trip, 1),
+                            put_with(writer, LOOP_ADD, loop->trips, -1));
+    enter_trip(loop, next);
+    loop->group->next_scales = &loop->scales;
+    loop->group->next_counter =
+        loop->group->lowering->scalars[loop->op->regions[0]->arguments.items[0]->id];
+}
+
 static void lower_trip(const Loop *loop, Node *trip, bool full) {
     const Region *body = loop->op->regions[0];
     if (loop->step->copies.count)
         advance_pipeline(loop, trip);
+    if (loop->scales.count)
+        advance_scales(loop, trip);
     enter_trip(loop, trip);
     if (full)
         take_as_full(loop);
@@ -222,6 +248,7 @@ static void lower_counted_loop(Group *group, const Op *op) {
     carry(&loop, op);
     if (loop.step->copies.count)
         fill_pipeline(&loop);
+    load_first_scales(&loop);
     Node *first = loop.step->full_body ? lower_full_trips(&loop) : put_i64(writer, 0);
     Node *trip = begin_for(writer, first, loop.trips, put_i64(writer, 1));
     trip->count = 1;

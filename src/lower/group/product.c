@@ -438,6 +438,7 @@ static Node **multiply_part(Multiplication *product, int first, int64_t depth, i
         start_wgmma(product, operands, count, i ? 0 : start);
     }
     INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
+    load_next_scales(group);
     if (step_for(group, contraction->op)->waits_for_peer && !group->peer_waits)
         wait_for_peer(group);
     put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, sums);
@@ -494,6 +495,8 @@ void lower_contraction(Group *group, const Op *op) {
     Multiplication product = begin_multiplication(group, op);
     int loops = begin_blocks(&product.cursor, UINT32_MAX);
     product.sums = evaluate_block(&product.cursor, operand(op, 2), false);
+    if (!step->contraction->part_columns)
+        load_next_scales(group);
     if (step->contraction->part_columns)
         multiply_in_parts(&product);
     else if (reads_shared(step->contraction))

@@ -35,6 +35,9 @@ typedef struct {
     bool *granted;       /* by Value.id: a guard that holds in the body being written */
     LIST(ProductRun) in_flight; /* the oldest first */
     bool peer_waits;
+    const struct Scales
+        *next_scales; /* that are still to be loaded, for the iteration at this counter */
+    Node *next_counter;
 } Group;
 
 static inline const GroupStep *step_for(const Group *group, const Op *op) {
@@ -173,6 +176,29 @@ void await_run(Group *group, const ProductRun *run, int later);
  * must end before `op`. */
 void start_flight(Group *group, const Op *mma);
 void end_flights(Group *group, const Op *op);
+
+/* Scales (scales.c). */
+
+/* A load that a loop makes an iteration ahead, into these variables, by register. */
+typedef struct {
+    const Op *load;
+    Node **variables;
+    int repeats; /* see repeated_registers */
+} Scale;
+typedef struct Scales {
+    Scale *items;
+    int count, capacity;
+} Scales;
+
+/* As evaluate_block, with one load for all registers that repeat an element. */
+Node **load_repeats(const Cursor *cursor, const Value *value);
+Scales declare_scales(Group *group, const Op *loop);
+/* Those of the iteration that has been entered. */
+void load_scales(Group *group, const Scales *scales);
+/* If any are due. Best while a product is in flight, which hides the work on their addresses. */
+void load_next_scales(Group *group);
+/* Gives their tiles what was loaded last. */
+void take_scales(Group *group, const Scales *scales);
 
 /* Private copies (private_atomics.c): before the group's first program, and after its last. */
 void open_private_copies(Lowering *kernel, const PrivateCopies *private_copies);

@@ -56,8 +56,12 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         double rows = (double)(INT64_C(1) << each->product.rows.count), depth = (double)each->depth;
         trip.products +=
             rows * each->columns * depth / (planner->gpu->rates.matrix * each->unit->rate);
-        trip.reading += rows / each->unit->rows * (each->unit->rows + each->columns) * depth *
-                        element_bytes(each->unit->left);
+        int parts = each->part_columns ? each->columns / each->part_columns : 1;
+        /* A warpgroup that is alone leaves the unit idle while it adds up a part. */
+        if (each->part_columns && group->threads == 1 << WARPGROUP_THREAD_BITS)
+            trip.products *= 2;
+        trip.reading += rows / each->unit->rows * (parts * each->unit->rows + each->columns) *
+                        depth * element_bytes(each->unit->left);
     }
     for (int i = 0; i < group->factors.count; i++) {
         const Factor *factor = group->factors.items[i];

@@ -76,11 +76,19 @@ static bool only_streams(const Planner *planner) {
     return buffers + (planner->first_pieces != NULL) == planner->group->buffers.count;
 }
 
+/* Such a loop waits for each part, but is as good as chained where another warpgroup fills in. */
+static bool adds_parts(const Planner *planner, const Op *loop) {
+    const GroupMma *first =
+        planner->contractions.count == 1 ? planner->contractions.items[0] : NULL;
+    return first && first->part_columns && first->op->parent->owner == loop &&
+           loop->results.count == 1 && step_of(planner, loop)->feeds && !planner->form.teams;
+}
+
 const Op *lone_chain(const Planner *planner) {
     const Op *chain = NULL;
     for (const Op *op = planner->body->first; op != planner->body->last; op = op->next) {
         const GroupStep *step = step_of(planner, op);
-        if (step->chained && !chain)
+        if ((step->chained || adds_parts(planner, op)) && !chain)
             chain = op;
         else if (!(step->pieces && op->code == OP_STORE) && !can_be_lazy(op) &&
                  (step->thread_loop || op->regions[0] || !op->results.count))
@@ -96,7 +104,7 @@ const Op *lone_chain(const Planner *planner) {
 
 static bool plan_depth_split(Planner *planner) {
     const Op *loop = lone_chain(planner);
-    if (!loop)
+    if (!loop || !step_of(planner, loop)->chained)
         return false;
     const GroupMma *first = planner->contractions.items[0];
     DepthSplit split = {loop, .columns = owned_columns(planner, first->columns)};

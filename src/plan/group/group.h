@@ -215,11 +215,12 @@ typedef struct {
     bool waits_for_peer, releases_peer;
     bool early;  /* a load of a small tile, which is made before the chained loop that it follows */
     bool leaves; /* an assert whose failure ends the group; others are only reported */
-    bool ordered;   /* an access that another in the program may conflict with */
-    int chunk_axis; /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
-    bool in_order;  /* a reduction that one thread folds from first to last */
-    bool shuffled;  /* a scan or a sort that works in registers */
-    int64_t chunk;  /* any other scan: the elements that one thread takes in a row */
+    bool loaded_ahead; /* a load that the iteration before makes */
+    bool ordered;      /* an access that another in the program may conflict with */
+    int chunk_axis;    /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
+    bool in_order;     /* a reduction that one thread folds from first to last */
+    bool shuffled;     /* a scan or a sort that works in registers */
+    int64_t chunk;     /* any other scan: the elements that one thread takes in a row */
     /* A for without an early exit. */
     Factors copies; /* those of FEED_COPY that its iterations read */
     bool feeds;     /* it, or an if, holds the place of a produced factor */
@@ -298,6 +299,8 @@ typedef struct {
 Fold fold_of(const Op *op);
 /* The operand's axis for each of the result's. */
 AxisMap kept_axes(const Op *reduction);
+/* The bits of a register's index that make no difference to the element that it loads. */
+int repeated_registers(const Plan *plan, const Op *load, const ThreadLayout *layout);
 /* Whether a for runs all its iterations. */
 bool runs_to_end(const Op *loop);
 

@@ -1,9 +1,12 @@
 /* Which products by wgmma are taken in parts. A part is some of the columns of 64 rows. Its sums
  * start at zero in registers of their own, and are then added to the whole, or go straight into
- * what the loop makes of them. So a large tile needs no second set of registers for all of it. */
+ * what the loop makes of them. So a large tile needs no second set of registers for all of it.
+ * And which of the tiles that scale such a product are loaded an iteration ahead. */
 #include "plan/group/planner.h"
 
-enum { MOST_PART_COLUMNS = 128 };
+#include "prep/rewrite.h"
+
+enum { MOST_PART_COLUMNS = 128, MOST_SCALE_BITS = 3 /* of a thread's distinct elements */ };
 
 /* Whether a value can be computed just after the mma, at the points of its result. */
 static bool is_ready(const Planner *planner, const Op *mma, const Value *value, int depth) {
@@ -68,14 +71,52 @@ static void find_absorber(const Planner *planner, GroupMma *contraction) {
     }
 }
 
+int repeated_registers(const Plan *plan, const Op *load, const ThreadLayout *layout) {
+    int repeats = 0;
+    for (int i = 0; i < layout->registers.count; i++) {
+        Digit digit = layout->registers.at[i];
+        repeats |= (INT64_C(2) << digit.bit <= repeated_run(plan, load, digit.axis)) << i;
+    }
+    return repeats;
+}
+
+static bool can_load_ahead(const Planner *planner, const Op *load) {
+    const Span *span = load->parent->owner->counters.items[0].span;
+    const Tile *tile = planner->group->tiles[result_of(load)->id];
+    if (!tile || !tile->in_registers || tile->buffer || !is_steady_load(planner, result_of(load)) ||
+        (span && span_axes(&result_of(load)->shape, span)))
+        return false;
+    for (int i = 0; i < load->operands.count; i++)
+        if (!planner->group->foreseeable[operand(load, i)->id])
+            return false;
+    const ThreadLayout *layout = &step_of(planner, load)->thread_loop->layout;
+    int repeats = repeated_registers(planner->plan, load, layout);
+    return layout->registers.count - __builtin_popcount((unsigned)repeats) <= MOST_SCALE_BITS;
+}
+
+/* In a loop whose factors run ahead, and whose one product starts from zero. */
+static void plan_scales(const Planner *planner, const GroupMma *contraction) {
+    const Op *mma = contraction->op;
+    const Factor *right = &contraction->factors[1];
+    if (planner->contractions.count > 1 || !contraction->unit || !runs_to_end(mma->parent->owner) ||
+        !is_number(operand(mma, 2), 0) || right->feed < FEED_COPY || right->place != mma)
+        return;
+    for (const Op *op = mma->parent->first; op; op = op->next)
+        if (op->code == OP_LENGTH) /* the next iteration's is not at hand */
+            return;
+    for (const Op *op = mma->parent->first; op; op = op->next)
+        if (op->code == OP_LOAD)
+            step_of(planner, op)->loaded_ahead = can_load_ahead(planner, op);
+}
+
 void plan_parts(Planner *planner) {
     for (int i = 0; i < planner->contractions.count; i++) {
         GroupMma *contraction = planner->contractions.items[i];
+        plan_scales(planner, contraction);
         if (!reads_shared(contraction))
             continue;
-        Bits bits;
         int most = contraction->unit->most_terms;
-        bool adds = !is_constant(operand(contraction->op, 2), &bits) || bits != 0;
+        bool adds = !is_number(operand(contraction->op, 2), 0);
         bool promotes = most && (adds || contraction->depth > most);
         if (!adds && !promotes)
             find_absorber(planner, contraction);
