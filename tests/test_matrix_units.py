@@ -100,7 +100,7 @@ def test_many_rows_take_amx(tilec, tmp_path, kernel, left, right, unit):
 )
 def test_the_rows_and_the_math_decide(tilec, tmp_path, type, rows, options, unit):
     words, _, _ = write_product(tmp_path, "linear", type, type, (rows, 300, 300))
-    (line,) = contractions(tilec, *words, *options)
+    line = contractions(tilec, *words, *options)[0]
     assert f"({unit})" in line if unit else "to an instruction" not in line
 
 

@@ -562,13 +562,14 @@ static void run_block(Worker *worker, Run columns, void *data) {
             put_variable(writer, put_constant(writer, vector_kind(TYPE_U32, 2 * plan->lanes), 0));
     if (plan->prefetches && !kernel->rows.limit)
         prefetch_outputs(worker, kernel);
-    Node **totals = sums_apart(worker, kernel) ? begin_apart(worker, kernel) : NULL;
+    bool apart = sums_apart(worker, kernel);
+    Node **totals = apart ? begin_apart(worker, kernel) : NULL;
     if (sums_squares(plan))
         regroup_squares(worker, kernel, false);
     run_over_k(worker, kernel);
     if (sums_squares(plan))
         regroup_squares(worker, kernel, true);
-    if (totals)
+    if (apart)
         end_apart(worker, kernel, totals);
     for (int i = 0; i < count; i++) {
         sums[i] = put_get(writer, sums[i]);

@@ -43,6 +43,7 @@ static Instruction decode(const uint8_t *code, const greg_t *saved) {
                          &state.registers[code[4] >> 3 & 7],
                          &state.registers[base],
                          &state.registers[~code[2] >> 3 & 7],
+                         .base = state.configuration, /* if it names no memory */
                          .end = code + 5};
     if (mode == 3)
         return found;
