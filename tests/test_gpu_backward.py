@@ -100,3 +100,18 @@ def test_a_norm_copies_its_rows_ahead_of_the_loop_that_sums_the_gain(tilec, exam
         r"(\w+), \d+ bytes: it is copied ahead", tilec("explain", *call, *HOPPER).stdout
     )
     assert {"X", "DY"} <= set(copied)
+    assert "cp.async.cg" in tilec("emit", *call, *HOPPER).stdout
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "{examples}/attention.tile B=1 Hq=4 Hkv=2 Lq=270 Lk=300 D=128 Dv=128",
+        f"{KERNELS}:banded L=400 D=64 Length=371 Q=random K=random V=random DO=random before=130",
+    ],
+    ids=["causal", "banded"],
+)
+def test_attention_that_saves_nothing_on_cuda(tilec, examples, call):
+    tilec.require("cuda")
+    words = [word.format(examples=examples) for word in call.split()]
+    tilec("run", *words, "T=bf16", "--grad", "--target", "cuda", "--verify")

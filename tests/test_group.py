@@ -86,6 +86,7 @@ EXAMPLE_RUNS = [
         ("conv:conv2d", f"B=5 H=14 W=21 C=72 R=3 S=2 F=80 {sizes}")
         for sizes in ("P=7 Q=11 pad=1 stride=2 T=f16", "P=4 Q=7 stride=3 dilation=2 T=bf16")
     ),
+    ("conv:conv2d", "B=3 H=9 W=29 C=72 R=3 S=2 F=80 P=9 Q=30 pad=1 T=bf16 --grad"),
     ("fp8:row_scaled", "M=300 K=528 N=264 T=f32"),
     ("tf32:matmul_tf32", "M=300 K=264 N=520"),
     ("linear", "M=300 K=264 N=520 T=bf16"),

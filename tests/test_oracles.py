@@ -30,6 +30,7 @@ def test_a_kernel_that_compiles_is_the_same_at_every_tile_size(first, count):
     [
         ("interp", 0, 40),
         pytest.param("cpu", 40, 40, marks=pytest.mark.slow),
+        pytest.param("cpu", 2461, 1, marks=pytest.mark.slow),  # a maximum that is saved
         pytest.param("cuda", 80, 40, marks=pytest.mark.slow),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilec
+from references import TYPES
 
 HEAD = """
 @kernel
@@ -104,3 +105,30 @@ def test_a_loss_keeps_its_online_softmax(examples):
     got = saving.grad()(*inputs, weights, weights, Loss_saved0=top, Loss_saved1=total)
     np.testing.assert_allclose(got, loss.grad()(*inputs, weights, weights), 1e-4, 1e-7)
     assert "reduce maximum" not in saving.grad().emit("ir", *inputs)
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        "x.max(1, keepdims=True); Y[m, :1] = top",
+        "x.min(1); Y[m, 0] = top",
+        "scan(lambda a, b: maximum(a, b), x, 1); Y[m, :] = top",
+        "x.max(1, keepdims=True) * 1.5; Y[m, :1] = top + where(x * 1.5 == top, x, 0)[:, :1]",
+    ],
+)
+def test_a_saved_extreme_is_not_compared_with_elements_that_are_computed_again(extreme, element):
+    """The output is off by its last bit, as another order of a sum would leave it."""
+    kernel = tilec.loads(f"""
+@kernel
+def case(X: T[M, N, K], Y: T[M, N]):
+    for m in parallel(tiles(M)):
+        x = X[m, :, :].sum(2)
+        top = {extreme.replace("; ", chr(10) + " " * 8)}
+""").case.options(target="interp")
+    x = np.random.default_rng(0).random((3, 5, 4)).astype(TYPES[element])
+    y = kernel(x)
+    off = (y.view(f"u{y.itemsize}") - 1).view(y.dtype)
+    expected = kernel.grad()(x, y)
+    assert expected.any()
+    assert np.array_equal(kernel.options(save="output").grad()(x, y, off), expected)

@@ -154,7 +154,8 @@ static void open_programs(Mover *mover, MovedLevels *moved, const Site *site) {
     Op *loop = open_parallel(builder);
     Counters left = site->owners;
     for (int axis = 0; axis < site->op->tensor->rank; axis++) {
-        Counters here = left & dependence_of(nest, index_of(site->op, axis)).counters;
+        Counters here =
+            left & dependence_of(nest, behind_views(index_of(site->op, axis), NULL)).counters;
         for (left &= ~here; here; here &= here - 1) {
             Level level = level_at(nest, lowest(here));
             Value *start = level_start(level), *stop = level_stop(level);

@@ -286,6 +286,43 @@ static bool move_ahead(Grad *grad, Value *index, Op *op) {
     return true;
 }
 
+/* Whether what follows from a value, element by element, is compared with more than a constant. */
+static bool is_compared(Analysis *analysis, const Value *value, int *budget) {
+    const Uses *uses = uses_of(analysis, value);
+    for (int i = 0; i < uses->count; i++) {
+        const Op *op = uses->items[i].op;
+        Bits bits;
+        if (--*budget < 0)
+            return true;
+        bool compares =
+            opcode_has(op->code, COMPARES) || op->code == OP_MAXIMUM || op->code == OP_MINIMUM;
+        if (compares && operand(op, 0) != operand(op, 1) &&
+            !is_constant(operand(op, !uses->items[i].index), &bits))
+            return true;
+        /* An exponential is no longer the element that was picked. */
+        if ((op->code == OP_VIEW || opcode_has(op->code, ELEMENTWISE)) &&
+            !opcode_has(op->code, PRELUDE) && is_float(result_of(op)->type) &&
+            is_compared(analysis, result_of(op), budget))
+            return true;
+    }
+    return false;
+}
+
+/* An extreme equals one of its elements only while both come from one kernel. A saved one must not
+ * meet elements that are computed again, whose last bits may differ. */
+static bool may_meet_its_elements(Grad *grad, const Value *value) {
+    enum { MOST_USES = 256 };
+    const Op *op = value->op;
+    if (op->code == OP_SCAN || (op->code == OP_REDUCE && op->combiner != OP_ADD))
+        return true;
+    if (op->code == OP_MMA || (op->code == OP_FOR && carries_sum(grad->context, op, value->index)))
+        return false;
+    Analysis *analysis = analyse(grad->context, grad->function, NULL);
+    int budget = MOST_USES;
+    return is_compared(analysis, value, &budget) ||
+           (op->code == OP_FOR && is_compared(analysis, carried_yield(op, value->index), &budget));
+}
+
 void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved, bool is_rounded) {
     const Region *body = grad->function->body;
     for (Op *store = body->first, *next; store; store = next) {
@@ -300,7 +337,8 @@ void take_saving_store(Grad *grad, const Tensor *stand_in, Tensor *saved, bool i
             value = before_rounding(count_uses(grad->context, grad->function), value);
         else if (defined_by(behind_views(value, NULL), OP_FOR) && only_adds_units(value))
             value = operand(value->op, 0);
-        bool usable = value->op && value->op->parent == region;
+        bool usable =
+            value->op && value->op->parent == region && !may_meet_its_elements(grad, value);
         for (int i = 1; usable && i < store->operands.count; i++)
             usable = move_ahead(grad, operand(store, i), value->op);
         if (usable)

@@ -11,7 +11,13 @@
 #include "schedule/units.h"
 #include "schedule/work.h"
 
-enum { MOST_FACTORS = 6, MOST_DIGITS = 5, SHORTEST_ROW = 6, INDEX_DEPTH = 8 };
+enum {
+    MOST_FACTORS = 6,
+    MOST_DIGITS = 5,
+    SHORTEST_ROW = 6,
+    SHORTEST_SUMMED_ROW = 24,
+    INDEX_DEPTH = 8
+};
 
 /* A positive constant times values of the launch that are never negative. */
 typedef struct {
@@ -27,6 +33,7 @@ typedef struct {
 } Part;
 
 typedef struct {
+    Op *loop; /* the parallel loop, or on a GPU a `for` in it that sums over the pixels */
     int counter;
     LIST(Part) parts;              /* the index itself first */
     Product cuts[MOST_DIGITS + 1]; /* from 1 to the count, each of which divides the next */
@@ -162,25 +169,38 @@ static bool has_boxed_factor(const Gpu *gpu, const Op *program, const Flat *flat
     return false;
 }
 
-static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat) {
+static bool has_flat_counter(const Scheduler *scheduler, Analysis *analysis, const Op *loop,
+                             Flat *flat) {
     Context *context = scheduler->builder.context;
     const Gpu *gpu = scheduler->target->gpu;
-    if ((gpu && !gpu->tensor_copy) || scheduler->options->precise || !takes_remainders(program))
-        return false;
-    Analysis *analysis = analyse(context, scheduler->builder.function, scheduler->facts);
-    for (int i = 0; i < program->counters.count; i++) {
-        const Span *span = program->counters.items[i].span;
-        *flat = (Flat){.counter = i, .cuts = {{.constant = 1}, {.constant = 1}}, .digits = 1};
-        Value *index = span && !is_sized(scheduler, span) ? indexes_of(analysis, program, i) : NULL;
-        if (!index || !is_number(operand(program, 2 * i), 0) ||
-            !multiply_by(analysis, &flat->cuts[1], operand(program, 2 * i + 1), MOST_FACTORS))
+    for (int i = 0; i < loop->counters.count; i++) {
+        const Span *span = loop->counters.items[i].span;
+        *flat = (Flat){(Op *)loop, i, .cuts = {{.constant = 1}, {.constant = 1}}, .digits = 1};
+        Value *index = span && !is_sized(scheduler, span) ? indexes_of(analysis, loop, i) : NULL;
+        if (!index || !is_number(operand(loop, 2 * i), 0) ||
+            !multiply_by(analysis, &flat->cuts[1], operand(loop, 2 * i + 1), MOST_FACTORS))
             continue;
         PUSH(context, flat->parts, ((Part){index, flat->cuts[0], flat->cuts[1]}));
         find_parts(context, analysis, flat);
         for (int n = 1; n < flat->parts.count && flat->digits > 1; n++)
             if (place_of(flat, &flat->parts.items[n].high) == 1)
-                return !gpu || has_boxed_factor(gpu, program, flat);
+                return !gpu || has_boxed_factor(gpu, loop, flat);
     }
+    return false;
+}
+
+static bool find_flat(const Scheduler *scheduler, const Op *program, Flat *flat) {
+    const Gpu *gpu = scheduler->target->gpu;
+    if ((gpu && !gpu->tensor_copy) || scheduler->options->precise || !takes_remainders(program))
+        return false;
+    Analysis *analysis =
+        analyse(scheduler->builder.context, scheduler->builder.function, scheduler->facts);
+    if (has_flat_counter(scheduler, analysis, program, flat))
+        return true;
+    for (const Op *op = program->regions[0]->first; gpu && op; op = op->next)
+        if (op->code == OP_FOR && is_number(operand(op->regions[0]->last, 0), 1) &&
+            has_flat_counter(scheduler, analysis, op, flat))
+            return true;
     return false;
 }
 
@@ -216,7 +236,10 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         guard = formula_of(context, FORMULA_MINIMUM, guard,
                            formula_of(context, FORMULA_LESS, formula_number(context, 1), rounds));
     if (scheduler->target->gpu)
-        guard = NULL;
+        guard = flat.loop == program
+                    ? NULL
+                    : formula_of(context, FORMULA_LESS,
+                                 formula_number(context, SHORTEST_SUMMED_ROW - 1), row);
     offered[0] = (Alternative){"with a counter for each part of its flat index", .guard = guard};
     offered[1] = (Alternative){.description = "with that index divided in each program"};
     return true;
@@ -251,15 +274,58 @@ static Value *insert_counter(Builder *builder, Op *program, int place, Value *co
     return argument;
 }
 
+/* Puts a loop round a `for`, which carries what that does. Returns its counter. */
+static Value *wrap_in_loop(Builder *builder, Op *inner, Value *count) {
+    Op *outer = build_op(builder, OP_FOR, inner->operands.count, inner->operands.items);
+    Region *body = new_region(builder, outer);
+    outer->operands.items[1] = count;
+    add_counter(builder, outer, "(part)", 1, false, 0);
+    Value *counter = add_argument(builder, body, TYPE_I64, NULL);
+    Values yielded = {0};
+    Value *go_on = build_constant(builder, TYPE_BOOL, 1);
+    PUSH(builder->context, yielded, go_on);
+    outer->results = inner->results;
+    inner->results = (Values){0};
+    for (int i = 0; i < outer->results.count; i++) {
+        Value *result = outer->results.items[i];
+        result->op = outer;
+        inner->operands.items[2 + i] = add_argument(builder, body, result->type, &result->shape);
+        PUSH(builder->context, yielded, add_result(builder, inner, result->type, &result->shape));
+    }
+    builder->region = body;
+    builder->before = NULL;
+    remove_op(go_on->op);
+    insert_op(builder, go_on->op);
+    stand_before(builder, build_op(builder, OP_YIELD, yielded.count, yielded.items));
+    remove_op(inner);
+    insert_op(builder, inner);
+    stand_before(builder, inner);
+    return counter;
+}
+
+/* One loop runs over all rows, so that it can be split whatever the number of images. */
+static void count_rows(Builder *builder, const Flat *flat, Value **digits) {
+    Value *row = wrap_in_loop(builder, flat->loop,
+                              build_quotient(builder, flat->cuts[flat->digits], &flat->cuts[1]));
+    for (int i = 1; i < flat->digits; i++) {
+        Value *count = build_quotient(builder, flat->cuts[i + 1], &flat->cuts[i]);
+        digits[i] = i + 1 < flat->digits ? build_binary(builder, OP_MODULO, row, count) : row;
+        row = build_binary(builder, OP_FLOOR_DIVIDE, row, count);
+    }
+}
+
 /* The span stays for the last digit. */
 static void apply(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
     Flat flat;
     REQUIRE(builder->context, find_flat(scheduler, program, &flat));
     Value *digits[MOST_DIGITS] = {0};
-    program->operands.items[2 * flat.counter + 1] =
+    stand_before(builder, flat.loop);
+    flat.loop->operands.items[2 * flat.counter + 1] =
         build_quotient(builder, flat.cuts[1], flat.cuts);
-    for (int i = 1; i < flat.digits; i++)
+    if (flat.loop != program)
+        count_rows(builder, &flat, digits);
+    for (int i = 1; flat.loop == program && i < flat.digits; i++)
         digits[i] = insert_counter(builder, program, flat.counter,
                                    build_quotient(builder, flat.cuts[i + 1], &flat.cuts[i]));
     const Op *index = flat.parts.items[0].value->op;

@@ -6,6 +6,7 @@
  * Each y loads and packs the weights again, for as few as W rows. So y becomes a span too, and the
  * plan may give one program several. Precise math fixes the sizes of all spans, which would make
  * the tiles huge. */
+#include "prep/rewrite.h"
 #include "prep/widen.h"
 #include "schedule/work.h"
 #include "target/gpu.h"
@@ -88,6 +89,18 @@ static const Formula *fills_tiles(Context *context, const Formula *rows) {
                       formula_with(context, FORMULA_MULTIPLY, rows, 17.0 / 16 / GPU_ROWS));
 }
 
+/* Whether its tensor's last axis runs along its rows. Tensor cores transpose rows of one axis only.
+ */
+static bool is_loaded_across(const Op *product, int side) {
+    int axes[MAX_RANK];
+    const Value *factor = behind_views(operand(product, side), axes);
+    int depth = axes[result_of(product)->shape.rank];
+    if (!defined_by(factor, OP_LOAD) || depth == NO_AXIS)
+        return false;
+    uint32_t last = long_axes(operand(factor->op, factor->op->operands.count - 1));
+    return last && !(last >> depth & 1) && element_bytes(factor->type) == 2;
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     const Op *product = program->binding == BIND_NONE && !scheduler->options->precise
@@ -95,7 +108,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
                             : NULL;
     Sharers sharers = product ? find_sharers(scheduler, program, product) : (Sharers){0};
     const Formula *rows = sharers.count ? rows_formula(scheduler, product, sharers.side) : NULL;
-    if (!rows ||
+    if (!rows || (scheduler->target->gpu && is_loaded_across(product, sharers.side)) ||
         (!has_taps(product) && is_small(behind_views(operand(product, !sharers.side), NULL))))
         return false;
     /* The copy engine loads several axes as one box, so rows that do not fill tiles gain too. */

@@ -72,12 +72,22 @@ static int register_bits(const Gpu *gpu, int thread_bits) {
     return !gpu->warp_size ? 4 : thread_bits > USUAL_THREAD_BITS ? 5 : 6;
 }
 
+/* Whether its loop has one iteration for each of a loop round it, so that only producers, which go
+ * through both, can run ahead. */
+static bool has_no_loop_to_fill(const Planner *planner, const Factor *factor) {
+    const Op *loop = factor->place->parent->owner;
+    return loop->code == OP_FOR && loop->parent->owner->code == OP_FOR &&
+           expected_trips(planner->plan, loop, 0) <= 1;
+}
+
 /* Many small groups cover each other's waits, and start sooner without producers. But only the
  * copy engine can keep an evict-first factor from filling the cache: ptxas 13.0 turns some cp.async
  * that have a cache policy into illegal instructions. */
-static bool wants_producers(const GroupPlan *group) {
+static bool wants_producers(const Planner *planner) {
+    const GroupPlan *group = planner->group;
     for (int i = 0; i < group->factors.count; i++)
-        if (group->factors.items[i]->evict_first || is_addend(group->factors.items[i]))
+        if (group->factors.items[i]->evict_first || is_addend(group->factors.items[i]) ||
+            has_no_loop_to_fill(planner, group->factors.items[i]))
             return true;
     return group->resident < CROWDED;
 }
@@ -110,7 +120,7 @@ static void try_threads(Search *search, int thread_bits) {
         unaided.no_producers = compact.compact = true;
         if (!plan_candidate(&planner))
             continue;
-        if (planner.group->producer_threads > 0 && !wants_producers(planner.group) &&
+        if (planner.group->producer_threads > 0 && !wants_producers(&planner) &&
             plan_candidate(&unaided))
             planner = unaided;
         for (int bits = COMPACT_REGISTER_BITS; bits >= 0; bits--) {

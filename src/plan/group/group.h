@@ -129,7 +129,7 @@ typedef LIST(Factor *) Factors;
 /* No factor of an mma, but a load after them that is fed like one (addends.c). Its place is the
  * load, and it is released when the program ends. */
 static inline bool is_addend(const Factor *factor) {
-    return factor->place->code == OP_LOAD;
+    return factor->feed == FEED_BULK && factor->place->code == OP_LOAD;
 }
 
 static inline bool is_produced(const Factor *factor) {
