@@ -94,12 +94,15 @@ static Node *reversed(Writer *writer, Node *vector) {
     return put_shuffle(writer, vector, vector, lanes, picks);
 }
 
-/* Puts lane i at lane i * step, with zeros between. */
+/* Puts lane i at lane i * step, with zeros between, and after them up to a power of two: LLVM
+ * takes a mask of any other length apart bit by bit. */
 static Node *spaced(Writer *writer, Node *vector, int step) {
-    int lanes = vector->kind.lanes, picks[MAX_LANES];
-    for (int lane = 0; lane < lanes * step; lane++)
-        picks[lane] = lane % step ? lanes : lane / step;
-    return put_shuffle(writer, vector, put_constant(writer, vector->kind, 0), lanes * step, picks);
+    int lanes = vector->kind.lanes, wide = lanes, picks[MAX_LANES];
+    while (wide < lanes * step)
+        wide *= 2;
+    for (int lane = 0; lane < wide; lane++)
+        picks[lane] = lane % step || lane >= lanes * step ? lanes : lane / step;
+    return put_shuffle(writer, vector, put_constant(writer, vector->kind, 0), wide, picks);
 }
 
 static bool has_masks(const Lowering *lowering, const Address *address) {
@@ -237,8 +240,8 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
         return load_each_lane(writer, address, lanes);
     if (!is_shuffled(lowering, address, lanes))
         return gather(lowering, address, mask, lanes);
-    Node *wide = put_load(writer, pointer_to_lane(writer, address, 0), lanes * (int)step,
-                          spaced_mask(writer, address, lanes));
+    mask = spaced_mask(writer, address, lanes);
+    Node *wide = put_load(writer, pointer_to_lane(writer, address, 0), mask->kind.lanes, mask);
     int picks[MAX_LANES];
     for (int lane = 0; lane < lanes; lane++)
         picks[lane] = lane * (int)step;
