@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,9 @@ from typing import Any
 import torch
 import triton
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import attention_backward_rows
+import attention_rows
 import convolution_rows
 import product_rows
 import triton_kernels
@@ -215,41 +214,21 @@ def composed_attention(q: Any, k: Any, v: Any, bias: Any) -> Any:
     return (scores.softmax(-1) @ v).view(batch, heads, queries, -1)
 
 
-def fused_attention(backend: Any, *tensors: Any, **options: Any) -> Any:
-    with sdpa_kernel(backend):
-        return functional.scaled_dot_product_attention(*tensors, **options)
-
-
-def runs(peer: Entrant) -> bool:
-    """Each of PyTorch's fused forms takes only some types and shapes."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            peer()
-    except RuntimeError:
-        return False
-    return True
-
-
 def attention_peers(q: Any, k: Any, v: Any, bias: Any) -> dict[str, Entrant]:
     (batch, heads, queries, width), (_, key_heads, keys, _) = q.shape, k.shape
     mask = {"is_causal": True} if queries == keys else {"attn_mask": bias}
     rows = q.view(batch, key_heads, -1, width)
     row_bias = None if bias is None else bias.repeat(heads // key_heads, 1)
     peers: dict[str, Entrant] = {}
-    for name, backend in {
-        "cuDNN": SDPBackend.CUDNN_ATTENTION,
-        "flash": SDPBackend.FLASH_ATTENTION,
-        "efficient": SDPBackend.EFFICIENT_ATTENTION,
-    }.items():
-        fused = partial(fused_attention, backend)
+    for name, backend in attention_rows.BACKENDS.items():
+        fused = partial(attention_rows.fused, backend)
         peers[f"torch {name}"] = partial(fused, q, k, v, enable_gqa=heads != key_heads, **mask)
         if heads != key_heads:
             peers[f"torch {name}, heads as rows"] = partial(fused, rows, k, v, row_bias)
     # In bf16 its rounded scores would miss the tolerance.
     if q.dtype == torch.float32:
         peers["torch matmul, softmax, matmul"] = partial(composed_attention, q, k, v, bias)
-    return {name: peer for name, peer in peers.items() if runs(peer)}
+    return {name: peer for name, peer in peers.items() if attention_rows.runs(peer)}
 
 
 def attention(dtype: Any, settings: Settings, *shape: int) -> Contest:
@@ -358,8 +337,7 @@ ROWS = [
     *product_rows.ROWS,
     *attention_backward_rows.ROWS,
     Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),
-    Row("attention bf16 /torch", against("torch", bf16_attention), LONG_ATTENTION, 1 / 0.8),
+    *attention_rows.ROWS,
     Row("attention bf16 /triton", against("triton", bf16_attention), LONG_ATTENTION, 1.0),
-    Row("attention bf16 decode", bf16_attention, (16, 32, 8, 1, 8192, 128, 128), 1 / 0.95),
     Row("first call bf16", first_call, (4096, 4096, 4096), 0.5),
 ]

@@ -99,10 +99,13 @@ def attention_scores(q, k, causal):
     return scores
 
 
-def attend(q, k, v, causal):
-    return normalised_exp(attention_scores(q, k, causal)) @ wide(v).repeat(
-        q.shape[1] // k.shape[1], 1
-    )
+def attend(q, k, v, causal, window=None):
+    scores = attention_scores(q, k, causal)
+    if window is not None:
+        queries, keys = scores.shape[-2:]
+        too_old = np.tri(queries, keys, keys - queries - window, dtype=bool)
+        scores = np.where(too_old, -np.inf, scores)
+    return normalised_exp(scores) @ wide(v).repeat(q.shape[1] // k.shape[1], 1)
 
 
 def attention(data, b, hq, hkv, lq, lk, d, dv, causal=None):
@@ -130,6 +133,33 @@ def attention_backward(data, b, hq, hkv, lq, lk, d, dv, causal=True):
     kept = {"O": o.astype(q.dtype), "Lse": lse.astype(np.promote_types(q.dtype, np.float32))}
     expected = {"DQ": ds @ wide(k).repeat(hq // hkv, 1), "DK": of_keys(ds, q), "DV": of_keys(p, do)}
     return Job(forward.arguments | kept | {"DO": do}, expected)
+
+
+def attention_window(data, b, hq, hkv, lq, lk, d, dv, window):
+    q, k, v = data.values(b, hq, lq, d), data.values(b, hkv, lk, d), data.values(b, hkv, lk, dv)
+    return Job({"Q": q, "K": k, "V": v, "window": window}, {"O": attend(q, k, v, True, window)})
+
+
+def attention_packed(data, hq, hkv, d, dv, lengths):
+    start = np.cumsum([0, *lengths], dtype=np.int32)
+    q, k, v = (data.values(start[-1], *shape) for shape in [(hq, d), (hkv, d), (hkv, dv)])
+    expected = np.zeros((start[-1], hq, dv))
+    for part in map(slice, start, start[1:]):
+        sequence = (x[part].swapaxes(0, 1)[None] for x in (q, k, v))
+        expected[part] = attend(*sequence, True)[0].swapaxes(0, 1)
+    longest = max(lengths, default=0)
+    return Job({"Q": q, "K": k, "V": v, "Start": start, "longest": longest}, {"O": expected})
+
+
+def attention_paged(data, hq, hkv, lq, d, page, lengths):
+    cache = paged_decode(data, hq, hkv, d, page, lengths).arguments
+    q = data.values(len(lengths), hq, lq, d)
+    expected = np.zeros(q.shape)
+    for b, length in enumerate(lengths):
+        pages = (cache[name][cache["Table"][b]].reshape(-1, hkv, d) for name in "KV")
+        k, v = (x[:length].swapaxes(0, 1)[None] for x in pages)
+        expected[b] = attend(q[b][None], k, v, True)[0]
+    return Job({**cache, "Q": q, "P": page}, {"O": expected})
 
 
 def attention_split(data, b, hq, hkv, lk, d, dv):

@@ -18,6 +18,9 @@ CAUSES = re.findall(
 )
 CONTRACTING = {
     "attention.tile:attention": "Hq=4 Hkv=2 D=8 Dv=8",
+    "attention.tile:attention_window": "Hq=4 Hkv=2 D=8 Dv=8",
+    "attention.tile:attention_packed": "Hq=4 Hkv=2 D=8 Dv=8",
+    "attention.tile:attention_paged": "Hq=4 Hkv=2 D=8 Dv=8",
     "attention.tile:attention_blocks": "D=8 Dv=8",
     "attention.tile:attention_split": "Hq=4 Hkv=2 D=8 Dv=8",
     "conv.tile:conv2d": "",

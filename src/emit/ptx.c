@@ -242,6 +242,9 @@ static const struct {
                                    "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"},
     {LOOP_VOTING_BARRIER, .text = "{ .reg .pred vote; setp.ne.u32 vote, $0, 0; "
                                   "bar.red.or.pred vote, 4, $c, vote; selp.u32 $r, 1, 0, vote; }"},
+    {LOOP_WARP_ALL, .text =
+                        "{ .reg .pred vote; setp.ne.u32 vote, $0, 0; "
+                        "vote.sync.all.pred vote, vote, 0xffffffff; selp.u32 $r, 1, 0, vote; }"},
     {LOOP_PING_PONG_WAIT, .write = ping_pong},
     {LOOP_PING_PONG_RELEASE, .write = ping_pong},
     {LOOP_TAKE_REGISTERS, .text = "setmaxnreg.inc.sync.aligned.u32 $c;"},

@@ -69,6 +69,7 @@ Op *copy_op(Copier *copier, const Op *op) {
     for (int i = 0; i < op->operands.count; i++)
         copy->operands.items[i] = mapped_value(copier, operand(op, i));
     copy->position = op->position;
+    copy->may_lag = op->may_lag;
     copy_attributes(copy, op);
     if (op->code == OP_SCRATCH) {
         const Tensor *tensor = op->tensor;

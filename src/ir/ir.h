@@ -140,6 +140,9 @@ struct Op {
     LIST(Counter) counters;
     Binding binding;
     const char *text;
+    /* From the schedule to the planner: a running maximum that need not take in every term, or the
+     * reduction that gives it those (schedule/lagging_maxima.c). */
+    bool may_lag;
 };
 
 struct Region {

@@ -95,6 +95,51 @@ int64_t repeated_run(const Plan *plan, const Op *load, int axis) {
     return run;
 }
 
+/* Of x // c or x % c, however they are spelled: the c. Otherwise 0. */
+static int64_t constant_divisor(const Op *op) {
+    Bits bits;
+    if (op->operands.count != 2 || !is_constant(operand(op, 1), &bits) || bits > INT32_MAX)
+        return 0;
+    if (op->code == OP_SHIFT_RIGHT)
+        return bits < 32 ? INT64_C(1) << bits : 0;
+    if (op->code == OP_AND)
+        return bits & (bits + 1) ? 0 : (int64_t)bits + 1;
+    return op->code == OP_FLOOR_DIVIDE || op->code == OP_MODULO ? (int64_t)bits : 0;
+}
+
+static bool run_slope(const Plan *plan, const Value *value, int axis, int64_t run, int64_t *slope,
+                      int *budget) {
+    *slope = 0;
+    if (is_scalar(value) || axis == NO_AXIS || !(varying_axes(plan->analysis, value) >> axis & 1))
+        return true;
+    if (value->type == TYPE_I64 && slope_along(plan->analysis, value, axis, slope))
+        return true;
+    const Op *op = value->op;
+    if (!op || --*budget < 0)
+        return false;
+    if (op->code == OP_VIEW)
+        return run_slope(plan, operand(op, 0), axis_behind_view(op, axis), run, slope, budget);
+    int64_t divisor = value->type == TYPE_I64 ? constant_divisor(op) : 0, own;
+    if (divisor && divisor % run == 0 && slope_along(plan->analysis, operand(op, 0), axis, &own) &&
+        own == 1) {
+        *slope = op->code == OP_MODULO || op->code == OP_AND;
+        return power_dividing(plan, operand(op, 0), axis, 0) >= run;
+    }
+    *slope = 0;
+    bool adds = op->code == OP_ADD && value->type == TYPE_I64;
+    for (int i = 0; i < op->operands.count; i++) {
+        if (!run_slope(plan, operand(op, i), axis, run, &own, budget) ||
+            (own != 0 && !(adds && own == 1)))
+            return false;
+        *slope += own;
+    }
+    return op->code == OP_LOAD || opcode_has(op->code, ELEMENTWISE);
+}
+
+bool slope_in_runs(const Plan *plan, const Value *index, int axis, int64_t run, int64_t *slope) {
+    return run_slope(plan, index, axis, run, slope, &(int){SEARCH_DEPTH * SEARCH_DEPTH});
+}
+
 bool has_aligned_rows(const Plan *plan, const Tensor *tensor) {
     if (!tensor->scratch)
         return plan->facts->tensors[tensor->parameter].aligned;

@@ -26,5 +26,8 @@ bool starts_vectors(const Plan *plan, const Op *access, int axis, int lanes);
 /* A power of two: along an axis, the load gives one element for each aligned run of so many, as
  * `Scale[n // 128]` does. */
 int64_t repeated_run(const Plan *plan, const Op *load, int axis);
+/* As slope_along, but only within each aligned run of the axis, whose length is a power of 2. So n
+ * % 16 has slope 1, and Table[n // 16] has slope 0, in runs of 16 where n starts at a multiple. */
+bool slope_in_runs(const Plan *plan, const Value *index, int axis, int64_t run, int64_t *slope);
 
 #endif

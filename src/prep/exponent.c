@@ -4,12 +4,15 @@
  *
  *     (s - m) * (c * log2(e)) + (m * c - top) * log2(e)
  *
- * which takes a subtract and a multiply-add. Neither part is above 0, so nothing cancels. */
+ * which takes a subtract and a multiply-add. Neither part is above 0, so nothing cancels.
+ *
+ * Scores from a product of 16-bit floats are far less exact than that. For them m is 0 while `top`
+ * is moderate, and the plan skips the subtraction where it is. */
 #include "prep/passes.h"
 
 #include <math.h>
 
-enum { SEARCH_DEPTH = 3 };
+enum { SEARCH_DEPTH = 3, PRODUCT_DEPTH = 8, MODERATE_TOP = 64 };
 
 /* Within these, neither s - m nor m * c overflows where the exponential is not 0. */
 static bool is_modest_scale(const Value *scale, double *value) {
@@ -20,51 +23,80 @@ static bool is_modest_scale(const Value *scale, double *value) {
     return *value >= 0x1p-64 && *value <= 1;
 }
 
-/* The max(s) whose product with c is a lower bound of `top`, or NULL. */
-static Value *find_maximum(const Value *top, const Op *scaled, int depth) {
+/* The max(s) whose product with the scale, if there is one, is a lower bound of `top`; or NULL. */
+static Value *find_maximum(const Value *top, const Value *s, const Value *scale, int depth) {
     const Op *op = behind_views(top, NULL)->op;
     if (op && op->code == OP_MAXIMUM && depth) {
-        Value *found = find_maximum(operand(op, 0), scaled, depth - 1);
-        return found ? found : find_maximum(operand(op, 1), scaled, depth - 1);
+        Value *found = find_maximum(operand(op, 0), s, scale, depth - 1);
+        return found ? found : find_maximum(operand(op, 1), s, scale, depth - 1);
     }
-    if (!op || op->code != OP_MULTIPLY || operand(op, 1) != operand(scaled, 1))
-        return NULL;
-    const Op *reduce = behind_views(operand(op, 0), NULL)->op;
-    return reduce && reduce->code == OP_REDUCE && reduce->combiner == OP_MAXIMUM &&
-                   operand(reduce, 0) == operand(scaled, 0)
-               ? result_of(reduce)
+    if (op && scale)
+        op = op->code == OP_MULTIPLY && operand(op, 1) == scale
+                 ? behind_views(operand(op, 0), NULL)->op
+                 : NULL;
+    return op && op->code == OP_REDUCE && op->combiner == OP_MAXIMUM && operand(op, 0) == s
+               ? result_of(op)
                : NULL;
 }
 
-static bool fold_scale(Rewriter *rewriter, Op *op) {
-    Builder *builder = &rewriter->builder;
-    if (op->code != OP_EXP || result_of(op)->type != TYPE_F32 ||
-        !defined_by(operand(op, 0), OP_SUBTRACT))
-        return false;
-    const Value *scaled = operand(operand(op, 0)->op, 0);
-    Value *top = operand(operand(op, 0)->op, 1);
-    double c;
+static bool has_narrow_product(const Value *value, int depth) {
+    const Op *op = value->op;
+    if (op && op->code == OP_MMA)
+        return is_narrow_float(operand(op, 0)->type);
+    for (int i = 0; op && depth && opcode_has(op->code, ELEMENTWISE) && i < op->operands.count; i++)
+        if (has_narrow_product(operand(op, i), depth - 1))
+            return true;
+    return false;
+}
+
+/* `base_bits` is the logarithm, to base 2, of the exponential's base. */
+static Value *build_power(Builder *builder, Value *s, double c, Value *m, Value *top,
+                          double base_bits, bool narrow) {
+    Value *zero = build_float(builder, TYPE_F32, 0);
     int places[MAX_RANK];
-    /* A power of two is fused as it stands. */
-    if (!defined_by(scaled, OP_MULTIPLY) || !is_modest_scale(operand(scaled->op, 1), &c) ||
-        is_power_of_two(operand(scaled->op, 1)) ||
-        !same_shape(&scaled->shape, &result_of(op)->shape))
-        return false;
-    Value *m = find_maximum(top, scaled->op, SEARCH_DEPTH);
-    if (!m || long_axes(top) & m->op->reduced)
-        return false;
-    keep_axes(&scaled->shape, ~m->op->reduced, places);
-    /* A row that is all -inf has no maximum to subtract. */
-    m = build_select(builder, build_is_finite(builder, m), m, build_float(builder, TYPE_F32, 0));
-    m = build_view(builder, m, &scaled->shape, places);
-    Value *highest = build_binary(builder, OP_MULTIPLY, m, operand(scaled->op, 1));
+    keep_axes(&s->shape, ~m->op->reduced, places);
+    /* A row that is all -inf has no maximum to subtract, and may have any `top`. */
+    Value *finite = build_select(builder, build_is_finite(builder, m), m, zero);
+    Value *highest =
+        build_view(builder, build_binary(builder, OP_MINIMUM, m, finite), &s->shape, places);
+    Value *shift = build_view(builder, finite, &s->shape, places);
+    if (narrow) {
+        Value *large = build_binary(builder, OP_LESS, build_float(builder, TYPE_F32, MODERATE_TOP),
+                                    build_unary(builder, OP_ABS, top));
+        highest = build_select(builder, large, highest, zero);
+        shift = build_select(builder, large, shift, zero);
+    }
+    highest = build_binary(builder, OP_MULTIPLY, highest, build_float(builder, TYPE_F32, c));
     Value *offset =
         build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_SUBTRACT, highest, top),
-                     build_float(builder, TYPE_F32, M_LOG2E));
-    Value *below = build_binary(builder, OP_SUBTRACT, operand(scaled->op, 0), m);
+                     build_float(builder, TYPE_F32, base_bits));
+    return build_multiply_add(builder, build_binary(builder, OP_SUBTRACT, s, shift),
+                              build_float(builder, TYPE_F32, c * base_bits), offset);
+}
+
+static bool fold_scale(Rewriter *rewriter, Op *op) {
+    if ((op->code != OP_EXP && op->code != OP_EXP2) || result_of(op)->type != TYPE_F32 ||
+        !defined_by(operand(op, 0), OP_SUBTRACT))
+        return false;
+    Value *s = operand(operand(op, 0)->op, 0), *top = operand(operand(op, 0)->op, 1);
+    const Value *scale = NULL;
+    double c = 1;
+    if (!same_shape(&s->shape, &result_of(op)->shape))
+        return false;
+    Value *m = find_maximum(top, s, NULL, SEARCH_DEPTH);
+    if (!m && defined_by(s, OP_MULTIPLY) && is_modest_scale(operand(s->op, 1), &c)) {
+        scale = operand(s->op, 1);
+        s = operand(s->op, 0);
+        m = find_maximum(top, s, scale, SEARCH_DEPTH);
+    }
+    bool narrow = has_narrow_product(s, PRODUCT_DEPTH);
+    /* Otherwise a power of two is fused as it stands. */
+    if (!m || long_axes(top) & m->op->reduced ||
+        (!narrow && (!scale || is_power_of_two(scale) || op->code == OP_EXP2)))
+        return false;
     Value *power =
-        build_multiply_add(builder, below, build_float(builder, TYPE_F32, c * M_LOG2E), offset);
-    return replace_op(rewriter, op, build_unary(builder, OP_EXP2, power));
+        build_power(&rewriter->builder, s, c, m, top, op->code == OP_EXP ? M_LOG2E : 1, narrow);
+    return replace_op(rewriter, op, build_unary(&rewriter->builder, OP_EXP2, power));
 }
 
 void fold_exponent_scales(Prep *prep) {

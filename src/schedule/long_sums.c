@@ -60,6 +60,14 @@ static double terms_of_step(const Op *step) {
     return (double)(!k.span ? k.length : k.span->size ? k.span->size : OPEN_TILE);
 }
 
+static bool multiplies_narrow_floats(const Op *loop) {
+    EACH_OP(op, loop->regions[0]) {
+        if (is_matrix_product(op) && is_narrow_float(operand(op, 0)->type))
+            return true;
+    }
+    return false;
+}
+
 static bool measure_sum(const Scheduler *scheduler, const Op *loop, bool products, Sum *sum) {
     Context *context = scheduler->builder.context;
     REQUIRE(context, sum->running.steps.count > 0);
@@ -81,8 +89,10 @@ static bool measure_sum(const Scheduler *scheduler, const Op *loop, bool product
                             most_trips(scheduler, loop, open_size));
     sum->summation = summation_of(leading);
     sum->summation.longest *= sum->running.decay ? DECAY_ALLOWANCE : 1;
-    /* Attention's weighted values have no registers to spare. */
-    return is_matrix_product(leading) == products && !(products && sum->running.decay);
+    /* Attention's weighted values have no registers to spare, and beside tensor cores the sum that
+     * divides them has no accuracy to gain. */
+    bool rough = products || (scheduler->target->gpu && multiplies_narrow_floats(loop));
+    return is_matrix_product(leading) == products && !(rough && sum->running.decay);
 }
 
 /* One inside a long sum may only be as long as a run. */

@@ -6,6 +6,7 @@
 #include "prep/rewrite.h"
 #include "schedule/hints.h"
 #include "schedule/interleaving.h"
+#include "schedule/lagging_maxima.h"
 #include "schedule/rewrites.h"
 #include "target/gpu.h"
 
@@ -177,6 +178,8 @@ static const Version *make_version(Context *context, const Function *prepared,
         report_pass(observer, (*rewrite)->name, function);
     }
     const Gpu *gpu = request->target->gpu;
+    if (gpu && gpu->tensor_copy && !function->precise)
+        mark_lagging_maxima(context, function);
     FloatUnit unit = {.fma = gpu ? gpu->fma : request->target->cpu.fma,
                       .exp2 = gpu && gpu->fast_math};
     version->function = arrange_arithmetic(context, function, unit);

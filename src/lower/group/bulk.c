@@ -117,6 +117,13 @@ static Node *is_empty(Group *group, const Op *access) {
     return empty;
 }
 
+static Node *beyond_tensor(Group *group, const BoxCopy *copy, int i) {
+    Node *extent =
+        tensor_nodes(group->lowering, copy->access->tensor)->extents[copy->box->tensor_axes[i]];
+    return put_with(group->writer, LOOP_ADD,
+                    put_with(group->writer, LOOP_OR, extent, CHUNK_BYTES - 1), 1);
+}
+
 /* What is far outside the tensor is moved to just outside it, and stays aligned. */
 static Node *box_coordinate(Group *group, const BoxCopy *copy, int i) {
     enum { LONGER_THAN_ANY_BOX = 1 << 20 };
@@ -124,9 +131,7 @@ static Node *box_coordinate(Group *group, const BoxCopy *copy, int i) {
     const Op *access = copy->access;
     int axis = copy->box->tensor_axes[i];
     Node *index = first_element(group, copy, i), *empty = is_empty(group, access);
-    Node *extent = tensor_nodes(group->lowering, access->tensor)->extents[axis];
-    Node *beyond =
-        put_with(writer, LOOP_ADD, put_with(writer, LOOP_OR, extent, CHUNK_BYTES - 1), 1);
+    Node *beyond = beyond_tensor(group, copy, i);
     if (!index_in_bounds(group->lowering->plan->analysis, access, axis))
         index = put_with(writer, LOOP_MAXIMUM, put_binary(writer, LOOP_MINIMUM, index, beyond),
                          -LONGER_THAN_ANY_BOX);
@@ -154,28 +159,59 @@ void store_box(Group *group, const BoxCopy *copy, Node *start) {
                 operands, 1);
 }
 
-/* In a cluster each group loads its slice for all, and expects the whole box. */
-static void load_box(Group *group, const Factor *factor, Node *stage, Node *full) {
+static int count_boxes(const Factor *factor) {
+    return factor->box.pages ? factor->box.pages : 1;
+}
+
+/* The box's coordinates, or those in each page in turn. A page beyond a short tile is put outside
+ * the tensor, and gives zeros. */
+static Node **locate_boxes(Group *group, const Factor *factor) {
     Writer *writer = group->writer;
-    const Op *load = factor->source->op;
-    const Format *format = &factor->buffer->format;
-    Box box = factor->box;
+    const Box *box = &factor->box;
+    const Shape *shape = &factor->source->shape;
+    int count = count_boxes(factor), paged = box->page_axis;
+    Node **coordinates = NEW_ARRAY(group->context, Node *, count * box->rank);
+    Node *origin[MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        origin[axis] = put_i32(group, 0);
+    BoxCopy copy = {factor->source->op, box, .origin = origin};
+    for (int page = 0; page < count; page++) {
+        Node *first = put_i32(group, page * factor->buffer->format.extents.at[paged] / count);
+        Node *missing =
+            page ? put_binary(writer, LOOP_LESS_EQUAL, length_of(group, shape->axes[paged]), first)
+                 : put_bool(writer, false);
+        origin[paged] = put_select(writer, missing, put_i32(group, 0), first);
+        for (int i = 0; i < box->rank; i++) {
+            Node *coordinate = box_coordinate(group, &copy, i);
+            if (page && box->tile_axes[i] == paged)
+                coordinate = put_select(
+                    writer, missing, put_convert(writer, beyond_tensor(group, &copy, i), TYPE_I32),
+                    coordinate);
+            coordinates[page * box->rank + i] = coordinate;
+        }
+    }
+    return coordinates;
+}
+
+/* In a cluster each group loads its slice for all, and expects the whole box. */
+static void load_box(Group *group, const Factor *factor, const BoxCopy *copy,
+                     Node *const *coordinates, Node *start, Node *full) {
+    Writer *writer = group->writer;
+    const Box *box = copy->box;
     int sliced = factor->sliced_axis;
-    box.lengths[sliced] /= readers(group, factor);
-    BoxCopy copy = {load, &box, format, .map = add_tensor_map(group, load, &box, format)};
-    Node *operands[4 + MAX_BOX_RANK] = {stage, full};
-    for (int i = 0; i < box.rank; i++)
-        operands[2 + i] = box_coordinate(group, &copy, i);
+    Node *operands[4 + MAX_BOX_RANK] = {start, full};
+    for (int i = 0; i < box->rank; i++)
+        operands[2 + i] = coordinates[i];
     if (sliced) {
-        Node *first = put_with(writer, LOOP_MULTIPLY, group->rank, box.lengths[sliced]);
-        int64_t stride = format->row_strides[box.tile_axes[sliced]] * format->width;
-        operands[0] = put_offset(writer, stage, put_with(writer, LOOP_MULTIPLY, first, stride));
+        Node *first = put_with(writer, LOOP_MULTIPLY, group->rank, box->lengths[sliced]);
+        int64_t stride = copy->format->row_strides[box->tile_axes[sliced]] * copy->format->width;
+        operands[0] = put_offset(writer, start, put_with(writer, LOOP_MULTIPLY, first, stride));
         operands[2 + sliced] = put_binary(writer, LOOP_ADD, operands[2 + sliced], first);
     } else if (factor->evict_first) {
-        operands[2 + box.rank] =
-            tensor_exceeds(group->lowering, load->tensor, group->plan->gpu->level2_bytes);
+        operands[2 + box->rank] =
+            tensor_exceeds(group->lowering, copy->access->tensor, group->plan->gpu->level2_bytes);
     }
-    copy_panels(group, &copy,
+    copy_panels(group, copy,
                 sliced                ? LOOP_BULK_MULTICAST
                 : factor->evict_first ? LOOP_BULK_STREAM
                                       : LOOP_BULK_LOAD,
@@ -184,13 +220,30 @@ static void load_box(Group *group, const Factor *factor, Node *stage, Node *full
 
 static int64_t box_bytes(const Factor *factor) {
     const Format *format = &factor->buffer->format;
-    int64_t bytes = format_panels(format) * format->element_bytes;
+    int64_t bytes = count_boxes(factor) * format_panels(format) * format->element_bytes;
     for (int i = 0; i < factor->box.rank; i++)
         bytes *= factor->box.lengths[i];
     return bytes;
 }
 
-static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node *full) {
+static void load_boxes(Group *group, const Factor *factor, Node *const *coordinates, Node *slot,
+                       Node *full) {
+    const Op *load = factor->source->op;
+    const Format *format = &factor->buffer->format;
+    Box box = factor->box;
+    box.lengths[factor->sliced_axis] /= readers(group, factor);
+    BoxCopy copy = {load, &box, format, .map = add_tensor_map(group, load, &box, format)};
+    Node *stage = stage_pointer(group, factor->buffer, slot);
+    int64_t rows = format->extents.at[box.page_axis] / count_boxes(factor) *
+                   format->row_strides[box.page_axis];
+    for (int page = 0; page < count_boxes(factor); page++)
+        load_box(group, factor, &copy, coordinates + page * box.rank,
+                 put_offset(group->writer, stage, put_i32(group, page * rows * format->width)),
+                 full);
+}
+
+static void start_bulk_load(Group *group, const Factor *factor, Node *const *coordinates,
+                            Node *slot, Node *full) {
     Factor *const *vectors = factor->vectors.items;
     int64_t bytes = box_bytes(factor);
     for (int i = 0; i < factor->vectors.count; i++)
@@ -199,17 +252,19 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *slot, Node
         begin_if(group->writer,
                  put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
     INSTRUCT(group, LOOP_MBARRIER_EXPECT, bytes, full);
-    load_box(group, factor, stage_pointer(group, factor->buffer, slot), full);
+    load_boxes(group, factor, coordinates, slot, full);
     for (int i = 0; i < factor->vectors.count; i++)
-        load_box(group, vectors[i], stage_pointer(group, vectors[i]->buffer, slot), full);
+        load_boxes(group, vectors[i], locate_boxes(group, vectors[i]), slot, full);
     end_blocks(group, group->plan->gathers);
 }
 
+/* Boxes are located before the wait, which hides the time to read a table of pages. */
 static void produce_stage(Group *group, const Factor *factor) {
+    Node **coordinates = factor->feed == FEED_BULK ? locate_boxes(group, factor) : NULL;
     Node *slot = await_mbarrier(group, factor, STAGE_EMPTY);
     Node *full = mbarrier_of(group, factor, STAGE_FULL, slot);
-    if (factor->feed == FEED_BULK) {
-        start_bulk_load(group, factor, slot, full);
+    if (coordinates) {
+        start_bulk_load(group, factor, coordinates, slot, full);
     } else {
         start_copies(group, factor, slot);
         INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
@@ -306,10 +361,12 @@ static Node *overreaches(Group *group, const BoxCopy *copy, int i) {
     Writer *writer = group->writer;
     const Box *box = copy->box;
     int64_t reach = box->lengths[i] * (i ? 1 : format_panels(copy->format));
-    if (ends_with_tensor(group, copy, i, reach))
+    if (!box->pages && ends_with_tensor(group, copy, i, reach))
         return put_bool(writer, false);
     Node *length =
         axis_length(group->lowering, accessed_shape(copy->access)->axes[box->tile_axes[i]]);
+    if (box->pages && box->tile_axes[i] == box->page_axis)
+        return put_with(writer, LOOP_NOT_EQUAL, put_with(writer, LOOP_AND, length, reach - 1), 0);
     if (copy->origin)
         length = put_binary(writer, LOOP_SUBTRACT, length,
                             put_convert(writer, copy->origin[box->tile_axes[i]], TYPE_I64));

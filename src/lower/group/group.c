@@ -7,17 +7,26 @@
 /* Of one launch: Metal and some OpenCL devices number them in 32 bits. */
 enum { MAX_THREADS = 1 << 30 };
 
+/* The carried maximum, if the value is the next one and a try leaves that as it is; or NULL. */
+static const Value *lagging_top(const Group *group, const Value *value) {
+    const Speculation *trying = group->deferral ? group->deferral->trying : NULL;
+    return trying && value->op == trying->maximum ? trying->top : NULL;
+}
+
 /* Loads count as stored, so that they come here to be made wide. */
 static bool is_stored(Lowering *lowering, const Value *value) {
     const Group *group = lowering->mapping;
-    return group->plan->tiles[value->id] || group->granted[value->id] || defined_by(value, OP_LOAD);
+    return group->plan->tiles[value->id] || group->guards[value->id] || lagging_top(group, value) ||
+           defined_by(value, OP_LOAD);
 }
 
 static Lanes read_element(Lowering *lowering, const Value *value, const Point *point) {
     Group *group = lowering->mapping;
     const Tile *tile = group->plan->tiles[value->id];
-    if (group->granted[value->id])
-        return uniform(put_bool(group->writer, true));
+    if (lagging_top(group, value))
+        return lower_element(lowering, lagging_top(group, value), point);
+    if (group->guards[value->id])
+        return read_guard(group, group->guards[value->id], point);
     return uniform(tile ? read_tile(group, tile, point) : load_tensor(group, value->op, point));
 }
 
@@ -59,7 +68,8 @@ static void lower_definition(Group *group, const Op *op, const ThreadLoop *threa
     define_block(&cursor, result_of(op),
                  op->code == OP_LOAD && !step_for(group, op)->fed
                      ? load_block(&cursor, result_of(op))
-                     : evaluate_block(&cursor, result_of(op), true));
+                 : subtracts_rarely(op) ? subtract_if_needed(&cursor, op)
+                                        : evaluate_block(&cursor, result_of(op), true));
     end_blocks(group, loops);
 }
 
@@ -184,15 +194,22 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
     }
 }
 
+void await_factors(Group *group, const Op *place) {
+    const Factors *factors = &step_for(group, place)->factors;
+    for (int i = 0; i < factors->count; i++)
+        if (factors->items[i]->feed == FEED_THREADS)
+            fill_factor(group, factors->items[i]);
+        else if (is_produced(factors->items[i]))
+            await_stage(group, factors->items[i]);
+}
+
 static bool lower_op(Lowering *lowering, const Op *op) {
     Group *group = lowering->mapping;
     const GroupStep *step = step_for(group, op);
+    if (lower_overlapped(group, op))
+        return true;
 
-    for (int i = 0; i < step->factors.count; i++)
-        if (step->factors.items[i]->feed == FEED_THREADS)
-            fill_factor(group, step->factors.items[i]);
-        else if (is_produced(step->factors.items[i]))
-            await_stage(group, step->factors.items[i]);
+    await_factors(group, op);
     if (step->releases_peer)
         release_peer(group);
     lower_step(group, op, step);
@@ -228,6 +245,48 @@ static Node *take_digit(Writer *writer, Node **index, Node *radix) {
     return digit;
 }
 
+/* The band of a program. It has `width` of the other counters' values from `first` on, each with
+ * all `length` values of the order's counter. */
+typedef struct {
+    Node *first, *width;
+    Node *place; /* the program's, within it */
+    Node *descends;
+} Band;
+
+static Band plain_band(Group *group, Node *index, Node *length, Node *others) {
+    Writer *writer = group->writer;
+    Order order = group->plan->order;
+    Node *place = take_digit(writer, &index, put_with(writer, LOOP_MULTIPLY, length, order.band));
+    Node *first = put_with(writer, LOOP_MULTIPLY, index, order.band);
+    Node *left = put_binary(writer, LOOP_SUBTRACT, others, first);
+    return (Band){first, put_with(writer, LOOP_MINIMUM, left, order.band), place,
+                  put_bool(writer, order.uneven)};
+}
+
+/* Groups that take programs back and forth get equal shares if the work never jumps, and turns only
+ * every few rounds. So bands go up and down in turn. The last goes down, and takes in the rest. */
+static Band balanced_band(Group *group, Node *index, Node *length, Node *others) {
+    enum { ROUNDS = 4 };
+    Writer *writer = group->writer;
+    Node *wanted = put_with(writer, LOOP_ADD, put_with(writer, LOOP_SHIFT_RIGHT, length, 1),
+                            ROUNDS * group->plan->gpu->multiprocessors);
+    Node *width =
+        put_with(writer, LOOP_MAXIMUM, put_binary(writer, LOOP_DIVIDE, wanted, length), 1);
+    Node *programs = put_binary(writer, LOOP_MULTIPLY, length, width);
+    Node *bands = put_with(writer, LOOP_MAXIMUM, put_binary(writer, LOOP_DIVIDE, others, width), 1);
+    Node *last = put_with(writer, LOOP_ADD, bands, -1);
+    Node *number =
+        put_binary(writer, LOOP_MINIMUM, put_binary(writer, LOOP_DIVIDE, index, programs), last);
+    Node *later = put_binary(writer, LOOP_SUBTRACT, last, number);
+    Node *first = put_binary(writer, LOOP_MULTIPLY, number, width);
+    return (Band){first,
+                  put_select(writer, put_with(writer, LOOP_EQUAL, later, 0),
+                             put_binary(writer, LOOP_SUBTRACT, others, first), width),
+                  put_binary(writer, LOOP_SUBTRACT, index,
+                             put_binary(writer, LOOP_MULTIPLY, number, programs)),
+                  put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, later, 1), 0)};
+}
+
 static Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
     Writer *writer = group->writer;
     Order order = group->plan->order;
@@ -239,15 +298,14 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
         if (i != order.counter)
             others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
     }
-    Node *place = take_digit(writer, &index,
-                             put_with(writer, LOOP_MULTIPLY, trips[order.counter], order.band));
-    Node *first = put_with(writer, LOOP_MULTIPLY, index, order.band);
-    Node *width = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, others, first),
-                           order.band);
-    Node *rest = put_binary(writer, LOOP_ADD, first, take_digit(writer, &place, width));
-    if (order.uneven && !order.falls)
-        place = put_binary(writer, LOOP_SUBTRACT,
-                           put_with(writer, LOOP_ADD, trips[order.counter], -1), place);
+    Band band = order.uneven && group->plan->persistent
+                    ? balanced_band(group, index, trips[order.counter], others)
+                    : plain_band(group, index, trips[order.counter], others);
+    Node *place = band.place;
+    Node *rest = put_binary(writer, LOOP_ADD, band.first, take_digit(writer, &place, band.width));
+    Node *last = put_with(writer, LOOP_ADD, trips[order.counter], -1);
+    Node *backwards = order.falls ? put_not(writer, band.descends) : band.descends;
+    place = put_select(writer, backwards, put_binary(writer, LOOP_SUBTRACT, last, place), place);
     for (int i = count - 1; i >= 0; i--)
         coordinates[i] = i == order.counter          ? place
                          : i == (order.counter == 0) ? rest
@@ -445,7 +503,7 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
                      loop,
                      .registers = NEW_ARRAY(context, Node **, function->value_count),
                      .rings = NEW_ARRAY(context, Ring, plan->factors.count),
-                     .granted = NEW_ARRAY(context, bool, function->value_count)};
+                     .guards = NEW_ARRAY(context, const Guard *, function->value_count)};
     lowering->narrow = true;
     /* Only the device's compiler can weigh hoisting against the registers that it takes. */
     writer->hoist = false;

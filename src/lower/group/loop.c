@@ -156,6 +156,11 @@ static void carry(const Loop *loop, const Op *edge) {
                edge->operands.items + edge->operands.count - count, loop->carried);
 }
 
+static void carry_on(const void *data) {
+    const Loop *loop = data;
+    carry(loop, loop->op->regions[0]->last);
+}
+
 static void take_as_full(const Loop *loop) {
     loop->group->lowering->lengths[loop->op->counters.items[0].span->id] = loop->stride;
 }
@@ -192,68 +197,93 @@ static void lower_trip(const Loop *loop, Node *trip, bool full) {
     enter_trip(loop, trip);
     if (full)
         take_as_full(loop);
+    if (loop->step->deferred.mma)
+        loop->group->deferral->pending = put_with(loop->group->writer, LOOP_NOT_EQUAL, trip, 0);
+    loop->group->granted = full; /* not yet for the copies, which are a later trip's */
     read_scalars(loop->group->lowering, loop->op->results.count, body->arguments.items + 1,
                  loop->carried);
-    lower_region(loop->group->lowering, body);
-    carry(loop, body->last);
+    if (full && loop->step->speculation.sum) {
+        lower_speculating_body(loop->group, loop->op, carry_on, loop);
+    } else {
+        lower_region(loop->group->lowering, body);
+        carry_on(loop);
+    }
+    loop->group->granted = false;
 }
 
-static Node *guard_holds(Group *group, Guard guard) {
-    Point corner = {.lanes = 1};
-    for (int axis = 0; axis < guard.value->shape.rank; axis++)
-        corner.at[axis].node = guard.far >> axis & 1
-                                   ? put_with(group->writer, LOOP_ADD,
-                                              length_of(group, guard.value->shape.axes[axis]), -1)
-                                   : put_i32(group, 0);
-    return lower_element(group->lowering, guard.value, &corner).node;
-}
-
-static void grant_guards(const Loop *loop, bool granted) {
-    for (int i = 0; i < loop->step->guards.count; i++)
-        loop->group->granted[loop->step->guards.items[i].value->id] = granted;
-}
-
-/* Returns the first trip that is left over. */
-static Node *lower_full_trips(const Loop *loop) {
+/* From `first`, as long as tiles are full and the guards pass. Returns the trip after those. */
+static Node *lower_full_trips(const Loop *loop, Node *first) {
     Group *group = loop->group;
     Writer *writer = group->writer;
-    Node *variable = put_variable(writer, put_i64(writer, 0));
+    Node *variable = put_variable(writer, first);
     Node *last = put_with(writer, LOOP_ADD, loop->trips, -1);
     enter_trip(loop, last);
     Node *length = group->lowering->lengths[loop->op->counters.items[0].span->id];
     Node *full =
         put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips, last);
-    Node *trip = begin_for(writer, put_i64(writer, 0), full, put_i64(writer, 1));
+    Node *trip = begin_for(writer, first, full, put_i64(writer, 1));
     trip->count = 1;
     enter_trip(loop, trip);
     take_as_full(loop);
     foresee_scalars(group, loop->op->regions[0]);
     for (int i = 0; i < loop->step->guards.count; i++)
-        put_break_if(writer, put_not(writer, guard_holds(group, loop->step->guards.items[i])));
-    grant_guards(loop, true);
+        put_break_if(writer, guard_fails(group, &loop->step->guards.items[i]));
     lower_trip(loop, trip, true);
-    grant_guards(loop, false);
     put_set(writer, variable, put_with(writer, LOOP_ADD, trip, 1));
     end_block(writer);
     return put_get(writer, variable);
 }
 
+/* Guards may fail at both ends, as a window's do, so the two bodies take turns. */
+static void lower_guarded_trips(const Loop *loop, Node *first) {
+    Writer *writer = loop->group->writer;
+    Node *next = put_variable(writer, first);
+    begin_forever(writer);
+    Node *trip = lower_full_trips(loop, put_get(writer, next));
+    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, loop->trips, trip));
+    lower_trip(loop, trip, false);
+    put_set(writer, next, put_with(writer, LOOP_ADD, trip, 1));
+    end_block(writer);
+}
+
+static void lower_trips(const Loop *loop) {
+    Writer *writer = loop->group->writer;
+    Node *first = put_i64(writer, 0);
+    if (loop->step->guards.count) {
+        lower_guarded_trips(loop, first);
+        return;
+    }
+    first = loop->step->full_body ? lower_full_trips(loop, first) : first;
+    Node *trip = begin_for(writer, first, loop->trips, put_i64(writer, 1));
+    trip->count = 1;
+    lower_trip(loop, trip, false);
+    end_block(writer);
+}
+
 static void lower_counted_loop(Group *group, const Op *op) {
     Lowering *lowering = group->lowering;
-    Writer *writer = group->writer;
     Loop loop = {group, op, step_for(group, op), .start = scalar_of(lowering, operand(op, 0))};
     loop.stop = scalar_of(lowering, operand(op, 1));
     loop.trips = count_trips(lowering, op->counters.items[0], loop.start, loop.stop, &loop.stride);
     loop.carried = declare_scalars(lowering, op->results.count, op->results.items);
     carry(&loop, op);
+    for (int i = 0; i < loop.step->guards.count; i++)
+        group->guards[loop.step->guards.items[i].value->id] = &loop.step->guards.items[i];
     if (loop.step->copies.count)
         fill_pipeline(&loop);
     load_first_scales(&loop);
-    Node *first = loop.step->full_body ? lower_full_trips(&loop) : put_i64(writer, 0);
-    Node *trip = begin_for(writer, first, loop.trips, put_i64(writer, 1));
-    trip->count = 1;
-    lower_trip(&loop, trip, false);
-    end_block(writer);
+    if (loop.step->deferred.mma) {
+        begin_if(group->writer,
+                 put_binary(group->writer, LOOP_LESS, put_i64(group->writer, 0), loop.trips));
+        begin_deferral(group, loop.step);
+    }
+    lower_trips(&loop);
+    if (loop.step->deferred.mma) {
+        enter_trip(&loop, put_with(group->writer, LOOP_ADD, loop.trips, -1));
+        foresee_scalars(group, op->regions[0]);
+        end_deferral(group);
+        end_block(group->writer);
+    }
     read_scalars(lowering, op->results.count, op->results.items, loop.carried);
 }
 
@@ -276,8 +306,11 @@ void lower_control(Group *group, const Op *op) {
     declare_results(group, op);
     if (step->chained)
         lower_chained_loop(group, op);
-    else if (step->copies.count || step->full_body || (step->feeds && op->code == OP_FOR))
+    else if (step->copies.count || step->full_body || step->deferred.mma ||
+             (step->feeds && op->code == OP_FOR))
         lower_counted_loop(group, op);
     else
         lower_plain_op(group->lowering, op);
+    for (int i = 0; i < step->late_sums.count; i++)
+        finish_late_sum(group, &step->late_sums.items[i]);
 }

@@ -148,6 +148,10 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
     ThreadLayout fragment = fragment_of(product, 0);
     cursor.lanes = product->contraction->unit->terms;
     cursor.lane_axis = factor->depth;
+    /* Padding is cleared before a conversion, where a sum of the same tile clears it too. */
+    const Value *masked = factor->source;
+    if (defined_by(masked, OP_CONVERT) && !group->plan->tiles[masked->id] && !factor->rounds)
+        masked = operand(masked->op, 0);
     Node *words[4];
     for (int i = 0; i < 4; i++) {
         Offsets offsets = offsets_at(product, index, depth),
@@ -156,14 +160,16 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
             offsets.at[axis] += within.at[axis];
         offsets = source_offsets(factor, offsets);
         Point point = point_at(&cursor, offsets);
-        Node *value = spread(group->lowering,
-                             lower_element(group->lowering, factor->source, &point), cursor.lanes);
+        Node *value =
+            spread(group->lowering, lower_element(group->lowering, masked, &point), cursor.lanes);
         if (factor->rounds)
             value = lower_tf32(group->lowering, value);
         Node *inside = inside_shape(&cursor, offsets, 1u << factor->depth);
         if (inside)
             value = put_select(group->writer, inside, value,
                                put_constant(group->writer, value->kind, 0));
+        if (masked != factor->source)
+            value = lower_convert(group->lowering, value, factor->source->type);
         words[i] = put_bitcast(group->writer, value, scalar_kind(word_type(product)));
     }
     return join_lanes(group, words, 4, word_type(product));
@@ -399,6 +405,14 @@ void await_run(Group *group, const ProductRun *run, int later) {
     put_counted(group, LOOP_WARPGROUP_END, NO_KIND, later, run->variables.items);
 }
 
+Node **run_results(Group *group, const ProductRun *run) {
+    int count = register_count(&step_for(group, run->mma)->thread_loop->layout);
+    Node **results = NEW_ARRAY(group->context, Node *, count);
+    for (int i = 0; i < count; i++)
+        results[i] = run->sums[i] ? put_get(group->writer, run->sums[i]) : NULL;
+    return results;
+}
+
 static void multiply_in_warpgroups(Multiplication *product) {
     Group *group = product->group;
     ProductRun run = declare_run(group, product->contraction->op, NULL);
@@ -408,8 +422,7 @@ static void multiply_in_warpgroups(Multiplication *product) {
     if (step_for(group, run.mma)->waits_for_peer)
         wait_for_peer(group);
     await_run(group, &run, 0);
-    for (int i = 0; i < register_count(product->cursor.layout); i++)
-        product->sums[i] = run.sums[i] ? put_get(group->writer, run.sums[i]) : NULL;
+    product->sums = run_results(group, &run);
 }
 
 /* Adds the terms from `depth` to `end` up from zero, for the part that starts at register `first`.

@@ -67,6 +67,10 @@ static Partial term_at(const Reduction *reduction, Node *value, int index) {
     Writer *writer = group->writer;
     Cursor single = reduction->cursor;
     single.lanes = 1;
+    /* A softmax masks its terms twice. Were the masks spelled alike, the assembler would keep them
+     * all from the maximum to the sum, packed into registers, which costs more than comparing. */
+    single.from_end =
+        reduction->fold.combiner == OP_MAXIMUM && reduction->group->plan->factors.count;
     Offsets offsets = offsets_of(single.layout, index);
     Partial term = {value, reduction->op->code == OP_ARG_REDUCE ? put_i32(group, 0) : NULL};
     for (int axis = 0; term.place && axis < single.shape->rank; axis++) {
@@ -248,6 +252,21 @@ static void fold_in_warp(Reduction *reduction, uint32_t threads) {
     }
 }
 
+void finish_late_sum(Group *group, const LateSum *sum) {
+    Writer *writer = group->writer;
+    Node *const *variables = group->registers[sum->tile->value->id];
+    Node *own = put_with(writer, LOOP_AND, group->thread, (1 << WARP_BITS) - 1);
+    for (int bit = 0; bit < WARP_BITS; bit++) {
+        for (int i = 0; (sum->threads >> bit & 1) && i < register_count(&sum->tile->layout); i++) {
+            if (!variables[i])
+                continue;
+            Node *part = put_get(writer, variables[i]);
+            Node *other = read_lane(writer, part, put_with(writer, LOOP_XOR, own, 1 << bit));
+            put_set(writer, variables[i], lower_binary(group->lowering, OP_ADD, part, other));
+        }
+    }
+}
+
 /* Pointers to the cells of one thread for one register of a batch. */
 static Partial cells_of(const Reduction *reduction, Node *thread, int number) {
     Group *group = reduction->group;
@@ -367,7 +386,8 @@ static void reduce_together(Group *group, const Op *op) {
     int loops = begin_blocks(&reduction.cursor, ~reduction.fold.axes);
     reduction.cursor.padding = false;
     fold_in_thread(&reduction);
-    fold_across_threads(&reduction);
+    if (!step->stays_in_threads)
+        fold_across_threads(&reduction);
     put_barrier(group, loops && step->buffer);
     define_result(&reduction);
     end_blocks(group, loops);

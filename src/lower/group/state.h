@@ -16,6 +16,7 @@ typedef struct {
 } Ring;
 
 typedef struct ProductRun ProductRun;
+typedef struct Deferral Deferral;
 
 typedef struct {
     Context *context;
@@ -32,7 +33,9 @@ typedef struct {
     Node *piece_slot;    /* a variable: the next slot of the ring that stores go through */
     Node ***registers;   /* by the id of a Tile's value: nodes, variables, or NULL where not live */
     Ring *rings;         /* by Factor.id */
-    bool *granted;       /* by Value.id: a guard that holds in the body being written */
+    const Guard **guards;       /* by Value.id, or NULL */
+    bool granted;               /* the body being written takes its loop's guards for granted */
+    Deferral *deferral;         /* of the loop being written, or NULL */
     LIST(ProductRun) in_flight; /* the oldest first */
     bool peer_waits;
     const struct Scales
@@ -65,6 +68,7 @@ typedef struct {
     Node *bases[MAX_RANK]; /* the coordinates of register 0 */
     int lanes, lane_axis;  /* how many registers make one point */
     bool padding;          /* blocks go on to the extents, however short the tile */
+    bool from_end;         /* masks compare a constant with the distance to the end */
 } Cursor;
 
 /* A register's distance from register 0. */
@@ -151,6 +155,17 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
 /* Computes the region's own scalars that need no tile. */
 void foresee_scalars(Group *group, const Region *region);
 
+/* Evaluates an operation that subtracts_rarely. A thread that has only zeros skips it (shift.c). */
+Node **subtract_if_needed(const Cursor *cursor, const Op *op);
+/* After a loop (reduce.c). */
+void finish_late_sum(Group *group, const LateSum *sum);
+
+/* Guards (guard.c). */
+
+/* Whether some element of the present tile is not as expected. */
+Node *guard_fails(Group *group, const Guard *guard);
+Lanes read_guard(Group *group, const Guard *guard, const Point *point);
+
 /* A product by wgmma (product.c). It goes on while the threads do other work, so from its issue to
  * its wait nothing may touch its variables or release its factors' stages. */
 struct ProductRun {
@@ -171,6 +186,30 @@ void load_run(Group *group, const ProductRun *run, Node *const *start);
 void issue_run(Group *group, const ProductRun *run);
 /* Runs end in order. So many `later` ones have been issued since, and may go on. */
 void await_run(Group *group, const ProductRun *run, int later);
+/* By register. */
+Node **run_results(Group *group, const ProductRun *run);
+
+/* A loop's deferred product (overlap.c). */
+
+struct Deferral {
+    const Deferred *plan;
+    ProductRun run;
+    Node **scales; /* variables, by register */
+    /* With speculation, variables: whether the scales may not be 1, and the next fragments. */
+    Node *rescales, **fragments;
+    bool speculates;           /* in the body being written */
+    const Speculation *trying; /* the one whose try is being written, or NULL */
+    Node *pending; /* whether an earlier iteration has left its product to the present one */
+};
+
+/* Round a loop that has at least one iteration. */
+void begin_deferral(Group *group, const GroupStep *loop);
+void end_deferral(Group *group);
+/* Returns false unless the operation is the deferred product or its leader. */
+bool lower_overlapped(Group *group, const Op *op);
+/* In place of lower_region and of `carry`, which passes the body's values to the next iteration. */
+void lower_speculating_body(Group *group, const Op *loop, void (*carry)(const void *),
+                            const void *data);
 
 /* Products that have a GroupStep.awaited_at (in_flight.c): issues one, and waits for those that
  * must end before `op`. */
@@ -211,6 +250,7 @@ void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *
 
 Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 /* Before and after the factor's place. */
+void await_factors(Group *group, const Op *place);
 void fill_factor(Group *group, const Factor *factor);
 void await_stage(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);

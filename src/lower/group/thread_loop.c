@@ -94,6 +94,10 @@ static Node *below(const Cursor *cursor, Offsets offsets, int axis, Node *limit,
         return NULL;
     if (known && least % cursor->lanes == 0)
         coordinate.step = 0;
+    Writer *writer = cursor->group->writer;
+    if (cursor->from_end && cursor->lanes == 1)
+        return put_binary(writer, LOOP_LESS, put_i32(cursor->group, offsets.at[axis]),
+                          put_binary(writer, LOOP_SUBTRACT, limit, cursor->bases[axis]));
     return lanes_below(cursor->group->lowering, coordinate, limit, cursor->lanes);
 }
 

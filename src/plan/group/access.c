@@ -105,16 +105,30 @@ const char *why_not_chunks(const Plan *plan, const Op *access) {
     return NULL;
 }
 
+enum { LEAST_PAGE = 8 /* rows, after which a swizzle repeats */, MOST_PAGES = 16 };
+
+/* An axis of a tile that is cut into pages, or NO_AXIS. */
+typedef struct {
+    int axis;
+    int64_t length;
+} Page;
+
+static bool slope_in_page(const Plan *plan, const Value *index, int axis, Page page,
+                          int64_t *slope) {
+    return axis == page.axis ? slope_in_runs(plan, index, axis, page.length, slope)
+                             : slope_along(plan->analysis, index, axis, slope);
+}
+
 /* The one axis of the tile that an index counts along, NO_AXIS if it is the same throughout, or
  * MAX_RANK if it is neither. */
-static int counted_axis(const Plan *plan, const Value *index) {
+static int counted_axis(const Plan *plan, const Value *index, Page page) {
     int found = NO_AXIS;
     for (int axis = 0; axis < index->shape.rank; axis++) {
         int64_t slope;
         if (axis_limit(plan, index->shape.axes[axis]) == 1)
             continue;
-        if (!slope_along(plan->analysis, index, axis, &slope) || slope < 0 ||
-            slope > MAX_BOX_STEP || (slope && found != NO_AXIS))
+        if (!slope_in_page(plan, index, axis, page, &slope) || slope < 0 || slope > MAX_BOX_STEP ||
+            (slope && found != NO_AXIS))
             return MAX_RANK;
         if (slope)
             found = axis;
@@ -124,16 +138,16 @@ static int counted_axis(const Plan *plan, const Value *index) {
 
 /* Adds the tensor's axes that count along `tile_axis`, and returns how many there are. */
 static int add_box_axes(const Plan *plan, const Op *access, int tile_axis, int64_t length,
-                        Box *box) {
+                        Page page, Box *box) {
     int before = box->rank;
     for (int i = 0; i < access->tensor->rank; i++) {
-        if (counted_axis(plan, index_operand(access, i)) != tile_axis)
+        if (counted_axis(plan, index_operand(access, i), page) != tile_axis)
             continue;
         box->tensor_axes[box->rank] = i;
         box->tile_axes[box->rank] = tile_axis;
         int64_t step = 1;
         if (tile_axis != NO_AXIS)
-            slope_along(plan->analysis, index_operand(access, i), tile_axis, &step);
+            slope_in_page(plan, index_operand(access, i), tile_axis, page, &step);
         box->steps[box->rank] = (int)step;
         box->lengths[box->rank++] = (int)smaller(length, MAX_BOX_LENGTH + 1);
     }
@@ -147,8 +161,8 @@ static bool has_short_axes(const Plan *plan, const Tensor *tensor) {
     return plan->facts->small;
 }
 
-const char *why_not_box(const Plan *plan, const Op *access, const Format *format, int whole,
-                        Box *box) {
+static const char *why_not_box_in_page(const Plan *plan, const Op *access, const Format *format,
+                                       int whole, Page page, Box *box) {
     const char *reason = why_not_chunks(plan, access);
     if (reason)
         return reason;
@@ -158,17 +172,19 @@ const char *why_not_box(const Plan *plan, const Op *access, const Format *format
         return "the instruction wants another axis contiguous";
     Extents extents = extents_of(plan, accessed_shape(access));
     *box = (Box){0};
-    bool one_each = add_box_axes(plan, access, format->inner, format->width, box) == 1;
+    bool one_each = add_box_axes(plan, access, format->inner, format->width, page, box) == 1;
     for (int axis = extents.rank - 1; axis >= 0; axis--)
         if (axis != format->inner && larger(format->extents.at[axis], extents.at[axis]) > 1)
-            one_each &= add_box_axes(plan, access, axis, format->extents.at[axis], box) == 1;
+            one_each &= add_box_axes(plan, access, axis,
+                                     axis == page.axis ? page.length : format->extents.at[axis],
+                                     page, box) == 1;
     const char *const scattered = "its elements are not one box of the tensor";
     if (!one_each)
         return scattered;
     int outermost = box->tile_axes[box->rank - 1];
-    if (outermost != format->inner && outermost != whole)
+    if (outermost != format->inner && outermost != whole && outermost != page.axis)
         box->lengths[box->rank - 1] = (int)smaller(extents.at[outermost], MAX_BOX_LENGTH + 1);
-    add_box_axes(plan, access, NO_AXIS, 1, box);
+    add_box_axes(plan, access, NO_AXIS, 1, page, box);
     if (box->rank != access->tensor->rank)
         return scattered;
     for (int i = 0; i < box->rank; i++) {
@@ -178,4 +194,24 @@ const char *why_not_box(const Plan *plan, const Op *access, const Format *format
             return "a side of the tile is longer than 256";
     }
     return NULL;
+}
+
+const char *why_not_box(const Plan *plan, const Op *access, const Format *format, int whole,
+                        Box *box) {
+    const char *reason = why_not_box_in_page(plan, access, format, whole, (Page){NO_AXIS, 0}, box);
+    int axis = 0;
+    while (axis < format->extents.rank && (axis == format->inner || format->extents.at[axis] <= 1))
+        axis++;
+    if (!reason || access->code != OP_LOAD || axis == format->extents.rank)
+        return reason;
+    int64_t length = format->extents.at[axis];
+    for (Page page = {axis, smaller(length & -length, MAX_BOX_LENGTH)};
+         page.length >= LEAST_PAGE && length / page.length <= MOST_PAGES; page.length /= 2) {
+        if (why_not_box_in_page(plan, access, format, whole, page, box))
+            continue;
+        box->pages = (int)(length / page.length);
+        box->page_axis = axis;
+        return NULL;
+    }
+    return reason;
 }

@@ -44,7 +44,7 @@ static int sliced_axis(const Factor *factor, int size) {
     int axis = box->rank - 1;
     while (box->tile_axes[axis] == NO_AXIS)
         axis--;
-    if (!axis || box->steps[axis] > 1)
+    if (!axis || box->pages || box->steps[axis] > 1)
         return 0;
     int64_t rows =
         box->lengths[axis] / size * factor->buffer->format.row_strides[box->tile_axes[axis]];

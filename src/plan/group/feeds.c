@@ -100,7 +100,8 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
     }
     const Op *loop = factor->place->parent->owner;
     bool nested = loop != planner->loop && loop->parent != planner->body;
-    if (bulk && nested && planner->thread_bits <= WARPGROUP_THREAD_BITS + 1 &&
+    if (bulk && (nested || planner->contractions.count > 1) &&
+        planner->thread_bits <= WARPGROUP_THREAD_BITS + 1 &&
         has_foreseeable_control(planner, factor->place))
         factor->feed = FEED_GATHER;
     else if (runs_to_end(loop) && planner->plan->options->stages != 1)
@@ -233,6 +234,17 @@ static bool is_bulk_addition(const Planner *planner, const Op *op) {
            layout_covers(&thread_loop->layout, &thread_loop->extents);
 }
 
+static bool is_in_innermost_loop(const Planner *planner, const Op *op) {
+    const Op *loop = op->parent->owner;
+    while (loop->code == OP_IF)
+        loop = loop->parent->owner;
+    EACH_OP(inner, loop->regions[0]) {
+        if (is_sequential_loop(inner))
+            return false;
+    }
+    return loop != planner->loop;
+}
+
 void plan_feeds(Planner *planner) {
     bool bulk = planner->gpu->tensor_copy && streams(planner) &&
                 planner->group->threads < planner->gpu->max_threads && !planner->no_producers;
@@ -251,7 +263,8 @@ void plan_feeds(Planner *planner) {
     }
     if (matrices)
         plan_addends(planner);
-    for (const Op *op = planner->body->first; op && matrices; op = op->next)
-        if (op->code == OP_STORE)
+    EACH_OP(op, planner->body) {
+        if (matrices && op->code == OP_STORE && !is_in_innermost_loop(planner, op))
             plan_staged_store(planner, op);
+    }
 }

@@ -60,6 +60,7 @@ bool plan_candidate(Planner *planner) {
     plan_conversions(planner);
     plan_parts(planner);
     plan_loops(planner);
+    plan_overlap(planner);
     plan_flights(planner);
     if (!plan_cluster(planner) || !plan_teams(planner) || !plan_resources(planner))
         return false;
@@ -507,7 +508,8 @@ static int find_rival_sizes(const Search *search, const Planner *best, int64_t *
                       span_plan(search, search->free.items[i])->most > SIZED_AXIS;
     for (int i = 0; i < RIVALS; i++)
         sizes[i] = open_sides > 1 ? (size >> i) - !i : saturating_product(size, 2 << i);
-    bool widens = open_sides && (is_open_stream(best) || best->contractions.count == 1);
+    bool narrowed = expected_programs(best) <= 2 * search->gpu->multiprocessors && size < 128;
+    bool widens = open_sides && (is_open_stream(best) || best->contractions.count == 1 || narrowed);
     return search->gpu->units.count && (open_sides > 1 || widens) ? RIVALS : 0;
 }
 

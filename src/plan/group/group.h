@@ -89,6 +89,9 @@ typedef struct {
     int tensor_axes[MAX_BOX_RANK], tile_axes[MAX_BOX_RANK]; /* the latter may be NO_AXIS */
     int lengths[MAX_BOX_RANK], steps[MAX_BOX_RANK];         /* the latter between its elements */
     bool rounds;                                            /* to TF32, as it is loaded */
+    /* A load through a table is a box in each of so many pages, if not 0, into which the tile's
+     * outermost axis is cut. The lengths are then those of a page. */
+    int pages, page_axis;
 } Box;
 
 typedef enum {
@@ -171,11 +174,11 @@ static inline bool is_rolled(const GroupMma *contraction) {
            (contraction->step == 1 || contraction->depth > contraction->step * contraction->unroll);
 }
 
-/* A comparison that is likely to hold for whole tiles. It holds everywhere if it does at the
- * corner that is last along the axes in the bit set `far`, and first along the rest. */
+/* A comparison of affine indexes that is likely to hold, or to fail, for whole tiles. */
 typedef struct {
     const Value *value;
-    uint32_t far;
+    bool holds;
+    int64_t slopes[MAX_RANK]; /* of its left side less its right */
 } Guard;
 
 typedef struct {
@@ -194,6 +197,29 @@ typedef struct {
     int slots;
     GroupBuffer *buffer; /* the rings, which all stores share */
 } Pieces;
+
+/* A loop's last wgmma, which is issued in the next iteration, behind the leader. */
+typedef struct {
+    const Op *mma, *leader;
+    const Tile *accumulator; /* the carried tile that it adds onto */
+    const Value *scale; /* if not NULL, it adds onto that tile times this one, which is broadcast */
+    bool early; /* its left factor is costly, and is computed while the last one is still in use */
+    /* In ping-pong the warpgroups take turns at what takes longer: the products, or the work. */
+    bool turns_to_issue;
+} Deferred;
+
+/* An online softmax that is first tried with the maximum that it has (speculation.c). */
+typedef struct {
+    const Op *reduction, *maximum; /* which the try leaves out */
+    const Value *top;              /* the carried maximum */
+    const Op *sum;                 /* of the weights, which stays in threads */
+} Speculation;
+
+/* A carried sum of which the threads that differ in this bit set each hold a part. */
+typedef struct {
+    const Tile *tile;
+    uint32_t threads;
+} LateSum;
 
 /* What the group does for one operation. */
 typedef struct {
@@ -221,22 +247,27 @@ typedef struct {
     bool in_order;     /* a reduction that one thread folds from first to last */
     bool shuffled;     /* a scan or a sort that works in registers */
     int64_t chunk;     /* any other scan: the elements that one thread takes in a row */
+    bool stays_in_threads; /* a reduction for a LateSum */
     /* A for without an early exit. */
     Factors copies; /* those of FEED_COPY that its iterations read */
     bool feeds;     /* it, or an if, holds the place of a produced factor */
     /* It only adds wgmma products onto its sums. An iteration's run on into the next, which then
      * releases their stages. */
     bool chained;
-    bool full_body;     /* a body of its own for the leading full tiles */
-    LIST(Guard) guards; /* what that body takes for granted */
+    bool full_body;          /* a body of its own for the leading full tiles */
+    LIST(Guard) guards;      /* what that body takes for granted */
+    Deferred deferred;       /* if its mma is not NULL */
+    Speculation speculation; /* in the body for full tiles, if its sum is not NULL */
+    LIST(LateSum) late_sums;
 } GroupStep;
 
 /* Programs run in bands: `band` values of the other counters go by for each value of `counter`. */
 typedef struct {
     int counter;
-    int64_t band; /* 1 keeps the written order */
-    bool uneven;  /* the work depends on the counter, and the longest programs go first */
-    bool falls;   /* those are its first values, not its last */
+    int64_t band;  /* 1 keeps the written order */
+    bool uneven;   /* the work depends on the counter, and the longest programs go first */
+    bool falls;    /* those are its first values, not its last */
+    bool foretold; /* how much work depends on nothing that is loaded */
 } Order;
 
 /* So many groups run programs that are neighbours along one counter, and load the factors that
@@ -272,6 +303,7 @@ typedef struct GroupPlan {
     bool persistent;  /* only that many are launched, and each runs many programs */
     bool admits_next; /* the next kernel's groups may start as soon as there is room for them */
     bool ping_pong;   /* some step waits for its peer */
+    bool defers;      /* some loop has a Deferred */
     bool bulk_stores;
     int stages, tensor_maps;
     int64_t shared_bytes, workspace_bytes;
@@ -301,6 +333,8 @@ Fold fold_of(const Op *op);
 AxisMap kept_axes(const Op *reduction);
 /* The bits of a register's index that make no difference to the element that it loads. */
 int repeated_registers(const Plan *plan, const Op *load, const ThreadLayout *layout);
+/* Whether it takes from each row of a tile what may well be 0, as prep/exponent.c has it. */
+bool subtracts_rarely(const Op *op);
 /* Whether a for runs all its iterations. */
 bool runs_to_end(const Op *loop);
 

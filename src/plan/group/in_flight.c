@@ -48,7 +48,8 @@ static void plan_region(Planner *planner, const Region *region) {
     for (const Op *op = region->first; op; op = op->next)
         products += reads_shared(step_of(planner, op)->contraction);
     /* Two are a chain, as in attention's forward pass, which overlaps in other ways. */
-    if (products <= 2 || step_of(planner, region->owner)->chained)
+    const GroupStep *owner = step_of(planner, region->owner);
+    if (products <= 2 || owner->chained || owner->deferred.mma)
         return;
     for (const Op *op = region->last; op; op = op->previous) {
         if (!may_stay_in_flight(planner, op))

@@ -129,6 +129,21 @@ ThreadLayout embed_layout(const ThreadLayout *layout, const AxisMap *map) {
     return rename_axes(layout, map->at);
 }
 
+int first_alike(const ThreadLayout *layout, uint32_t axes, int index) {
+    for (int bit = 0; bit < layout->registers.count; bit++)
+        if (!(axes >> layout->registers.at[bit].axis & 1))
+            index &= ~(1 << bit);
+    return index;
+}
+
+bool same_layout(const ThreadLayout *a, const ThreadLayout *b) {
+    bool same = same_threads(a, b) && a->registers.count == b->registers.count;
+    for (int i = 0; same && i < a->registers.count; i++)
+        same = a->registers.at[i].axis == b->registers.at[i].axis &&
+               a->registers.at[i].bit == b->registers.at[i].bit;
+    return same;
+}
+
 bool same_threads(const ThreadLayout *a, const ThreadLayout *b) {
     for (int i = 0; i < a->threads.count; i++)
         if (a->threads.at[i].axis != b->threads.at[i].axis ||

@@ -67,6 +67,8 @@ bool layout_covers(const ThreadLayout *layout, const Extents *extents);
 bool register_is_live(const ThreadLayout *layout, const Extents *extents, int index);
 /* The register with these offsets from the thread's first element, or -1. */
 int register_at(const ThreadLayout *layout, int rank, const int64_t *offsets);
+/* The first register that has the same coordinates as this one on the axes in the bit set. */
+int first_alike(const ThreadLayout *layout, uint32_t axes, int index);
 /* How many registers in a row are neighbours along one axis, and which. */
 int layout_vector(const ThreadLayout *layout, int *axis);
 /* The bit set of the thread index's bits whose digits are on an axis in the bit set `axes`. */
@@ -82,6 +84,8 @@ ThreadLayout project_layout(const ThreadLayout *layout, const AxisMap *map);
 ThreadLayout embed_layout(const ThreadLayout *layout, const AxisMap *map);
 /* Whether every thread holds the same elements in both. */
 bool same_threads(const ThreadLayout *a, const ThreadLayout *b);
+/* And in the same registers. */
+bool same_layout(const ThreadLayout *a, const ThreadLayout *b);
 
 /* For moving through memory: 2^vector_bits neighbours along `inner` in a thread, then neighbouring
  * threads, with at most `register_bits` in all. */

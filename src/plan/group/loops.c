@@ -1,32 +1,7 @@
 /* The loops inside a program, and the order of the programs. */
 #include "plan/group/planner.h"
 
-enum { SEARCH_DEPTH = 8, MAX_SLOPE = 1 << 20, UNEVEN_BAND = 16 };
-
-static bool is_moderate(Analysis *analysis, const Value *value) {
-    Interval range = range_of(analysis, value);
-    return range.low > INT64_MIN / 4 && range.high < INT64_MAX / 4;
-}
-
-/* A comparison of affine indexes whose left side gains on its right as the loop goes on. */
-static void add_guard(Planner *planner, const Op *loop, const Value *value) {
-    Analysis *analysis = planner->plan->analysis;
-    const Value *left = operand(value->op, 0), *right = operand(value->op, 1);
-    if (left->type != TYPE_I64 || !is_moderate(analysis, left) || !is_moderate(analysis, right))
-        return;
-    Guard guard = {.value = value};
-    bool gains = false;
-    for (int axis = 0; axis < value->shape.rank; axis++) {
-        int64_t a, b;
-        if (!slope_along(analysis, left, axis, &a) || !slope_along(analysis, right, axis, &b) ||
-            larger(a, b) > MAX_SLOPE || smaller(a, b) < -MAX_SLOPE)
-            return;
-        guard.far |= (uint32_t)(a > b) << axis;
-        gains |= a > b && value->shape.axes[axis].span == loop->counters.items[0].span;
-    }
-    if (gains)
-        PUSH(planner->context, step_of(planner, loop)->guards, guard);
-}
+enum { SEARCH_DEPTH = 8, UNEVEN_BAND = 16 };
 
 static void plan_full_body(Planner *planner, const Op *loop) {
     const Region *body = loop->regions[0];
@@ -45,10 +20,8 @@ static void plan_full_body(Planner *planner, const Op *loop) {
                      step->factors.items[i]->feed != FEED_SHARED;
     }
     step_of(planner, loop)->full_body = masks || option == FULL_TILE_ON;
-    for (const Op *op = body->first; op && masks; op = op->next)
-        if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) &&
-            planner->group->foreseeable[result_of(op)->id])
-            add_guard(planner, loop, result_of(op));
+    if (masks)
+        find_guards(planner, loop);
 }
 
 /* Whether it adds onto a tile that the loop carries in the same registers, from stages alone. */
@@ -100,19 +73,6 @@ static void load_early(Planner *planner, const Op *chain) {
     }
 }
 
-/* Two warpgroups that start together would want the tensor cores together, and then leave them idle
- * together. In ping-pong only one at a time does the work between two products. */
-static void plan_ping_pong(Planner *planner, const Op *product) {
-    const Op *next = product->next;
-    bool reduces = false;
-    for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
-        reduces |= next->code == OP_REDUCE;
-
-    if (reduces && reads_shared(step_of(planner, next)->contraction))
-        planner->group->ping_pong = step_of(planner, product)->waits_for_peer =
-            step_of(planner, next)->releases_peer = true;
-}
-
 static bool depends_on(const Value *value, const Value *counter, int depth) {
     if (!value->op || depth > SEARCH_DEPTH || !opcode_has(value->op->code, ELEMENTWISE))
         return value == counter;
@@ -137,13 +97,31 @@ static int uneven_counter(const Planner *planner, int bound) {
     return -1;
 }
 
+static bool is_loaded(const Value *value, int depth) {
+    if (!value->op || value->op->code == OP_LOAD || depth > SEARCH_DEPTH)
+        return value->op != NULL;
+    for (int i = 0; i < value->op->operands.count; i++)
+        if (is_loaded(operand(value->op, i), depth + 1))
+            return true;
+    return false;
+}
+
+static bool has_loaded_bounds(const Planner *planner) {
+    EACH_OP(op, planner->body) {
+        if (op->code == OP_WHILE || (op->code == OP_IF && is_loaded(operand(op, 0), 0)) ||
+            (op->code == OP_FOR && (is_loaded(operand(op, 0), 0) || is_loaded(operand(op, 1), 0))))
+            return true;
+    }
+    return false;
+}
+
 /* Programs that run at the same time should share their factors in the level 2 cache, so they
  * cover a patch of the output that is about square. */
 static Order choose_order(const Planner *planner) {
     int last = planner->loop->counters.count - 1, uneven;
     for (int bound = 1; bound >= 0; bound--)
         if ((uneven = uneven_counter(planner, bound)) >= 0)
-            return (Order){uneven, UNEVEN_BAND, true, !bound};
+            return (Order){uneven, UNEVEN_BAND, true, !bound, !has_loaded_bounds(planner)};
     const Counter *counters = planner->loop->counters.items;
     if (planner->contractions.count == 0 || last < 1 || !counters[last].span ||
         !counters[last - 1].span)
@@ -186,9 +164,6 @@ void plan_loops(Planner *planner) {
                 load_early(planner, op);
         }
         step_of(planner, op)->leaves = op->code == OP_ASSERT && may_leave(planner, op);
-        if (reads_shared(step_of(planner, op)->contraction) && planner->group->tensor_maps > 0 &&
-            planner->thread_bits == WARPGROUP_THREAD_BITS + 1)
-            plan_ping_pong(planner, op);
     }
     planner->group->order = choose_order(planner);
 }

@@ -40,7 +40,8 @@ typedef struct {
     const Pieces *first_pieces;
     LIST(Decision) barriers;
 
-    int registers; /* an estimate, for each thread */
+    int registers;          /* an estimate, for each thread */
+    int reserved_registers; /* among those */
     bool spills_registers;
     double cost;
 } Planner;
@@ -71,6 +72,7 @@ void plan_flights(Planner *planner);
 /* False if the loop cannot have the form that is asked for. */
 bool plan_cluster(Planner *planner);
 bool plan_teams(Planner *planner);
+void plan_overlap(Planner *planner);
 /* False if what must be in shared memory does not fit. */
 bool plan_resources(Planner *planner);
 void place_barriers(Planner *planner);
@@ -109,6 +111,14 @@ int64_t owned_columns(const Planner *planner, int64_t columns);
 /* False if the store is not of a wgmma's result (pieces.c). */
 bool plan_pieces(Planner *planner, const Op *store);
 
+/* For a `for` that runs to its end (late_sums.c). */
+void plan_late_sums(Planner *planner, const Op *loop);
+/* Registers for a second left factor of the product, if there are any (overlap.c). */
+bool reserve_fragments(Planner *planner, const Op *mma);
+/* For one that has a deferred product (speculation.c). */
+void plan_speculation(Planner *planner, const Op *loop);
+/* Guards (guards.c), for a loop that has a body for full tiles. */
+void find_guards(Planner *planner, const Op *loop);
 /* Gives it a GroupStep.fed if it is worth copying ahead (fed_loads.c). */
 void plan_fed_load(Planner *planner, const Op *load);
 
@@ -146,6 +156,8 @@ GroupBuffer *add_buffer(Planner *planner, const Op *op, const char *name, Elemen
 void keep_buffer(Planner *planner, GroupBuffer *buffer, const Op *op);
 /* Whether a factor is loaded only once, by programs whose number only the launch knows. */
 bool is_open_stream(const Planner *planner);
+/* Adds to the estimate for each thread, unless it would then spill. */
+bool reserve_registers(Planner *planner, int count);
 const char *value_name(const Value *value);
 int live_registers(const ThreadLayout *layout, const Extents *extents);
 

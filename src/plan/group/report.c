@@ -45,6 +45,11 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
                format_string(planner->context, "each group loads a slice of %s, and multicasts it",
                              value_name(factor->source)),
                "the whole cluster multiplies by it");
+    if (factor->feed == FEED_BULK && factor->box.pages)
+        decide(planner, loop, line,
+               format_string(planner->context, "%s is copied as %d boxes",
+                             value_name(factor->source), factor->box.pages),
+               "each lies within one page");
     if (factor->evict_first)
         decide(planner, loop, line,
                format_string(planner->context,
@@ -113,7 +118,12 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                group->workspace_bytes ? "each needs a workspace" : "their pipelines stay full");
     if (group->persistent && step_of(planner, planner->body->last)->barrier_after)
         decide(planner, loop, line, "a barrier", "a group's next program uses the same memory");
-    if (group->order.band > 1)
+    if (group->order.uneven && group->persistent)
+        decide(planner, loop, line,
+               format_string(context, "programs run in bands across %s, up and down in turn",
+                             planner->loop->counters.items[group->order.counter].name),
+               "their lengths differ, and so each group gets an equal share");
+    else if (group->order.band > 1)
         decide(planner, loop, line,
                format_string(context, "programs run in bands of %" PRId64 " across %s%s",
                              group->order.band,
@@ -146,6 +156,18 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
         decide(planner, loop, op->position.line, "this product stays in flight",
                format_string(planner->context, "the threads need not wait for it before line %d",
                              step->awaited_at->position.line));
+    if (step->deferred.mma)
+        decide(planner, loop, step->deferred.mma->position.line,
+               "this product is deferred to the next iteration",
+               "it then runs while the threads work on the result of the one before it");
+    if (step->speculation.sum)
+        decide(planner, loop, step->speculation.maximum->position.line,
+               "this maximum is raised only where the weights would be large",
+               "the results do not depend on it");
+    if (step->stays_in_threads)
+        decide(planner, loop, op->position.line,
+               "threads add their parts of this sum after the loop",
+               "nothing in the loop reads it");
     if (step->waits_for_peer)
         decide(planner, loop, op->position.line, "two warpgroups ping-pong after this product",
                "one then multiplies while the other does not");

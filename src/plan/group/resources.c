@@ -205,9 +205,11 @@ static int estimate_registers(const Planner *planner) {
             sums +=
                 live_registers(&planner->tiles.items[i]->layout, &planner->tiles.items[i]->extents);
     /* Among many, fragments take the place of sums that have been used up. */
-    if (planner->contractions.count > 2)
+    if (planner->contractions.count > 2 && !planner->reserved_registers)
         return (int)smaller(sums + factors, peak_sums(planner)) + SPARE_REGISTERS;
-    return sums + factors + (planner->form.lone ? LONE_SPARE_REGISTERS : SPARE_REGISTERS);
+    bool lean = planner->form.lone || planner->reserved_registers;
+    return sums + factors + planner->reserved_registers +
+           (lean ? LONE_SPARE_REGISTERS : SPARE_REGISTERS);
 }
 
 /* What each thread may have when this many share a multiprocessor. */
@@ -215,6 +217,20 @@ static int register_limit(const Gpu *gpu, int threads) {
     int64_t rounded = round_up(threads, REGISTER_BANKS * (1 << WARP_BITS));
     int64_t limit = gpu->multiprocessor_registers / rounded / REGISTER_GRANULE * REGISTER_GRANULE;
     return (int)smaller(limit, gpu->thread_registers);
+}
+
+bool reserve_registers(Planner *planner, int count) {
+    int limit = register_limit(planner->gpu, planner->group->threads + WARPGROUP_THREADS);
+    int kept = PRODUCER_REGISTERS;
+    for (int i = 0; i < planner->group->factors.count; i++)
+        if (planner->group->factors.items[i]->feed == FEED_GATHER)
+            kept = GATHERING_REGISTERS;
+    if (planner->group->threads == 2 * WARPGROUP_THREADS)
+        limit += (limit - kept) / 2;
+    planner->reserved_registers += count;
+    bool fits = estimate_registers(planner) <= limit;
+    planner->reserved_registers -= fits ? 0 : count;
+    return fits;
 }
 
 static void plan_producer(Planner *planner) {
@@ -277,6 +293,25 @@ bool is_open_stream(const Planner *planner) {
     return open && streams;
 }
 
+/* A factor that is loaded once for each program gets a second stage if there is room, so that the
+ * producers need not wait for the end of one program to start on the next. */
+static void add_program_stages(Planner *planner) {
+    GroupPlan *group = planner->group;
+    int stages = group->stages;
+    int64_t budget = shared_budget(planner->gpu, group->resident);
+    for (int i = 0; i < group->factors.count && !group->workspace_bytes; i++) {
+        Factor *factor = group->factors.items[i];
+        if (!is_produced(factor) || factor->place->parent != planner->body ||
+            !step_of(planner, factor->place)->deferred.mma)
+            continue;
+        factor->buffer->stages = 2;
+        if (place_buffers(planner, stages, budget, false))
+            continue;
+        factor->buffer->stages = 1;
+        place_buffers(planner, stages, budget, false);
+    }
+}
+
 bool plan_resources(Planner *planner) {
     GroupPlan *group = planner->group;
     planner->registers = estimate_registers(planner);
@@ -297,9 +332,12 @@ bool plan_resources(Planner *planner) {
         fit_resident(planner, resident);
     }
     /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
-    bool pipelined =
-        group->producer_threads > 0 && resident == 1 && !group->order.uneven && !group->split;
+    bool pipelined = group->producer_threads > 0 && resident == 1 &&
+                     (!group->order.uneven || (group->order.foretold && group->defers)) &&
+                     !group->split;
     group->admits_next = planner->form.lone && planner->gpu->early_launch;
     group->persistent = group->workspace_bytes > 0 || pipelined || group->teams > 1;
+    if (pipelined && group->defers)
+        add_program_stages(planner);
     return resident > 0;
 }

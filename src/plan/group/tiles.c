@@ -5,6 +5,7 @@
 
 /* Bounds the recursion of everything that follows a chain of tiles computed where they are read. */
 enum { MAX_LAZY_DEPTH = 200 };
+enum { INDEX_DEPTH = 8 };
 
 Extents extents_of(const Plan *plan, const Shape *shape) {
     Extents extents = {.rank = shape->rank};
@@ -55,6 +56,33 @@ static bool is_read_by_unit(const Planner *planner, const Read *read, const Valu
            behind_views(operand(factor->op, 0), NULL) == value;
 }
 
+/* Whether an integer tile leads to an index of a factor that is loaded. */
+static bool indexes_factor(const Planner *planner, const Value *value, bool loaded, int depth) {
+    const Uses *uses = uses_of(planner->plan->analysis, value);
+    for (int i = 0; i < uses->count && depth > 0; i++) {
+        const Op *op = uses->items[i].op;
+        if (op->code == OP_MMA && loaded && uses->items[i].index < 2)
+            return !planner->folds;
+        bool passes =
+            op->code == OP_VIEW || op->code == OP_LOAD ||
+            (!loaded && opcode_has(op->code, ELEMENTWISE) && is_integer(result_of(op)->type));
+        if (passes &&
+            indexes_factor(planner, result_of(op), loaded || op->code == OP_LOAD, depth - 1))
+            return true;
+    }
+    return false;
+}
+
+bool subtracts_rarely(const Op *op) {
+    if (op->code != OP_SUBTRACT || !is_float(result_of(op)->type) ||
+        !defined_by(operand(op, 1), OP_VIEW))
+        return false;
+    const Value *shift = operand(operand(op, 1)->op, 0);
+    Bits bits;
+    return defined_by(shift, OP_SELECT) && shift->shape.rank < result_of(op)->shape.rank &&
+           is_constant(operand(shift->op, 2), &bits) && bits == 0;
+}
+
 static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *reads) {
     const Op *root = NULL;
     bool again = false, looped = false, broadcast = false;
@@ -75,12 +103,16 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
     if (multiplies_code(op, reads))
         return true;
     Extents extents = extents_of(planner->plan, &result_of(op)->shape);
+    if (subtracts_rarely(op) && !planner->folds)
+        return padded_bits(&extents) <= planner->thread_bits + planner->register_bits + 1;
     if (padded_bits(&extents) > planner->thread_bits + planner->register_bits)
         return false;
     /* Integers are likely indexes, which copies that run ahead must be able to compute. */
     if (op->code == OP_LOAD)
         return !may_be_addend(planner, op) &&
-               (again || (broadcast && is_float(result_of(op)->type)));
+               (is_float(result_of(op)->type)
+                    ? again || broadcast
+                    : again && !indexes_factor(planner, result_of(op), false, INDEX_DEPTH));
     /* A factor of several products would keep all that it is made from in registers. */
     if (op->code == OP_CONVERT && root && root->code == OP_MMA &&
         is_narrow_float(result_of(op)->type) &&

@@ -1,0 +1,142 @@
+"""Attention and loops like it on a GPU: deferred products, guards, and factors in pages."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import references as ref
+import tilec as package
+from test_examples import FOLDER, check, need, run
+
+KERNELS = Path(__file__).parent / "kernels" / "two_products.tile"
+ATTENTION = FOLDER / "attention.tile"
+HEADS = "B=4 Hq=16 Hkv=16 Lq=4096 D=128 Dv=128"
+PAGED = f"{ATTENTION}:attention_paged {HEADS} Pages=1024 Slots=256"
+
+
+def explain(tilec, call):
+    return tilec("explain", *call.split(), "T=bf16", "--target", "cuda", "--arch", "sm_90a").stdout
+
+
+@pytest.mark.parametrize(
+    ("call", "deferred"),
+    [
+        (f"{ATTENTION}:attention {HEADS} Lk=4096", True),
+        (f"{ATTENTION}:attention {HEADS} Lk=4096 --stages 1", False),
+        (f"{ATTENTION}:attention_window {HEADS} Lk=4096", True),
+        (f"{ATTENTION}:attention_packed B=8 Hq=16 Hkv=4 L=9999 D=128 Dv=128 longest=4096", True),
+        (PAGED, True),
+        (f"{KERNELS}:perceptron M=65536 D=128 H=4096 --tile m=128", True),
+        (f"{KERNELS}:watched M=65536 D=128 H=4096 --tile m=128", False),
+    ],
+)
+def test_a_product_is_deferred_if_only_the_next_iteration_reads_it(tilec, call, deferred):
+    text = explain(tilec, call)
+    assert "by wgmma" in text
+    assert ("is deferred" in text) == deferred
+
+
+@pytest.mark.parametrize("extra", range(5))
+def test_a_maximum_lags_only_if_no_result_shows_it(tilec, extra):
+    call = f"{KERNELS}:softmax_sums M=65536 N=4096 D=64 extra={extra} --tile m=128,n=128"
+    assert ("maximum is raised only" in explain(tilec, call)) == (extra < 2)
+
+
+def test_the_examples_maximum_lags_at_any_length(tilec):
+    for keys in 4096, 1 << 17:
+        assert "maximum is raised only" in explain(tilec, f"{ATTENTION} {HEADS} Lk={keys}")
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16"])
+@pytest.mark.parametrize("extra", [0, 1, 2])
+def test_a_lagging_maximum_catches_up(element, extra):
+    """The keys' first column rises or falls, and each query has its own taste for that."""
+    need("cuda")
+    data = ref.Data(element)
+    q, k, v = (data.values(rows, 64) for rows in (300, 1100, 1100))
+    q[:, 0] = np.repeat([0, 1, -1, 3, 5, 20, -20, 100, 1000, 0], 30)
+    kernel = package.load(KERNELS).softmax_sums.options(target="cuda", tile="m=128,n=128", split=1)
+    ramp = np.arange(1100) / 16
+    for column in ramp, ramp - 70, 40 * (ramp == 50), np.where(ramp == 30, np.nan, 0):
+        k[:, 0] = column
+        scores = ref.wide(q) @ ref.wide(k).T * 0.3
+        top = scores.max(-1, keepdims=True)
+        total = np.exp2(scores - top).sum(-1, keepdims=True)
+        with np.errstate(over="ignore"):
+            extras = [top + np.log2(total), total / (total + np.exp2(3 - top)), top]
+        y, actual = kernel(q, k, v, extra=extra)
+        np.testing.assert_allclose(y, np.exp2(scores - top) @ ref.wide(v) / total, 0, 0.05)
+        np.testing.assert_allclose(actual, extras[extra], 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize(("page", "boxes"), [(16, 8), (24, 16), (64, 2), (256, 1), (12, 0)])
+def test_pages_are_copied_in_the_largest_boxes_that_lie_within_one(tilec, page, boxes):
+    text = explain(tilec, f"{PAGED} P={page} --tile n=128")
+    assert ("factor K comes by bulk" in text) == (boxes > 0)
+    assert (f"K is copied as {boxes} boxes" in text) == (boxes > 0)
+
+
+# The first has more programs than a GPU has multiprocessors, and several bands of them.
+JOBS = [
+    ("attention", ref.attention, (5, 70, 70, 390, 390, 16, 16)),
+    ("attention", ref.attention, (1, 2, 2, 700, 900, 128, 128)),
+    ("attention", ref.attention, (1, 4, 1, 700, 300, 64, 64)),
+    ("attention", ref.attention, (1, 2, 2, 300, 270, 128, 128)),  # some queries see no key
+    ("attention", ref.attention, (3, 12, 12, 197, 197, 64, 64, False)),
+    ("attention", ref.attention, (2, 8, 2, 1, 1500, 128, 128)),
+    *(
+        ("attention_window", ref.attention_window, (1, 2, 2, 900, 1000, 128, 128, window))
+        for window in (1, 129, 500, 2**31 - 1)
+    ),
+    ("attention_packed", ref.attention_packed, (4, 4, 128, 128, [700, 0, 1, 128, 257])),
+    *(
+        ("attention_paged", ref.attention_paged, (8, 2, queries, 128, page, [700, 0, 273, 512]))
+        for queries, page in [(260, 16), (260, 24), (260, 12), (1, 16), (1, 256)]
+    ),
+]
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize(("name", "reference", "sizes"), JOBS)
+def test_attention_matches_its_reference(name, reference, sizes, large):
+    need("cuda")
+    tile = f"m={128 // heads_in_a_group(name, sizes)},n=128"
+    options = {"tile": tile, "split": 1} if large else {}
+    job = reference(ref.Data("bf16"), *sizes)
+    check(run(getattr(package.load(ATTENTION), name), job, target="cuda", **options), job)
+
+
+def heads_in_a_group(name, sizes):
+    hq, hkv = sizes[:2] if name in ("attention_packed", "attention_paged") else sizes[1:3]
+    return hq // hkv
+
+
+@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.slow), "cuda"])
+@pytest.mark.parametrize("spelling", range(3))
+def test_every_spelling_of_a_band_agrees_with_numpy(device, spelling):
+    need(device)
+    size, tile = (128, "m=128,n=128") if device == "cuda" else (8, "m=8,n=8")
+    data = ref.Data("bf16")
+    q, k, v = (data.values(rows, size) for rows in (3 * size + 5, 7 * size + 3, 7 * size + 3))
+    kernel = package.load(KERNELS).banded.options(target=device, tile=tile, full_tile="on", split=1)
+    ahead = np.arange(len(k)) - np.arange(len(q))[:, None]
+    for low, high in (-size + 1, 3 * size), (-size, 3 * size - 1), (-(2**31), 2**31 - 1), (5, 5):
+        weights = np.exp(ref.wide(q) @ ref.wide(k).T * 0.1) * ((low <= ahead) & (ahead < high))
+        expected = weights @ ref.wide(v) / (1 + weights.sum(-1, keepdims=True))
+        actual = kernel(q, k, v, low=low, high=high, spelling=spelling)
+        np.testing.assert_allclose(actual, expected, 0, 1e-2 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"perceptron M=200 D=64 H={hidden} --tile m=128,h=64" for hidden in (0, 9, 128, 330)),
+        "perceptron M=200 D=64 H=330 --tile m=64,h=64 --warps 4 --stages 2",
+        "watched M=200 D=64 H=330 --tile m=128",
+        "masked_rows M=200 D=64 N=600 count=330 --tile m=128,n=64",
+    ],
+)
+def test_two_products_agree_with_the_interpreter(tilec, call):
+    tilec.require("cuda")
+    tilec("run", *f"{KERNELS}:{call} T=bf16 --split 1 --target cuda --verify".split())
