@@ -15,8 +15,9 @@ enum { BLOCK = 2 * AMX_ROWS, REGISTER_BYTES = AMX_ROWS * AMX_ROW_BYTES, LEAST_TE
 #define FAR_LOAD_CYCLES 26.0     /* from the second */
 #define MISSED_LOAD_CYCLES 100.0 /* more, from beyond that */
 #define COPY_CYCLES 3.0          /* of a line into the strip */
-#define SUMS_CYCLES 40.0         /* to load and store a register of them */
-#define BLOCK_CYCLES 70.0        /* the last product's latency */
+#define SHRINKING_COST 1.15
+#define SUMS_CYCLES 40.0  /* to load and store a register of them */
+#define BLOCK_CYCLES 70.0 /* the last product's latency */
 
 static const Shape *outputs(const Op *mma) {
     return &result_of(mma)->shape;
@@ -120,6 +121,13 @@ static double strip_cycles(Candidate *candidate, const Op *mma, const Contractio
            (plan->packs[plan->swapped] ? 0 : (instructions - 1) * plan->unit->terms / 2);
 }
 
+/* The usual counts are powers of two. A launch divides one evenly, so tiles of another size shrink,
+ * and the panels are packed more often than that size suggests. */
+static bool is_likely_to_shrink(const Candidate *candidate, Axis rows) {
+    const SpanPlan *span = rows.span ? &candidate->plan->spans[rows.span->id] : NULL;
+    return span && !span->exact && span->size < span->count && span->size & (span->size - 1);
+}
+
 Costed amx_cost(Candidate *candidate, const Op *mma, const Contraction *plan) {
     const Shape *shape = outputs(mma);
     double length = typical_length(candidate, shape, plan->row_axis);
@@ -132,6 +140,8 @@ Costed amx_cost(Candidate *candidate, const Op *mma, const Contraction *plan) {
     double cycles = block_cycles(&candidate->plan->target->cpu, steps, rows, columns) +
                     length * (steps * strip_cycles(candidate, mma, plan) + 3) +
                     (start.instructions > 1 ? vectors * start.instructions / 2 : 0);
+    if (is_likely_to_shrink(candidate, shape->axes[plan->row_axis]))
+        cycles *= SHRINKING_COST;
     Costed costed = {.cycles = batch * cycles, .accesses = batch * vectors / 4};
     const Buffer *panels = plan->feed.panels;
     if (panels) {

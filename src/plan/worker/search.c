@@ -181,21 +181,44 @@ static void descend(Search *search) {
     }
 }
 
+static Search copy_of_search(const Search *search) {
+    Search copy = *search;
+    copy.orientations = duplicate(search->plan->context, search->orientations,
+                                  (size_t)search->plan->function->op_count, sizeof(Orientation));
+    return copy;
+}
+
+static const SpanPlan *copy_of_spans(const Plan *plan) {
+    return duplicate(plan->context, plan->spans, (size_t)plan->function->span_count,
+                     sizeof(SpanPlan));
+}
+
+/* Descends from the present sizes with a copy of the search, if that looks promising. Keeps the
+ * outcome if it is better, and otherwise goes back to the sizes `before`. */
+static void restart_from(Search *search, Search *copy, const SpanPlan *before) {
+    Plan *plan = search->plan;
+    Candidate candidate;
+    bool promising = try_candidate(copy, &candidate).cycles < 1.5 * search->score.cycles;
+    if (promising)
+        descend(copy);
+    if (promising && copy->score.excess <= search->score.excess &&
+        copy->score.cycles < search->score.cycles)
+        *search = *copy;
+    else
+        memcpy(plan->spans, before, (size_t)plan->function->span_count * sizeof(SpanPlan));
+}
+
 /* Streaming through an operand wants as many rows at a time as the prefetcher follows, and as long
  * as leaves their f32 sums a quarter of the first cache. No single step from square tiles leads
  * there. */
 static void try_flat_tiles(Search *search) {
     Plan *plan = search->plan;
-    Context *context = plan->context;
     const Cpu *cpu = &plan->target->cpu;
     int64_t columns = 1;
     while (2 * columns * element_bytes(TYPE_F32) <= cpu->level1_bytes / 4)
         columns *= 2;
-    Search flat = *search;
-    flat.orientations = duplicate(context, search->orientations, (size_t)plan->function->op_count,
-                                  sizeof(Orientation));
-    size_t bytes = (size_t)plan->function->span_count * sizeof(SpanPlan);
-    const SpanPlan *square = duplicate(context, plan->spans, 1, bytes);
+    Search flat = copy_of_search(search);
+    const SpanPlan *square = copy_of_spans(plan);
     for (int i = 0; i < search->open.count; i++) {
         const Span *span = search->open.items[i];
         int64_t size = span->loop->code == OP_PARALLEL ? columns : cpu->streams;
@@ -204,15 +227,7 @@ static void try_flat_tiles(Search *search) {
     for (int i = 0; i < search->mmas.count; i++)
         flat.orientations[search->mmas.items[i]->id] =
             orientations_of(&search->best, search->mmas.items[i]).items[0];
-    Candidate candidate;
-    bool promising = try_candidate(&flat, &candidate).cycles < 1.5 * search->score.cycles;
-    if (promising)
-        descend(&flat);
-    if (promising && flat.score.excess <= search->score.excess &&
-        flat.score.cycles < search->score.cycles)
-        *search = flat;
-    else
-        memcpy(plan->spans, square, bytes);
+    restart_from(search, &flat, square);
 }
 
 /* A few rows against a large matrix want the dot form with a long K, and neither pays without the
@@ -227,26 +242,44 @@ static void try_long_dots(Search *search, const Op *mma) {
         possible |= wanted.axis != NO_AXIS && same_orientation(orientations.items[i], wanted);
     if (!possible || same_orientation(search->orientations[mma->id], wanted))
         return;
-    Search dots = *search;
-    dots.orientations = duplicate(plan->context, search->orientations,
-                                  (size_t)plan->function->op_count, sizeof(Orientation));
+    Search dots = copy_of_search(search);
     dots.orientations[mma->id] = wanted;
-    size_t bytes = (size_t)plan->function->span_count * sizeof(SpanPlan);
-    const SpanPlan *before = duplicate(plan->context, plan->spans, 1, bytes);
+    const SpanPlan *before = copy_of_spans(plan);
     for (int i = 0; i < search->open.count; i++) {
         const Span *span = search->open.items[i];
         int64_t size = span->loop->code == OP_PARALLEL ? FIRST_SIZE : LONG_K;
         set_span_size(plan, span, smaller(size, plan->spans[span->id].most), true);
     }
-    Candidate candidate;
-    if (try_candidate(&dots, &candidate).cycles < 1.5 * search->score.cycles) {
-        descend(&dots);
-        if (dots.score.excess <= search->score.excess && dots.score.cycles < search->score.cycles) {
-            *search = dots;
-            return;
+    restart_from(search, &dots, before);
+}
+
+/* From small tiles K grows first, and AMX's panels then leave the others no room to follow. */
+static void try_wide_tiles(Search *search) {
+    enum { SIDE = 256, STEPS = 16 };
+    Plan *plan = search->plan;
+    const SpanPlan *before = NULL;
+    for (int m = 0; m < search->mmas.count; m++) {
+        const Op *mma = search->mmas.items[m];
+        const Contraction *taken = search->best.program->steps[mma->id].contraction;
+        if (taken->form != FORM_AMX)
+            continue;
+        before = before ? before : copy_of_spans(plan);
+        const Axis *axes = result_of(mma)->shape.axes;
+        const Span *k = operand(mma, 0)->shape.axes[result_of(mma)->shape.rank].span;
+        for (int i = 0; i < search->open.count; i++) {
+            const Span *span = search->open.items[i];
+            if (span == k || span == axes[taken->row_axis].span ||
+                span == axes[taken->column_axis].span)
+                set_span_size(
+                    plan, span,
+                    smaller(span == k ? STEPS * taken->terms : SIDE, plan->spans[span->id].most),
+                    true);
         }
     }
-    memcpy(plan->spans, before, bytes);
+    if (before) {
+        Search wide = copy_of_search(search);
+        restart_from(search, &wide, before);
+    }
 }
 
 /* A large matrix streams best by whole rows, however long they turn out to be. */
@@ -311,7 +344,7 @@ static void note_rejections(Search *search) {
         const Contraction *taken = search->best.program->steps[mma->id].contraction;
         Orientation best = search->orientations[mma->id];
         Orientations orientations = orientations_of(&search->best, mma);
-        if (taken->packs[0] || taken->packs[1])
+        if (taken->form != FORM_AMX && (taken->packs[0] || taken->packs[1]))
             PUSH(plan->context, orientations, ((Orientation){best.form, best.axis, true}));
         for (int c = 0; c < orientations.count && search->candidates_left > 0; c++) {
             Orientation choice = search->orientations[mma->id] = orientations.items[c];
@@ -494,6 +527,8 @@ static void finish(Search *search) {
 
 static void run_search(Search *search) {
     descend(search);
+    if (search->open.count > 1)
+        try_wide_tiles(search);
     if (search->mmas.count && search->open.count > 1)
         try_flat_tiles(search);
     if (search->mmas.count == 1) {
