@@ -260,6 +260,7 @@ ROWS = [
         )
         for name, dtype in [("bf16", torch.bfloat16), ("i8", torch.int8)]
         for layout in ("nn", "nt")
+        if "amx_bf16" in Path("/proc/cpuinfo").read_text()  # elsewhere a peer's call takes seconds
     ),
     Row("int8", int8_matmul, (1024, 1024, 1024), 0.7),
     *(

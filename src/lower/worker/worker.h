@@ -126,8 +126,17 @@ Node *sort_lanes(Writer *writer, Node *vector);
 /* Sorts a row of whole vectors, at least `length` items long, each of which is sorted already. */
 void merge_sorted_vectors(Writer *writer, Node *row, Node *length, int lanes);
 
-/* `sum` plus the products of a's and b's parts, by the MatrixUnit of that name (contract.c). */
+/* Accumulators (accumulate.c). */
+
+/* `sum` plus the products of a's and b's parts, by the MatrixUnit of that name. */
 Node *put_dot(Writer *writer, const char *unit, Node *a, Node *b, Node *sum);
+/* The same by a contraction's unit, for its left and right factors. */
+Node *add_by_unit(Writer *writer, const Contraction *plan, Node *a, Node *b, Node *sum);
+/* For Contraction.halved. `mixed` is a variable, which the second adds to the sum at the end. */
+Node *add_halved(Writer *writer, Node *a, Node *b, Node *sum, Node *mixed);
+Node *join_halved(Writer *writer, Node *sum, Node *mixed);
+/* Adds up the lanes of each of `total` vectors. Returns how many sums each vector then holds. */
+int sum_lanes(Worker *worker, Node **vectors, int total);
 
 /* The point of the tile behind an operand's views, with lanes only if it varies along them. `axes`
  * are as behind_views gives them, and `rank` is the operand's (contract.c). */
