@@ -18,6 +18,13 @@ static bool needs_result(const Planner *planner, const Op *op, const Op *mma) {
                  step->waits_for_peer || step->releases_peer ||
                  (step->contraction && !reads_shared(step->contraction)) ||
                  loop_reads(step->thread_loop, tile);
+    /* A vector that is taken from its stage sooner would only hold registers meanwhile. */
+    if (step->fed) {
+        const Op *next = op->next;
+        while (next->next && !step_of(planner, next)->thread_loop && !next->regions[0])
+            next = next->next;
+        needs |= needs_result(planner, next, mma);
+    }
     for (int side = 0; step->contraction && side < 2; side++)
         needs |= loop_reads(step->contraction->factors[side].thread_loop, tile);
     return needs;
