@@ -89,6 +89,9 @@ def choose_saving(
         choice: int | str = read(_MOST_PRODUCTS)
         if not choice and len(signature.outputs) == 1:
             choice = next((save for save in (ROWS, OUTPUT) if read(save)), 0)
-    except Error:  # the plain launch, or its backward pass, reports what is wrong
+    except (
+        Error,
+        ArithmeticError,
+    ):  # the plain launch, or its backward pass, reports what is wrong
         return 0
     return choices.setdefault(key, choice)
