@@ -195,7 +195,7 @@ def test_an_example_has_pytorchs_gradient(tilec, where, name, shapes, named, ref
     assert_close(got, gradients(reference, inputs, **named))
 
 
-@pytest.mark.parametrize("case", [2, 5, 6, 8])
+@pytest.mark.parametrize("case", [2, 6, 7, 9])
 def test_narrow_floats(case):
     name, shapes, named, reference = CASES[case]
     inputs = normal(*shapes, dtype=torch.bfloat16)
