@@ -43,6 +43,12 @@ def test_a_maximum_lags_only_if_no_result_shows_it(tilec, extra):
     assert ("maximum is raised only" in explain(tilec, call)) == (extra < 2)
 
 
+@pytest.mark.parametrize(("batch", "tokens", "threads"), [(64, 197, 512), (64, 128, 256), (2, 197, 256)])
+def test_short_sequences_get_four_warpgroups_if_they_fill_them(tilec, batch, tokens, threads):
+    sizes = f"B={batch} Hq=12 Hkv=12 Lq={tokens} Lk={tokens} D=64 Dv=64 causal=false"
+    assert f"groups of {threads} threads" in explain(tilec, f"{ATTENTION} {sizes}")
+
+
 def test_the_examples_maximum_lags_at_any_length(tilec):
     for keys in 4096, 1 << 17:
         assert "maximum is raised only" in explain(tilec, f"{ATTENTION} {HEADS} Lk={keys}")
@@ -83,7 +89,7 @@ JOBS = [
     ("attention", ref.attention, (1, 2, 2, 700, 900, 128, 128)),
     ("attention", ref.attention, (1, 4, 1, 700, 300, 64, 64)),
     ("attention", ref.attention, (1, 2, 2, 300, 270, 128, 128)),  # some queries see no key
-    ("attention", ref.attention, (3, 12, 12, 197, 197, 64, 64, False)),
+    ("attention", ref.attention, (23, 12, 12, 197, 197, 64, 64, False)),
     ("attention", ref.attention, (2, 8, 2, 1, 1500, 128, 128)),
     *(
         ("attention_window", ref.attention_window, (1, 2, 2, 900, 1000, 128, 128, window))

@@ -541,21 +541,41 @@ static void search_with_row_to_a_thread(Search *search) {
     try_threads(search, (int)smaller(PAIR_THREAD_BITS, most_thread_bits(search)));
 }
 
+Search search_afresh(const Search *first) {
+    Context *context = first->plan->context;
+    Search search = *first;
+    search.plan = duplicate(context, first->plan, 1, sizeof(Plan));
+    search.plan->spans = duplicate(context, first->plan->spans,
+                                   (size_t)first->plan->function->span_count, sizeof(SpanPlan));
+    search.candidates.count = search.candidates.capacity = 0;
+    search.candidates.items = NULL;
+    for (int i = 0; i < search.free.count; i++)
+        span_plan(&search, search.free.items[i])->size = 0;
+    return search;
+}
+
+void add_plan_unless(const Search *search, const Formula *few, const Planner *best, const Plan *plan, const Planner *large, LoopPlan *loop) {
+    Context *context = best->context;
+    LoopPlan *rival = NEW(context, LoopPlan);
+    *rival = (LoopPlan){loop->loop, .reason = loop->reason};
+    adopt_candidate(search, large, large->plan, rival);
+    Alternative plans[] = {
+        {describe_candidate(best), .guard = few, .plan = plan, .loop = loop},
+        {describe_candidate(large), .plan = large->plan, .loop = rival}};
+    loop->choice = NEW(context, Choice);
+    *loop->choice = (Choice){loop->loop->position.line,
+                             {duplicate(context, plans, 2, sizeof *plans), 2, 2},
+                             .kept = EVERY_ALTERNATIVE};
+}
+
 /* Programs are kept small in case a large axis is just a few hundred long. A launch in which it is
  * far longer would spend its time starting them, so it gets a plan with larger ones. */
 static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPlan *loop) {
     Context *context = best->context;
     if (first->plan->options->warps != OPTION_AUTO)
         return;
-    Search search = *first;
-    search.plan = duplicate(context, first->plan, 1, sizeof(Plan));
-    search.plan->spans = duplicate(context, first->plan->spans,
-                                   (size_t)first->plan->function->span_count, sizeof(SpanPlan));
+    Search search = search_afresh(first);
     search.plenty = true;
-    search.candidates.count = search.candidates.capacity = 0;
-    search.candidates.items = NULL;
-    for (int i = 0; i < search.free.count; i++)
-        span_plan(&search, search.free.items[i])->size = 0;
     double paired_rounds = size_pairs(search.plan, search.loop);
     bool pairs = paired_rounds > 0;
     if (pairs)
@@ -570,16 +590,7 @@ static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPl
     const Formula *few =
         formula_with(context, FORMULA_LESS, trips_formula(&estimator, loop->loop, 1),
                      first->gpu->multiprocessors * (pairs ? paired_rounds : FULL_ROUNDS));
-    LoopPlan *rival = NEW(context, LoopPlan);
-    *rival = (LoopPlan){loop->loop, .reason = loop->reason};
-    adopt_candidate(&search, large, large->plan, rival);
-    Alternative plans[] = {
-        {describe_candidate(best), .guard = few, .plan = first->plan, .loop = loop},
-        {describe_candidate(large), .plan = large->plan, .loop = rival}};
-    loop->choice = NEW(context, Choice);
-    *loop->choice = (Choice){loop->loop->position.line,
-                             {duplicate(context, plans, 2, sizeof *plans), 2, 2},
-                             .kept = EVERY_ALTERNATIVE};
+    add_plan_unless(&search, few, best, first->plan, large, loop);
 }
 
 /* Whether the arguments that it loads come as vectors with at least two elements to a register. */
@@ -625,4 +636,5 @@ void plan_group(Plan *plan, LoopPlan *loop) {
         add_rival_plans(&search, best, loop);
     else
         add_plan_for_plenty(&search, best, loop);
+    add_plan_for_short_loops(&search, best, loop);
 }

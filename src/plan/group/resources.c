@@ -6,6 +6,7 @@ enum {
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
     SPARE_REGISTERS = 48,      /* for addresses, counters and values in flight */
+    CROWDED_SPARE_REGISTERS = 32, /* and so do the small tiles of four warpgroups */
     LONE_SPARE_REGISTERS = 40, /* a chained loop needs fewer */
     PRODUCER_REGISTERS = 40,
     FEWEST_REGISTERS = 24, /* that a warpgroup can keep */
@@ -175,6 +176,10 @@ static int peak_sums(const Planner *planner) {
     return peak;
 }
 
+static bool has_four_warpgroups(const Planner *planner) {
+    return planner->group->threads == 4 * WARPGROUP_THREADS && planner->contractions.count == 2;
+}
+
 /* Products are what stay long in registers; one that adds onto another takes its place. */
 static int estimate_registers(const Planner *planner) {
     int sums = 0, factors = 0;
@@ -207,6 +212,8 @@ static int estimate_registers(const Planner *planner) {
     /* Among many, fragments take the place of sums that have been used up. */
     if (planner->contractions.count > 2 && !planner->reserved_registers)
         return (int)smaller(sums + factors, peak_sums(planner)) + SPARE_REGISTERS;
+    if (has_four_warpgroups(planner))
+        return sums + factors + planner->reserved_registers + CROWDED_SPARE_REGISTERS;
     bool lean = planner->form.lone || planner->reserved_registers;
     return sums + factors + planner->reserved_registers +
            (lean ? LONE_SPARE_REGISTERS : SPARE_REGISTERS);
@@ -219,16 +226,27 @@ static int register_limit(const Gpu *gpu, int threads) {
     return (int)smaller(limit, gpu->thread_registers);
 }
 
-bool reserve_registers(Planner *planner, int count) {
-    int limit = register_limit(planner->gpu, planner->group->threads + WARPGROUP_THREADS);
-    int kept = PRODUCER_REGISTERS;
+/* What a warpgroup of producers keeps when it gives the rest of its registers away. */
+static int kept_registers(const Planner *planner) {
     for (int i = 0; i < planner->group->factors.count; i++)
         if (planner->group->factors.items[i]->feed == FEED_GATHER)
-            kept = GATHERING_REGISTERS;
-    if (planner->group->threads == 2 * WARPGROUP_THREADS)
-        limit += (limit - kept) / 2;
+            return GATHERING_REGISTERS;
+    return planner->contractions.count > 2 ? FEWEST_REGISTERS
+           : PRODUCER_REGISTERS - has_four_warpgroups(planner) * REGISTER_GRANULE;
+}
+
+/* What each of so many computing threads then has. */
+static int grown_registers(const Planner *planner, int threads) {
+    int even = register_limit(planner->gpu, threads + WARPGROUP_THREADS);
+    if (threads != 2 * WARPGROUP_THREADS && !has_four_warpgroups(planner))
+        return even;
+    int share = (even - kept_registers(planner)) / (threads / WARPGROUP_THREADS);
+    return even + share / REGISTER_GRANULE * REGISTER_GRANULE;
+}
+
+bool reserve_registers(Planner *planner, int count) {
     planner->reserved_registers += count;
-    bool fits = estimate_registers(planner) <= limit;
+    bool fits = estimate_registers(planner) <= grown_registers(planner, planner->group->threads);
     planner->reserved_registers -= fits ? 0 : count;
     return fits;
 }
@@ -243,13 +261,11 @@ static void plan_producer(Planner *planner) {
     int threads = group->teams * group->threads;
     int even = register_limit(planner->gpu, threads + WARPGROUP_THREADS);
     if (!group->producer_threads || !planner->gpu->moves_registers ||
-        threads != 2 * WARPGROUP_THREADS || (planner->registers <= even && !planner->form.lone))
+        grown_registers(planner, threads) <= even || (planner->registers <= even && !planner->form.lone))
         return;
     group->producer_threads = WARPGROUP_THREADS;
-    group->producer_registers = group->gathers                    ? GATHERING_REGISTERS
-                                : planner->contractions.count > 2 ? FEWEST_REGISTERS
-                                                                  : PRODUCER_REGISTERS;
-    group->moved_registers = even + (even - group->producer_registers) / 2;
+    group->producer_registers = kept_registers(planner);
+    group->moved_registers = grown_registers(planner, threads);
 }
 
 static int64_t shared_budget(const Gpu *gpu, int resident) {

@@ -27,6 +27,12 @@ bool plan_candidate(Planner *planner);
 /* The option's, rounded down to a power of two; without it, the usual. */
 int asked_thread_bits(const Search *search);
 void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, LoopPlan *loop);
+/* A copy that has a plan of its own, no sizes and no candidates. */
+Search search_afresh(const Search *first);
+/* The loop keeps `best`, which `plan` has adopted, where `few` holds, and else takes `large`. */
+void add_plan_unless(const Search *search, const Formula *few, const Planner *best, const Plan *plan,
+                     const Planner *large, LoopPlan *loop);
+void add_plan_for_short_loops(const Search *first, const Planner *best, LoopPlan *loop);
 
 /* Plans a program that is a lone_chain (chains.c). False if it cannot be one. */
 bool plan_chains(Search *search, LoopPlan *loop);
