@@ -43,7 +43,9 @@ def test_a_maximum_lags_only_if_no_result_shows_it(tilec, extra):
     assert ("maximum is raised only" in explain(tilec, call)) == (extra < 2)
 
 
-@pytest.mark.parametrize(("batch", "tokens", "threads"), [(64, 197, 512), (64, 128, 256), (2, 197, 256)])
+@pytest.mark.parametrize(
+    ("batch", "tokens", "threads"), [(64, 197, 512), (64, 128, 256), (2, 197, 256)]
+)
 def test_short_sequences_get_four_warpgroups_if_they_fill_them(tilec, batch, tokens, threads):
     sizes = f"B={batch} Hq=12 Hkv=12 Lq={tokens} Lk={tokens} D=64 Dv=64 causal=false"
     assert f"groups of {threads} threads" in explain(tilec, f"{ATTENTION} {sizes}")

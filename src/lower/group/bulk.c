@@ -163,27 +163,55 @@ static int count_boxes(const Factor *factor) {
     return factor->box.pages ? factor->box.pages : 1;
 }
 
+/* The warps of producers that each copy a share of them. */
+static int count_copiers(const Group *group, const Factor *factor) {
+    return group->plan->shares_pages && has_many_pages(factor)
+               ? group->plan->producer_threads >> WARP_BITS
+               : 1;
+}
+
+/* Along the axis of pages, where the thread's box of that number starts. */
+static Node *page_start(Group *group, const Factor *factor, int number) {
+    Writer *writer = group->writer;
+    int copiers = count_copiers(group, factor);
+    Node *warp =
+        put_with(writer, LOOP_AND, put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, WARP_BITS),
+                 copiers - 1);
+    return put_with(writer, LOOP_MULTIPLY,
+                    copiers > 1 ? put_with(writer, LOOP_ADD, warp, number * copiers)
+                                : put_i32(group, number),
+                    factor->buffer->format.extents.at[factor->box.page_axis] / count_boxes(factor));
+}
+
+/* Opens a block for the first producer alone, if others come here too. Returns whether it has. */
+static bool begin_first_producer(Group *group, bool others_come) {
+    if (others_come)
+        begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread,
+                                         group->plan->teams * group->plan->threads));
+    return others_come;
+}
+
 /* The box's coordinates, or those in each page in turn. A page beyond a short tile is put outside
  * the tensor, and gives zeros. */
 static Node **locate_boxes(Group *group, const Factor *factor) {
     Writer *writer = group->writer;
     const Box *box = &factor->box;
     const Shape *shape = &factor->source->shape;
-    int count = count_boxes(factor), paged = box->page_axis;
+    int count = count_boxes(factor) / count_copiers(group, factor), paged = box->page_axis;
     Node **coordinates = NEW_ARRAY(group->context, Node *, count * box->rank);
     Node *origin[MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++)
         origin[axis] = put_i32(group, 0);
     BoxCopy copy = {factor->source->op, box, .origin = origin};
     for (int page = 0; page < count; page++) {
-        Node *first = put_i32(group, page * factor->buffer->format.extents.at[paged] / count);
-        Node *missing =
-            page ? put_binary(writer, LOOP_LESS_EQUAL, length_of(group, shape->axes[paged]), first)
-                 : put_bool(writer, false);
+        Node *first = page_start(group, factor, page);
+        Node *missing = box->pages ? put_binary(writer, LOOP_LESS_EQUAL,
+                                                length_of(group, shape->axes[paged]), first)
+                                   : put_bool(writer, false);
         origin[paged] = put_select(writer, missing, put_i32(group, 0), first);
         for (int i = 0; i < box->rank; i++) {
             Node *coordinate = box_coordinate(group, &copy, i);
-            if (page && box->tile_axes[i] == paged)
+            if (box->pages && box->tile_axes[i] == paged)
                 coordinate = put_select(
                     writer, missing, put_convert(writer, beyond_tensor(group, &copy, i), TYPE_I32),
                     coordinate);
@@ -234,12 +262,13 @@ static void load_boxes(Group *group, const Factor *factor, Node *const *coordina
     box.lengths[factor->sliced_axis] /= readers(group, factor);
     BoxCopy copy = {load, &box, format, .map = add_tensor_map(group, load, &box, format)};
     Node *stage = stage_pointer(group, factor->buffer, slot);
-    int64_t rows = format->extents.at[box.page_axis] / count_boxes(factor) *
-                   format->row_strides[box.page_axis];
-    for (int page = 0; page < count_boxes(factor); page++)
+    int64_t stride = format->row_strides[box.page_axis] * format->width;
+    for (int page = 0; page < count_boxes(factor) / count_copiers(group, factor); page++) {
+        Node *offset =
+            put_with(group->writer, LOOP_MULTIPLY, page_start(group, factor, page), stride);
         load_box(group, factor, &copy, coordinates + page * box.rank,
-                 put_offset(group->writer, stage, put_i32(group, page * rows * format->width)),
-                 full);
+                 put_offset(group->writer, stage, offset), full);
+    }
 }
 
 static void start_bulk_load(Group *group, const Factor *factor, Node *const *coordinates,
@@ -248,18 +277,23 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *const *coo
     int64_t bytes = box_bytes(factor);
     for (int i = 0; i < factor->vectors.count; i++)
         bytes += box_bytes(vectors[i]);
-    if (group->plan->gathers)
-        begin_if(group->writer,
-                 put_with(group->writer, LOOP_EQUAL, group->thread, group->plan->threads));
+    bool shared = count_copiers(group, factor) > 1;
+    bool alone = begin_first_producer(group, group->plan->gathers || shared);
     INSTRUCT(group, LOOP_MBARRIER_EXPECT, bytes, full);
-    load_boxes(group, factor, coordinates, slot, full);
+    if (!shared)
+        load_boxes(group, factor, coordinates, slot, full);
     for (int i = 0; i < factor->vectors.count; i++)
         load_boxes(group, vectors[i], locate_boxes(group, vectors[i]), slot, full);
-    end_blocks(group, group->plan->gathers);
+    end_blocks(group, alone);
+    if (shared)
+        load_boxes(group, factor, coordinates, slot, full);
 }
 
 /* Boxes are located before the wait, which hides the time to read a table of pages. */
 static void produce_stage(Group *group, const Factor *factor) {
+    /* A warp that has no share must not wait, as the ring could lap it. */
+    bool alone =
+        begin_first_producer(group, group->plan->shares_pages && count_copiers(group, factor) == 1);
     Node **coordinates = factor->feed == FEED_BULK ? locate_boxes(group, factor) : NULL;
     Node *slot = await_mbarrier(group, factor, STAGE_EMPTY);
     Node *full = mbarrier_of(group, factor, STAGE_FULL, slot);
@@ -269,6 +303,8 @@ static void produce_stage(Group *group, const Factor *factor) {
         start_copies(group, factor, slot);
         INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
     }
+    end_blocks(group, alone);
+    forget_elements(group->lowering);
 }
 
 static void release_stage(Group *group, const Factor *factor, Node *slot) {

@@ -472,7 +472,9 @@ static void run_roles(Group *group, const Work *work) {
         writer->hoist = false;
         end_role(group, true);
     } else {
-        begin_if(writer, put_with(writer, LOOP_EQUAL, group->thread, computing));
+        begin_if(writer,
+                 put_binary(writer, LOOP_EQUAL, group->thread,
+                            plan->shares_pages ? group->warp_start : put_i32(group, computing)));
         run_programs(group, work, true);
         await_cluster(group);
         end_block(writer);

@@ -554,14 +554,14 @@ Search search_afresh(const Search *first) {
     return search;
 }
 
-void add_plan_unless(const Search *search, const Formula *few, const Planner *best, const Plan *plan, const Planner *large, LoopPlan *loop) {
+void add_plan_unless(const Search *search, const Formula *few, const Planner *best,
+                     const Plan *plan, const Planner *large, LoopPlan *loop) {
     Context *context = best->context;
     LoopPlan *rival = NEW(context, LoopPlan);
     *rival = (LoopPlan){loop->loop, .reason = loop->reason};
     adopt_candidate(search, large, large->plan, rival);
-    Alternative plans[] = {
-        {describe_candidate(best), .guard = few, .plan = plan, .loop = loop},
-        {describe_candidate(large), .plan = large->plan, .loop = rival}};
+    Alternative plans[] = {{describe_candidate(best), .guard = few, .plan = plan, .loop = loop},
+                           {describe_candidate(large), .plan = large->plan, .loop = rival}};
     loop->choice = NEW(context, Choice);
     *loop->choice = (Choice){loop->loop->position.line,
                              {duplicate(context, plans, 2, sizeof *plans), 2, 2},

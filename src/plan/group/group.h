@@ -135,6 +135,11 @@ static inline bool is_addend(const Factor *factor) {
     return factor->feed == FEED_BULK && factor->place->code == OP_LOAD;
 }
 
+/* Whether so many copies are too slow for one thread to start, and divide among four. */
+static inline bool has_many_pages(const Factor *factor) {
+    return factor->feed == FEED_BULK && factor->box.pages > 0 && factor->box.pages % 4 == 0;
+}
+
 static inline bool is_produced(const Factor *factor) {
     return factor->feed >= FEED_GATHER;
 }
@@ -300,10 +305,12 @@ typedef struct GroupPlan {
     bool gathers;         /* all of them work, not just the first */
     int producer_registers, moved_registers; /* if not 0, what they shrink and the rest grow to */
     int resident;                            /* groups expected on one multiprocessor */
-    bool persistent;  /* only that many are launched, and each runs many programs */
-    bool admits_next; /* the next kernel's groups may start as soon as there is room for them */
-    bool ping_pong;   /* some step waits for its peer */
-    bool defers;      /* some loop has a Deferred */
+    bool persistent;   /* only that many are launched, and each runs many programs */
+    bool admits_next;  /* the next kernel's groups may start as soon as there is room for them */
+    bool ping_pong;    /* some step waits for its peer */
+    bool shares_pages; /* a warpgroup of producers: the first thread of each warp copies some pages
+                        */
+    bool defers;       /* some loop has a Deferred */
     bool bulk_stores;
     int stages, tensor_maps;
     int64_t shared_bytes, workspace_bytes;

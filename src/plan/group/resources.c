@@ -5,9 +5,9 @@ enum {
     WARPGROUP_THREADS = 128,
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
     REGISTER_GRANULE = 8,
-    SPARE_REGISTERS = 48,      /* for addresses, counters and values in flight */
+    SPARE_REGISTERS = 48,         /* for addresses, counters and values in flight */
     CROWDED_SPARE_REGISTERS = 32, /* and so do the small tiles of four warpgroups */
-    LONE_SPARE_REGISTERS = 40, /* a chained loop needs fewer */
+    LONE_SPARE_REGISTERS = 40,    /* a chained loop needs fewer */
     PRODUCER_REGISTERS = 40,
     FEWEST_REGISTERS = 24, /* that a warpgroup can keep */
     GATHERING_REGISTERS = 88,
@@ -231,8 +231,9 @@ static int kept_registers(const Planner *planner) {
     for (int i = 0; i < planner->group->factors.count; i++)
         if (planner->group->factors.items[i]->feed == FEED_GATHER)
             return GATHERING_REGISTERS;
-    return planner->contractions.count > 2 ? FEWEST_REGISTERS
-           : PRODUCER_REGISTERS - has_four_warpgroups(planner) * REGISTER_GRANULE;
+    return planner->contractions.count > 2
+               ? FEWEST_REGISTERS
+               : PRODUCER_REGISTERS - has_four_warpgroups(planner) * REGISTER_GRANULE;
 }
 
 /* What each of so many computing threads then has. */
@@ -258,10 +259,15 @@ static void plan_producer(Planner *planner) {
         if (is_produced(group->factors.items[i]))
             group->producer_threads = group->gathers ? WARPGROUP_THREADS : 1 << WARP_BITS;
     }
+    for (int i = 0; i < group->factors.count; i++)
+        group->shares_pages |= !group->gathers && has_many_pages(group->factors.items[i]);
+    if (group->shares_pages)
+        group->producer_threads = WARPGROUP_THREADS;
     int threads = group->teams * group->threads;
     int even = register_limit(planner->gpu, threads + WARPGROUP_THREADS);
     if (!group->producer_threads || !planner->gpu->moves_registers ||
-        grown_registers(planner, threads) <= even || (planner->registers <= even && !planner->form.lone))
+        grown_registers(planner, threads) <= even ||
+        (planner->registers <= even && !planner->form.lone))
         return;
     group->producer_threads = WARPGROUP_THREADS;
     group->producer_registers = kept_registers(planner);

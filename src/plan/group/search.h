@@ -30,8 +30,8 @@ void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, L
 /* A copy that has a plan of its own, no sizes and no candidates. */
 Search search_afresh(const Search *first);
 /* The loop keeps `best`, which `plan` has adopted, where `few` holds, and else takes `large`. */
-void add_plan_unless(const Search *search, const Formula *few, const Planner *best, const Plan *plan,
-                     const Planner *large, LoopPlan *loop);
+void add_plan_unless(const Search *search, const Formula *few, const Planner *best,
+                     const Plan *plan, const Planner *large, LoopPlan *loop);
 void add_plan_for_short_loops(const Search *first, const Planner *best, LoopPlan *loop);
 
 /* Plans a program that is a lone_chain (chains.c). False if it cannot be one. */

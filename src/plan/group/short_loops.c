@@ -32,8 +32,9 @@ void add_plan_for_short_loops(const Search *first, const Planner *best, LoopPlan
         !wide.group->defers || wide.spills_registers)
         return;
     Estimator estimator = plan_estimator(wide.plan);
-    const Formula *few_rows = formula_with(
-        context, FORMULA_LESS, count_formula(&estimator, first->loop, last), (double)narrow->size + 1);
+    const Formula *few_rows =
+        formula_with(context, FORMULA_LESS, count_formula(&estimator, first->loop, last),
+                     (double)narrow->size + 1);
     const Formula *few_programs =
         formula_with(context, FORMULA_LESS, trips_formula(&estimator, first->loop, 1),
                      LEAST_ROUNDS * first->gpu->multiprocessors);
