@@ -298,6 +298,8 @@ static Node *lower_float(Decoder *decoder, const Term *term) {
         *half = put_unary(writer, LOOP_OPAQUE, put_with(writer, LOOP_OR, word, 0xFFFF0000));
     }
     Node *bits = put_with(writer, LOOP_AND, *half, (int64_t)f32_as_bits(leading) | mask);
+    /* Left to itself, LLVM decodes many weights ahead of their sums, and spills them. */
+    bits = put_unary(writer, LOOP_OPAQUE, bits);
     return put_binary(writer, LOOP_SUBTRACT, put_retype(writer, bits, TYPE_F32),
                       put_float(writer, TYPE_F32, leading - (double)term->operands[1]->range.low));
 }
