@@ -89,6 +89,23 @@ def test_products_in_every_layout(cuda, left, right, shape, options):
         np.testing.assert_array_equal(got, a.astype(np.float64) @ b.astype(np.float64))
 
 
+@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.slow), "cuda"])
+@pytest.mark.parametrize(("shape", "turned"), [((150, 70, 140), True), ((1100, 72, 1300), False)])
+def test_multiply_adds_on_factors_that_lie_across_the_depth(tilec, device, shape, turned):
+    tilec.require(device)
+    m, k, n = shape
+    a, b = whole_numbers(0, (m, k), np.float32, turned), whole_numbers(1, (k, n), np.float32)
+    np.testing.assert_array_equal(KERNELS.product.options(target=device)(a, b), a @ b)
+
+
+@pytest.mark.parametrize(("columns", "copied"), [(4096, True), (512, False)])
+def test_a_factor_of_multiply_adds_is_turned_if_it_is_loaded_often(tilec, columns, copied):
+    call = f"{PATH}:product M=4096 K=4096 N={columns} --target cuda --arch sm_90a".split()
+    assert (
+        "A copied first into aligned rows along axis 0  <-" in tilec("explain", *call).stdout
+    ) == copied
+
+
 @pytest.mark.parametrize("dtype", [E4M3, np.float32, np.float64])
 def test_a_computed_factor(cuda, dtype):
     shapes = [(4200, 128), (336, 128), (64, 336)]

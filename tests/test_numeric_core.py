@@ -32,6 +32,7 @@ CONTRACTING = {
     "paged_attention.tile": "Hq=4 Hkv=2 D=8",
     "quantised.tile:int4_matmul": "",
     "quantised.tile:int8_matmul": "",
+    "tf32.tile:matmul_tf32": "",
 }
 
 

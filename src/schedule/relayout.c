@@ -15,7 +15,7 @@
 enum {
     SEARCH_DEPTH = 12,
     LEAST_REUSE = 3,
-    LEAST_REUSE_FOR_UNIT = 16, /* of aligned rows, which a slower matrix unit can read */
+    LEAST_REUSE_FOR_UNIT = 16, /* of aligned rows, which slower instructions can read */
     GATHERED_WASTE = 4,        /* a gather moves at least so many times the bytes that it wants */
     /* Elements loaded, that repay one more parallel loop. */
     LEAST_ON_CPU = 1 << 17,
@@ -98,13 +98,14 @@ typedef struct {
     Op *widening;      /* of the loaded tile, which the copy takes over; or NULL */
     ElementType type;  /* of the copy */
     bool only_along_k; /* the fastest matrix unit reads no other layout from memory */
+    bool across_k;     /* any other axis is better */
     int last;          /* the tensor's axis that goes last in the copy */
 } Relayout;
 
 /* An axis that has stride 1 already is best, and then the contracted one. Tensor cores can take
  * another only from a factor that is a matrix. */
 static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int k) {
-    enum { USELESS, OTHER, CONTRACTED, PRESENT };
+    enum { USELESS, OTHER, CONTRACTED, PRESENT, ACROSS };
     const Op *load = relayout->load;
     const Gpu *gpu = scheduler->target->gpu;
     TensorFacts facts = scheduler->facts->tensors[load->tensor->parameter];
@@ -116,6 +117,7 @@ static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int
         int merit = run == NO_AXIS || (run != k && !any_axis) ? USELESS
                     : facts.unit_strides >> a & 1             ? PRESENT
                     : run == k                                ? CONTRACTED
+                    : relayout->across_k                      ? ACROSS
                                                               : OTHER;
         if (merit > best) {
             best = merit;
@@ -124,6 +126,17 @@ static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int
     }
     return best == PRESENT && !relayout->widening ? gpu && gpu->async_copy && !facts.aligned
                                                   : best != USELESS;
+}
+
+/* Whether it is a load of f32 in aligned rows along k. Multiply-adds would take four terms of one
+ * row from each such load, and so read one bank of registers twice as often. */
+static bool is_better_across(const Scheduler *scheduler, const Value *source, int k) {
+    const Gpu *gpu = scheduler->target->gpu;
+    const Tensor *tensor = defined_by(source, OP_LOAD) ? source->op->tensor : NULL;
+    return gpu && gpu->tensor_copy && !scheduler->options->precise && source->type == TYPE_F32 &&
+           tensor && !tensor->scratch && tensor->rank && k != NO_AXIS &&
+           scheduler->facts->tensors[tensor->parameter].aligned &&
+           any_run(index_along_memory(scheduler, source->op)) == k;
 }
 
 static bool find_relayout(const Scheduler *scheduler, const Op *program, int side,
@@ -145,6 +158,7 @@ static bool find_relayout(const Scheduler *scheduler, const Op *program, int sid
         *relayout = (Relayout){.widening = widened ? source->op : NULL,
                                .type = source->type,
                                .only_along_k = unit && unit->reads_shared && !unit->transposes};
+        relayout->across_k = !unit && is_better_across(scheduler, source, k);
         source = widened ? operand(source->op, 0) : source;
         relayout->load = source->op;
         if (defined_by(source, OP_LOAD) && !source->op->tensor->scratch &&
@@ -176,8 +190,8 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
                                                        accessed_formula(&workload, relayout.load),
                                                        gathered ? GATHERED_WASTE : 1),
                                           "loaded");
-    bool usable =
-        relayout.only_along_k && !gathered && scheduler->facts->tensors[tensor->parameter].aligned;
+    bool usable = (relayout.only_along_k || relayout.across_k) && !gathered &&
+                  scheduler->facts->tensors[tensor->parameter].aligned;
     const Formula *least = formula_with(context, FORMULA_MAXIMUM,
                                         formula_with(context, FORMULA_MULTIPLY, elements,
                                                      usable ? LEAST_REUSE_FOR_UNIT : LEAST_REUSE),

@@ -73,6 +73,24 @@ static void lower_definition(Group *group, const Op *op, const ThreadLoop *threa
     end_blocks(group, loops);
 }
 
+/* Sums that leave in a vector would have to stay in neighbouring registers throughout, whose banks
+ * clash with those of their factors. An xor with a zero that the assembler cannot know frees them.
+ */
+static void free_sums(Group *group, const ThreadLoop *thread_loop, Node **values) {
+    Writer *writer = group->writer;
+    bool multiplies = false;
+    EACH_OP(op, group->loop->regions[0])
+        multiplies |= step_for(group, op)->contraction && !step_for(group, op)->contraction->unit;
+    if (!multiplies || !group->warp_start || operand(thread_loop->op, 0)->type != TYPE_F32)
+        return;
+    Node *zero = put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, 16);
+    for (int i = 0; i < register_count(&thread_loop->layout); i++)
+        if (values[i])
+            values[i] = put_retype(
+                writer, put_binary(writer, LOOP_XOR, put_retype(writer, values[i], TYPE_I32), zero),
+                TYPE_F32);
+}
+
 /* A block's values come before its stores, so that no load has to wait for one. An atomic's old
  * values go through memory, to reach the threads that hold copies. */
 static void lower_writing(Group *group, const Op *op, const ThreadLoop *thread_loop) {
@@ -81,6 +99,8 @@ static void lower_writing(Group *group, const Op *op, const ThreadLoop *thread_l
     Cursor cursor = cursor_of(group, thread_loop);
     int loops = begin_blocks(&cursor, UINT32_MAX);
     Node **values = op->code == OP_STORE ? evaluate_block(&cursor, operand(op, 0), false) : NULL;
+    if (values)
+        free_sums(group, thread_loop, values);
     EACH_POINT(index, &cursor) {
         Point point = point_at(&cursor, offsets_of(cursor.layout, index));
         point.mask = put_both(group->writer, point.mask, is_owner(&cursor));

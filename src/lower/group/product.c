@@ -69,9 +69,8 @@ static Node *factor_element(Multiplication *product, int side, Offsets offsets) 
     Group *group = product->group;
     const Factor *factor = factor_of(product, side);
     int inner = factor->axes.at[factor->buffer->format.inner];
-    int lanes = inner == product->depth_axis         ? (int)product->contraction->step
-                : inner == product->cursor.lane_axis ? product->cursor.lanes
-                                                     : 1;
+    int64_t own = digits_value(&product->cursor.layout->registers, inner, -1);
+    int lanes = (int)(inner == product->depth_axis ? product->contraction->step : (own + 1) & ~own);
     lanes = inner == NO_AXIS ? 1 : (int)smaller(lanes, CHUNK_BYTES / element_bytes(product->type));
     int lane = lanes == 1 ? 0 : (int)(offsets.at[inner] % lanes);
     if (lane)
@@ -84,6 +83,23 @@ static Node *factor_element(Multiplication *product, int side, Offsets offsets) 
     }
     return lower_convert(group->lowering, put_extract(group->writer, vector, lane),
                          result_of(product->contraction->op)->type);
+}
+
+/* Down one column and up the next. Each multiply-add then shares a factor with the one before, and
+ * reads only two registers. */
+static int snaking_register(const Multiplication *product, int place) {
+    const Digits *digits = &product->cursor.layout->registers;
+    int columns = 0, index = 0;
+    for (int i = 0; i < digits->count; i++)
+        columns |= (axis_role(product->contraction->op, digits->at[i].axis) == ROLE_COLUMN) << i;
+    int column = place >> (digits->count - __builtin_popcount((unsigned)columns));
+    int row = column % 2 ? ~place : place;
+    for (int i = 0; i < digits->count; i++) {
+        int *rest = columns >> i & 1 ? &column : &row;
+        index |= (*rest & 1) << i;
+        *rest >>= 1;
+    }
+    return index;
 }
 
 static void multiply_in_threads(Multiplication *product) {
@@ -113,7 +129,8 @@ static void multiply_in_threads(Multiplication *product) {
     depth->count = contraction->unroll;
     product->cursor.bases[product->depth_axis] = depth;
     for (int term = 0; term < contraction->step; term++) {
-        for (int i = 0; i < count; i++) {
+        for (int place = 0; place < count; place++) {
+            int i = contraction->outer_products ? snaking_register(product, place) : place;
             if (!variables[i])
                 continue;
             Node *a = factor_element(product, 0, offsets_at(product, i, term));
@@ -487,11 +504,11 @@ static void multiply_in_parts(Multiplication *product) {
     if (contraction->absorber)
         group->registers[contraction->absorber->id] = NEW_ARRAY(group->context, Node *, registers);
     for (int64_t depth = 0; depth < contraction->depth; depth += terms) {
-        for (int first = 0; first < registers;
-             first +=
-             first % strip + count < contraction->columns / 2 ? count : strip - first % strip) {
-            Node **part =
-                multiply_part(product, first, depth, smaller(depth + terms, contraction->depth));
+        int64_t end = smaller(depth + terms, contraction->depth);
+        for (int first = 0, next; first < registers; first = next) {
+            next = first % strip + count < contraction->columns / 2 ? first + count
+                                                                    : (first / strip + 1) * strip;
+            Node **part = multiply_part(product, first, depth, end);
             Node **sums = product->sums + first;
             for (int i = 0; i < count; i++)
                 sums[i] = contraction->promotes && sums[i]

@@ -24,7 +24,8 @@ static const struct {
 };
 /* clang-format on */
 
-enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20 };
+enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
+static const double load_cycles = 1500; /* from a stage's release until it is full again */
 
 #define OF(kind, a, b) formula_of(context, FORMULA_##kind, a, b)
 #define WITH(kind, a, b) formula_with(context, FORMULA_##kind, a, b)
@@ -47,6 +48,30 @@ static const Formula *straddles_lines(const Planner *planner, const Factor *fact
     return OF(SUBTRACT, WITH(DIVIDE_UP, row, line), WITH(DIVIDE_DOWN, row, line));
 }
 
+/* What a warpgroup takes for an iteration by itself: it waits for each part, and loads its scales.
+ */
+static double parts_cycles(const Planner *planner, const GroupMma *contraction) {
+    enum { PART_WAIT = 150, SCALE_CYCLES = 20 };
+    const MatrixUnit *unit = contraction->unit;
+    const ThreadLoop *sums = step_of(planner, contraction->op)->thread_loop;
+    double terms = contraction->promotes ? fmin(unit->most_terms, (double)contraction->depth)
+                                         : (double)contraction->depth;
+    double parts = 2.0 * live_registers(&sums->layout, &sums->extents) / contraction->part_columns *
+                   (double)contraction->depth / terms;
+    double cycles =
+        parts *
+        (PART_WAIT + contraction->part_columns *
+                         (0.5 + unit->rows * terms / (planner->gpu->rates.matrix * unit->rate)));
+    for (const Op *op = contraction->op->parent->first; op; op = op->next) {
+        const ThreadLoop *load = op->code == OP_LOAD ? step_of(planner, op)->thread_loop : NULL;
+        if (load && !step_of(planner, op)->loaded_ahead)
+            cycles += SCALE_CYCLES * (register_count(&load->layout) >>
+                                      __builtin_popcount((unsigned)repeated_registers(
+                                          planner->plan, op, &load->layout)));
+    }
+    return cycles;
+}
+
 static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
@@ -57,9 +82,8 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         trip.products +=
             rows * each->columns * depth / (planner->gpu->rates.matrix * each->unit->rate);
         int parts = each->part_columns ? each->columns / each->part_columns : 1;
-        /* A warpgroup that is alone leaves the unit idle while it adds up a part. */
-        if (each->part_columns && group->threads == 1 << WARPGROUP_THREAD_BITS)
-            trip.products *= 2;
+        if (each->part_columns)
+            trip.products = fmax(trip.products, parts_cycles(planner, each));
         trip.reading += rows / each->unit->rows * (parts * each->unit->rows + each->columns) *
                         depth * element_bytes(each->unit->left);
     }
@@ -86,9 +110,10 @@ static double epilogue_cycles(const Planner *planner, const Op *chain) {
         if (op->results.count && op->code != OP_VIEW && op->code != OP_CONVERT &&
             is_float(result_of(op)->type) &&
             tile_elements(planner->plan, &result_of(op)->shape) == sums)
-            operations += op->code == OP_LOAD             ? LOAD_OPERATIONS
-                          : opcode_has(op->code, PRELUDE) ? FUNCTION_OPERATIONS
-                                                          : 1;
+            operations += step_of(planner, op)->factors.count ? STAGED_OPERATIONS
+                          : op->code == OP_LOAD               ? LOAD_OPERATIONS
+                          : opcode_has(op->code, PRELUDE)     ? FUNCTION_OPERATIONS
+                                                              : 1;
     }
     double own = (double)sums / (planner->group->split ? planner->group->cluster.size : 1);
     return own * (bytes / costs.storing + operations / planner->gpu->rates.scalar);
@@ -141,6 +166,7 @@ const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     Trip trip = measure_trip(planner, sizes);
     double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
                         fmax(trip.loaded / costs.intake, costs.least_trip));
+    alone = fmax(alone, load_cycles / fmax(group->stages - 1, 1));
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), costs.level2);
     const Formula *loop =

@@ -12,6 +12,7 @@ enum {
     /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
      * warps share each instruction. */
     UNROLLED_MULTIPLIES = 16,
+    OUTER_MULTIPLIES = 1024,
     /* The device's compiler reorders long sums of integers, in time that grows steeply. */
     MAX_INTEGER_STEPS = 4,
 };
@@ -262,15 +263,23 @@ static void lay_out_scalar_product(Planner *planner, GroupMma *contraction,
     bool along_columns =
         product->columns.count > 0 &&
         right->axes.at[buffer_inner(contraction, 1)] == product->columns.at[0].axis;
+    bool along_rows =
+        along_columns && product->rows.count > 0 &&
+        contraction->factors[0].axes.at[buffer_inner(contraction, 0)] == product->rows.at[0].axis;
+    contraction->outer_products = along_rows;
     int most = planner->gpu->warp_size && planner->thread_bits <= 8 && !planner->compact
                    ? MAX_ACCUMULATOR_BITS
                    : planner->register_bits;
     bool fits = padded_bits(&thread_loop->extents) <= planner->thread_bits + most;
-    thread_loop->layout = scalar_product_layout(product, along_columns ? bits_for(vector) : 0,
+    thread_loop->layout = scalar_product_layout(product, along_rows ? bits_for(vector) : 0,
+                                                along_columns ? bits_for(vector) : 0,
                                                 fits ? most : block_bits(planner));
     contraction->step = planner->plan->options->precise || contraction->depth < vector ? 1 : vector;
     int64_t multiplies = contraction->step * register_count(&thread_loop->layout);
     int most_steps = is_float(result_of(contraction->op)->type) ? 16 : MAX_INTEGER_STEPS;
+    /* Those are best in a loop that stays in the nearest cache of instructions. */
+    if (along_rows)
+        most_steps = (int)smaller(most_steps, larger(1, OUTER_MULTIPLIES / multiplies));
     contraction->unroll =
         (int)larger(1, smaller(most_steps, UNROLLED_MULTIPLIES *
                                                smaller(planner->group->threads, 256) / multiplies));

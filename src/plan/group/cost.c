@@ -83,7 +83,7 @@ static double contraction_work(const Planner *planner, const GroupMma *contracti
     Rates rates = planner->gpu->rates;
     if (!unit)
         return multiplies / rates.scalar * (1 + 1 / rows + 1 / columns) *
-               (is_rolled(contraction) ? 1.12 : 1);
+               (is_rolled(contraction) && !contraction->outer_products ? 1.12 : 1);
     /* What each product reads of shared memory, of which the multiplying hides a part. */
     double reading = unit->reads_shared ? (left / 4 / columns + 1.0 / unit->rows) / 4
                                         : (left / 4 / columns + 1.0 / unit->columns / rows) / 2;
@@ -114,6 +114,9 @@ static void add_cycles(const Planner *planner, const ThreadLoop *thread_loop, Cy
     bool overlaps = reads_shared(step->contraction) &&
                     planner->thread_bits > WARPGROUP_THREAD_BITS && work > 4 * step_wait;
     cycles->waits += count * step_wait * (overlaps ? 0.25 : 1 + (step->buffer != NULL));
+    /* Their long loop starts each stage with no factor in registers. */
+    if (step->contraction && step->contraction->outer_products)
+        cycles->waits += count * 4 * step_wait;
     if (step->buffer && thread_loop->op->code == OP_REDUCE)
         cycles->waits += count * partial_wait * (planner->group->threads >> WARP_BITS);
     if (step->scattered && !step->buffer && !step->pieces)

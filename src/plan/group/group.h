@@ -158,6 +158,7 @@ typedef struct {
      * of which it takes any multiple of 8, are the mma's rows. */
     bool swapped;
     int64_t depth, step; /* the contracted length, padded with zeros to a multiple of the step */
+    bool outer_products; /* without a unit: neither factor is contiguous along the depth */
     int unroll;          /* steps in one iteration of the loop over the depth, without a unit */
     int columns;         /* of one instruction, if that reads shared memory */
     /* If not 0, wgmma takes so many columns at a time, from zero (parts.c). Either the threads add

@@ -258,7 +258,8 @@ ThreadLayout pairing_layout(const Extents *extents, uint32_t depth, uint32_t fol
     return layout;
 }
 
-ThreadLayout scalar_product_layout(const Product *product, int vector_bits, int register_bits) {
+ThreadLayout scalar_product_layout(const Product *product, int row_bits, int column_bits,
+                                   int register_bits) {
     Deck rows = {product->rows, 0}, columns = {product->columns, 0}, batch = {product->batch, 0};
     deal(&batch, &rows.digits, MAX_DIGITS);
     while (left_in(&rows) + left_in(&columns) > product->thread_bits + register_bits)
@@ -273,7 +274,8 @@ ThreadLayout scalar_product_layout(const Product *product, int vector_bits, int 
     int64_t first_columns = product->by_rows ? column_threads : smaller(3, column_threads);
     int64_t first_rows = smaller(2, row_threads);
     ThreadLayout layout = {0};
-    deal(&columns, &layout.registers, smaller(vector_bits, column_registers));
+    deal(&columns, &layout.registers, smaller(column_bits, column_registers));
+    deal(&rows, &layout.registers, smaller(row_bits, row_registers));
     deal(&columns, &layout.threads, first_columns);
     deal(&rows, &layout.threads, first_rows);
     deal(&columns, &layout.threads, column_threads - first_columns);

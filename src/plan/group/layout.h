@@ -116,8 +116,10 @@ typedef struct {
     bool interleaved;
 } Product;
 
-/* For multiply-adds: each thread has a block, as square as may be. */
-ThreadLayout scalar_product_layout(const Product *product, int vector_bits, int register_bits);
+/* For multiply-adds: each thread has a block, as square as may be, with so many bits of
+ * neighbouring rows and columns. */
+ThreadLayout scalar_product_layout(const Product *product, int row_bits, int column_bits,
+                                   int register_bits);
 static inline int fragment_row_bits(const MatrixUnit *unit) {
     return bits_for((unit->rows << WARP_BITS) / unit->threads);
 }
