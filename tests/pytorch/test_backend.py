@@ -28,6 +28,7 @@ def fresh(device):
 
 
 on_cpu = pytest.mark.parametrize("device", ["cpu"])
+on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 
 def compiled(function, **options):
@@ -208,6 +209,34 @@ def test_products_of_one_factor_share_a_gpus_kernel(rows, device):
     x = torch.randn(rows, 48).half()
     report = agrees(lambda x: (F.silu(gate(x)) * up(x), other(x)), x, tolerance=4e-3)
     assert len(report.graphs[0].launches) == {"cpu": 3, "cuda": 2}[device]
+
+
+def test_a_short_table_and_a_ragged_head_train():
+    model = nn.Sequential(nn.Embedding(3, 264, padding_idx=1), nn.Linear(264, 67)).half()
+    ids, results = torch.randint(3, (4, 70)), []
+    for run in (compiled(model), model):
+        y = run(ids)
+        results.append((y, torch.autograd.grad(y.sin().mean(), [*model.parameters()])))
+    assert_same(*results, tolerance=4e-3)
+
+
+@on_cuda
+def test_tf32_is_used_where_eager_would():
+    model = nn.Sequential(nn.Conv2d(32, 64, 3), nn.Flatten(2), nn.Linear(64, 64))
+    x = torch.randn(4, 32, 10, 10)
+    assert "tf32" not in agrees(model, x).source
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        kernels = agrees(model, x, tolerance=3e-3).source.split("def ")
+    assert {text.partition("_")[0] for text in kernels if "tf32" in text} == {"convolution"}
+
+
+@on_cuda
+def test_no_atomics_are_used_where_results_must_repeat(request):
+    torch.use_deterministic_algorithms(True)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    inputs = torch.zeros(50, 4), torch.randint(50, (99,)), torch.randn(99, 4)
+    agrees(lambda x, i, y: x.index_add(0, i, y), *inputs, left=["aten.index_add.default"])
 
 
 def test_inputs_are_written_in_place_and_through_their_aliases():

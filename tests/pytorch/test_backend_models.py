@@ -97,6 +97,21 @@ def test_gradients(name, device):
     assert len(report.graphs) == 2 and not report.left_to_pytorch
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_generate_replays_a_graph_over_a_static_cache(device, monkeypatch):
+    sizes = SMALL | {"vocab_size": 99, "intermediate_size": 64, "initializer_range": 0.3}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).to(device).eval()
+    prompt = {"inputs": torch.randint(3, 99, (2, 5), device=device), "min_new_tokens": 9}
+    prompt |= {"max_new_tokens": 9, "do_sample": False, "pad_token_id": 0}
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda x: replays.append(1) or replay(x))
+    settings = transformers.CompileConfig(backend="tilec", mode="reduce-overhead")
+    with tilec.torch.report() as report:
+        actual = model.generate(**prompt, cache_implementation="static", compile_config=settings)
+    assert torch.equal(actual, model.generate(**prompt))
+    assert len(replays) >= 6 and not report.left_to_pytorch
+
+
 RANK = """
 import os, sys, tilec, torch, torch._dynamo, torch.distributed as dist
 folder = sys.argv[1]

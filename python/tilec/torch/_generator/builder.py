@@ -29,6 +29,7 @@ from tilec.torch._generator.index import (
     Variable,
     atoms_of,
     axes_of,
+    ceil_divide,
     dense_strides,
     divisions,
     hint,
@@ -246,19 +247,25 @@ class Builder:
         self.add("map", axes, [stores[axes]])
         self.origins = [node for node in current if node not in value.origins or node is self.node]
 
-    def store(self, value: Value, order: Sequence[int] | None = None, label: str = "") -> Value:
-        """The value in a buffer of its own, with its axes in this order or in its inputs'."""
+    def store(
+        self, value: Value, order: Sequence[int] | None = None, label: str = "", pad_to: int = 1
+    ) -> Value:
+        """The value in a buffer of its own, with its axes in this order or in its inputs'. Its rows
+        lie a multiple of `pad_to` elements apart."""
         if order is None and value.unreshaped:
             source = replace(value.unreshaped, origins=value.origins)
             return self.store(source, range(source.rank), label).reshape(value.shape)
         order = value.memory_order() if order is None else order
-        strides = dense_strides(value.shape, order)
+        padded = [*value.shape]
+        for axis in order[-1:]:
+            padded[axis] = ceil_divide(padded[axis], pad_to) * pad_to
+        strides = dense_strides(padded, order)
         if value.buffer and same_strides(value.buffer, strides):
             return value
         key = value.element, value.shape, strides, self.device
         if key not in self._stored:
             buffer = self._stored[key] = self.buffer(value.shape, value.dtype, order)
-            buffer.label, buffer.frozen = label, value.frozen
+            buffer.strides, buffer.label, buffer.frozen = strides, label, value.frozen
             if buffer.frozen:
                 source_buffer = loads(value.element)[0].buffer
                 self._names.discard(buffer.name)

@@ -29,7 +29,7 @@ from tilec.torch._generator.steps import Fallback, Nest, Step, Store
 _MOST_OPERATIONS = 160  # of a kernel
 _MOST_TENSORS = 24
 _MOST_PRODUCTS = 3
-_MOST_PAIRED_TERMS = 2**32  # multiply-adds of each, which take a GPU a few launches' time
+_MOST_PAIRED_TERMS = 2**30  # multiply-adds of each, which take a GPU a few launches' time
 
 Renaming = dict[Variable, Index]
 

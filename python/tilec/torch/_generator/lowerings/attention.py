@@ -140,7 +140,8 @@ def _backward(
         return where(kept, weights, 0).to(q.dtype), slopes.to(q.dtype)
 
     b, h = counter(q.shape[0], "b", "scalar"), counter(q.shape[1], "h", "scalar")
-    d, e = counter(q.shape[3], "d", "whole"), counter(v.shape[3], "e", "whole")
+    d = counter(q.shape[3], "d", "whole")
+    e = d if v.shape[3] == q.shape[3] else counter(v.shape[3], "e", "whole")
     m = counter(q.shape[2], "m", "span")
     n: Index = attention.keys_of(m)
     slopes = weights_and_slopes(b, h, m, n, by_key=False)[1]
@@ -160,7 +161,7 @@ def _backward(
         Store(Access(of_k, (b, h, n, d)), for_keys.to(k.dtype)),
         Store(Access(of_v, (b, h, n, e)), for_values.to(v.dtype)),
     ]
-    builder.add("closed", (b, h, n, d, e), stores)
+    builder.add("product" if e is d else "closed", dict.fromkeys((b, h, n, d, e)), stores)
     return [of_q, Value.stored(of_k), Value.stored(of_v)]
 
 

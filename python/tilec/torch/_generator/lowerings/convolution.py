@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilec.torch._generator.builder import Builder, Unsupported, Value
-from tilec.torch._generator.expression import Access, Expression, dot, load
+from tilec.torch._generator.expression import Access, Expression, load
 from tilec.torch._generator.index import (
     Index,
     Shape,
@@ -15,12 +15,12 @@ from tilec.torch._generator.index import (
     counter,
     divisions,
     hint,
-    only_variables,
     product,
     unravel,
 )
 from tilec.torch._generator.lowerings import winograd
 from tilec.torch._generator.lowerings.products import (
+    contraction,
     factor,
     is_best_in_place,
     laid_out,
@@ -127,7 +127,7 @@ def _convolve_patches(
     else:
         right = laid_out(builder, matrix, f)(k)
     image, *pixel = unravel(m, pixels)
-    total = dot(only_variables([k]), patches.at(m, k), right)
+    total = contraction(builder, [k], patches.at(m, k), right)
     return product_result(builder, shape, (image, f, *pixel), (m, f), total, channels_last(x.rank))
 
 
@@ -150,7 +150,7 @@ def _convolve(
         [shape[0], *shape[2:]], not builder.on_cpu and depth != 1
     )
     seen = _image(builder, x)(image, channels.input, *geometry.source(pixel, taps))
-    total = dot(only_variables([*taps, channels.summed]), seen, filter_(*taps))
+    total = contraction(builder, [*taps, channels.summed], seen, filter_(*taps))
     index, order = (image, channels.output, *pixel), channels_last(x.rank)
     return product_result(builder, shape, index, channels.loops(loops), total, order)
 
@@ -189,7 +189,7 @@ def _transposed(
     cell = [i + first for i, first in zip(cell, skipped)]
     source = (i - tap * dilation for i, tap, dilation in zip(cell, taps, dilations))
     seen = _image(builder, x)(image, channels.input, *source)
-    total = dot(only_variables([*taps, channels.summed]), seen, filter_(*phases, *taps))
+    total = contraction(builder, [*taps, channels.summed], seen, filter_(*phases, *taps))
     pixel = (i * s + phase - pad for i, s, phase, pad in zip(cell, strides, phases, padding))
     index, outer = (image, channels.output, *pixel), [*phases, *channels.loops(loops)]
     if max(strides) == 1:
@@ -214,7 +214,7 @@ def _filter_gradient(
         image, *pixel = loops
     left = _image(builder, small)(image, channels.input, *pixel)
     right = _image(builder, large)(image, channels.output, *geometry.source(pixel, taps))
-    total = dot(only_variables(loops), left, right)
+    total = contraction(builder, loops, left, right)
     outer = [*taps, *channels.loops([channels.summed])]
     index, order = (channels.input, channels.made, *taps), [*range(2, len(shape)), 0, 1]
     return product_result(builder, shape, index, outer, total, order)

@@ -17,10 +17,12 @@ from tilec.torch._generator.expression import (
     where,
 )
 from tilec.torch._generator.index import Index, Shape, counter, hint, product
+from tilec.torch._generator.lowerings.reductions import reduced
 from tilec.torch._generator.lowerings.registry import axis_of, lowers, number, with_axis
 from tilec.torch._generator.steps import Store
 
 OUT_OF_RANGE = "index out of range"
+_FEW_ROWS, _LONG_QUEUE = 8, 64
 
 
 def _checked(builder: Builder, index: Value, extent: Index, wraps: bool = False) -> Value:
@@ -115,6 +117,8 @@ def scatter_into(
 ) -> Value:
     """Makes a store for each element of `shape`. Along the `repeating` axes two may name the same
     place, so a CPU takes those in order, and gives the same bits every time."""
+    if not builder.on_cpu and torch.are_deterministic_algorithms_enabled():
+        raise Unsupported("its order would not be deterministic")
     serial = repeating if builder.on_cpu else ()
     at = tuple(counter(n, style="scalar" if a in serial else None) for a, n in enumerate(shape))
     outer = [i for axis, i in enumerate(at) if axis not in serial]
@@ -165,7 +169,30 @@ def index_put(
         return Value.of(x.shape, lambda at: where(mask.at(*at[: mask.rank]), new, x.element))
     shape, chosen, place = _advanced(builder, x.shape, indexes)
     extra = [0] * values.rank
+    if accumulate and len(indexes) == 1 and _is_contended(builder, x, shape):
+        return _sums_by_row(builder, x, Value.of(shape, lambda at: values.at(*extra, *at)), place)
     return _scatter(builder, x, shape, chosen, place, lambda at: values.at(*extra, *at), accumulate)
+
+
+def _is_contended(builder: Builder, x: Value, shape: Shape) -> bool:
+    """Whether a GPU's atomics would queue for a few rows, as for an embedding of token types."""
+    is_short = isinstance(x.shape[0], int) and 0 < x.shape[0] <= _FEW_ROWS
+    is_busy = hint(product(shape)) > _LONG_QUEUE * hint(product(x.shape))
+    return not builder.on_cpu and x.dtype.is_floating_point and is_short and is_busy
+
+
+def _sums_by_row(
+    builder: Builder, x: Value, values: Value, place: Callable[[Shape], Shape]
+) -> Value:
+    """Each row of `x` gets the sum of the values that have their place in it."""
+
+    def element(at: Shape) -> Expression:
+        is_here = call("==", index_value(place(at[1:])[0]), index_value(at[0]))
+        return where(is_here, values.at(*at[1:]).to(x.dtype).widened(), 0)
+
+    terms = Value.of([x.shape[0], *values.shape], element)
+    sums = reduced(builder, "+", terms, range(1, 2 + values.rank - x.rank)).reshape(x.shape)
+    return Value(x.shape, (x.element.widened() + sums.element).to(x.dtype))
 
 
 def _along_an_axis(

@@ -9,6 +9,7 @@ from tilec.torch._generator.builder import Builder, Unsupported, Value
 from tilec.torch._generator.expression import (
     Access,
     Expression,
+    call,
     computed_indexes,
     cost,
     dot,
@@ -33,6 +34,8 @@ from tilec.torch._generator.steps import Store
 
 _PANEL = 32  # columns of a weight that lie together
 _FEW_ROWS = 2
+_MANY_USES = 256
+_LINE_BYTES = 128
 
 
 def factor(builder: Builder, x: Value, tiled: Sequence[int]) -> Value:
@@ -51,6 +54,37 @@ def factor(builder: Builder, x: Value, tiled: Sequence[int]) -> Value:
     return x
 
 
+def _with_aligned_rows(builder: Builder, x: Value, uses: Index) -> Value:
+    """A GPU copies rows only if they start on 16 bytes, as those of a vocabulary's logits seldom
+    do. Here they are aligned once for all products, and if possible by the kernel that makes them.
+    Each element is used so many times."""
+    order = x.memory_order()
+    row = x.shape[order[-1]]
+    if builder.on_cpu or x.rank != 2 or not isinstance(row, int) or hint(uses) < _MANY_USES:
+        return x
+    if row * x.dtype.itemsize % 16 == 0 or row * x.dtype.itemsize < _LINE_BYTES:
+        return x
+    return builder.store(
+        x.permute(order), range(2), pad_to=_LINE_BYTES // x.dtype.itemsize
+    ).permute(order)
+
+
+def uses_tf32(builder: Builder, dtype: Any) -> bool:
+    """As eager would."""
+    is_convolution = "convolution" in builder.node.target.name()
+    setting = torch.backends.cudnn.conv if is_convolution else torch.backends.cuda.matmul
+    return not builder.on_cpu and dtype == torch.float32 and setting.fp32_precision == "tf32"
+
+
+def contraction(
+    builder: Builder, over: Sequence[Index], a: Expression, b: Expression
+) -> Expression:
+    variables = only_variables(over)
+    if uses_tf32(builder, a.dtype) and dot(variables, a, b).kind == "dot":
+        a, b = call("tf32", a), call("tf32", b)
+    return dot(variables, a, b)
+
+
 def laid_out(
     builder: Builder, weight: Value, column: Index, in_panels: bool = True
 ) -> Callable[..., Expression]:
@@ -58,7 +92,10 @@ def laid_out(
     Gives its element at the other indexes, and at `column`."""
     *outer, width = weight.shape
     if not (in_panels and builder.on_cpu and isinstance(column, Variable) and hint(width) > _PANEL):
-        plain = builder.store(weight, range(weight.rank), "Weight")
+        order = [*range(weight.rank)]
+        if uses_tf32(builder, weight.dtype):  # whose terms tensor cores want side by side
+            order[-2:] = reversed(order[-2:])
+        plain = builder.store(weight, order, "Weight")
         return lambda *at: plain.at(*at, column)
     # The columns after the last are never read.
     shape = ceil_divide(width, _PANEL), *outer, _PANEL
@@ -105,12 +142,13 @@ def _multiply(builder: Builder, a: Value, b: Value) -> Value:
         counter(shape[-1], "n", "span"),
         counter(terms, "k", "span"),
     )
+    a, b = _with_aligned_rows(builder, a, shape[-1]), _with_aligned_rows(builder, b, rows)
     a = factor(builder, a, (-2, -1))
     if b.frozen and builder.on_cpu and not (batches or a.frozen or is_best_in_place(b, rows)):
         right = laid_out(builder, b, n)(k)
     else:
         right = factor(builder, b, (-2, -1)).at(*batch, k, n)
-    element = dot(only_variables([k]), a.at(*batch, m, k), right)
+    element = contraction(builder, [k], a.at(*batch, m, k), right)
     return product_result(builder, shape, (*batch, m, n), (*batch, m, n), element)
 
 
