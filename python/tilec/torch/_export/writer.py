@@ -66,6 +66,12 @@ def _weight_name(view: View) -> str:
     return re.sub(r"_folded(_\d+)?", "", view.buffer.name)
 
 
+def _whole_extents(kernel: str, count: int) -> set[str]:
+    """The dimensions that a kernel learns from its first so many tensors."""
+    shapes = re.findall(r"\[(.*?)\]", kernel.partition("):\n")[0])
+    return {extent for shape in shapes[:count] for extent in shape.split(", ")}
+
+
 def write_model(name: str, title: str, traced: Trace, program: Program) -> Written:
     return _Writer(name, traced, program).file(re.sub(r"\W", "_", title, flags=re.ASCII))
 
@@ -141,8 +147,8 @@ class _Writer:
                 lines += [] if returned else [_INDENT * depth + made]
         given = views[: len(views) - len(new)] if returned else views
         parts = [weights.get(place) or self.argument(view) for place, view in enumerate(given)]
-        shown = () if launch.needs_sizes else {size for view in given for size in view.shape}
-        parts += [f"{name}={self.size(x)}" for name, x in launch.sizes.items() if x not in shown]
+        shown = _whole_extents(self.program.kernels[launch.kernel], len(given))
+        parts += [f"{name}={self.size(x)}" for name, x in launch.sizes.items() if name not in shown]
         parts += [f"{name}={self.formula(text)}" for name, text in launch.scalars.items()]
         targets = ", ".join(self.tensors[view.buffer].text for view in new) if returned else ""
         opening = f"{targets} = {launch.kernel}" if targets else launch.kernel

@@ -43,7 +43,6 @@ class Launch:
     writes: list[Buffer]
     origins: list[Any]  # the graph's nodes, whose `meta` has their modules
     messages: list[str]  # of its asserts
-    needs_sizes: bool = False  # even those that equal an input's extent
 
 
 Action = Launch | Alias | Seed | Fallback | Trap
@@ -129,7 +128,7 @@ class _Kernels:
             return self.launch(step) if isinstance(step, Nest) else step
         name = self._define(step.title, step.parameters, step.body)
         views = [View(buffer, tuple((a,) for a in order)) for buffer, order in step.tensors]
-        return Launch(name, views, step.sizes, {}, step.reads, step.writes, step.origins, [], True)
+        return Launch(name, views, step.sizes, {}, step.reads, step.writes, step.origins, [])
 
     def _define(self, title: str, parameters: tuple[str, ...], body: str) -> str:
         if (parameters, body) not in self._by_text:
