@@ -110,11 +110,10 @@ def check(info, dtype, options):
 
 def sweep(infos, options):
     """Yields a name, a type, a verdict and details for each operator and type that it takes."""
-    torch.backends.cudnn.allow_tf32 = False
     for info in infos:
         for dtype in (getattr(torch, name) for name in options.dtypes.split(",")):
             if dtype in info.supported_dtypes(options.device):
-                with warnings.catch_warnings():
+                with warnings.catch_warnings(), torch.backends.cudnn.flags(True, allow_tf32=False):
                     warnings.simplefilter("ignore")
                     yield name_of(info), dtype, *check(info, dtype, options)
 

@@ -136,7 +136,7 @@ def convolutions():
 
 @pytest.mark.parametrize(
     ("make", "shapes"),
-    [(Block, [(2, 9, 32), (3, 14, 32)]), (convolutions, [(2, 3, 21, 18), (3, 3, 24, 27)])],
+    [(Block, [(2, 9, 32), (3, 14, 32)]), (convolutions, [(2, 3, 21, 18), (3, 3, 25, 26)])],
 )
 def test_one_graph_trains_at_every_size(make, shapes):
     model = make()
@@ -161,6 +161,21 @@ def test_halves_round_after_each_operator_as_in_eager(dtype):
     agrees(lambda x, y: (x * y + x) * 0.1 == (y * x + x) * 0.1, x, y)
     agrees(lambda x, y: (x * y + x) * 0.1 - y / 3, x, y, tolerance=0)
     agrees(Block().to(dtype), torch.randn(2, 9, 32).to(dtype), tolerance=0.05)
+
+
+def test_what_is_saved_keeps_its_channels_last():
+    model = nn.Sequential(nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Conv2d(16, 4, 3))
+    x, results, saved = torch.randn(2, 8, 9, 9), [], {}
+
+    def pack(tensor):
+        saved.setdefault(tuple(tensor.shape), tensor.stride())
+        return tensor.contiguous()  # the backward graph copes
+
+    for run in (compiled(model), model):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            results.append(torch.autograd.grad(run(x).sin().sum(), [*model.parameters()]))
+    assert_same(*results)
+    assert saved[2, 16, 7, 7][1] == 1
 
 
 def test_autocast(device):

@@ -55,6 +55,7 @@ def backend(
     load_kernel("@kernel\ndef options(Y: f32[1]):\n    Y[0] = 0", kernel_options)  # checks them
 
     sources = _Sources(module, examples)
+    saved_orders: dict[str, list[int]] = {}  # from the forward graph to the backward one
     redirect_attention(module)
 
     def compiler(kind: str) -> Any:
@@ -63,12 +64,21 @@ def backend(
             updated = _updated_inputs(graph) if kind == "inference" else {}
             weights = sources.weights(graph) if kind == "inference" and freeze else []
             frozen = {node for node in weights if node not in updated}
-            make = functools.partial(generate, graph, frozen, names, updated=updated, traps=True)
+            make = functools.partial(
+                generate,
+                graph,
+                frozen,
+                names,
+                updated=updated,
+                traps=True,
+                saved_orders=saved_orders,
+            )
             with torch.utils._python_dispatch._disable_current_modes():
                 program, kernels = _accepted_program(make, kernel_options)
                 if not chosen.keys() & {"target", "arch"}:
                     precompile(program.launches, kernels)
                 compiled = CompiledGraph(kind, program, kernels)
+            saved_orders.update(program.saved_orders)
             if recorder:
                 compiled.run = recorder.replaying(kind, graph, program, compiled.run)
             return compiled

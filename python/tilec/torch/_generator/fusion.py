@@ -8,6 +8,7 @@ else where the later one stood if nothing in between needs the earlier one.
 On a GPU, products that share a factor join too, as those for queries, keys and values do.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -55,13 +56,14 @@ def fuse(steps: Sequence[Step], last_round: bool = True) -> list[Step]:
     last_written: dict[object, int] = {}
     read: dict[object, int] = {}  # where, last
     barrier = -1  # the last step that gave a symbol its value
+    partners = _partners(steps)
     for step in steps:
         place, reads = len(fused), step.reads
         if isinstance(step, Nest) and step.kind == "product" and not step.on_cpu:
             earliest = max(barrier, *(last_written.get(buffer, -1) for buffer in reads), -1)
             for candidate in {read[buffer] for buffer in reads if read.get(buffer, -1) > earliest}:
                 host = fused[candidate]
-                if isinstance(host, Nest) and _pair(host, step):
+                if isinstance(host, Nest) and _pair(host, step, (host, step) in partners):
                     place = candidate
                     break
         elif isinstance(step, Nest) and step.kind in ("map", "rows"):
@@ -98,9 +100,23 @@ def _would_stream(host: Nest, guest: Nest) -> bool:
     return any(variables_of(*each.at) >= {*guest.outer} for each in others)
 
 
-def _pair(host: Nest, guest: Nest) -> bool:
-    """Makes one loop of two products of the same shape, if they share a factor and are so small
-    that a launch counts."""
+def _partners(steps: Sequence[Step]) -> set[tuple[Nest, Nest]]:
+    """The pairs of products whose results meet in elementwise work, as a gated layer's do."""
+    pairs: set[tuple[Nest, Nest]] = set()
+    made_by: dict[object, list[Nest]] = {}
+    for step in steps:
+        if isinstance(step, Nest) and step.kind == "product":
+            made_by |= {buffer: [step] for buffer in step.writes}
+        elif isinstance(step, Nest) and step.kind == "map":
+            products = [*dict.fromkeys(x for buffer in step.reads for x in made_by.get(buffer, ()))]
+            pairs.update(itertools.permutations(products, 2))
+            made_by |= dict.fromkeys(step.writes, products if len(products) == 1 else [])
+    return pairs
+
+
+def _pair(host: Nest, guest: Nest, are_partners: bool) -> bool:
+    """Makes one loop of two products of the same shape that share a factor, if that saves storing
+    their results, or if they are so small that a launch counts."""
     ours, theirs = ([part for part in walk(*nest.roots) if part.bound] for nest in (host, guest))
     if host.kind != "product" or len(theirs) != 1 or not 0 < len(ours) < _MOST_PRODUCTS:
         return False
@@ -111,7 +127,9 @@ def _pair(host: Nest, guest: Nest) -> bool:
         return False
     rewrite = Rewriter(dict(zip(old, new)))
     is_small = hint(product(each.extent for each in new)) <= _MOST_PAIRED_TERMS
-    if not is_small or {*rewrite(theirs[0]).operands}.isdisjoint(ours[0].operands):
+    if not (is_small or are_partners) or {*rewrite(theirs[0]).operands}.isdisjoint(
+        ours[0].operands
+    ):
         return False
     host.stores += [Store(rewrite.access(x.place), rewrite(x.value)) for x in guest.stores]
     host.origins += [node for node in guest.origins if node not in host.origins]

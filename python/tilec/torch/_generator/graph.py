@@ -2,12 +2,13 @@
 
 Inside the graph a tensor is a lazy `Value`, and a buffer may have any layout. A tensor that PyTorch
 gets to see, as an output or as the argument of a fallback, is *exposed*: it has eager's strides,
-and shares memory with exactly the tensors that it would in eager.
+and shares memory with exactly the tensors that it would in eager. One that is only saved for the
+backward graph need not be, and keeps the layout that suits the kernels.
 """
 
 import operator
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -71,6 +72,7 @@ class GraphLowering:
         refused: Mapping[Node, str],
         updated: Mapping[Node, Node],
         traps: bool,
+        saved_orders: Mapping[str, Sequence[int]],
     ) -> None:
         self.builder, self.sizes = Builder(traps), Sizes()
         self.inputs: list[Buffer | Opaque] = []
@@ -79,6 +81,8 @@ class GraphLowering:
         self.outputs: list[Any] = []
         self._module, self._frozen, self._names, self._refused = module, frozen, names, refused
         self._values: dict[Node, Any] = {}
+        self._saved_orders = saved_orders
+        self.saved: dict[Node, Buffer] = {}
         self._numbers: dict[Node, Value] = {}  # the CPU's scalar tensors, as a GPU gets them
         self._exposed: dict[Node, Buffer | Opaque] = {}
         self._taken: set[Buffer | Opaque] = set()
@@ -88,6 +92,9 @@ class GraphLowering:
         self._reads_storage = any("as_strided" in str(node.target) for node in nodes)
         outputs = nodes[-1].args[0]
         self._returned = Counter(self._base(node) for node in outputs if isinstance(node, Node))
+        roles = (type(role).__name__ for role in nodes[-1].meta.get("desc", ()))
+        saved = (node for node, role in zip(outputs, roles) if role.startswith("SavedForBackwards"))
+        self._only_saved = {node for node in saved if self._returned[node] == 1}
         # Where nothing else sees an input's old value, a scatter into it need not copy it.
         self._in_place = {
             new: old
@@ -110,7 +117,8 @@ class GraphLowering:
         elif node.op == "get_attr":
             self._constant(node, operator.attrgetter(node.target)(self._module))
         elif node.op == "output":
-            self.outputs = list(map_arg(node.args[0], self._expose))
+            outputs = map_arg(node.args[0], lambda x: self.saved.get(x) or self._expose(x))
+            self.outputs = list(outputs)
         elif node.target is operator.getitem and isinstance(self._values[node.args[0]], list):
             self._define(node, self._values[node.args[0]][node.args[1]])
         elif isinstance(_example(node), SYMBOLIC) and self.sizes.are_known(_example(node)):
@@ -132,7 +140,14 @@ class GraphLowering:
             held = Opaque(name)
             known = isinstance(example, SYMBOLIC)
             self._values[node] = self.sizes.number(example) if known else held
-        self._exposed[node] = held
+        if (
+            isinstance(held, Buffer)
+            and node.op == "placeholder"
+            and node.name in self._saved_orders
+        ):
+            held.strides = dense_strides(held.shape, self._saved_orders[node.name])
+        else:
+            self._exposed[node] = held
         self._taken.add(held)
         return held
 
@@ -257,13 +272,25 @@ class GraphLowering:
             result = replace(result, origins=tuple(origins) if work else ())
             if node in self._returned:
                 self._values[node] = result
-                self._expose(node)
+                if not self._save(node, result):
+                    self._expose(node)
                 return
             if work > _LONGEST:
                 result = self.builder.store(result)
             elif len(node.users) > 1:
                 result = self.builder.reused(result)
         self._values[node] = list(result) if isinstance(result, tuple) else result
+
+    def _save(self, node: Node, value: Value) -> bool:
+        """Stores it in its own layout, if only the backward graph will see it."""
+        if node not in self._only_saved or not self._is_dense(_example(node)) or 0 in value.shape:
+            return False
+        stored = self.builder.store(value, value.memory_order())
+        if not stored.buffer or stored.buffer in self._taken:
+            return False
+        self._values[node], self.saved[node] = stored, stored.buffer
+        self._taken.add(stored.buffer)
+        return True
 
     def _fall_back(self, node: Node, reason: str) -> None:
         arguments, keywords = map_arg((node.args, node.kwargs), self._expose)

@@ -1,7 +1,7 @@
 """From a graph to kernels, and the order in which to launch them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,7 @@ class Program:
     folding: list[Launch]  # these read and write only frozen buffers, so they can run once
     steps: list[Action]
     outputs: list[Any]  # buffers, indexes, formulas and constants
+    saved_orders: dict[str, list[int]]  # in memory, of the axes of what is saved, by node
 
     @property
     def launches(self) -> list[Launch]:
@@ -77,13 +78,17 @@ def generate(
     refused: Mapping[Any, str] | None = None,
     updated: Mapping[Any, Any] | None = None,
     traps: bool = False,
+    saved_orders: Mapping[str, Sequence[int]] | None = None,
 ) -> Program:
     """`module` is a GraphModule without mutation, decomposed by `decompositions()`, whose nodes
     have example values. The placeholders in `frozen` are weights. `names` has better names for
     placeholders, and `refused` a reason for each node that is to be left to PyTorch. `updated` has
     the output that is to replace each of some placeholders, which may then be written in place.
-    With `traps`, bad data on a GPU ends in a device-side assert, and not in a kernel's own."""
-    graph = GraphLowering(module, frozen, names or {}, refused or {}, updated or {}, traps)
+    With `traps`, bad data on a GPU ends in a device-side assert, and not in a kernel's own. A
+    backward graph takes its forward graph's `saved_orders`."""
+    graph = GraphLowering(
+        module, frozen, names or {}, refused or {}, updated or {}, traps, saved_orders or {}
+    )
     returned = [x for x in tree_leaves(graph.outputs) if isinstance(x, Buffer | Opaque)]
     steps = prune(graph.builder.steps, returned)
     folding: list[Step] = [step for step in steps if _can_fold(step)]
@@ -104,7 +109,13 @@ def generate(
         launches,
         actions,
         graph.outputs,
+        {node.name: _all_axes(buffer) for node, buffer in graph.saved.items()},
     )
+
+
+def _all_axes(buffer: Buffer) -> list[int]:
+    """From the outermost in memory."""
+    return [*(axis for axis in range(len(buffer.shape)) if axis not in buffer.order), *buffer.order]
 
 
 def _can_fold(step: Step) -> bool:
