@@ -22,7 +22,7 @@ import tilec
 from tilec.torch._backend import backend
 
 # Their values are unspecified, or drawn from a generator that the back end uses in its own way.
-UNCOMPARABLE = ("empty", "dropout", "resize_", "jiterator", "multi_head_attention_forward")
+UNCOMPARABLE = ("empty", "dropout", "resize_", "jiterator", "_attention_forward")
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 

@@ -78,6 +78,22 @@ def test_equal_layers_share_a_kernel_whose_source_loads():
     assert report.graphs[0].launches == [name] * 4
 
 
+def test_the_first_launches_find_their_kernels_compiled(monkeypatch):
+    from tilec.torch import _backend
+
+    seconds, precompile = {}, _backend.precompile
+
+    def noting(launches, kernels):
+        before = {kernel: kernel.compile_seconds for kernel in kernels.values()}
+        precompile(launches, kernels)
+        seconds.update({kernel: kernel.compile_seconds for kernel in before})
+        assert all(seconds[kernel] > before[kernel] for kernel in before)
+
+    monkeypatch.setattr(_backend, "precompile", noting)
+    agrees(lambda x: (x @ x.T).softmax(1) * x.shape[0] ** 0.5, torch.randn(37, 21), dynamic=True)
+    assert len(seconds) == 2 and all(kernel.compile_seconds == s for kernel, s in seconds.items())
+
+
 def test_a_missing_operator_runs_in_pytorch_and_is_reported():
     def function(x):
         return torch.linalg.inv(x.exp() + 4 * torch.eye(4, device=x.device)).T * 2, torch.fft.rfft(
