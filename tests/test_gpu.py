@@ -30,6 +30,7 @@ MAPPINGS = [
     ("add", "M=17 N=257 --element-grid reference", "thread", "element-grid is reference"),
     ("broadcasts", "M=7 N=48", "element-grid", INDEPENDENT),
     ("transpose", "M=44 N=67", "element-grid", INDEPENDENT),
+    ("transpose", "M=45 N=67", "group", "it transposes rows that are not aligned"),
     ("stencil", "M=9 N=300", "element-grid", INDEPENDENT),
     ("exchange", "N=1003", "element-grid", INDEPENDENT),
     ("recurrence", "M=6 N=301", "element-grid", INDEPENDENT),

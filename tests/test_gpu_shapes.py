@@ -43,7 +43,27 @@ def order_tiles(x):
     )
 
 
+def centre_groups(x):
+    groups = x.reshape(len(x), -1, 8, x.shape[2] // 8)
+    return (groups - groups.max((1, 3), keepdims=True)).reshape(x.shape)
+
+
+def sized(x):
+    m, n = np.indices(x.shape)
+    return x + 1, x + np.minimum(4, len(x) - m // 4 * 4) + n // 8 * 8
+
+
 MEANINGS = {
+    "in_loops": lambda x: np.roll(x, 3, 2) + np.arange(x.shape[1])[:, None] % 3,
+    "sized": sized,
+    "centre_groups": centre_groups,
+    "group_sums": lambda x: x.reshape(len(x), -1, 8, x.shape[2] // 8).sum((1, 3)),
+    "running_total": lambda x: (2 * (5 + x.cumsum(1)), 5 + x.sum(1)),
+    "middle_sums": lambda x: x.sum(1),
+    "window_tops": lambda x: x.reshape(len(x) // 4, 4, -1, 4).max((1, 3)),
+    "small_products": np.matmul,
+    "correlate": np.correlate,
+    "column_totals": lambda x: x.sum(0),
     "scale_planes": lambda x, gain: x * gain[:, None, None] + 1,
     "pad_and_test": pad_and_test,
     "cross": cross,
@@ -75,8 +95,20 @@ ANY_GPU = [
     "cross f2 61x5",
     "alternate f4 53x9",
     "channel_range f4 9x3x5x7",
+    "small_products f4 16001x3x3 16001x3x3",
 ]
 LARGER = [
+    "in_loops f4 3x5x2",
+    "in_loops f2 3x5x301",
+    "sized f4 9x21",
+    "group_sums f2 2x3001x24",
+    "group_sums f4 1x20001x8",
+    "centre_groups f2 2x3001x24",
+    "running_total f4 2x70001",
+    "running_total f4 5x777",
+    "window_tops f2 1604x1604",
+    "correlate f4 140001 37",
+    "middle_sums f4 3001x7x50",
     "scale_planes i1 1x3x1x301 3",
     "scale_planes f8 2x1x9x1 1",
     "cross f4 23x37",
@@ -94,6 +126,9 @@ LARGER = [
     "scan_columns f4 1001x37",
 ]
 WITH_WARPS = [
+    *(f"middle_sums {each}" for each in ["f2 48x197x768", "f4 3x20001x33"]),
+    *(f"column_totals {each}" for each in ["f2 4096x1024", "f4 30001x10"]),
+    *(f"transpose {each}" for each in ["f4 301x17", "i1 1001x333", "f8 33x65", "f2 1001x40"]),
     *(f"distances {t} 301x{d} 403x{d}" for t, d in [("f4", 3), ("f2", 50), ("f4", 64)]),
     "blocks_apart f4 301x77 203x77",
     *(f"least_distance f4 3001x{d} {n}x{d}" for n, d in [(37, 3), (300, 16), (45, 100)]),
@@ -176,7 +211,14 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("total", "M=5 N=300007", "with its long inner loop outermost  <-"),
         ("join", "M=16 N=100000 K=3001", "split over more programs  <-"),
         ("segment_sums", "M=800000 E=50000000", "four programs share a group"),
-        ("distances", "M=2000 N=3001 D=3", "m = 32, n = 32, and 128 threads  <-"),
+        ("distances", "M=2000 N=3001 D=64", "m = 32, n = 32, and 128 threads  <-"),
+        ("in_loops", "B=9 M=300000 N=10", "mapped to element-grid"),
+        ("centre_groups", "B=1 P=65536 G=4 T=bf16", "share cache lines joined  <-"),
+        ("sized", "M=4099 N=777", "all rows as one  <-"),
+        ("running_total", "M=4099 N=777", "as a scan of tiles  <-"),
+        ("correlate", "L=1000000 K=129", "mapped to element-grid"),
+        ("middle_sums", "B=64 M=197 N=768 T=bf16", "n = 64, and 256 threads  <-"),
+        ("transpose", "H=1332 W=517 T=bf16", "which shared memory does faster"),
         ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
         ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
     ],

@@ -33,7 +33,9 @@ static ElementType working_type(Lowering *lowering, const Op *op) {
         natural = natural && range_of(lowering->plan->analysis, operand(op, i)).low >= 0;
     }
     /* The least i32 over -1 would wrap. */
-    return natural ? (narrow ? TYPE_U32 : TYPE_U64) : narrow && !divides ? TYPE_I32 : TYPE_I64;
+    bool fits = !divides ||
+                (lowering->on_gpu && range_of(lowering->plan->analysis, operand(op, 1)).low >= 0);
+    return natural ? (narrow ? TYPE_U32 : TYPE_U64) : narrow && fits ? TYPE_I32 : TYPE_I64;
 }
 
 static Lanes compute_elementwise(Lowering *lowering, const Op *op, const Point *point) {

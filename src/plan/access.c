@@ -23,6 +23,13 @@ int contiguous_axis(const Plan *plan, const Op *access) {
     return axis;
 }
 
+bool continues_rows(const Plan *plan, const Op *access, int axis) {
+    int inner = contiguous_axis(plan, access);
+    int64_t step;
+    return inner != NO_AXIS && memory_step(plan, access, axis, &step) && step > 1 &&
+           step == accessed_shape(access)->axes[inner].length;
+}
+
 bool pads_rows(const Plan *plan, const Tensor *tensor) {
     if (!plan->target->gpu || tensor->shares)
         return false;

@@ -17,6 +17,8 @@ typedef enum {
 AccessClass access_class(const Plan *plan, const Op *access, int axis);
 /* The last axis, longer than 1, along which it is contiguous; or NO_AXIS. */
 int contiguous_axis(const Plan *plan, const Op *access);
+/* Whether a step along the axis goes just past a row of the tile, which has a known length. */
+bool continues_rows(const Plan *plan, const Op *access, int axis);
 /* Whether a scratch tensor's rows are padded to multiples of 16 bytes, as a GPU's long ones are. */
 bool pads_rows(const Plan *plan, const Tensor *tensor);
 /* Whether the tensor's address and strides are multiples of 16 bytes. */

@@ -4,6 +4,7 @@
 
 #include "ir/axes.h"
 
+#include "prep/rewrite.h"
 #include "target/gpu.h"
 
 #include <math.h>
@@ -111,6 +112,28 @@ static bool folds_tiles(const Op *loop) {
     return true;
 }
 
+/* The span along the last axis of an access's tensor, or NULL. */
+static const Span *last_span(const Op *access) {
+    const Value *index =
+        access->tensor->rank ? index_operand(access, access->tensor->rank - 1) : NULL;
+    uint32_t axes = index ? long_axes(index) : 0;
+    return axes ? index->shape.axes[__builtin_ctz(axes)].span : NULL;
+}
+
+/* Such a program's tile is padded on both sides, so short ones should be known well. */
+static bool only_transposes(const Op *program) {
+    const Op *store = program->code == OP_PARALLEL ? only_effect(program->regions[0]) : NULL;
+    const Span *stored = store && store->code == OP_STORE ? last_span(store) : NULL;
+    bool transposes = false;
+    EACH_OP(op, program->regions[0]) {
+        if (!stored || op->code == OP_MMA || combined_axes(op))
+            return false;
+        transposes |= op->code == OP_LOAD && last_span(op) && last_span(op) != stored &&
+                      span_axes(accessed_shape(op), stored);
+    }
+    return transposes;
+}
+
 void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const Gpu *gpu) {
     const Function *function = version->function;
     Hinter hinter = {{context, function, .most = false},
@@ -125,6 +148,7 @@ void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const
             continue;
         bool special = was_rewritten_for_its_sizes(
             version, op->code == OP_PARALLEL ? op : enclosing_program(op));
+        special |= gpu && only_transposes(op);
         for (int i = 0; i < 2 * op->counters.count; i++) {
             bool fine =
                 special && (op->counters.items[i / 2].span ||

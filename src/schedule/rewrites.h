@@ -40,6 +40,7 @@ extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
 extern const Rewrite load_scales_early;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;
+extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values;
 extern const Rewrite cut_long_axes, split_loops, select_from_sorts, reduce_thin_products,
     compensate_sums, compensate_products;
 

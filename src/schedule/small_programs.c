@@ -3,7 +3,8 @@
  *
  *     for b, c in parallel(B, C):                for b, c in parallel(B, tiles(C)):
  *         Y[b, c] = X[b, c, :, :].sum()    to        Y[b, c] = X[b, c, :, :].sum((1, 2))
- */
+ *
+ * Programs that each load a little of the same cache lines are joined too. */
 #include "prep/widen.h"
 #include "schedule/work.h"
 #include "target/gpu.h"
@@ -11,6 +12,8 @@
 enum {
     SMALL_TILE = 1024,
     MANY_PROGRAMS = 16, /* for each multiprocessor */
+    LARGE_TILE = 8192,
+    SECTOR_BYTES = 32,
     NO_COUNTER = -1,
 };
 
@@ -58,6 +61,23 @@ static int joined_counter(Context *context, Op *program) {
     return NO_COUNTER;
 }
 
+/* Whether a large load takes less than a sector from each row, and the counter moves it along them,
+ * as it does the groups of channels in `X[b, :, g * G : (g + 1) * G]`. */
+static bool loads_slivers(const Scheduler *scheduler, Op *program, int counter) {
+    Dependents dependents = find_dependents(scheduler->builder.context, program, counter);
+    EACH_OP(op, program->regions[0]) {
+        if (op->code != OP_LOAD || known_elements(&result_of(op)->shape) < LARGE_TILE)
+            continue;
+        const Value *index = index_along_memory(scheduler, op);
+        uint32_t along = long_axes(index);
+        Axis row = along ? index->shape.axes[__builtin_ctz(along)] : (Axis){.length = 1};
+        if (is_dependent(&dependents, index) && !row.span &&
+            row.length * element_bytes(op->tensor->type) < SECTOR_BYTES)
+            return true;
+    }
+    return false;
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     const Gpu *gpu = scheduler->target->gpu;
@@ -65,8 +85,14 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         !folds_tiles(program))
         return false;
     const Formula *elements = largest_access(scheduler, program);
-    if (!elements || (elements->kind == FORMULA_NUMBER && elements->number > SMALL_TILE) ||
-        joined_counter(context, (Op *)program) == NO_COUNTER)
+    int counter = elements ? joined_counter(context, (Op *)program) : NO_COUNTER;
+    if (counter == NO_COUNTER)
+        return false;
+    offered[0] = (Alternative){.description = "with programs that share cache lines joined"};
+    offered[1] = (Alternative){.description = "with a group for each program"};
+    if (loads_slivers(scheduler, (Op *)program, counter))
+        return true;
+    if (elements->kind == FORMULA_NUMBER && elements->number > SMALL_TILE)
         return false;
     const Formula *programs = formula_number(context, 1);
     for (int i = 0; i < program->counters.count; i++)
@@ -85,7 +111,6 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
                                             formula_with(context, FORMULA_LESS,
                                                          formula_named(context, elements, "tile"),
                                                          SMALL_TILE + 1))};
-    offered[1] = (Alternative){.description = "with a group for each program"};
     return true;
 }
 

@@ -81,8 +81,7 @@ static bool follows_span(const Value *index, const Span *span) {
     return false;
 }
 
-/* Whether a store's index on some axis is the loop's own, plus what the loop does not change. */
-static bool stores_apart(const Op *store, const Op *loop) {
+bool stores_apart(const Op *store, const Op *loop) {
     const Region *body = loop->regions[0];
     const Span *span = loop->counters.items[0].span;
     if (!span)
@@ -297,6 +296,7 @@ static bool same_bounds(const Op *a, const Op *b) {
 static const Formula *without_empty_parts(const Workload *workload, const Split *split,
                                           const Formula *parts) {
     Context *context = workload->scheduler->builder.context;
+    REQUIRE(context, split->loops.count > 0);
     const Op *loop = op_at(workload->loop, split->loops.items[0]);
     if (split->loops.count > 1 && !same_bounds(loop, op_at(workload->loop, split->loops.items[1])))
         return parts;

@@ -10,5 +10,7 @@ bool writes_are_final(const Scheduler *scheduler, const Op *program);
 const Formula *idles_formula(const Workload *workload);
 /* Whether it combines elements along a span of open size, which new loops may cut differently. */
 bool sees_cuts(const Op *op, const Op *program);
+/* Whether a store's index on some axis is the loop's own, plus what the loop does not change. */
+bool stores_apart(const Op *store, const Op *loop);
 
 #endif

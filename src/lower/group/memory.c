@@ -96,7 +96,10 @@ static Node *read_stage(Group *group, const GroupBuffer *buffer, Node *start, co
     bool varies = false;
     for (int axis = 0; axis < format->extents.rank; axis++)
         varies |= varies_by_lane(point->at[axis]);
-    if (!varies || (runs_along(point, format->inner) && one_chunk)) {
+    bool aligned = format->width * format->element_bytes %
+                       smaller(CHUNK_BYTES, point->lanes * format->element_bytes) ==
+                   0;
+    if (!varies || (runs_along(point, format->inner) && one_chunk && aligned)) {
         Node *mask = point->mask;
         if (!varies && mask && mask->kind.lanes > 1)
             mask = put_unary(group->writer, LOOP_ANY, mask);

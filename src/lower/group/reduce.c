@@ -292,6 +292,10 @@ static void gather_batch(Reduction *reduction, uint32_t threads, const int *live
     Partial running[EXCHANGE_BATCH];
     for (int i = 0; i < count; i++)
         running[i] = start_running(reduction);
+    bool owners = step_for(group, reduction->op)->for_owners;
+    if (owners)
+        begin_if(writer, put_with(writer, LOOP_EQUAL,
+                                  put_with(writer, LOOP_AND, group->thread, threads), 0));
     Node *other =
         begin_for(writer, put_i32(group, 0), put_i32(group, 1 << digits.count), put_i32(group, 1));
     other->count = group->plan->gpu->warp_size ? 1 << digits.count : 1;
@@ -307,7 +311,7 @@ static void gather_batch(Reduction *reduction, uint32_t threads, const int *live
             reduction, running[i],
             (Partial){value, cells.place ? put_load(writer, cells.place, 1, NULL) : NULL});
     }
-    end_block(writer);
+    end_blocks(group, 1 + owners);
     for (int i = 0; i < count; i++)
         reduction->partials[live[i]] = get_partial(writer, running[i]);
 }

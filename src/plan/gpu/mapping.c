@@ -54,6 +54,8 @@ static Mapping choose_mapping(const Plan *plan, const Op *loop, GridPlan *grid,
         return MAPPING_THREAD;
     }
     *reason = grid_obstacle(plan, loop, grid);
+    if (!*reason && transposes_slowly(plan, loop, grid))
+        *reason = "it transposes rows that are not aligned, which shared memory does faster";
     if (*reason)
         return MAPPING_GROUP;
     *reason = "its elements are independent, and its inputs can be forwarded";

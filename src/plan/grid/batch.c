@@ -72,6 +72,36 @@ bool can_put_off_stores(const Plan *plan, const Region *region) {
     return true;
 }
 
+static bool is_iota_of(const Value *value, const Span *span) {
+    return defined_by(value, OP_IOTA) && value->shape.axes[0].span == span;
+}
+
+/* Whether the tile's start and the places within it are only ever added to each other. */
+static bool shows_only_indexes(const Op *loop, const Span *span) {
+    const Value *start = loop->regions[0]->arguments.items[span->counter];
+    EACH_OP(op, loop->regions[0]) {
+        int starts = 0, places = 0;
+        for (int i = 0; i < op->operands.count; i++) {
+            starts += operand(op, i) == start;
+            places += is_iota_of(operand(op, i), span);
+        }
+        if ((op->code == OP_LENGTH && op->span == span) ||
+            ((starts || places) && (op->code != OP_ADD || starts != places)) ||
+            (op->code == OP_TAKE && span_axes(&operand(op, 0)->shape, span)) ||
+            (op->results.count && __builtin_popcount(span_axes(&result_of(op)->shape, span)) > 1))
+            return false;
+    }
+    return true;
+}
+
+void forget_unseen_sizes(Plan *plan, const Op *loop) {
+    for (int i = 0; i < loop->counters.count; i++) {
+        const Span *span = loop->counters.items[i].span;
+        if (span && span->size && shows_only_indexes(loop, span))
+            plan->spans[span->id].size = 0;
+    }
+}
+
 bool order_as_stored(const Plan *plan, const Op *loop, GridPlan *grid, const Op *store) {
     GridDigits digits = {0};
     if (unit_axis(plan, store->tensor) != store->tensor->rank - 1 ||

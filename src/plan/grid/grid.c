@@ -293,12 +293,13 @@ static void choose_between(const Plan *plan, LoopPlan *loop, Alternative usual, 
 /* Rows that are not aligned may still follow one another, which only the launch knows. */
 static void add_flat_plan(const Plan *plan, LoopPlan *loop, GridPlan grid, const Traffic *traffic) {
     Context *context = plan->context;
-    const Formula *gaps = order_as_stored(plan, loop->loop, &grid, traffic->store)
-                              ? find_flat_accesses(plan, loop->loop, &grid)
+    Plan *own = fork_plan(plan);
+    forget_unseen_sizes(own, loop->loop);
+    const Formula *gaps = order_as_stored(own, loop->loop, &grid, traffic->store)
+                              ? find_flat_accesses(own, loop->loop, &grid)
                               : NULL;
     if (!gaps)
         return;
-    Plan *own = fork_plan(plan);
     LoopPlan *rival = MAKE(context, LoopPlan, loop->loop, loop->mapping, .reason = loop->reason);
     set_lanes(&grid, traffic->lane_axis, 1, 1);
     finish_plan(own, rival, duplicate(context, &grid, 1, sizeof grid), traffic,
@@ -333,6 +334,19 @@ static bool runs_long_loop(const Plan *plan, const Op *loop) {
         if (is_streaming_loop(op) && expected_count(plan, op, 0, true) > LONG_LOOP)
             return true;
     return false;
+}
+
+bool transposes_slowly(const Plan *plan, const Op *loop, const GridPlan *grid) {
+    Traffic traffic = survey(plan, loop->regions[0], grid);
+    if (traffic.other_axis < 0 || vector_lanes(plan, grid, &traffic) > 1 ||
+        !plan->target->gpu->warp_size)
+        return false;
+    EACH_OP(op, loop->regions[0])
+        if (op->regions[0] || is_sort(op))
+            return false;
+    Axis along = grid->shape.axes[traffic.lane_axis], across = grid->shape.axes[traffic.other_axis];
+    return !same_axis(along, across) && expected_length(plan, across) > SHORT_ROW &&
+           expected_length(plan, along) > SHORT_ROW;
 }
 
 void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid) {

@@ -55,6 +55,9 @@ const Value *grid_owner(const Value *value);
 /* Returns NULL after filling the shape and the readings if the threads of a grid would give the
  * program's result; else why not. Changes nothing else. */
 const char *grid_obstacle(const Plan *plan, const Op *loop, GridPlan *grid);
+/* After that: whether it transposes rows that are not aligned, for which the first cache level
+ * would need a cycle for every few elements. */
+bool transposes_slowly(const Plan *plan, const Op *loop, const GridPlan *grid);
 /* Chooses the rest, and the omitted tile sizes. */
 void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid);
 

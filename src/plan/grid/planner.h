@@ -8,6 +8,8 @@ enum { MOST_LANES = 8 };
 
 /* Whether the region's stores can wait for the loads of other elements or iterations. */
 bool can_put_off_stores(const Plan *plan, const Region *region);
+/* Opens the sizes that the kernel gives its spans, where no result can depend on them. */
+void forget_unseen_sizes(Plan *plan, const Op *loop);
 /* If the loop's elements can be taken in batches, fills in the digits, in the order in which the
  * store goes through memory. */
 bool order_as_stored(const Plan *plan, const Op *loop, GridPlan *grid, const Op *store);

@@ -183,7 +183,8 @@ static void grow_span(Search *search, const Span *span) {
     while (plan->size < plan->count && plan->size < INT64_C(1) << target) {
         int bits = largest_tile_bits(search, span);
         /* Where other counters may make up the plenty, this one may be only just large. */
-        bool plenty = search->plenty && plan->most > SIZED_AXIS &&
+        bool plenty = search->plenty &&
+                      (plan->most > SIZED_AXIS || search->loop->counters.count > 1) &&
                       (plan->size < SIZED_AXIS || search->loop->counters.count == 1);
         bool few = span->loop == search->loop && !plenty &&
                    plan->count / plan->size < FULL_ROUNDS * search->gpu->multiprocessors;
@@ -201,6 +202,11 @@ static int64_t line_elements(const Search *search, const Span *span) {
             if (accessed_shape(op)->rank > 1 && accessed_shape(op)->axes[axis].span == span &&
                 access_class(search->plan, op, axis) == ACCESS_CONTIGUOUS)
                 return LINE_BYTES / smaller(element_bytes(op->tensor->type), 4);
+            int inner = contiguous_axis(search->plan, op);
+            if (accessed_shape(op)->axes[axis].span == span && axis < inner - 1 &&
+                continues_rows(search->plan, op, axis))
+                return larger(1, (LINE_BYTES / element_bytes(op->tensor->type)) >>
+                                     bits_for(accessed_shape(op)->axes[inner].length));
         }
     }
     return 1;
@@ -220,8 +226,27 @@ static bool only_passes_through(const Search *search, const Span *span) {
     return search->folds;
 }
 
+static bool is_reduced(const Search *search, const Span *span) {
+    EACH_OP(op, search->loop->regions[0])
+        if (op->code == OP_REDUCE && op->reduced & span_axes(&operand(op, 0)->shape, span))
+            return true;
+    return false;
+}
+
+/* Whether it reduces one tile, and only stores the results. */
+static bool only_folds(const Search *search) {
+    int reductions = 0;
+    EACH_OP(op, search->loop->regions[0]) {
+        reductions += op->code == OP_REDUCE || op->code == OP_ARG_REDUCE;
+        if (op->regions[0] ||
+            (op->code == OP_STORE && 2 * known_elements(accessed_shape(op)) > SHORT_AXIS))
+            return false;
+    }
+    return reductions == 1;
+}
+
 /* Those along memory start at a cache line, or in a large tile at a sector. Then inner spans grow
- * first, which keeps programs many. */
+ * first, which keeps programs many, and those that are reduced, which keeps atomics few. */
 static void grow_remaining_spans(Search *search) {
     LIST(const Span *) remaining = {0};
     for (int i = search->free.count - 1; i >= 0; i--) {
@@ -237,9 +262,17 @@ static void grow_remaining_spans(Search *search) {
         int64_t sector = line_elements(search, span) * SECTOR_BYTES / LINE_BYTES;
         while (plan->size < smaller(plan->count, sector) && only_passes_through(search, span))
             plan->size *= 2;
+        while (plan->size < smaller(plan->count, line_elements(search, span)) && search->plenty &&
+               only_folds(search) &&
+               largest_tile_bits(search, span) <
+                   USUAL_THREAD_BITS + register_bits(search->gpu, USUAL_THREAD_BITS))
+            plan->size *= 2;
     }
-    for (int i = 0; i < remaining.count; i++)
-        grow_span(search, remaining.items[i]);
+    for (int pass = 0; pass < 2; pass++)
+        for (int i = 0; i < remaining.count; i++)
+            if (pass || remaining.items[i]->loop != search->loop ||
+                is_reduced(search, remaining.items[i]))
+                grow_span(search, remaining.items[i]);
 }
 
 static int most_thread_bits(const Search *search) {
@@ -252,7 +285,8 @@ static void search_without_products(Search *search) {
     int bits = largest_tile_bits(search, NULL);
     int64_t thread_bits = larger(smaller(bits - 2, 7), bits - search->element_bits);
     if (thread_bits > USUAL_THREAD_BITS)
-        thread_bits = larger(USUAL_THREAD_BITS, bits - search->element_bits - 1);
+        thread_bits = larger(USUAL_THREAD_BITS, bits - search->element_bits - 1 -
+                                                    (search->plenty && only_folds(search)));
     if (search->plan->options->warps != OPTION_AUTO)
         thread_bits = asked_thread_bits(search);
     try_threads(search, (int)smaller(larger(thread_bits, WARP_BITS), most_thread_bits(search)));
@@ -583,7 +617,8 @@ static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPl
     else
         search_without_products(&search);
     const Planner *large = cheapest(&search);
-    if (!large || (!pairs && program_size(large) < 4 * program_size(best)) ||
+    if (!large ||
+        (!pairs && program_size(large) < (only_folds(first) ? 2 : 4) * program_size(best)) ||
         large->spills_registers)
         return;
     Estimator estimator = plan_estimator(large->plan);

@@ -46,11 +46,12 @@ typedef struct {
     const Value *value;
     Extents extents;
     ThreadLayout
-        layout;        /* of the thread loops that define it, or what a reduction leaves of that */
-    bool laid_out;     /* while planning: `layout` is settled */
-    bool derived;      /* no reader may choose the layout */
-    bool memory_only;  /* its operation works in memory */
-    bool in_registers; /* the layout covers it */
+        layout;       /* of the thread loops that define it, or what a reduction leaves of that */
+    bool laid_out;    /* while planning: `layout` is settled */
+    bool derived;     /* no reader may choose the layout */
+    bool turned;      /* it is loaded along one axis, and stored along another by way of a buffer */
+    bool memory_only; /* its operation works in memory */
+    bool in_registers;   /* the layout covers it */
     GroupBuffer *buffer; /* or NULL */
     GroupBuffer *spare;  /* for a carried tile that is not in registers: its next value */
 } Tile;
@@ -251,6 +252,7 @@ typedef struct {
     bool ordered;      /* an access that another in the program may conflict with */
     int chunk_axis;    /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;     /* a reduction that one thread folds from first to last */
+    bool for_owners;   /* a reduction whose result the threads that hold copies do not need */
     bool shuffled;     /* a scan or a sort that works in registers */
     int64_t chunk;     /* any other scan: the elements that one thread takes in a row */
     bool stays_in_threads; /* a reduction for a LateSum */

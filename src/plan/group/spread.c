@@ -6,6 +6,7 @@ enum {
     BLOCK_BITS = 4,
     LINE_THREAD_BITS = 3, /* so many vectors make a cache line */
     PAIR_VECTOR_BITS = 2,
+    MOST_FOLLOWED = 100, /* tiles, from a reduction's result */
     SHORT_ROW = 8,
     FOLDED_ROW = 256, /* in a longer one, a thread has many terms for each that it exchanges */
 };
@@ -82,7 +83,7 @@ static bool spread_forward(Planner *planner, ThreadLoop *thread_loop) {
         return true;
     for (int i = 0; !thread_loop->laid_out && i < thread_loop->reads.count; i++) {
         const TileRead *read = &thread_loop->reads.items[i];
-        if (read->anywhere || !read->tile->in_registers)
+        if (read->anywhere || !read->tile->in_registers || read->tile->turned)
             continue;
         ThreadLayout layout = embed_layout(&read->tile->layout, &read->axes);
         /* Threads that hold copies would each do a scan's or a sort's work again. */
@@ -177,6 +178,33 @@ static bool is_shuffled(const Planner *planner, const Shape *shape) {
     return false;
 }
 
+/* An axis, other than the last but one, along which the stream goes on from its rows; or NO_AXIS.
+ */
+static int continuing_axis(const Planner *planner, const ThreadLoop *thread_loop) {
+    const Op *stream = thread_loop->stream;
+    bool plain = stream && planner->folds && thread_loop->inner == thread_loop->shape.rank - 1 &&
+                 same_shape(accessed_shape(stream), &thread_loop->shape) &&
+                 step_of(planner, stream)->chunk_axis == NO_AXIS;
+    for (int axis = 0; plain && axis < thread_loop->inner - 1; axis++)
+        if (continues_rows(planner->plan, stream, axis))
+            return axis;
+    return NO_AXIS;
+}
+
+/* Blocked, as if that axis were the last but one. */
+static ThreadLayout continued_layout(const Extents *extents, int next, int thread_bits,
+                                     int register_bits) {
+    AxisMap order = identity_map(extents->rank);
+    order.at[next] = extents->rank - 2;
+    order.at[extents->rank - 2] = next;
+    Extents ordered = {.rank = extents->rank};
+    for (int axis = 0; axis < extents->rank; axis++)
+        ordered.at[axis] = extents->at[order.at[axis]];
+    ThreadLayout layout =
+        blocked_layout(&ordered, extents->rank - 1, 0, thread_bits, register_bits);
+    return embed_layout(&layout, &order);
+}
+
 static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thread_loop) {
     const Extents *extents = &thread_loop->extents;
     int spare_bits = padded_bits(extents) - planner->thread_bits, inner = thread_loop->inner;
@@ -186,6 +214,10 @@ static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thr
                                    vector_bits, planner->thread_bits);
     uint32_t folded = planner->folds ? folded_axes(planner, &thread_loop->shape) : 0;
     bool fits = spare_bits <= planner->register_bits;
+    int next = continuing_axis(planner, thread_loop);
+    if (next != NO_AXIS)
+        return continued_layout(extents, next, planner->thread_bits,
+                                fits ? planner->register_bits : block_bits(planner));
     uint32_t depth = planner->row_to_a_thread ? first_folded_axes(planner, &thread_loop->shape) : 0;
     if (depth && !thread_loop->stream)
         return pairing_layout(extents, depth, folded, PAIR_VECTOR_BITS, planner->thread_bits,
@@ -233,6 +265,9 @@ static GroupBuffer *add_tile_buffer(Planner *planner, const Tile *tile, const ch
     Format format =
         padded_format(&tile->extents, inner == NO_AXIS ? last_long_axis(&tile->extents) : inner,
                       element_bytes(value->type));
+    /* Rows of an odd number of words spread a column over all banks. */
+    if (tile->turned && inner == NO_AXIS && format.width * format.element_bytes % 8 == 0)
+        format.width += divide_up(4, format.element_bytes);
     return add_buffer(planner, value->op, value_name(value), value->type, format, reason);
 }
 
@@ -267,6 +302,27 @@ static void plan_reads(Planner *planner, ThreadLoop *thread_loop) {
     }
 }
 
+/* Whether a tile only goes, element by element, into stores and atomics, which owners carry out. */
+static bool is_only_written(const Plan *plan, const Value *tile, Table *seen) {
+    if (table_get(seen, &tile->id, sizeof tile->id))
+        return true;
+    table_put(plan->context, seen, &tile->id, sizeof tile->id, seen);
+    const Uses *uses = uses_of(plan->analysis, tile);
+    bool only = !is_scalar(tile) && seen->count < MOST_FOLLOWED;
+    for (const Use *use = uses->items; only && use < uses->items + uses->count; use++) {
+        const Op *op = use->op, *owner = op->parent->owner;
+        if (op->code == OP_YIELD && owner->code == OP_FOR)
+            only = is_only_written(plan, op->parent->arguments.items[use->index], seen) &&
+                   is_only_written(plan, owner->results.items[use->index - 1], seen);
+        else if (opcode_has(op->code, ELEMENTWISE) ||
+                 (op->code == OP_VIEW && !broadcasts(plan, op)))
+            only = is_only_written(plan, result_of(op), seen);
+        else
+            only = op->code == OP_STORE || is_blind(plan, op);
+    }
+    return only;
+}
+
 /* A cell for each thread and each register of a batch; an arg_reduce has the places after them. */
 static void plan_exchange(Planner *planner, const Op *op, const ThreadLayout *layout,
                           uint32_t threads) {
@@ -284,6 +340,8 @@ static void plan_exchange(Planner *planner, const Op *op, const ThreadLayout *la
                    "threads combine their parts of a reduction");
     buffer->needs_shared = true;
     step_of(planner, op)->buffer = buffer;
+    step_of(planner, op)->for_owners =
+        planner->gpu->warp_size && is_only_written(planner->plan, result_of(op), &(Table){0});
     /* Two in a row that share no memory need no barrier between them. */
     if (planner->last_exchange)
         keep_buffer(planner, planner->last_exchange, op);

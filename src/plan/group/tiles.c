@@ -165,6 +165,19 @@ static void store_results(Planner *planner, const Op *op) {
     }
 }
 
+/* Whether a store runs along another axis of the load's tensor than the load does. */
+static bool is_turned(const Planner *planner, const Op *load, const Reads *reads) {
+    const Op *store = reads->count == 1 ? reads->items[0].root : NULL;
+    if (load->code != OP_LOAD || !planner->folds || !store || store->code != OP_STORE ||
+        reads->items[0].repeated || reads->items[0].indexed)
+        return false;
+    int from = contiguous_axis(planner->plan, load), to = contiguous_axis(planner->plan, store);
+    Extents extents = extents_of(planner->plan, &result_of(load)->shape);
+    return from != NO_AXIS && to != NO_AXIS &&
+           !same_axis(result_of(load)->shape.axes[from], accessed_shape(store)->axes[to]) &&
+           padded_bits(&extents) <= planner->thread_bits + planner->register_bits;
+}
+
 void choose_stored_tiles(Planner *planner) {
     LIST(const Op *) ops = {0};
     EACH_OP(op, planner->body)
@@ -172,10 +185,14 @@ void choose_stored_tiles(Planner *planner) {
     Reads *reads = NEW_ARRAY(planner->context, Reads, planner->plan->function->value_count);
     for (int i = ops.count - 1; i >= 0; i--) {
         const Op *op = ops.items[i];
-        bool lazy = can_be_lazy(op) && is_pointwise(planner, op) &&
+        bool turned = can_be_lazy(op) && is_turned(planner, op, &reads[result_of(op)->id]);
+        bool lazy = !turned && can_be_lazy(op) && is_pointwise(planner, op) &&
                     !is_worth_storing(planner, op, &reads[result_of(op)->id]);
         if (!lazy)
             store_results(planner, op);
+        Tile *tile = turned ? planner->group->tiles[result_of(op)->id] : NULL;
+        if (tile)
+            tile->turned = tile->derived = true;
         pass_demand(planner->plan, reads, op, lazy);
     }
 }
