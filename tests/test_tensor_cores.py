@@ -39,7 +39,7 @@ PLANS = [
     (f"{MATMUL} T=bf16 --warps 8", "sm_90a", "wgmma bulk-load bulk-store"),
     (f"{MATMUL} T=f16", "sm_80", "mma.sync cp.async"),
     (f"{MATMUL} T=bf16", "sm_75", ""),
-    (f"{MATMUL} T=f32", "sm_90a", "bulk-load"),
+    ("matmul.tile M=4096 K=4096 N=512 T=f32", "sm_90a", "bulk-load"),
     (f"{MATMUL} T=bf16 --math precise", "sm_80", "cp.async"),
     ("matmul.tile M=16 K=4096 N=4096 T=bf16", "sm_90a", "wgmma bulk-load bulk-store evict-first"),
     ("quantised.tile:int8_matmul M=512 K=512 N=512", "sm_90a", "mma.sync bulk-load bulk-store"),
