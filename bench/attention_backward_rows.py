@@ -9,7 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from contest import Contest, DeviceTimer, Row, Settings
 
-TOLERANCE = 0.1  # weights and slopes are rounded to bf16, and early rows far exceed the mean square
+# Weights and slopes are rounded to bf16. In the first causal rows, terms that are some 30 times the
+# root mean square cancel.
+TOLERANCE = 0.25
 
 
 def expected_gradients(inputs: list[Any], incoming: Any, causal: bool) -> tuple[Any, ...]:

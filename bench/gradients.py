@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import tilec
 import tilec.torch
+from attention_backward_rows import TOLERANCE as ATTENTION_TOLERANCE
 from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Timer, check, host_timer
 
 Row = tuple[str, list[Any], Callable[..., Any]]
@@ -129,9 +130,10 @@ def make_steps(name: str, row: Row, options: argparse.Namespace) -> dict[str, En
         functions["by hand"] = tilec.torch.op(*pair)
     incoming = torch.randn_like(first_of(functions["tilec"](*inputs)))
     expected = expected_of(reference, inputs, incoming)
+    tolerance = 1e-3 if not on_gpu else ATTENTION_TOLERANCE if reference is attention else 0.1
     for who, function in functions.items():
         step = step_of(function, inputs, incoming)
-        check(f"{name}, {who},", step(), Contest(step, {}, expected, 0.1 if on_gpu else 1e-3))
+        check(f"{name}, {who},", step(), Contest(step, {}, expected, tolerance))
     functions["eager"] = reference
     if not options.eager:
         functions["compiled"] = torch.compile(reference, dynamic=False)
