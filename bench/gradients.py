@@ -60,7 +60,7 @@ def rows(on_gpu: bool) -> dict[str, Row]:
             [(logits, 32000), torch.arange(logits)],
             lambda x, target: functional.cross_entropy(x.float(), target, reduction="none"),
         ),
-        "swiglu": ("gated:swiglu", [wide, wide], lambda gate, up: functional.silu(gate) * up),
+        "swiglu": ("swiglu:swiglu", [wide, wide], lambda gate, up: functional.silu(gate) * up),
         "rope": ("rope:half_split", [(n, 16, 128), torch.arange(n).int()], rope),
         "matmul": ("matmul:matmul", [square, square], torch.matmul),
         "linear_gelu": ("linear:linear_gelu", [square, square, (n,)], layer),

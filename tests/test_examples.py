@@ -90,7 +90,7 @@ EXAMPLES = [
             [(19, 37, 71, 16), (1, 1, 1, 128), (3, 5, 0, 128), (270, 263, 301, 128)], ("f32",)),
     Example("fp8:weights_only", ref.weights_only, PRODUCTS, ("bf16",)),
     Example("gated:gated_linear", ref.gated_linear, PRODUCTS),
-    Example("gated:swiglu", ref.swiglu, MATRICES, ("f32", "bf16")),
+    Example("swiglu:swiglu", ref.swiglu, MATRICES, ("f32", "bf16")),
     Example("jacobi:heat", ref.heat, [(19, 71, 3), (1, 1, 2), (0, 5, 1), (131, 517, 8)], ("f32",)),
     Example("linear:linear_gelu", ref.linear_gelu, PRODUCTS),
     Example("matmul:matmul", ref.matmul, PRODUCTS, (*FLOATS, "i32")),

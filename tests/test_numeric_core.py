@@ -23,6 +23,7 @@ CONTRACTING = {
     "attention.tile:attention_paged": "Hq=4 Hkv=2 D=8 Dv=8",
     "attention.tile:attention_blocks": "D=8 Dv=8",
     "attention.tile:attention_split": "Hq=4 Hkv=2 D=8 Dv=8",
+    "attention_backward.tile:backward": "D=8 Dv=8",
     "conv.tile:conv2d": "",
     "fp8.tile:block_scaled": "",
     "gated.tile": "",

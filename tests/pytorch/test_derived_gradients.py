@@ -80,7 +80,7 @@ CASES = [
     ("add:add", [(5, 70), (5, 70)], {}, torch.add),
     ("matmul:matmul", [(70, 90), (90, 50)], {}, torch.matmul),
     ("linear:linear_gelu", [(70, 30), (90, 30), (90,)], {}, lambda *x: F.gelu(F.linear(*x))),
-    ("gated:swiglu", [(5, 70), (5, 70)], {}, lambda gate, up: F.silu(gate) * up),
+    ("swiglu:swiglu", [(5, 70), (5, 70)], {}, lambda gate, up: F.silu(gate) * up),
     ("softmax:softmax", [(33, 50)], {}, lambda x: x.softmax(-1)),
     ("norms:rms_norm", [(3, 11, 40), (40,)], {}, lambda x, g: F.rms_norm(x, [40], g, 1e-5)),
     ("norms:layer_norm", [(35, 40), (40,), (40,)], {}, lambda x, *g: F.layer_norm(x, [40], *g)),
