@@ -21,12 +21,13 @@ from torch.nn import functional
 import attention_backward_rows
 import attention_rows
 import convolution_rows
+import packed_rows
 import product_rows
 import triton_kernels
 from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Result, Row, Settings, WrongResult
 
 BF16_TOLERANCE, TF32_TOLERANCE = 2e-2, 4e-3
-FP8_BLOCK = INT4_GROUP = 128
+FP8_BLOCK = 128
 
 
 def describe_machine() -> str:
@@ -190,21 +191,6 @@ def fp8_matmul(scales: str, settings: Settings, m: int, n: int, k: int) -> Conte
     return device_contest(ours, peers, scaled(a, scale_a) @ scaled(b, scale_b).T, y)
 
 
-def int4_matmul(settings: Settings, m: int, n: int, k: int) -> Contest:
-    """Each entrant gets the weights in its own layout."""
-    x, y = (random(m, width, dtype=torch.bfloat16) for width in (k, n))
-    codes = torch.randint(16, (n, k), dtype=torch.uint8, device=x.device)
-    scale = random(k // INT4_GROUP, n, dtype=x.dtype)
-    even, odd = codes[:, ::2], codes[:, 1::2]
-    kernel, packed = settings.kernel("quantised", "int4_matmul"), (even | odd << 4).T.contiguous()
-    ours = partial(kernel, x, packed, scale, y, GROUP=INT4_GROUP)
-    tiled = torch._convert_weight_to_int4pack(even << 4 | odd, 8)
-    scales_and_zeros = torch.stack([scale, torch.zeros_like(scale)], -1)
-    peer = partial(torch._weight_int4pack_mm, x, tiled, INT4_GROUP, scales_and_zeros)
-    weights = (codes.T.float() - 8) * scale.float().repeat_interleave(INT4_GROUP, 0)
-    return device_contest(ours, {"torch._weight_int4pack_mm": peer}, x.float() @ weights, x)
-
-
 def composed_attention(q: Any, k: Any, v: Any, bias: Any) -> Any:
     """Two batched products, in which the query heads of one key head are rows of one matrix."""
     batch, heads, queries, width = q.shape
@@ -333,7 +319,7 @@ ROWS = [
         for scales in ("tensor", "row", "block")
         for shape in [(4096, 4096, 4096), (4096, 7168, 16384)]
     ),
-    *(Row("matmul int4", int4_matmul, (rows, 14336, 4096), 1.0) for rows in (1, 16)),
+    *packed_rows.ROWS,
     *product_rows.ROWS,
     *attention_backward_rows.ROWS,
     Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),

@@ -16,6 +16,8 @@ import tilec
 from tile_source import MAX_ROWS, MODEL_SIZES, kernel_source
 from weights import Part, Weights
 
+Sampling = tuple[float, float, int]  # the temperature, min_p and the seed
+
 
 class Engine:
     """Holds `sequences` sequences of up to `context` tokens. `options` are those of the kernels.
@@ -39,6 +41,7 @@ class Engine:
             name: loaded[name].options(pin=sizes, **options) for name, sizes in MODEL_SIZES.items()
         }
         self.placed: dict[int, Any] = {}
+        self.graphs: dict[Sampling, Any] = {}
         self.embed, self.unembed = self._bind(weights.embedding), self._bind(weights.head)
         self.layers = [(self._bind(first), self._bind(second)) for first, second in weights.layers]
         self.rope = self._place(weights.rope_divisors), weights.rope_base
@@ -57,12 +60,15 @@ class Engine:
                 return torch.from_numpy(array.view(np.int16)).to(self.device).view(torch.bfloat16)
             return torch.from_numpy(array).to(self.device)
 
-    def _zeros(self, shape: tuple[int, ...], element: str = "float32") -> Any:
+    def _zeros(self, shape: tuple[int, ...], element: str) -> Any:
         if self.device == "cpu":
             return np.zeros(shape, element)
         import torch
 
         return torch.zeros(shape, dtype=getattr(torch, element), device=self.device)
+
+    def _empty(self, *shape: int) -> Any:
+        return np.empty(shape, "float32") if self.device == "cpu" else self.rope[0].new_empty(shape)
 
     def _bind(self, part: Part) -> Callable[..., Any]:
         """The part's kernel, which still needs the arguments that are not the file's."""
@@ -78,26 +84,31 @@ class Engine:
     def compile_seconds(self) -> float:
         return float(sum(kernel.compile_seconds for kernel in self.kernels.values()))
 
-    def _step(self, tokens: Any, first: int, wanted: slice | None, layers: Sequence[int]) -> Any:
+    def _run(
+        self, tokens: Any, start: Any, first: int, wanted: slice | None, layers: Sequence[int]
+    ) -> Any:
         """Runs those layers on tokens[sequence, position], and gives the wanted rows' logits."""
         count, length = tokens.shape
-        chosen = slice(first, first + count)
-        start = self._place(self.lengths[chosen])
-        x = self._zeros((count * length, self.weights.width))
-        turns = self._zeros((count, length, 2, self.weights.head_size))
-        self.embed(self._place(tokens), start, *self.rope, x, turns)
-        keys, values = self.cache[:, :, chosen]
+        x = self._empty(count * length, self.weights.width)
+        turns = self._empty(count, length, 2, self.weights.head_size)
+        self.embed(tokens, start, *self.rope, x, turns)
+        keys, values = self.cache[:, :, first : first + count]
         for layer in layers:
             attention, feed_forward = self.layers[layer]
             attention(x, start, turns, keys[layer], values[layer])
             if layer != len(self.layers) - 1:
                 feed_forward(x)
-        self.lengths[chosen] += length
         if wanted is None:
             return None
         x = x[wanted]  # nothing else reads what the last layer makes of the other rows
         self.layers[-1][1](x)
-        return self.unembed(x)
+        return self.unembed(x, self._empty(len(x), self.weights.vocabulary))
+
+    def _step(self, tokens: Any, first: int, wanted: slice | None, layers: Sequence[int]) -> Any:
+        start = self.lengths[first : first + len(tokens)]
+        logits = self._run(self._place(tokens), self._place(start), first, wanted, layers)
+        start += tokens.shape[1]
+        return logits
 
     def _steps(self, tokens: Any, first: int) -> list[Any]:
         """Cuts the tokens into parts of about one length, which the same code serves."""
@@ -149,16 +160,38 @@ class Engine:
     ) -> Iterator[int]:
         """Starts the first sequence anew, and yields its tokens until the context is full."""
         self._rehearse(prompt)
-        while True:
-            logits = self.forward(prompt)
-            step = int(self.lengths[0])
-            token = int(self.kernels["sample"](logits, temperature, min_p, seed, step)[0])
+        sampling = temperature, min_p, seed
+        first = self._draw(prompt, sampling)
+        decode = self._decode if self.device == "cpu" else self.decode_by_graph
+        for token in itertools.chain([first], decode(first, sampling)):
             if token < 0:
                 raise self.weights.file.error("its logits are not numbers; the weights are damaged")
             yield token
-            if step == self.context:
-                return
-            prompt = [token]
+
+    def _draw(self, tokens: Sequence[int], sampling: Sampling) -> int:
+        logits = self.forward(tokens)
+        return int(self.kernels["sample"](logits, *sampling, int(self.lengths[0]))[0])
+
+    def _decode(self, token: int, sampling: Sampling) -> Iterator[int]:
+        while self.lengths[0] < self.context:
+            token = self._draw([token], sampling)
+            yield token
+
+    def decode_by_graph(self, token: int, sampling: Sampling) -> Iterator[int]:
+        """Appends a token to the first sequence, and yields those that follow, on CUDA."""
+        if self.lengths[0] == self.context:
+            return
+        if sampling not in self.graphs:
+            from step_graph import StepGraph
+
+            def step(tokens: Any, start: Any, recent: Any) -> None:
+                logits = self._run(tokens[:, None], start, 0, slice(None), range(len(self.layers)))
+                self.kernels["advance"](logits, *sampling, tokens, start, recent)
+
+            self.graphs = {sampling: StepGraph(step, self.device, int(self.lengths[0]))}
+        for drawn in self.graphs[sampling].run(token, int(self.lengths[0]), self.context):
+            self.lengths[0] += 1
+            yield drawn
 
 
 def to_host(tensor: Any) -> Any:

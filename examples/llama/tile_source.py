@@ -11,6 +11,7 @@ MODEL_SIZES = {
     "feed_forward": ["E", "F", "Bg", "Sg", "Bu", "Su", "Bd", "Sd"],
     "unembed": ["E", "B", "Bytes"],
     "sample": [],
+    "advance": [],
 }
 
 

@@ -156,9 +156,9 @@ Choice *scheduled_kernel(Compilation *compilation) {
     const Function *prepared =
         split_leading_axes(context, prepared_function(compilation), &compilation->facts);
     begin_stage(&compilation->watch, "schedule", NULL);
-    ScheduleRequest request = {&compilation->target, &compilation->facts,
+    ScheduleRequest request = {&compilation->target,       &compilation->facts,
                                &compilation->options.plan, .sizes = &compilation->sizes,
-                               .observer = compilation->observer};
+                               .plan_whole = plan_whole,   .observer = compilation->observer};
     request.likely_sizes = &compilation->sizes;
     for (int i = 0; i < prepared->signature->dimension_count; i++)
         if (compilation->arguments->words[i] == UNKNOWN_SIZE)

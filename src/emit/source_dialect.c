@@ -90,6 +90,14 @@ static const Spelling common_spellings[] = {
      "    return y;\n"                                                                             \
      "}\n"}
 
+#define CUDA_ON_WORDS(name, instruction, last)                                                     \
+    {name "($0, $1, $2)",                                                                          \
+     "$F u32 " name "(u32 a, u32 b, u32 c) {\n"                                                    \
+     "    u32 y;\n"                                                                                \
+     "    asm(\"" instruction " %0, %1, %2, %3" last ";\" : \"=r\"(y) : \"r\"(a), \"r\"(b), \"r\"(c));\n" \
+     "    return y;\n"                                                                             \
+     "}\n"}
+
 #define CUDA_NARROWING(type)                                                                       \
     CUDA_UNARY("narrow_" type, "cvt.rn." type ".f32", "u16", "h", "f32", "f"),                     \
     {"narrow_" type "_pair($0, $1)",                                                               \
@@ -133,6 +141,10 @@ static const Spelling cuda_spellings[] = {
     {LOOP_FAST_EXP2,      F32, CUDA_UNARY("fast_exp2", "ex2.approx.ftz.f32", "f32", "f", "f32", "f"), false},
     {LOOP_FAST_RSQRT,     F32, CUDA_UNARY("fast_rsqrt", "rsqrt.approx.ftz.f32", "f32", "f", "f32", "f"), false},
     {LOOP_FAST_INVERSE,   F32, CUDA_UNARY("fast_inverse", "rcp.approx.ftz.f32", "f32", "f", "f32", "f"), false},
+    {LOOP_MASK_IN,        ALL, CUDA_ON_WORDS("mask_in", "lop3.b32", ", 0xea"), false},
+    {LOOP_FUNNEL_SHIFT,   ALL, CUDA_ON_WORDS("funnel_shift", "shf.r.wrap.b32", ""), false},
+    {LOOP_FMA_F16_PAIRS,  ALL, CUDA_ON_WORDS("fma_f16_pairs", "fma.rn.f16x2", ""), false},
+    {LOOP_FMA_BF16_PAIRS, ALL, CUDA_ON_WORDS("fma_bf16_pairs", "fma.rn.bf16x2", ""), false},
     /* The instruction for narrow integers runs at a fraction of this one's rate. */
     {LOOP_CONVERT,        NARROW,  CUDA_UNARY("f32_from_i32", "cvt.rn.f32.s32", "f32", "f", "i32", "r"), false},
     {LOOP_THREAD_INDEX,   ALL, {.text = "(i32)threadIdx.x"}, false},

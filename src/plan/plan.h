@@ -11,7 +11,13 @@
 #include "schedule/counts.h"
 #include "schedule/schedule.h"
 
-typedef enum { MAPPING_SIMD, MAPPING_ELEMENT_GRID, MAPPING_GROUP, MAPPING_THREAD } Mapping;
+typedef enum {
+    MAPPING_SIMD,
+    MAPPING_ELEMENT_GRID,
+    MAPPING_GROUP,
+    MAPPING_THREAD,
+    MAPPING_PACKED,
+} Mapping;
 
 typedef struct {
     int64_t size;     /* the most that a tile holds */
@@ -62,6 +68,7 @@ typedef struct LoopPlan {
     struct GridPlan *grid;             /* for element-grid */
     struct ThreadPlan *thread;         /* for thread */
     struct GroupPlan *group;           /* for group */
+    const struct PackedPlan *packed;   /* for packed */
     /* If not NULL, the plans for this loop among which a launch picks. This one is the first. */
     Choice *choice;
 } LoopPlan;

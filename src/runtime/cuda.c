@@ -1,7 +1,7 @@
 /* NVIDIA GPUs for the library: runtime/cuda_queue.h with errors in words, the caller's memory and a
  * clock. Work runs in the device's primary context, which is the one that PyTorch uses. */
 #include "base/text.h"
-#include "runtime/cuda_queue.h"
+#include "runtime/cuda_capture.h"
 #include "runtime/device.h"
 
 #include <pthread.h>
@@ -99,6 +99,9 @@ static void close_card(GpuDevice *device) {
     Card *card = (Card *)device;
     if (card->base.pool)
         card->base.cuda.destroy_pool(card->base.pool);
+    bool entered = enter(card);
+    drop_graph_memory(&card->base);
+    leave(card, entered);
     card->base.cuda.release_context(card->base.ordinal);
     free(card);
 }
@@ -115,6 +118,7 @@ static GpuDevice *open_card(Context *context, int index) {
         FAIL(context, FAULT_MEMORY, "out of memory");
     }
     *card = found;
+    card->base.graph_memory = new_graph_memory();
     Failure failure = {0};
     bool entered = enter(card);
     bool prepared = prepare_card(&card->base, &failure);

@@ -22,7 +22,10 @@ enum {
     CUDA_POOL_RELEASE_THRESHOLD = 4,
     CUDA_ALLOCATION_PINNED = 1,
     CUDA_LOCATION_DEVICE = 1,
+    CUDA_CAPTURING = 1,
     CUDA_CAPTURE_RELAXED = 2,
+    CUDA_USER_OBJECT_UNORDERED = 1,
+    CUDA_USER_OBJECT_MOVED = 1,
     CUDA_HOST_PORTABLE_MAPPED = 3,
     CUDA_LAUNCH_EARLY = 6,
     CUDA_FIRST_TO_CAPTURE_EARLY_LAUNCHES = 12030,
@@ -103,6 +106,11 @@ static inline int cuda_map_swizzle(int swizzle_bytes) {
     F(wait_for_all,       cuCtxSynchronize,             int, (void))                               \
     F(is_capturing,       cuStreamIsCapturing,          int, (void *, int *))                      \
     F(swap_capture_mode,  cuThreadExchangeStreamCaptureMode, int, (int *))                         \
+    F(describe_capture,   cuStreamGetCaptureInfo_v2,    int, (void *, int *, uint64_t *, void **,  \
+                                                              void *, size_t *))                   \
+    F(create_user_object, cuUserObjectCreate,           int, (void **, void *, void (*)(void *),   \
+                                                              unsigned, unsigned))                 \
+    F(give_user_object,   cuGraphRetainUserObject,      int, (void *, void *, unsigned, unsigned)) \
     F(create_event,       cuEventCreate,                int, (void **, unsigned))                  \
     F(destroy_event,      cuEventDestroy_v2,            int, (void *))                             \
     F(record_event,       cuEventRecord,                int, (void *, void *))                     \

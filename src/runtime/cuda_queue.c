@@ -121,6 +121,9 @@ typedef struct {
 static void release_scratch(const Services *services, void *memory) {
     const Queue *queue = (const Queue *)services;
     const Cuda *cuda = &queue->card->cuda;
+    const GraphMemory *graphs = queue->card->graph_memory;
+    if (graphs && graphs->give_back(queue->card, memory))
+        return;
     succeeds(queue->failure,
              queue->card->pool ? cuda->release_in_order(memory, queue->stream)
                                : cuda->release(memory),
@@ -131,9 +134,11 @@ static void *allocate_scratch(const Services *services, int64_t bytes, int64_t z
     const Queue *queue = (const Queue *)services;
     const CudaCard *card = queue->card;
     size_t size = bytes > 0 ? (size_t)bytes : 1;
-    void *memory = NULL;
-    int status = card->pool ? card->cuda.allocate_in_order(&memory, size, card->pool, queue->stream)
-                            : card->cuda.allocate(&memory, size);
+    void *memory = card->graph_memory ? card->graph_memory->take(card, queue->stream, size) : NULL;
+    int status = memory ? 0
+                 : card->pool
+                     ? card->cuda.allocate_in_order(&memory, size, card->pool, queue->stream)
+                     : card->cuda.allocate(&memory, size);
     if (!cuda_allocates(queue->failure, &card->cuda, status, size))
         return NULL;
     if (zeroed &&

@@ -13,11 +13,21 @@ typedef struct {
     CUDA_FUNCTIONS(VENDOR_MEMBER)
 } Cuda;
 
-/* One context of one device. */
+struct CudaCard;
+
+/* See runtime/cuda_capture.h. `take` gives NULL unless a graph gets the memory, and `give_back`
+ * false unless it came from there. */
 typedef struct {
+    void *(*take)(const struct CudaCard *card, void *stream, size_t bytes);
+    bool (*give_back)(const struct CudaCard *card, void *memory);
+} GraphMemory;
+
+/* One context of one device. */
+typedef struct CudaCard {
     Cuda cuda;
     int ordinal, driver_version, multiprocessors;
-    void *pool; /* NULL where the device has no stream-ordered memory */
+    void *pool;                /* NULL where the device has no stream-ordered memory */
+    GraphMemory *graph_memory; /* or NULL */
 } CudaCard;
 
 typedef struct {
@@ -30,7 +40,7 @@ bool cuda_allocates(Failure *failure, const Cuda *cuda, int status, size_t bytes
 
 /* Returns NULL, or why there is no driver. */
 const char *load_cuda(Cuda *cuda);
-/* Fills in all but `cuda` and `ordinal`. */
+/* Fills in all but `cuda`, `ordinal` and `graph_memory`. */
 bool prepare_card(CudaCard *card, Failure *failure);
 /* `kernels` has room for the image's. A module that was loaded is set even after a failure. */
 bool load_cuda_kernels(const Cuda *cuda, const Image *image, void **module, CudaKernel *kernels,

@@ -1,5 +1,6 @@
 #include "schedule/schedule.h"
 
+#include "base/table.h"
 #include "ir/clone.h"
 #include "prep/arrange.h"
 #include "prep/prep.h"
@@ -79,15 +80,19 @@ static Op *branch_on_choice(Builder *builder, Op *loop, int choice) {
     return copy_op(&(Copier){.builder = builder}, loop);
 }
 
-/* Returns whether the function has changed. */
+/* Returns whether the function has changed. `too_long` is what plan_whole gives. */
 static bool offer_rewrite(Scheduler *scheduler, const Rewrite *rewrite, Op *loop,
-                          const ScheduleRequest *request, Version *version) {
+                          const ScheduleRequest *request, Version *version,
+                          const Formula *too_long) {
     const Sizes *sizes = request->sizes, *likely = request->likely_sizes;
     Context *context = scheduler->builder.context;
     Alternative *offered = NEW_ARRAY(context, Alternative, 2);
     stand_before(&scheduler->builder, loop);
-    if (!rewrite->offer(scheduler, loop, offered))
+    bool compensates = rewrite == &compensate_products || rewrite == &compensate_sums;
+    if ((too_long && !compensates) || !rewrite->offer(scheduler, loop, offered))
         return false;
+    if (too_long)
+        offered[0].guard = formula_both(context, too_long, offered[0].guard);
     Choice *choice = MAKE(context, Choice, loop->position.line, {offered, 2, 2}, EVERY_ALTERNATIVE,
                           rewrite->wants_sizes);
     if (sizes || !depends_on_sizes(choice))
@@ -168,6 +173,12 @@ static const Version *make_version(Context *context, const Function *prepared,
                            .most = {context, function, .most = true},
                            .likely_sizes = request->likely_sizes};
     PassObserver observer = general ? (PassObserver){0} : request->observer;
+    version->function = function;
+    Table whole = {0};
+    for (Op *op = function->body->first; op; op = walk_next(function->body, op))
+        if (op->code == OP_PARALLEL && request->plan_whole)
+            table_put(context, &whole, (const void *)&op, sizeof(Op *),
+                      (void *)request->plan_whole(context, version, request->target, op));
     for (const Rewrite *const *rewrite = rewrites; *rewrite; rewrite++) {
         LIST(Op *) loops = {0};
         for (Op *op = function->body->first; op; op = walk_next(function->body, op))
@@ -175,7 +186,9 @@ static const Version *make_version(Context *context, const Function *prepared,
                 PUSH(context, loops, op);
         bool changed = false;
         for (int i = 0; i < loops.count; i++)
-            changed |= offer_rewrite(&scheduler, *rewrite, loops.items[i], request, version);
+            changed |=
+                offer_rewrite(&scheduler, *rewrite, loops.items[i], request, version,
+                              table_get(&whole, (const void *)&loops.items[i], sizeof(Op *)));
         if (changed)
             tidy_function(context, function, (*rewrite)->name);
         report_pass(observer, (*rewrite)->name, function);

@@ -65,6 +65,10 @@ typedef struct {
      * general version, with the facts and the options given here. */
     const Facts *general_facts;
     const PlanOptions *general_options;
+    /* Gives NULL unless a planner takes the parallel loop whole, as it stands. No rewrite is then
+     * offered, but for compensation where the formula that it gives is not 0. */
+    const Formula *(*plan_whole)(Context *context, const Version *version, const Target *target,
+                                 const Op *loop);
     PassObserver observer; /* told the result of each rewrite, in the version for the facts */
 } ScheduleRequest;
 

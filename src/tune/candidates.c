@@ -37,7 +37,7 @@ Choices choices_of(const Plan *plan, const Options *given) {
     for (int i = 0; i < plan->loops.count; i++) {
         const LoopPlan *loop = plan->loops.items[i];
         choices.vectors |= loop->mapping == MAPPING_SIMD;
-        choices.groups |= loop->mapping == MAPPING_GROUP;
+        choices.groups |= loop->mapping == MAPPING_GROUP || loop->mapping == MAPPING_PACKED;
         for (int j = 0; loop->mapping == MAPPING_SIMD && j < loop->mmas.count; j++)
             choices.mma_group = (int)larger(choices.mma_group, loop->mmas.items[j].group);
     }

@@ -2,6 +2,7 @@
 
 #include "lower/grid/grid.h"
 #include "lower/group/group.h"
+#include "lower/packed/packed.h"
 
 void lower_gpu_loop(Lowering *host, const LoopPlan *loop) {
     int first = host->unit->kernels.count;
@@ -9,6 +10,8 @@ void lower_gpu_loop(Lowering *host, const LoopPlan *loop) {
         lower_grid_loop(host, loop);
     else if (loop->mapping == MAPPING_GROUP)
         lower_group_loop(host, loop);
+    else if (loop->mapping == MAPPING_PACKED)
+        lower_packed_loop(host, loop);
     else
         lower_thread_mapping(host, loop);
     /* This is the name that a profiler shows. */

@@ -367,6 +367,8 @@ static Node *lower_new_term(Decoder *decoder, const Term *term) {
     case TERM_CARRIED:
     case TERM_TABLE:
     case TERM_DOT:
+    case TERM_LOAD:
+    case TERM_BY_LANE:
         break;
     }
     UNREACHABLE(writer->context);

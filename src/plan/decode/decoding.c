@@ -71,6 +71,8 @@ static double work_of(const Term *term) {
     case TERM_ELEMENT:
     case TERM_OPERATION:
     case TERM_LOOKUP:
+    case TERM_LOAD:
+    case TERM_BY_LANE:
         break;
     }
     return 1;

@@ -27,12 +27,27 @@ typedef struct {
     double work; /* instructions, for one row or one vector of columns */
 } Side;
 
+struct Decoding;
+
+/* How a GPU's planner makes the terms that differ from a CPU's. Each but the last may give NULL. */
+typedef struct {
+    Term *(*load)(struct Decoding *decoding, const Op *load, Term **indexes);
+    Term *(*product)(struct Decoding *decoding, const Op *mma, Term *start, Term **rows,
+                     Term **weights, int count);
+    Term *(*sum)(struct Decoding *decoding, ElementType type, Term **terms, int count);
+    Term *(*simplify)(struct Decoding *decoding, const Op *elementwise, Term **operands);
+    /* A term of a reduction, which is `otherwise` if a short tile ends before that coordinate. */
+    Term *(*within)(struct Decoding *decoding, Axis axis, int64_t coordinate, ElementType type,
+                    Term *term, Term *otherwise);
+} TermRules;
+
 typedef struct Decoding {
     const Op *loop;
     const Shape *shape;        /* of every carried tile; its other axes are plain loops */
     int row_axis, column_axis; /* the former may be NO_AXIS */
     int64_t tile_size;         /* that the loop's own span must have, if it has one */
     int64_t *lengths; /* by Span.id: that one's, and those of the spans inside the loop; else 0 */
+    const TermRules *rules; /* NULL on a CPU */
     Graph graph;
     Term **results; /* the next value of each carried tile */
     LIST(Record *) records;

@@ -86,6 +86,10 @@ static Term *expand_elementwise(Expander *expander, const Op *op, const Place *p
     for (int i = 0; i < count; i++)
         if (!(operands[i] = operand_term(expander, op, i, place)))
             return NULL;
+    const TermRules *rules = expander->decoding->rules;
+    Term *simpler = rules ? rules->simplify(expander->decoding, op, operands) : NULL;
+    if (simpler)
+        return simpler;
     return operation_term(expander->graph, op->code, operand(op, count - 1)->type,
                           result_of(op)->type, operands);
 }
@@ -266,12 +270,15 @@ static Term *expand_load(Expander *expander, const Op *op, const Place *place) {
             return NULL;
         varies |= indexes[a]->varies;
     }
-    if (varies != BY_COLUMN || op->tensor->type == TYPE_BOOL)
-        return NULL;
-    if (op->tensor->rank == 1)
-        return expand_lookup(expander, op, indexes[0], (Place){place->value, NULL, {0}}, 0);
-    if (unit < 0 || !expander->decoding->plain[place->value->id])
-        return NULL;
+    bool weights = varies == BY_COLUMN && op->tensor->type != TYPE_BOOL;
+    Term *entry = weights && op->tensor->rank == 1
+                      ? expand_lookup(expander, op, indexes[0], (Place){place->value, NULL, {0}}, 0)
+                      : NULL;
+    if (!entry && expander->decoding->rules)
+        return expander->decoding->rules->load(expander->decoding, op, indexes);
+    if (!weights || op->tensor->rank == 1 || unit < 0 ||
+        !expander->decoding->plain[place->value->id])
+        return entry;
     if (!indexes[unit]->varies)
         return !index_in_bounds(plan->analysis, op, unit)
                    ? NULL
@@ -314,6 +321,9 @@ static Term *expand_contraction(Expander *expander, const Op *op, const Place *p
         }
     }
     int weights = varies[1] & BY_COLUMN ? 1 : 0;
+    if (expander->decoding->rules)
+        return expander->decoding->rules->product(expander->decoding, op, start, factors[!weights],
+                                                  factors[weights], (int)count);
     bool apart = !(varies[weights] & BY_ROW) && !(varies[!weights] & BY_COLUMN);
     ProductRules rules = {&expander->plan->target->cpu.units, expander->plan->options->precise,
                           !expander->decoding->many_rows, apart};
@@ -332,6 +342,9 @@ static Term *expand_reduction(Expander *expander, const Op *op, const Place *pla
             return NULL;
     }
     Term **terms = NEW_ARRAY(graph->context, Term *, count);
+    Term *identity =
+        constant_term(graph, value->type, combiner_identity(op->combiner, value->type));
+    const TermRules *rules = expander->decoding->rules;
     unsigned varies = 0;
     for (int64_t i = 0; i < count; i++) {
         int64_t at[MAX_RANK] = {0}, rest = i;
@@ -342,14 +355,20 @@ static Term *expand_reduction(Expander *expander, const Op *op, const Place *pla
         }
         if (!(terms[i] = expand(expander, value, place->scope, at)))
             return NULL;
+        for (int a = 0; rules && a < value->shape.rank; a++)
+            if (op->reduced >> a & 1)
+                terms[i] = rules->within(expander->decoding, value->shape.axes[a], at[a],
+                                         value->type, terms[i], identity);
         varies |= terms[i]->varies;
     }
     bool by_vectors = op->combiner == OP_ADD && is_signed(value->type) &&
                       element_bytes(value->type) >= 4 && !(varies & BY_COLUMN);
     Term *total = by_vectors ? sum_term(graph, terms, (int)count) : NULL;
+    if (!total && rules && op->combiner == OP_ADD)
+        total = rules->sum(expander->decoding, value->type, terms, (int)count);
     if (total)
         return total;
-    total = constant_term(graph, value->type, combiner_identity(op->combiner, value->type));
+    total = identity;
     for (int64_t i = 0; i < count; i++)
         total = binary_term(graph, op->combiner, value->type, total, terms[i]);
     return total;
@@ -368,8 +387,14 @@ static Term *expand_carried(Expander *expander, const Place *place) {
 /* An inner `tiles` loop is written out as one tile. */
 static Term *expand_loop(Expander *expander, const Op *loop, const Place *place) {
     Counter counter = loop->counters.items[0];
-    const Term *start = operand_term(expander, loop, 0, place);
-    const Term *stop = operand_term(expander, loop, 1, place);
+    Term *start = operand_term(expander, loop, 0, place), *base = NULL;
+    Term *stop = operand_term(expander, loop, 1, place);
+    if (expander->decoding->rules && start && stop && start->kind != TERM_CONSTANT) {
+        int64_t first = peel_constant(&start), end = peel_constant(&stop);
+        base = start;
+        stop = stop == base ? integer_term(expander->graph, end) : NULL;
+        start = integer_term(expander->graph, first);
+    }
     Bits go_on;
     if (!start || !stop || start->kind != TERM_CONSTANT || stop->kind != TERM_CONSTANT ||
         start->type != TYPE_I32 || stop->type != TYPE_I32 || counter.step < 1 ||
@@ -390,7 +415,7 @@ static Term *expand_loop(Expander *expander, const Op *loop, const Place *place)
     const Scope *scope = NULL;
     Term *term = operand_term(expander, loop, 2 + place->value->index, place);
     for (int64_t at = first; at < end; at += step) {
-        scope = scope_for(expander, (Scope){loop->regions[0], place->scope, scope, at});
+        scope = scope_for(expander, (Scope){loop->regions[0], place->scope, scope, at, base});
         term = expand(expander, operand(loop->regions[0]->last, 1 + place->value->index), scope,
                       place->at);
     }
@@ -403,13 +428,15 @@ static Term *expand_branch(Expander *expander, const Op *op, const Place *place)
         return NULL;
     const Region *taken = op->regions[!condition->bits];
     return expand(expander, operand(taken->last, place->value->index),
-                  scope_for(expander, (Scope){taken, place->scope, NULL, 0}), place->at);
+                  scope_for(expander, (Scope){.region = taken, .parent = place->scope}), place->at);
 }
 
 static Term *expand_argument(Expander *expander, const Place *place) {
     const Value *value = place->value;
     const Scope *scope = place->scope;
     REQUIRE(expander->plan->context, scope);
+    if (scope->base && !value->index)
+        return offset_term(expander->graph, scope->base, scope->counter);
     if (scope->parent)
         return value->index ? expand_carried(expander, place)
                             : integer_term(expander->graph, scope->counter);
@@ -481,6 +508,8 @@ static bool stays_whole(const Expander *expander, const Place *place) {
     bool stored = !place->scope && expander->tiles[value->id].storage == TILE_STORED;
     if (expander->arithmetic[value->id] || defined_by(value, OP_VIEW))
         return stored && (!expander->known[value->id] || follows_output(place));
+    if (expander->decoding->rules)
+        return !place->scope;
     return !place->scope || (expander->decoding->plain[value->id] && !defined_by(value, OP_TAKE) &&
                              !(variation(expander, place) & BY_COLUMN));
 }

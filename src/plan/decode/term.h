@@ -13,6 +13,7 @@ typedef struct Scope {
     const struct Scope *parent;   /* NULL for the decoding loop's own body */
     const struct Scope *previous; /* NULL for a first iteration */
     int64_t counter;
+    struct Term *base; /* on a GPU: unless NULL, what the loop's counter adds to that */
 } Scope;
 
 /* An element of a tile. A coordinate below 0 is the output's own, along its axis ~coordinate. */
@@ -51,7 +52,9 @@ typedef enum {
     TERM_WORD,      /* the low parts of two or four integers, side by side in an i32 */
     TERM_FLOAT,     /* (word, constant): its run of bits under the mask `bits`, plus that, as f32 */
     TERM_ENTRY,     /* (word, table): the 32-bit entry that its byte number `bits` picks among 16 */
-    TERM_DOT,       /* (word, word, sum), by `unit` */
+    TERM_DOT,       /* (word, word, sum), by `unit`; on a GPU, see plan/packed/packed.h */
+    TERM_LOAD,      /* on a GPU: (indexes...) of `tensor`; 0 outside */
+    TERM_BY_LANE,   /* on a GPU: one of its four operands for each thread of a quad */
 } TermKind;
 
 enum { SHUFFLED_ENTRIES = 16 }; /* a table of no more is held in registers */

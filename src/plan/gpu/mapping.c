@@ -3,6 +3,7 @@
 #include "plan/grid/grid.h"
 
 #include "plan/group/group.h"
+#include "plan/packed/packed.h"
 #include "target/gpu.h"
 
 static bool has_f64(const Values *values) {
@@ -184,6 +185,8 @@ static void plan_segments(Plan *plan, LoopPlan *loop, const Formula *mean) {
 
 void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     refuse_what_is_lacking(plan, loop->loop);
+    if (plan_packed(plan, loop))
+        return;
     GridPlan *grid = NEW(plan->context, GridPlan);
     loop->mapping = choose_mapping(plan, loop->loop, grid, &loop->reason);
     if (loop->mapping == MAPPING_ELEMENT_GRID) {

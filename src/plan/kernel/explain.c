@@ -10,10 +10,9 @@
 #include <math.h>
 
 static const char *const mapping_names[] = {
-    [MAPPING_SIMD] = "simd",
-    [MAPPING_ELEMENT_GRID] = "element-grid",
-    [MAPPING_GROUP] = "group",
-    [MAPPING_THREAD] = "thread",
+    [MAPPING_SIMD] = "simd",     [MAPPING_ELEMENT_GRID] = "element-grid",
+    [MAPPING_GROUP] = "group",   [MAPPING_THREAD] = "thread",
+    [MAPPING_PACKED] = "packed",
 };
 
 typedef LIST(const Span *) Spans;

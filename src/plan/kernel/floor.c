@@ -165,7 +165,7 @@ static double busy_workers(Survey *survey) {
     EACH_OP(op, loop->regions[0])
         if (plan->mapping == MAPPING_ELEMENT_GRID && opcode_has(op->code, WRITES_MEMORY))
             units = fmax(units, elements_in_launch(survey, op, accessed_shape(op)));
-    return plan->mapping == MAPPING_SIMD || plan->mapping == MAPPING_GROUP
+    return plan->mapping != MAPPING_ELEMENT_GRID && plan->mapping != MAPPING_THREAD
                ? units
                : ceil(units / USUAL_GROUP);
 }

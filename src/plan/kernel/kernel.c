@@ -3,12 +3,16 @@
 #include "base/integer.h"
 #include "base/text.h"
 #include "plan/gpu/mapping.h"
+#include "plan/packed/packed.h"
 #include "plan/worker/worker.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { HOST_TILE_SIZE = 256 };
+enum {
+    HOST_TILE_SIZE = 256,
+    LONGEST_PACKED_SUM = 1 << 16, /* it is shared among threads, so each adds a short run */
+};
 
 static void start_span(Plan *plan, const Span *span, bool *named) {
     const PlanOptions *options = plan->options;
@@ -36,6 +40,12 @@ static void start_span(Plan *plan, const Span *span, bool *named) {
     }
 }
 
+static void start_spans_of(Plan *plan, const Op *loop, bool *named) {
+    for (int i = 0; i < loop->counters.count; i++)
+        if (loop->counters.items[i].span)
+            start_span(plan, loop->counters.items[i].span, named);
+}
+
 /* Whether a name that no span has any longer was a loop that has been removed. */
 static bool was_optimised_away(const Plan *plan, const char *name) {
     EACH_OP(op, plan->function->body)
@@ -50,10 +60,9 @@ static void start_spans(Plan *plan) {
     bool *named = NEW_ARRAY(plan->context, bool, plan->options->tile_count);
     Text names = {.context = plan->context};
     EACH_OP(op, plan->function->body) {
+        start_spans_of(plan, op, named);
         for (int i = 0; i < op->counters.count; i++) {
             const Span *span = op->counters.items[i].span;
-            if (span)
-                start_span(plan, span, named);
             if (span && !span->size && is_users_span(span))
                 text_print(&names, "%s%s", names.length ? ", " : "", span->name);
         }
@@ -81,12 +90,33 @@ static void check_fixed_tiles(const Plan *plan, const Op *loop) {
     }
 }
 
+static Plan *empty_plan(Context *context, const Version *version, const Target *target) {
+    const Function *function = version->function;
+    return MAKE(context, Plan, .context = context, .version = version, .function = function,
+                .facts = version->facts, .options = version->options, .target = target,
+                .analysis = analyse(context, function, version->facts),
+                .spans = NEW_ARRAY(context, SpanPlan, function->span_count));
+}
+
+const Formula *plan_whole(Context *context, const Version *version, const Target *target,
+                          const Op *loop) {
+    if (!may_be_packed(target, version->options, loop))
+        return NULL;
+    Plan *plan = empty_plan(context, version, target);
+    bool *named = NEW_ARRAY(context, bool, plan->options->tile_count);
+    start_spans_of(plan, loop, named);
+    EACH_OP(op, loop->regions[0])
+        start_spans_of(plan, op, named);
+    LoopPlan planned = {.loop = loop};
+    if (!plan_packed(plan, &planned))
+        return NULL;
+    return formula_of(context, FORMULA_LESS, formula_number(context, LONGEST_PACKED_SUM),
+                      packed_terms(plan, planned.packed));
+}
+
 static const Plan *make_plan(Context *context, const Version *version, const Target *target) {
     const Function *function = version->function;
-    Plan *plan = MAKE(context, Plan, .context = context, .version = version, .function = function,
-                      .facts = version->facts, .options = version->options, .target = target,
-                      .analysis = analyse(context, function, version->facts),
-                      .spans = NEW_ARRAY(context, SpanPlan, function->span_count));
+    Plan *plan = empty_plan(context, version, target);
     if (target->device == DEVICE_CPU)
         plan->lifetimes = find_lifetimes(context, function);
     start_spans(plan);

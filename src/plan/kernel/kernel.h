@@ -14,4 +14,8 @@ const Plan *plan_schedule(Context *context, Choice *schedule, const Target *targ
 const char *explain_text(Context *context, const Plan *plan, const Sizes *sizes, const char *note);
 const char *explain_json(Context *context, const Plan *plan, const Sizes *sizes, const char *note);
 
+/* For ScheduleRequest. */
+const Formula *plan_whole(Context *context, const Version *version, const Target *target,
+                          const Op *loop);
+
 #endif

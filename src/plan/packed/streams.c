@@ -1,0 +1,266 @@
+/* Loads as terms. Those that go through memory at an even pace belong to streams, and give fields;
+ * any other is made from the tensor where it is needed. */
+#include "plan/packed/planner.h"
+
+#include <stdlib.h>
+
+enum { MOST_STREAMS = 8, LONGEST_STEP_BYTES = 1024, DEEPEST_INDEX = 12 };
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+static bool small_constant(const Term *term, int64_t *value) {
+    *value = (int64_t)term->bits;
+    return term->kind == TERM_CONSTANT && is_integer(term->type) && *value >= -INT32_MAX &&
+           *value <= INT32_MAX;
+}
+
+/* The constant that an operation multiplies or divides its first operand by, or 0. */
+static int64_t factor_of(const Term *term, Opcode arithmetic, Opcode shift) {
+    int64_t value;
+    if (term->count != 2 || !small_constant(term->operands[1], &value))
+        return 0;
+    if (term->code == shift)
+        return value >= 0 && value < 31 ? (int64_t)1 << value : 0;
+    return term->code == arithmetic ? value : 0;
+}
+
+static bool is_index_operation(const Term *term) {
+    return term->kind == TERM_OPERATION && term->type == TYPE_I64;
+}
+
+static int64_t leaf_multiple(const Plan *plan, const PackedLoop *loop, const Term *leaf,
+                             bool at_first) {
+    const Value *value = leaf->place->value;
+    if (defined_by(value, OP_IOTA))
+        return !(at_first && leaf->varies == BY_COLUMN);
+    const Op *owner = value->op ? NULL : value->region->owner;
+    Bits start;
+    if (!owner || (owner != loop->decoding.loop && owner->code != OP_PARALLEL) ||
+        !is_constant(operand(owner, 2 * value->index), &start) || start > INT32_MAX)
+        return 1;
+    const Span *span = owner->counters.items[value->index].span;
+    int64_t step = owner == loop->decoding.loop ? loop->step
+                   : span                       ? plan->spans[span->id].size
+                                                : 1;
+    return step > 0 && step <= INT32_MAX ? common_divisor(step, (int64_t)start) : 1;
+}
+
+static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term *index,
+                           bool at_first, int depth) {
+    int64_t value;
+    if (small_constant(index, &value))
+        return llabs(value);
+    if (index->kind == TERM_LEAF)
+        return leaf_multiple(plan, loop, index, at_first);
+    if (!is_index_operation(index) || index->count != 2 || !depth)
+        return 1;
+    int64_t left = multiple_of(plan, loop, index->operands[0], at_first, depth - 1);
+    int64_t right = multiple_of(plan, loop, index->operands[1], at_first, depth - 1);
+    if (index->code == OP_ADD || index->code == OP_SUBTRACT)
+        return common_divisor(left, right);
+    int64_t divisor = factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT);
+    if (divisor > 0 && left % divisor == 0)
+        return left / divisor;
+    int64_t factor =
+        index->code == OP_MULTIPLY ? right : factor_of(index, OP_MULTIPLY, OP_SHIFT_LEFT);
+    return factor && left * factor <= INT32_MAX ? left * factor : 1;
+}
+
+int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first) {
+    return multiple_of(plan, loop, index, at_first, DEEPEST_INDEX);
+}
+
+Term *divided_index(PackedLoop *loop, Opcode code, Term *index, int64_t divisor) {
+    Graph *graph = &loop->decoding.graph;
+    int64_t constant = peel_constant(&index);
+    int64_t multiple = index_multiple(loop->plan, loop, index, false);
+    if (multiple < 2 || constant < 0 || constant > INT32_MAX)
+        return NULL;
+    Term *by = integer_term(graph, divisor);
+    if (multiple % divisor == 0 && code == OP_MODULO)
+        return integer_term(graph, constant % divisor);
+    if (multiple % divisor == 0)
+        return offset_term(graph, binary_term(graph, code, TYPE_I64, index, by),
+                           constant / divisor);
+    if (divisor % multiple || code == OP_MODULO)
+        return NULL;
+    return binary_term(graph, code, TYPE_I64,
+                       offset_term(graph, index, constant / multiple * multiple), by);
+}
+
+typedef enum { EACH_ROUND, EACH_COLUMN } Pace;
+
+/* Whether an index grows by a constant. */
+static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int depth,
+                       int64_t *slope) {
+    *slope = 0;
+    if (pace == EACH_COLUMN && !(index->varies & BY_COLUMN))
+        return true;
+    if (index->kind == TERM_LEAF) {
+        const Value *value = index->place->value;
+        bool counts = value == loop->decoding.loop->regions[0]->arguments.items[0];
+        *slope = pace == EACH_COLUMN ? 1 : counts ? loop->step : 0;
+        return pace == EACH_ROUND || defined_by(value, OP_IOTA);
+    }
+    if (index->kind == TERM_FIELD || index->kind == TERM_LOOKUP || !depth)
+        return false;
+    int64_t slopes[2] = {0};
+    bool steady = true;
+    for (int i = 0; i < index->count; i++) {
+        if (!find_slope(loop, index->operands[i], pace, depth - 1, &slopes[i % 2]))
+            return false;
+        steady = steady && !slopes[i % 2];
+    }
+    if (steady || !is_index_operation(index))
+        return steady;
+    int64_t factor = factor_of(index, OP_MULTIPLY, OP_SHIFT_LEFT);
+    int64_t divisor = factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT), left;
+    if (index->code == OP_ADD || index->code == OP_SUBTRACT)
+        *slope = index->code == OP_ADD ? slopes[0] + slopes[1] : slopes[0] - slopes[1];
+    else if (index->code == OP_MULTIPLY && small_constant(index->operands[0], &left))
+        *slope = left * slopes[1];
+    else if (factor)
+        *slope = factor * slopes[0];
+    else if (divisor > 0 && slopes[0] % divisor == 0)
+        *slope = slopes[0] / divisor;
+    else
+        return false;
+    return llabs(*slope) <= INT32_MAX;
+}
+
+/* Finds the one axis that the rounds move along, and the one that lines run along. */
+static bool find_axes(const PackedLoop *loop, Term *const *indexes, int unit, Stream *stream) {
+    int column_axis = NO_AXIS, column_axes = 0;
+    stream->round_axis = NO_AXIS;
+    for (int a = 0; a < stream->tensor->rank; a++) {
+        int64_t slope;
+        if (!find_slope(loop, indexes[a], EACH_ROUND, DEEPEST_INDEX, &slope) || slope < 0 ||
+            (slope && (stream->round_axis != NO_AXIS || indexes[a]->varies)))
+            return false;
+        if (slope) {
+            stream->round_axis = a;
+            stream->step = slope;
+        }
+        column_axes += indexes[a]->varies != 0;
+        if (indexes[a]->varies &&
+            find_slope(loop, indexes[a], EACH_COLUMN, DEEPEST_INDEX, &slope) && slope == 1)
+            column_axis = a;
+    }
+    stream->crossed = column_axes == 1 && column_axis != NO_AXIS &&
+                      abs(column_axis - unit) < abs(stream->round_axis - unit);
+    stream->line_axis = stream->crossed ? column_axis : stream->round_axis;
+    return stream->round_axis != NO_AXIS;
+}
+
+/* The axes from the lines' to the unit axis make an item. Its bytes stay 0 if only a launch knows
+ * them. Gives where the element lies in it. */
+static bool find_item(const PackedLoop *loop, Term *const *indexes, int unit, Stream *stream,
+                      int *byte) {
+    Estimator estimator = plan_estimator(loop->plan);
+    int64_t bytes = element_bytes(stream->tensor->type), index;
+    int towards = unit < stream->line_axis ? 1 : -1;
+    *byte = 0;
+    for (int a = unit; a != stream->line_axis; a += towards) {
+        const Formula *extent = extent_formula(&estimator, stream->tensor, a);
+        bool known = extent->kind == FORMULA_NUMBER;
+        if (!small_constant(indexes[a], &index) || index < 0 || !bytes || (!known && a != unit) ||
+            (known && (double)index >= extent->number) ||
+            (known ? extent->number : (double)index) * (double)bytes > LONGEST_STEP_BYTES)
+            return false;
+        *byte += (int)(index * bytes);
+        stream->extents[a] = known ? (int64_t)extent->number : 0;
+        stream->indexes[a] = NULL;
+        bytes *= stream->extents[a];
+    }
+    stream->item_bytes = (int)bytes;
+    return stream->step * larger(bytes, 1) <= LONGEST_STEP_BYTES;
+}
+
+/* Loads whose indexes differ by less than a round's step share a stream. -1 if there are too many.
+ */
+static int find_stream(PackedLoop *loop, Stream stream, int64_t constant) {
+    int64_t reach = stream.item_bytes ? stream.step - 1 : 0;
+    for (int i = 0; i < loop->streams.count; i++) {
+        const Stream *other = &loop->streams.items[i];
+        if (other->tensor == stream.tensor && llabs(constant - other->anchor - reach) <= reach &&
+            !memcmp((const void *)other->indexes, (const void *)stream.indexes,
+                    sizeof stream.indexes))
+            return i;
+    }
+    if (loop->streams.count == MOST_STREAMS)
+        return -1;
+    stream.anchor = constant - reach;
+    stream.low = stream.high = (int)reach;
+    PUSH(loop->plan->context, loop->streams, stream);
+    return loop->streams.count - 1;
+}
+
+int source_number(PackedLoop *loop, BitSource source) {
+    for (int i = loop->sources.count - 1; i >= 0; i--)
+        if (!memcmp(&loop->sources.items[i], &source, sizeof source))
+            return i;
+    PUSH(loop->plan->context, loop->sources, source);
+    return loop->sources.count - 1;
+}
+
+static Term *streamed_field(PackedLoop *loop, const Tensor *tensor, Term **indexes) {
+    Stream found = {.tensor = tensor};
+    memcpy((void *)found.indexes, (const void *)indexes, (size_t)tensor->rank * sizeof(Term *));
+    int unit = unit_axis(loop->plan, tensor), bytes = element_bytes(tensor->type), byte;
+    if (unit < 0 || !find_axes(loop, indexes, unit, &found) ||
+        !find_item(loop, indexes, unit, &found, &byte) || !found.indexes[found.round_axis])
+        return NULL;
+    int64_t constant = peel_constant(&found.indexes[found.round_axis]);
+    int number =
+        constant < -INT32_MAX || constant > INT32_MAX ? -1 : find_stream(loop, found, constant);
+    if (number < 0)
+        return NULL;
+    Stream *stream = &loop->streams.items[number];
+    int place = (int)(constant - stream->anchor);
+    stream->low = (int)smaller(stream->low, place);
+    stream->high = (int)larger(stream->high, place);
+    stream->used_bytes = (int)larger(stream->used_bytes, byte + bytes);
+    int source =
+        source_number(loop, (BitSource){.stream = number, .line = stream->crossed ? place : 0});
+    byte += stream->crossed ? 0 : place * stream->item_bytes;
+    Literal literals[FIELD_BITS] = {0};
+    for (int bit = 0; bit < 8 * bytes; bit++)
+        literals[bit] = memory_literal(source, 8 * byte + bit);
+    Graph *graph = &loop->decoding.graph;
+    ElementType raw = is_float(tensor->type) ? integer_type(bytes, false) : tensor->type;
+    Term *field = field_term(graph, literals, raw);
+    return raw == tensor->type ? field
+                               : operation_term(graph, OP_BITCAST, raw, tensor->type, &field);
+}
+
+Term *load_term(Decoding *decoding, const Op *load, Term **indexes) {
+    const Tensor *tensor = load->tensor;
+    unsigned varies = 0;
+    for (int a = 0; a < tensor->rank; a++)
+        varies |= indexes[a]->varies;
+    Term *field =
+        varies == BY_COLUMN && tensor->type != TYPE_BOOL && !((PackedLoop *)decoding)->by_lanes
+            ? streamed_field((PackedLoop *)decoding, tensor, indexes)
+            : NULL;
+    if (field)
+        return field;
+    bool narrow = is_integer(tensor->type) && element_bytes(tensor->type) < 4;
+    return make_term(&decoding->graph,
+                     (Term){TERM_LOAD, narrow ? TYPE_I32 : tensor->type, .tensor = tensor,
+                            .count = tensor->rank, .operands = indexes,
+                            .range = type_range(tensor->type)});
+}
+
+/* An item of unknown size is taken to end with the last byte that is read. */
+void close_streams(PackedLoop *loop) {
+    for (int i = 0; i < loop->streams.count; i++) {
+        Stream *stream = &loop->streams.items[i];
+        if (stream->item_bytes)
+            continue;
+        stream->item_bytes = stream->used_bytes;
+        stream->extents[unit_axis(loop->plan, stream->tensor)] =
+            stream->used_bytes / element_bytes(stream->tensor->type);
+    }
+}
