@@ -401,7 +401,8 @@ static bool streams_weights(const PackedProgram *program) {
         const PackedLoop *loop = program->loops.items[i];
         for (int k = 0; k < loop->streams.count; k++) {
             ElementType type = loop->streams.items[k].tensor->type;
-            if (is_integer(type) || (is_narrow_float(type) && loop->streams.items[k].step > 1))
+            if (is_integer(type) ||
+                (is_narrow_float(type) && loop->streams.items[k].step > 1 && loop->row_parts > 1))
                 return true;
         }
     }
@@ -420,6 +421,20 @@ static int64_t row_work(const PackedProgram *program) {
 static bool has_better_columns(const Plan *plan, const PackedProgram *a, const PackedProgram *b) {
     int64_t more = plan->spans[a->column_span->id].count - plan->spans[b->column_span->id].count;
     return more ? more > 0 : 2 * row_work(a) < row_work(b);
+}
+
+/* Whether it has many rows, and the copy engine can bring every factor to a matrix unit as it is.
+ */
+static bool suits_groups(const Plan *plan, const PackedProgram *program) {
+    const Span *rows = program->row_axis.span;
+    EACH_OP(op, program->op->regions[0]) {
+        for (int side = 0; op->code == OP_MMA && side < 2; side++) {
+            const Value *factor = behind_views(operand(op, side), NULL);
+            if (!defined_by(factor, OP_LOAD) || !has_aligned_rows(plan, factor->op->tensor))
+                return false;
+        }
+    }
+    return (rows ? plan->spans[rows->id].most : program->row_axis.length) > FEW_ROWS;
 }
 
 /* Whether it has one row, and its columns are aligned rows of floats. */
@@ -446,9 +461,10 @@ bool find_packed_program(const Plan *plan, const Op *op, PackedProgram *program)
             (!program->op || has_better_columns(plan, &found, program)))
             *program = found;
     }
+    if (!program->op || suits_groups(plan, program))
+        return false;
     PackedProgram plain = {op, .column_span = program->column_span, .by_lanes = true};
-    if (program->op && suits_lanes(plan, program) &&
-        try_columns(plan, program->column_span->counter, &plain))
+    if (suits_lanes(plan, program) && try_columns(plan, program->column_span->counter, &plain))
         *program = plain;
-    return program->op;
+    return true;
 }
