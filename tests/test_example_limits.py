@@ -27,8 +27,6 @@ def kernel(request):
         ("atomics:embedding_bag_backward", "Ids", [-1, 5]),
         ("atomics:embedding_bag_backward", "Starts", [-1, 24]),
         ("atomics:histogram", "low", [5.0, -np.inf, np.nan]),
-        ("attention:attention_packed", "longest", [70]),
-        ("attention:attention_paged", "Length", [-1, 29]),
         ("attention:attention_split", "SPLITS", [0]),
         ("cross_entropy:forward", "Target", [-1, 301]),
         ("cross_entropy:backward", "Target", [-1, 301]),

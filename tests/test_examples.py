@@ -55,15 +55,6 @@ EXAMPLES = [
     Example("attention:attention", functools.partial(ref.attention, causal=False),
             [(1, 3, 3, 35, 21, 17, 33), (1, 8, 2, 1, 517, 80, 96), (1, 2, 1, 0, 3, 8, 8),
              (2, 2, 1, 130, 517, 32, 32)], ("f32",)),
-    Example("attention:attention_window", ref.attention_window,
-            [(2, 6, 2, 19, 71, 20, 12, 9), (1, 1, 1, 1, 1, 1, 1, 1), (1, 2, 1, 3, 0, 8, 8, 4),
-             (1, 2, 2, 700, 730, 64, 64, 400)], ("bf16",)),
-    Example("attention:attention_packed", ref.attention_packed,
-            [(6, 2, 20, 12, [23, 0, 71, 1]), (1, 1, 1, 1, [1]), (2, 1, 8, 8, []),
-             (4, 2, 64, 64, [300, 33, 512, 129])], ("bf16",)),
-    Example("attention:attention_paged", ref.attention_paged,
-            [(6, 2, 3, 20, 7, [23, 0, 14, 1]), (1, 1, 1, 1, 1, [1]), (2, 1, 2, 8, 4, []),
-             (4, 2, 270, 64, 16, [700, 273, 256])], ("bf16",)),
     Example("attention_backward:forward", ref.attention_forward, HEADS, ("f32",)),
     Example("attention_backward:backward", ref.attention_backward, HEADS, ("f32",), atomic=True),
     Example("attention:attention_blocks", ref.attention,
@@ -112,6 +103,18 @@ EXAMPLES = [
     Example("tf32:linear_tf32", ref.linear_tf32, PRODUCTS, ("f32",)),
     Example("tf32:matmul_tf32", ref.matmul_tf32, PRODUCTS, ("f32",)),
 ]
+# These differ from another in a few lines, and are left out of the sweeps over targets.
+VARIANTS = [
+    Example("attention:attention_window", ref.attention_window,
+            [(2, 6, 2, 19, 71, 20, 12, 9), (1, 1, 1, 1, 1, 1, 1, 1), (1, 2, 1, 3, 0, 8, 8, 4),
+             (1, 2, 2, 700, 730, 64, 64, 400)], ("bf16",)),
+    Example("attention:attention_packed", ref.attention_packed,
+            [(6, 2, 20, 12, [23, 0, 71, 1]), (1, 1, 1, 1, [1]), (2, 1, 8, 8, []),
+             (4, 2, 64, 64, [300, 33, 512, 129])], ("bf16",)),
+    Example("attention:attention_paged", ref.attention_paged,
+            [(6, 2, 3, 20, 7, [23, 0, 14, 1]), (1, 1, 1, 1, 1, [1]), (2, 1, 2, 8, 4, []),
+             (4, 2, 270, 64, 16, [700, 273, 256])], ("bf16",)),
+]
 # fmt: on
 
 
@@ -152,7 +155,7 @@ def launches():
     The interpreter is too slow for the large shapes. PoCL compiles slowly, so OpenCL gets one
     launch of each kernel here, and another in the test of `precise`.
     """
-    for example in EXAMPLES:
+    for example in EXAMPLES + VARIANTS:
         first, *others = example.types
         cases = [(shape, first) for shape in SHAPES] + [("ragged", other) for other in others]
         for target in ("interp", "cpu", "opencl", "cuda"):
@@ -161,6 +164,8 @@ def launches():
             ]:
                 plain = (shape, element) == ("ragged", first)
                 if (target == "interp" and shape == "large") or (target == "opencl" and not plain):
+                    continue
+                if example in VARIANTS and (target == "opencl" or (target == "cpu" and not plain)):
                     continue
                 quick = target == "interp" or (target == "cpu" and plain)
                 marks = () if quick else pytest.mark.slow
@@ -195,7 +200,7 @@ def test_every_kernel_has_a_reference():
     kernels = {
         f"{path.stem}:{name}" for path in FOLDER.glob("*.tile") for name in vars(tilec.load(path))
     }
-    assert kernels == {example.name for example in EXAMPLES}
+    assert kernels == {example.name for example in EXAMPLES + VARIANTS}
 
 
 def test_the_philox_reference_gives_the_known_answer():

@@ -85,6 +85,19 @@ def test_pages_are_copied_in_the_largest_boxes_that_lie_within_one(tilec, page, 
     assert (f"K is copied as {boxes} boxes" in text) == (boxes > 0)
 
 
+def test_the_variants_refuse_lengths_beyond_their_limits():
+    kernels, data = package.load(ATTENTION), ref.Data("f32")
+    packed = ref.attention_packed(data, 2, 1, 4, 4, [3, 9]).arguments
+    with pytest.raises(package.Error, match="longer than `longest`"):
+        kernels.attention_packed.options(target="interp")(**packed | {"longest": 8})
+    paged = ref.attention_paged(data, 2, 1, 1, 4, 4, [7]).arguments
+    for length in -1, 9:
+        with pytest.raises(package.Error, match="too few slots"):
+            kernels.attention_paged.options(target="interp")(
+                **paged | {"Length": np.int32([length])}
+            )
+
+
 # The first has more programs than a GPU has multiprocessors, and several bands of them.
 JOBS = [
     ("attention", ref.attention, (5, 70, 70, 390, 390, 16, 16)),
@@ -120,8 +133,10 @@ def heads_in_a_group(name, sizes):
     return hq // hkv
 
 
-@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.slow), "cuda"])
-@pytest.mark.parametrize("spelling", range(3))
+@pytest.mark.parametrize(
+    ("device", "spelling"),
+    [("cuda", 0), ("cuda", 1), ("cuda", 2), pytest.param("opencl", 1, marks=pytest.mark.slow)],
+)
 def test_every_spelling_of_a_band_agrees_with_numpy(device, spelling):
     need(device)
     size, tile = (128, "m=128,n=128") if device == "cuda" else (8, "m=8,n=8")
