@@ -225,3 +225,9 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
 )
 def test_the_plan_follows_the_shape(tilec, name, sizes, choice):
     assert choice in tilec("explain", f"{KERNELS}:{name}", *sizes.split(), *HOPPER).stdout
+
+
+def test_a_window_that_slides_along_the_last_axis_shares_its_filter(tilec):
+    kernel = f"{KERNELS.parents[2]}/bench/field/convolutions.tile:conv_first"
+    sizes = ["B=32", "C=128", "H=30", "W=30", "F=128", "R=3", "S=3", "T=bf16"]
+    assert "share a factor joined  <-" in tilec("explain", kernel, *sizes, *HOPPER).stdout

@@ -90,14 +90,20 @@ static const Formula *fills_tiles(Context *context, const Formula *rows) {
 }
 
 /* Whether its tensor's last axis runs along its rows. Tensor cores transpose rows of one axis only.
- */
-static bool is_loaded_across(const Op *product, int side) {
+ * A window that slides along that axis is not aligned, so it is loaded from a copy. */
+static bool is_loaded_across(Context *context, const Op *product, int side) {
     int axes[MAX_RANK];
     const Value *factor = behind_views(operand(product, side), axes);
     int depth = axes[result_of(product)->shape.rank];
     if (!defined_by(factor, OP_LOAD) || depth == NO_AXIS)
         return false;
-    uint32_t last = long_axes(operand(factor->op, factor->op->operands.count - 1));
+    const Value *index = operand(factor->op, factor->op->operands.count - 1);
+    uint32_t last = long_axes(index);
+    for (Op *loop = product->parent->owner; loop->code == OP_FOR; loop = loop->parent->owner) {
+        Dependents moved = find_dependents(context, loop, 0);
+        if (is_dependent(&moved, index))
+            return false;
+    }
     return last && !(last >> depth & 1) && element_bytes(factor->type) == 2;
 }
 
@@ -108,7 +114,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
                             : NULL;
     Sharers sharers = product ? find_sharers(scheduler, program, product) : (Sharers){0};
     const Formula *rows = sharers.count ? rows_formula(scheduler, product, sharers.side) : NULL;
-    if (!rows || (scheduler->target->gpu && is_loaded_across(product, sharers.side)) ||
+    if (!rows || (scheduler->target->gpu && is_loaded_across(context, product, sharers.side)) ||
         (!has_taps(product) && is_small(behind_views(operand(product, !sharers.side), NULL))))
         return false;
     /* The copy engine loads several axes as one box, so rows that do not fill tiles gain too. */
