@@ -65,9 +65,9 @@ def test_kernels_have_just_the_instructions_that_suit_them(tilec, call, arch, ex
 
 def test_only_an_aligned_factor_comes_by_bulk_copies(tilec):
     """A is loaded too few times to be worth copying first."""
-    for depth, maps in (4096, 2), (4095, 1):
-        source = first_kernel(tilec, f"matmul.tile M=8192 K={depth} N=128 T=bf16", "sm_90a")
-        assert len(set(re.findall(INSTRUCTIONS["bulk-load"] + r".*&(map\d)", source))) == maps
+    for depth, factors in (4096, ["A", "B"]), (4095, ["B"]):
+        plan = command(tilec, "explain", f"matmul.tile M=8192 K={depth} N=128 T=bf16", "sm_90a")
+        assert sorted(re.findall(r"factor (\w+) comes by bulk", plan.stdout)) == factors
 
 
 def test_options_set_the_threads_the_stages_and_the_tiles(tilec):

@@ -85,6 +85,7 @@ static void record_map(Context *context, const TensorMap *map, MapRecord *record
     record->swizzle_bytes = map->swizzle_bytes;
     record->rounds = map->rounds;
     record->address = word_source(context, map->address);
+    record->rows = map->rows ? word_source(context, map->rows) : (WordSource){-1, map->box[1]};
     for (int axis = 0; axis < map->rank; axis++) {
         record->box[axis] = (uint32_t)map->box[axis];
         record->steps[axis] = (uint32_t)map->steps[axis];

@@ -109,9 +109,15 @@ bool code_key(const Compilation *compilation, Key *key) {
     for (int i = 0; version && i < version->hints.count; i++)
         text_print(&parts, "<%g", version->hints.items[i].most);
     const Plan *plan = schedule ? schedule->alternatives.items[0].plan : NULL;
-    for (int i = 0; plan && i < plan->loops.count; i++)
-        if (plan->loops.items[i]->choice && plan->loops.items[i]->choice->kept > 0)
-            text_print(&parts, "%d:%d,", i, plan->loops.items[i]->choice->kept);
+    for (int i = 0; plan && i < plan->loops.count; i++) {
+        const Choice *choice = plan->loops.items[i]->choice;
+        if (choice && choice->kept > 0)
+            text_print(&parts, "%d:%d,", i, choice->kept);
+        /* An object's last plan may be there for the sizes that it was given. */
+        if (choice && choice->kept == EVERY_ALTERNATIVE)
+            add_string(&parts,
+                       choice->alternatives.items[choice->alternatives.count - 1].description);
+    }
     *key = key_of(parts.data, parts.length);
     return true;
 }

@@ -288,6 +288,8 @@ Compiled compiled_code(Compilation *compilation) {
     scheduled_kernel(compilation);
     if (compilation->target.gpu && !compilation->ahead_of_time)
         keep_picked_plans(compilation);
+    else if (compilation->target.gpu)
+        keep_first_plans(compilation);
     Key key;
     Cache cache = cache_for_code(compilation, &key);
     Compiled code;

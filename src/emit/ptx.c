@@ -252,6 +252,7 @@ static const struct {
     {LOOP_ASYNC_FENCE, .text = "fence.proxy.async.shared::cta;"},
     {LOOP_MBARRIER_INIT, .text = "mbarrier.init.shared::cta.b64 [$0], $c;"},
     {LOOP_MBARRIER_EXPECT, .text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $c;"},
+    {LOOP_MBARRIER_EXPECT_SOME, .text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"},
     {LOOP_MBARRIER_ARRIVE, .text = "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; "
                                    "@chosen mbarrier.arrive.shared::cta.b64 _, [$0]; }"},
     {LOOP_MBARRIER_ARRIVE_ALL,

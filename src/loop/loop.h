@@ -78,6 +78,7 @@ typedef struct {
     int rank;
     Node *address, *extents[MAX_MAP_RANK], *strides[MAX_MAP_RANK];
     int box[MAX_MAP_RANK];   /* the extents of one copy */
+    Node *rows;              /* if not NULL, a parameter that stands for box[1] */
     int swizzle_bytes;       /* 0, 32, 64 or 128 */
     int steps[MAX_MAP_RANK]; /* between the elements that a copy takes; its box spans the gaps too
                               */

@@ -197,10 +197,13 @@ static int encode_map(const Cuda *cuda, const MapRecord *record, const int64_t *
                                                : CUDA_LINE_BYTES;
         starts |= (int64_t)strides[axis];
     }
+    uint32_t box[MAP_RECORD_RANK];
+    for (int axis = 0; axis < MAP_RECORD_RANK; axis++)
+        box[axis] = axis == 1 ? (uint32_t)word_from(record->rows, words) : record->box[axis];
     int type = record->rounds ? CUDA_MAP_TF32
                               : cuda_map_type(record->element_bytes, record->mantissa_bits);
     return cuda->encode_map(map, type, (uint32_t)record->rank, (void *)address, extents,
-                            strides + 1, record->box, record->steps, 0,
+                            strides + 1, box, record->steps, 0,
                             cuda_map_swizzle(record->swizzle_bytes),
                             starts % CUDA_LINE_BYTES ? 0 : CUDA_PROMOTE_256_BYTES, 0);
 }

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { IMAGE_VERSION = 4, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 12, MAP_RECORD_RANK = 5 };
+enum { IMAGE_VERSION = 5, MAX_KERNEL_PARAMETERS = 256, MAX_KERNEL_MAPS = 12, MAP_RECORD_RANK = 5 };
 
 /* A launch's word of this number, or the constant if the number is negative. */
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
     int32_t element_bytes, rank, swizzle_bytes, rounds;
     int32_t mantissa_bits; /* of a float of 16 or 32 bits, which the engine can add; else 0 */
     uint32_t box[MAP_RECORD_RANK], steps[MAP_RECORD_RANK];
+    WordSource rows; /* stands for box[1] */
     WordSource address, extents[MAP_RECORD_RANK], strides[MAP_RECORD_RANK];
 } MapRecord;
 

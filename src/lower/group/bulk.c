@@ -18,19 +18,58 @@ static int readers(const Group *group, const Factor *factor) {
     return factor->sliced_axis ? group->plan->cluster.size : 1;
 }
 
+/* How many factors have this one's ring, and how many groups release each of its stages. */
+typedef struct {
+    int factors, groups;
+} RingUsers;
+
+static RingUsers users_of(const Group *group, const Factor *factor) {
+    const Factor *leader = factor->leader ? factor->leader : factor;
+    RingUsers users = {0, 1};
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        const Factor *each = group->plan->factors.items[i];
+        if (each == leader || each->leader == leader)
+            users = (RingUsers){users.factors + 1, (int)larger(users.groups, readers(group, each))};
+    }
+    return users;
+}
+
+/* The next kernel's groups would take the multiprocessors that this one leaves idle. That moves its
+ * programs away from the part of the level 2 cache that has their factors, which large ones mind.
+ */
+static void admit_next_kernel(Group *group) {
+    enum { SHARE_OF_CACHE = 8 };
+    Node *small = NULL;
+    for (int i = 0; i < group->plan->factors.count; i++) {
+        const Factor *factor = group->plan->factors.items[i];
+        if (factor->feed == FEED_BULK)
+            small =
+                put_both(group->writer, small,
+                         put_not(group->writer,
+                                 tensor_exceeds(group->lowering, factor->source->op->tensor,
+                                                group->plan->gpu->level2_bytes / SHARE_OF_CACHE)));
+    }
+    begin_if(group->writer, small ? small : put_bool(group->writer, true));
+    INSTRUCT(group, LOOP_LAUNCH_NEXT, 0, NULL);
+    end_block(group->writer);
+}
+
 void initialise_mbarriers(Group *group) {
     begin_first_thread(group);
     for (int map = 0; map < group->plan->tensor_maps; map++)
         INSTRUCT(group, LOOP_PREFETCH_MAP, map, NULL);
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
-        for (int slot = 0; is_produced(factor) && slot < factor->buffer->stages; slot++) {
+        RingUsers users = users_of(group, factor);
+        for (int slot = 0; is_produced(factor) && !factor->leader && slot < factor->buffer->stages;
+             slot++) {
             Node *full = mbarrier_of(group, factor, STAGE_FULL, put_i32(group, slot));
             Node *empty = mbarrier_of(group, factor, STAGE_EMPTY, put_i32(group, slot));
             INSTRUCT(group, LOOP_MBARRIER_INIT,
-                     factor->feed == FEED_BULK ? 1 : group->plan->producer_threads, full);
-            INSTRUCT(group, LOOP_MBARRIER_INIT,
-                     (group->plan->threads >> WARP_BITS) * readers(group, factor), empty);
+                     factor->feed == FEED_BULK ? users.factors : group->plan->producer_threads,
+                     full);
+            INSTRUCT(group, LOOP_MBARRIER_INIT, (group->plan->threads >> WARP_BITS) * users.groups,
+                     empty);
         }
     }
     if (group->plan->split)
@@ -42,12 +81,15 @@ void initialise_mbarriers(Group *group) {
         INSTRUCT(group, LOOP_CLUSTER_BARRIER, 0, NULL);
     group->writer->routine->awaits_earlier = group->plan->gpu->early_launch;
     if (group->plan->admits_next)
-        INSTRUCT(group, LOOP_LAUNCH_NEXT, 0, NULL);
+        admit_next_kernel(group);
 }
 
 void start_rings(Group *group) {
     for (int i = 0; i < group->plan->factors.count; i++) {
-        if (!is_produced(group->plan->factors.items[i]))
+        const Factor *factor = group->plan->factors.items[i];
+        if (factor->leader)
+            group->rings[i] = group->rings[factor->leader->id];
+        if (!is_produced(factor) || factor->leader)
             continue;
         group->rings[i].slot = put_variable(group->writer, put_i32(group, 0));
         group->rings[i].parity = put_variable(group->writer, put_i32(group, 0));
@@ -60,11 +102,12 @@ static Node *await_mbarrier(Group *group, const Factor *factor, StageState state
     Node *slot = put_get(group->writer, ring->slot);
     Node *parity = put_with(group->writer, LOOP_XOR, put_get(group->writer, ring->parity),
                             state == STAGE_EMPTY);
-    INSTRUCT(group, LOOP_MBARRIER_WAIT, 0, mbarrier_of(group, factor, state, slot), parity);
+    if (!factor->leader)
+        INSTRUCT(group, LOOP_MBARRIER_WAIT, 0, mbarrier_of(group, factor, state, slot), parity);
     return slot;
 }
 
-void advance_ring(Group *group, const Factor *factor) {
+static void step_ring(Group *group, const Factor *factor) {
     Writer *writer = group->writer;
     const Ring *ring = &group->rings[factor->id];
     Node *next = put_with(writer, LOOP_ADD, put_get(writer, ring->slot), 1);
@@ -73,6 +116,11 @@ void advance_ring(Group *group, const Factor *factor) {
     put_set(writer, ring->parity,
             put_binary(writer, LOOP_XOR, put_get(writer, ring->parity),
                        put_convert(writer, wraps, TYPE_I32)));
+}
+
+void advance_ring(Group *group, const Factor *factor) {
+    if (!factor->followed)
+        step_ring(group, factor);
 }
 
 int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format) {
@@ -125,7 +173,7 @@ static Node *beyond_tensor(Group *group, const BoxCopy *copy, int i) {
 }
 
 /* What is far outside the tensor is moved to just outside it, and stays aligned. */
-static Node *box_coordinate(Group *group, const BoxCopy *copy, int i) {
+Node *box_coordinate(Group *group, const BoxCopy *copy, int i) {
     enum { LONGER_THAN_ANY_BOX = 1 << 20 };
     Writer *writer = group->writer;
     const Op *access = copy->access;
@@ -298,7 +346,11 @@ static void produce_stage(Group *group, const Factor *factor) {
     Node *slot = await_mbarrier(group, factor, STAGE_EMPTY);
     Node *full = mbarrier_of(group, factor, STAGE_FULL, slot);
     if (coordinates) {
+        if (factor->trims)
+            load_if_short(group, factor, stage_pointer(group, factor->buffer, slot), full,
+                          readers(group, factor));
         start_bulk_load(group, factor, coordinates, slot, full);
+        end_blocks(group, factor->trims);
     } else {
         start_copies(group, factor, slot);
         INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
@@ -307,9 +359,11 @@ static void produce_stage(Group *group, const Factor *factor) {
     forget_elements(group->lowering);
 }
 
-static void release_stage(Group *group, const Factor *factor, Node *slot) {
-    INSTRUCT(group, factor->sliced_axis ? LOOP_MBARRIER_ARRIVE_ALL : LOOP_MBARRIER_ARRIVE,
-             readers(group, factor), mbarrier_of(group, factor, STAGE_EMPTY, slot));
+void release_stage(Group *group, const Factor *factor, Node *slot) {
+    int groups = users_of(group, factor).groups;
+    if (!factor->followed)
+        INSTRUCT(group, groups > 1 ? LOOP_MBARRIER_ARRIVE_ALL : LOOP_MBARRIER_ARRIVE, groups,
+                 mbarrier_of(group, factor, STAGE_EMPTY, slot));
 }
 
 static void visit_stage(Group *group, const Factor *factor, StageAction action) {
@@ -360,13 +414,13 @@ void visit_stages(Group *group, const Region *region, StageAction action) {
 void await_cluster(Group *group) {
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
-        if (!factor->sliced_axis)
+        if (factor->leader || users_of(group, factor).groups == 1)
             continue;
         begin_for(group->writer, put_i32(group, 0), put_i32(group, factor->buffer->stages),
                   put_i32(group, 1))
             ->count = 1;
         await_mbarrier(group, factor, STAGE_EMPTY);
-        advance_ring(group, factor);
+        step_ring(group, factor);
         end_block(group->writer);
     }
 }
@@ -468,15 +522,6 @@ void release_addends(Group *group) {
         release_stage(group, factor, put_get(group->writer, group->rings[i].slot));
         advance_ring(group, factor);
     }
-}
-
-void release_last_stage(Group *group, const Factor *factor) {
-    Writer *writer = group->writer;
-    Node *slot = put_get(writer, group->rings[factor->id].slot);
-    release_stage(group, factor,
-                  put_select(writer, put_with(writer, LOOP_EQUAL, slot, 0),
-                             put_i32(group, factor->buffer->stages - 1),
-                             put_with(writer, LOOP_ADD, slot, -1)));
 }
 
 Node *is_unfit_for_engine(Group *group, const BoxCopy *copy) {

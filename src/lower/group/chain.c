@@ -6,7 +6,7 @@ typedef struct {
     Group *group;
     LIST(ProductRun) runs;
     Factors produced; /* in each iteration */
-    Node *first;      /* the group's first iteration */
+    Node *held;       /* a variable: the slot of the last iteration's stages, or -1 */
 } Chain;
 
 static Chain find_chain(Group *group, const Region *body) {
@@ -24,14 +24,15 @@ static Chain find_chain(Group *group, const Region *body) {
     return chain;
 }
 
-/* Waits until so many runs go on. That frees the stages of the iteration before `finished`. */
-static void await_chain(const Chain *chain, int running, Node *finished) {
+/* Waits until so many runs go on, which frees the stages that are held. */
+static void await_chain(const Chain *chain, int running) {
     Writer *writer = chain->group->writer;
     for (int i = 0; i < chain->runs.count; i++)
         await_run(chain->group, &chain->runs.items[i], running);
-    begin_if(writer, put_binary(writer, LOOP_LESS, chain->first, finished));
+    Node *held = put_get(writer, chain->held);
+    begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, held, -1));
     for (int i = 0; i < chain->produced.count; i++)
-        release_last_stage(chain->group, chain->produced.items[i]);
+        release_stage(chain->group, chain->produced.items[i], held);
     end_block(writer);
 }
 
@@ -44,10 +45,15 @@ void lower_chained_loop(Group *group, const Op *op) {
     Node *stride, *trips = count_trips(lowering, counter, start, stop, &stride);
     move_tiles(lowering, op, op->results.count, op->results.items, op->operands.items + 2);
     Chain chain = find_chain(group, body);
+    REQUIRE(group->context, chain.produced.items);
 
-    chain.first = first_trip(group, op, &trips);
-    Node *trip = begin_for(writer, chain.first, trips, put_i64(writer, 1));
-    trip->count = 1;
+    chain.held = put_variable(writer, put_i32(group, -1));
+    Node *first = first_trip(group, op, &trips);
+    /* Counting up to 0 keeps the assembler from working out the bound again in each iteration. */
+    Node *behind = begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, trips),
+                             put_i64(writer, 0), put_i64(writer, 1));
+    behind->count = 1;
+    Node *trip = put_binary(writer, LOOP_ADD, trips, behind);
     lowering->scalars[body->arguments.items[0]->id] =
         enter_iteration(lowering, counter, start, stop, stride, trip);
     foresee_scalars(group, body);
@@ -55,14 +61,15 @@ void lower_chained_loop(Group *group, const Op *op) {
         await_stage(group, chain.produced.items[i]);
     for (int i = 0; i < chain.runs.count; i++)
         issue_run(group, &chain.runs.items[i]);
-    await_chain(&chain, chain.runs.count, trip);
+    await_chain(&chain, chain.runs.count);
+    put_set(writer, chain.held, put_get(writer, group->rings[chain.produced.items[0]->id].slot));
     for (int i = 0; i < chain.produced.count; i++)
         advance_ring(group, chain.produced.items[i]);
     end_block(writer);
 
     if (op->parent->owner == group->loop)
         pass_turn(group);
-    await_chain(&chain, 0, trips);
+    await_chain(&chain, 0);
     if (group->plan->split)
         combine_parts(group, chain.runs.items, chain.runs.count);
 }

@@ -3,7 +3,7 @@
  */
 #include "lower/group/state.h"
 
-enum { LANES = CHUNK_BYTES / 4, WARPGROUP_THREADS = 1 << WARPGROUP_THREAD_BITS };
+enum { LANES = CHUNK_BYTES / 4 };
 
 Node *first_trip(Group *group, const Op *loop, Node **trips) {
     Writer *writer = group->writer;
@@ -29,9 +29,10 @@ void expect_parts(Group *group) {
 
 /* Of the warpgroup's block that holds a column. */
 static Node *owner_of(Group *group, int64_t column) {
-    int64_t block = column / group->plan->split->columns;
-    return put_with(group->writer, LOOP_ADD, group->warpgroup,
-                    block * (group->plan->threads >> WARPGROUP_THREAD_BITS));
+    const DepthSplit *split = group->plan->split;
+    return put_with(group->writer, LOOP_ADD,
+                    split->owners > 1 ? group->warpgroup : put_i32(group, 0),
+                    column / split->columns * split->owners);
 }
 
 Node *owns_column(Group *group, int64_t column) {
@@ -45,20 +46,22 @@ static Node *inbox(Group *group, ElementType type, Node *sender, int vector) {
     Writer *writer = group->writer;
     const DepthSplit *split = group->plan->split;
     int64_t block = split->bytes / element_bytes(type) / (group->plan->cluster.size - 1);
+    int threads = group->plan->threads / split->owners;
     Node *own = put_with(writer, LOOP_MULTIPLY,
-                         put_with(writer, LOOP_AND, group->thread, WARPGROUP_THREADS - 1), LANES);
+                         put_with(writer, LOOP_AND, group->thread, threads - 1), LANES);
     Node *start = put_offset(
         writer, shared_pointer(group, type, split->buffer->offset),
         put_binary(writer, LOOP_ADD, own, put_with(writer, LOOP_MULTIPLY, sender, block)));
-    return put_offset(writer, start, put_i32(group, vector * LANES * WARPGROUP_THREADS));
+    return put_offset(writer, start, put_i32(group, vector * LANES * threads));
 }
 
 static void send_sums(Group *group, Node *const *sums, int vector, Node *owner) {
     Writer *writer = group->writer;
+    int size = group->plan->cluster.size;
     Node *values = join_lanes(group, sums, LANES, sums[0]->kind.element);
     Node *after =
-        put_with(writer, LOOP_ADD, put_binary(writer, LOOP_SUBTRACT, group->rank, owner), -1);
-    Node *sender = put_with(writer, LOOP_AND, after, group->plan->cluster.size - 1);
+        put_with(writer, LOOP_ADD, put_binary(writer, LOOP_SUBTRACT, group->rank, owner), size - 1);
+    Node *sender = put_with(writer, LOOP_REMAINDER, after, size);
     INSTRUCT(group, LOOP_SEND, 0, inbox(group, values->kind.element, sender, vector),
              arrivals(group), owner, values);
 }
@@ -75,7 +78,8 @@ static void add_sums(Group *group, Node *const *sums, int vector) {
     }
 }
 
-/* A thread has a sum for every other column. */
+/* A thread has a sum for every other column. A short block is padded, so that every owner expects
+ * the same number of bytes. */
 void combine_parts(Group *group, const ProductRun *runs, int count) {
     Writer *writer = group->writer;
     int columns = step_for(group, runs[0].mma)->contraction->columns;
@@ -87,11 +91,12 @@ void combine_parts(Group *group, const ProductRun *runs, int count) {
             if (receives)
                 INSTRUCT(group, LOOP_MBARRIER_WAIT, 0, arrivals(group), put_i32(group, 0));
             for (int vector = 0; vector < count * vectors; vector++) {
-                Node *const *sums =
-                    runs[vector / vectors].sums + column / 2 + vector % vectors * LANES;
-                if (receives)
+                int first = column / 2 + vector % vectors * LANES;
+                bool padding = 2 * first >= columns;
+                Node *const *sums = runs[vector / vectors].sums + (padding ? 0 : first);
+                if (receives && !padding)
                     add_sums(group, sums, vector);
-                else
+                else if (!receives)
                     send_sums(group, sums, vector, owner_of(group, column));
             }
             end_block(writer);

@@ -428,11 +428,10 @@ static void run_program_of_warp(Group *group, const Work *work, Node *first, Nod
  * group always gets the longest. */
 static void run_programs(Group *group, const Work *work, bool produces) {
     Writer *writer = group->writer;
-    int cluster_bits = bits_for(group->plan->cluster.size);
-    Node *own =
-        put_with(writer, LOOP_SHIFT_RIGHT, grid_number(group, LOOP_GROUP_INDEX), cluster_bits);
-    Node *groups =
-        put_with(writer, LOOP_SHIFT_RIGHT, grid_number(group, LOOP_GROUP_COUNT), cluster_bits);
+    Node *own = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_INDEX),
+                         group->plan->cluster.size);
+    Node *groups = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_COUNT),
+                            group->plan->cluster.size);
     start_rings(group);
     if (!produces)
         start_pieces(group);
@@ -542,9 +541,9 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
         group->warpgroup =
             put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
     if (plan->cluster.size > 1)
-        group->rank =
-            put_with(writer, LOOP_AND, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL),
-                     plan->cluster.size - 1);
+        group->rank = put_with(writer, LOOP_REMAINDER,
+                               PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL),
+                               plan->cluster.size);
     return group;
 }
 
@@ -566,10 +565,11 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
     Work work = count_work(host, loop, plan->cluster);
     Node *count = work.shares.count;
     Group *group = begin_kernel(host, loop, plan);
+    group->programs = &work.programs;
     Node *groups;
     if (plan->persistent) {
         groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
-        groups = put_with(writer, LOOP_SHIFT_RIGHT, groups, bits_for(plan->cluster.size));
+        groups = put_with(writer, LOOP_DIVIDE, groups, plan->cluster.size);
         groups = put_with(writer, LOOP_MAXIMUM, groups, 1);
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
     } else {

@@ -24,6 +24,7 @@ typedef struct {
     Writer *writer;
     const GroupPlan *plan;
     const Op *loop;
+    const Programs *programs; /* in the entry */
     Node *thread, *workspace;
     Node *first_program; /* of the launch, in the entry, unless groups are persistent */
     Node *warp_start;    /* the warp's first thread, in a form that the compiler knows is uniform */
@@ -258,7 +259,7 @@ void release_factor(Group *group, const Factor *factor);
 void release_addends(Group *group);
 /* In a chained loop the ring moves on first, and the stage before the present one is released. */
 void advance_ring(Group *group, const Factor *factor);
-void release_last_stage(Group *group, const Factor *factor);
+void release_stage(Group *group, const Factor *factor, Node *slot);
 void start_copies(Group *group, const Factor *factor, Node *slot);
 /* Computes the addresses of the copies and drops them, so that what a loop does not change is made
  * before it, and found there when they are made under a condition. */
@@ -293,6 +294,10 @@ typedef struct {
 int add_tensor_map(Group *group, const Op *access, const Box *box, const Format *format);
 /* Whether the engine would store more than the tile, or refuse. */
 Node *is_unfit_for_engine(Group *group, const BoxCopy *copy);
+/* The i32 coordinate of its first element on axis `i` of the box. */
+Node *box_coordinate(Group *group, const BoxCopy *copy, int i);
+/* If the tile is short, loads only that much (trimming.c); and leaves the `else` of that open. */
+void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full, int readers);
 void store_box(Group *group, const BoxCopy *copy, Node *start);
 void lower_bulk_store(Group *group, const Op *store);
 void wait_for_peer(Group *group);

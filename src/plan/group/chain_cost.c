@@ -1,28 +1,44 @@
 /* The time of a loop whose programs are each a lone_chain, as a formula of its counts.
  *
- * Two things bound it. The programs run in rounds, and each iteration takes as long as the busiest
+ * The programs run in rounds, and each iteration takes as long as the busiest
  * of tensor cores, shared memory and the level 2 cache. And a card that is busy throughout lowers
- * its clock to keep within its power, so that then only the sum of all work counts, however it is
- * shared out. The constants were fitted to an H200. */
+ * its clock to keep within its power, so every byte that it moves adds a little, however the work
+ * is shared out. The constants were fitted to an H200. */
 #include "plan/group/search.h"
 
 #include <math.h>
 
-/* clang-format off */
+/* In cycles, and in bytes for each cycle of one multiprocessor. */
 static const struct {
-    double start, cluster_start;  /* cycles, from one kernel's end to the next's first product */
-    double least_trip;            /* the cycles of an iteration's waits and releases */
-    double shared, intake, level2; /* bytes in a cycle: read by wgmma, written by the copy engine,
-                                    * and sent to each multiprocessor when all ask at once */
-    double split_lines;           /* the added cost of rows that straddle cache lines */
-    double overlap;               /* how much of the lesser of two costs shows */
-    double storing, sending;      /* bytes in a cycle: of results, and of partial sums */
-    double gap, exposed;          /* between programs: cycles, and the epilogue's share that shows */
-    double product_power, shared_power, level2_power; /* in cycles, for one cycle or byte of each */
-} costs = {
-.start = 3900, .cluster_start = 730, .least_trip = 320, .shared = 93, .intake = 73, .level2 = 99, .split_lines = 1.7, .overlap = 0.16, .storing = 18, .sending = 17, .gap = 140, .exposed = 1.1, .product_power = 0.057, .shared_power = 0.0017, .level2_power = 0.0004
-};
-/* clang-format on */
+    double start, cluster_start; /* from one kernel's end to the next one's first product */
+    double piece;                /* the least that it takes to store one */
+    double least_trip;           /* an iteration's waits and releases */
+    /* Bytes: that wgmma reads, that the copy engine writes, and that the cache sends while all ask.
+     */
+    double shared, intake, level2;
+    /* What a load costs more: if its rows straddle the cache's lines; for each further row that a
+     * line is cut into; and if no neighbour asks for the same at that time. */
+    double split_lines, narrow_rows, unshared;
+    double storing, sending; /* bytes: of results, and of partial sums */
+    /* How much longer an epilogue takes: in only one warpgroup, and beside another team's loop. */
+    double one_warpgroup, team_epilogue;
+    double shared_power, level2_power; /* what a byte of each slows the clock by */
+} costs = {.start = 2700,
+           .cluster_start = 380,
+           .least_trip = 300,
+           .intake = 87,
+           .level2 = 77,
+           .split_lines = 1,
+           .narrow_rows = 1,
+           .unshared = 0.25,
+           .storing = 27,
+           .sending = 12,
+           .one_warpgroup = 1.2,
+           .team_epilogue = 3.2,
+           .shared_power = 0.0017,
+           .level2_power = 0.0012,
+           .shared = 128,
+           .piece = 450};
 
 enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
 static const double load_cycles = 1500; /* from a stage's release until it is full again */
@@ -36,7 +52,7 @@ typedef struct {
     const Formula *fetched;           /* the bytes that it asks of the cache */
 } Trip;
 
-/* 1 if the rows of a factor's tensor are likely to start off the cache's lines, else 0. */
+/* 1 if the rows of a factor's tiles are likely to start off the cache's lines, else 0. */
 static const Formula *straddles_lines(const Planner *planner, const Factor *factor,
                                       const ChainSizes *sizes) {
     Context *context = planner->context;
@@ -45,6 +61,8 @@ static const Formula *straddles_lines(const Planner *planner, const Factor *fact
         return formula_number(context, 0);
     const Formula *row = span->loop == planner->loop ? sizes->counts[span->counter] : sizes->depth;
     double line = (double)LINE_BYTES / element_bytes(factor->source->type);
+    if (fmod((double)planner->plan->spans[span->id].size, line) != 0)
+        return formula_number(context, 1);
     return OF(SUBTRACT, WITH(DIVIDE_UP, row, line), WITH(DIVIDE_DOWN, row, line));
 }
 
@@ -91,8 +109,13 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         const Factor *factor = group->factors.items[i];
         if (factor->feed != FEED_BULK || factor->place->parent == planner->body)
             continue;
-        double bytes = (double)factor->buffer->stage_bytes;
-        double own = factor->sliced_axis ? bytes / group->cluster.size : bytes;
+        double rows_in_line = (double)LINE_BYTES / factor->buffer->format.swizzle_bytes;
+        double bytes =
+            (double)factor->buffer->stage_bytes * (1 + costs.narrow_rows * (rows_in_line - 1));
+        double own = factor->sliced_axis ? bytes / group->cluster.size
+                     : group->split
+                         ? bytes * (1 + costs.unshared * (group->cluster.size > 2 ? 2 : 1))
+                         : bytes;
         trip.loaded += bytes;
         const Formula *waste =
             WITH(MULTIPLY, straddles_lines(planner, factor, sizes), own * costs.split_lines);
@@ -104,8 +127,13 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
 /* Of one group, from its last product to its last store. */
 static double epilogue_cycles(const Planner *planner, const Op *chain) {
     int64_t sums = tile_elements(planner->plan, &result_of(chain)->shape);
-    double operations = 0, bytes = 0;
+    double operations = 0, bytes = 0, pieces = 0;
     for (const Op *op = chain->next; op; op = op->next) {
+        const GroupStep *step = step_of(planner, op);
+        if (step->pieces) {
+            int64_t columns = step->thread_loop->extents.at[step->pieces->column_axis];
+            pieces += (double)divide_up(owned_columns(planner, columns), step->pieces->columns);
+        }
         bytes += op->code == OP_STORE ? element_bytes(op->tensor->type) : 0;
         if (op->results.count && op->code != OP_VIEW && op->code != OP_CONVERT &&
             is_float(result_of(op)->type) &&
@@ -116,12 +144,10 @@ static double epilogue_cycles(const Planner *planner, const Op *chain) {
                                                               : 1;
     }
     double own = (double)sums / (planner->group->split ? planner->group->cluster.size : 1);
-    return own * (bytes / costs.storing + operations / planner->gpu->rates.scalar);
-}
-
-/* The greater, and a part of the lesser. */
-static const Formula *overlapped(Context *context, const Formula *a, const Formula *b) {
-    return OF(ADD, OF(MAXIMUM, a, b), WITH(MULTIPLY, OF(MINIMUM, a, b), costs.overlap));
+    if (planner->thread_bits == WARPGROUP_THREAD_BITS)
+        own *= costs.one_warpgroup;
+    return fmax(own * bytes / costs.storing, pieces * costs.piece) +
+           own * operations / planner->gpu->rates.scalar;
 }
 
 /* How many clusters there are to run. */
@@ -169,8 +195,7 @@ const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     alone = fmax(alone, load_cycles / fmax(group->stages - 1, 1));
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), costs.level2);
-    const Formula *loop =
-        OF(MULTIPLY, trips, overlapped(context, fetching, formula_number(context, alone)));
+    const Formula *loop = OF(MULTIPLY, trips, WITH(MAXIMUM, fetching, alone));
 
     double epilogue = epilogue_cycles(planner, chain);
     double start = costs.start + (size > 1) * costs.cluster_start;
@@ -179,14 +204,13 @@ const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
      */
     const Formula *round =
         group->teams > 1
-            ? WITH(MAXIMUM, loop, epilogue)
-            : WITH(ADD, loop, group->split ? start + last : costs.gap + costs.exposed * epilogue);
+            ? OF(MAXIMUM, loop, WITH(DIVIDE, WITH(ADD, loop, epilogue * costs.team_epilogue), 2))
+            : WITH(ADD, loop, group->split ? start + last : epilogue);
     const Formula *path =
         OF(ADD, OF(MULTIPLY, WITH(SUBTRACT, rounds, 1), round), WITH(ADD, loop, start + last));
 
-    const Formula *power =
-        WITH(ADD, WITH(MULTIPLY, trip.fetched, costs.level2_power),
-             trip.products * costs.product_power + trip.reading * costs.shared_power);
+    const Formula *power = WITH(ADD, WITH(MULTIPLY, trip.fetched, costs.level2_power),
+                                trip.reading * costs.shared_power);
     const Formula *work = OF(MULTIPLY, load, OF(MULTIPLY, trips, power));
     return OF(ADD, path, work);
 }

@@ -8,15 +8,15 @@
 #include <math.h>
 
 enum {
-    SAMPLES = 96,
-    MOST_RIVALS = 16,
+    SAMPLES = 256,
+    MOST_RIVALS = 48,
     LEAST_LARGE_SIZE = 257,
     LEAST_SAMPLE = 32, /* of a count that has no class */
     LARGEST_SAMPLE = 16384,
     LEAST_STAGE_BYTES = 24 * 1024, /* a smaller one is not worth its mbarriers */
 };
 /* A further rival must save this share of the mean time. */
-static const double least_gain = 0.001;
+static const double least_gain = 0.00005;
 
 /* In the instruction's terms, for all of a team's sums together. Columns end with 0. */
 static const struct TileFamily {
@@ -65,9 +65,9 @@ static void add_clusters(const Search *search, Chains *chains, Planner planner) 
         planner.form.cluster = (Cluster){counter, 2};
         add_chain(chains, planner);
     }
-    for (int size = 2; size <= MOST_CLUSTER_GROUPS && search->plan->options->split == OPTION_AUTO;
-         size *= 2) {
-        planner.form.cluster = (Cluster){ALONG_DEPTH, size};
+    static const int parts[] = {2, 3, 4, MOST_CLUSTER_GROUPS};
+    for (int i = 0; i < COUNT_OF(parts) && search->plan->options->split == OPTION_AUTO; i++) {
+        planner.form.cluster = (Cluster){ALONG_DEPTH, parts[i]};
         add_chain(chains, planner);
     }
 }

@@ -2,8 +2,6 @@
  * together, and the matrix units, at which a group's two teams take turns. */
 #include "plan/group/planner.h"
 
-enum { SWIZZLE_ROWS = 8 /* after which a swizzle's pattern repeats */ };
-
 static bool any_differs(const bool *differs, const Op *op, int operands) {
     for (int i = 0; i < operands; i++)
         if (differs[operand(op, i)->id])
@@ -59,9 +57,17 @@ static bool may_leave(const Planner *planner) {
     return false;
 }
 
+static int block_owners(const Planner *planner) {
+    int warpgroups = planner->group->threads >> WARPGROUP_THREAD_BITS;
+    return warpgroups && planner->form.cluster.size % warpgroups == 0 ? warpgroups : 1;
+}
+
 int64_t owned_columns(const Planner *planner, int64_t columns) {
-    int64_t warpgroups = planner->group->threads >> WARPGROUP_THREAD_BITS;
-    return is_split(planner) ? columns * warpgroups / planner->form.cluster.size : columns;
+    if (!is_split(planner))
+        return columns;
+    int64_t blocks = planner->form.cluster.size / block_owners(planner);
+    return columns % blocks ? round_up(divide_up(columns, blocks), 2 * SWIZZLE_ROWS)
+                            : columns / blocks;
 }
 
 /* Whether all buffers are rings of stages that the copy engine fills, or hold pieces of stores. */
@@ -107,16 +113,19 @@ static bool plan_depth_split(Planner *planner) {
     if (!loop || !step_of(planner, loop)->chained)
         return false;
     const GroupMma *first = planner->contractions.items[0];
-    DepthSplit split = {loop, .columns = owned_columns(planner, first->columns)};
-    bool suits = split.columns > 0 && first->columns % split.columns == 0 && split.columns % 8 == 0;
+    DepthSplit split = {loop, owned_columns(planner, first->columns),
+                        .owners = block_owners(planner)};
+    bool suits =
+        split.columns % 8 == 0 &&
+        divide_up(first->columns, split.columns) * split.owners == planner->form.cluster.size;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
         const ThreadLoop *sums = step_of(planner, each->op)->thread_loop;
         Bits bits;
         suits &= each->columns == first->columns && is_constant(operand(loop, 2 + i), &bits) &&
                  !bits && 2 * live_registers(&sums->layout, &sums->extents) == each->columns;
-        split.bytes += PIECE_ROWS * split.columns * element_bytes(each->unit->sum) *
-                       (planner->form.cluster.size - 1);
+        split.bytes += planner->group->threads / split.owners * split.columns / 2 *
+                       element_bytes(each->unit->sum) * (planner->form.cluster.size - 1);
     }
     EACH_OP(op, planner->body) {
         const GroupStep *step = step_of(planner, op);

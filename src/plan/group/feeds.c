@@ -1,7 +1,7 @@
 /* How each factor gets to the unit that multiplies it, and how products leave. */
 #include "plan/group/planner.h"
 
-enum { LEAST_STAGED_BITS = 4 };
+enum { FULL_ROW_BYTES = 128, LEAST_STAGED_BITS = 4 };
 
 /* A left factor made of tiles that the threads already hold as the instruction wants them. Those
  * that it broadcasts may come through memory. */
@@ -148,6 +148,10 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
     Factor *factor = &contraction->factors[side];
     Extents extents = buffer_extents(planner, contraction, side);
     int inner = buffer_inner(contraction, side), bytes = element_bytes(factor->source->type);
+    /* The copy engine takes as long for a short row as for a full one, so a lone product's are
+     * full. */
+    if (planner->form.lone && inner != factor->depth && extents.at[inner] * bytes > FULL_ROW_BYTES)
+        extents.at[inner] = round_up(extents.at[inner], FULL_ROW_BYTES / bytes);
     Format format = swizzled_format(&extents, inner, bytes);
     if (share_stage(planner, factor, &format))
         return;
@@ -245,6 +249,24 @@ static bool is_in_innermost_loop(const Planner *planner, const Op *op) {
     return loop != planner->loop;
 }
 
+/* Where the tile is a matrix whose side that is not contracted may be short. */
+static void plan_trimming(Planner *planner, Factor *factor) {
+    const Box *box = &factor->box;
+    if (factor->feed != FEED_BULK || is_addend(factor) || factor->source->shape.rank != 2 ||
+        box->rank < 2 || box->tile_axes[1] == NO_AXIS || box->steps[1] > 1 ||
+        planner->group->tensor_maps == MAX_TENSOR_MAPS)
+        return;
+    int trimmed = factor->trimmed_axis = box->tile_axes[0] == factor->depth;
+    const Span *span = factor->source->shape.axes[box->tile_axes[trimmed]].span;
+    const SpanPlan *sized = span ? &planner->plan->spans[span->id] : NULL;
+    bool shortens = trimmed
+                        ? box->lengths[1] >= 4 * SWIZZLE_ROWS && box->lengths[1] % SWIZZLE_ROWS == 0
+                        : format_panels(&factor->buffer->format) > 1;
+    factor->trims = shortens && span && span->loop == planner->loop && !factor->vectors.count &&
+                    !box->pages && !(sized->exact && sized->count % sized->size == 0);
+    planner->group->tensor_maps += factor->trims;
+}
+
 void plan_feeds(Planner *planner) {
     bool bulk = planner->gpu->tensor_copy && streams(planner) &&
                 planner->group->threads < planner->gpu->max_threads && !planner->no_producers;
@@ -267,4 +289,6 @@ void plan_feeds(Planner *planner) {
         if (matrices && op->code == OP_STORE && !is_in_innermost_loop(planner, op))
             plan_staged_store(planner, op);
     }
+    for (int i = 0; planner->form.lone && i < planner->group->factors.count; i++)
+        plan_trimming(planner, planner->group->factors.items[i]);
 }

@@ -21,6 +21,7 @@ enum {
     PIECE_ROW_BITS = 6,
     PIECE_ROWS = 1 << PIECE_ROW_BITS
 };
+enum { SWIZZLE_ROWS = 8 /* after which a swizzle's pattern repeats */ };
 enum { BOX_ALIGNMENT = 128 /* in shared memory */ };
 
 /* An array in shared memory or, if that is full, in the group's part of a global workspace. */
@@ -126,6 +127,11 @@ typedef struct Factor {
     vectors;         /* other loads, which fill buffers of their own under its mbarriers */
     uint32_t depths; /* the bit set of the axes that it or a factor that shares it contracts */
     bool kept;       /* a later contraction shares it, and releases the stage */
+    bool trims;      /* a short tile has a shorter box, on this axis of the box: */
+    int trimmed_axis;
+    /* The factors of a chained loop have one ring of mbarriers, which is the first one's. */
+    struct Factor *leader;
+    bool followed;           /* by another of that ring */
     int64_t mbarrier_offset; /* if produced: a full mbarrier for each stage, then the empty ones */
 } Factor;
 typedef LIST(Factor *) Factors;
@@ -286,11 +292,13 @@ typedef struct {
 } Cluster;
 
 /* Each group runs its share of a chained loop's iterations. A warpgroup's sums are cut into blocks
- * of so many columns, and each group owns one block of one warpgroup: it adds up and stores that.
+ * of so many columns, and each group owns one block, of one warpgroup or of both: it adds up and
+ * stores that.
  */
 typedef struct {
     const Op *loop;
-    int64_t columns;
+    int64_t columns;     /* the last block may have fewer */
+    int owners;          /* of each block: one for each warpgroup, or one for all */
     int64_t bytes;       /* that an owner receives */
     GroupBuffer *buffer; /* for those, and then an mbarrier */
 } DepthSplit;

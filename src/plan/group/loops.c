@@ -58,6 +58,21 @@ static bool can_chain(const Planner *planner, const Op *loop) {
            products == loop->results.count && planner->plan->options->stages != 1;
 }
 
+/* Its factors are all awaited at once and released at once, so one ring of mbarriers will do. */
+static void join_rings(Planner *planner, const Op *chain) {
+    Factor *first = NULL, *last = NULL;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        Factor *factor = planner->group->factors.items[i];
+        if (factor->feed != FEED_BULK || factor->place->parent != chain->regions[0])
+            continue;
+        if (last)
+            last->followed = true;
+        factor->leader = first;
+        first = first ? first : factor;
+        last = factor;
+    }
+}
+
 /* A bias, say, which would otherwise keep the whole epilogue waiting for memory. */
 static void load_early(Planner *planner, const Op *chain) {
     for (const Op *op = chain->next; op && !op->regions[0]; op = op->next) {
@@ -160,6 +175,8 @@ void plan_loops(Planner *planner) {
         if (op->code == OP_FOR) {
             plan_full_body(planner, op);
             step_of(planner, op)->chained = can_chain(planner, op);
+            if (step_of(planner, op)->chained)
+                join_rings(planner, op);
             if (step_of(planner, op)->chained && op->parent == planner->body && planner->form.lone)
                 load_early(planner, op);
         }

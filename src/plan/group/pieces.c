@@ -18,7 +18,8 @@ static bool is_warpgroup_result(const Planner *planner, const ThreadLayout *layo
     if (!multiplies || layout->registers.count < 2 || copying_threads(layout))
         return false;
     const Digit *registers = layout->registers.at, *threads = layout->threads.at;
-    int column = registers[0].axis, bits[MAX_RANK] = {0};
+    int8_t column = registers[0].axis;
+    int bits[MAX_RANK] = {0};
     *pieces = (Pieces){{threads[2], threads[3], threads[4], registers[1], threads[5], threads[6]},
                        .column_axis = column};
     bool matches = registers[0].bit == 0;

@@ -95,8 +95,8 @@ static int64_t set_stages(Planner *planner, int stages) {
             planner->group->stages = factor->buffer->stages = stages;
         for (int j = 0; j < factor->vectors.count; j++)
             factor->vectors.items[j]->buffer->stages = stages;
-        factor->mbarrier_offset = mbarrier_bytes;
-        if (is_produced(factor))
+        factor->mbarrier_offset = factor->leader ? factor->leader->mbarrier_offset : mbarrier_bytes;
+        if (is_produced(factor) && !factor->leader)
             mbarrier_bytes += 2 * factor->buffer->stages * MBARRIER_BYTES;
     }
     return mbarrier_bytes;

@@ -135,11 +135,27 @@ static Alternative picked_plan(const Plan *plan, const LoopPlan *loop, const Siz
                         : (Alternative){.plan = plan, .loop = loop};
 }
 
+/* Whether more than a few others cost less. */
+static bool is_far_behind(const Choice *choice, const Alternative *one, const Sizes *sizes) {
+    enum { MOST_SHOWN = 6 };
+    int cheaper = 0;
+    for (int i = 0; one->cost && i < choice->alternatives.count; i++) {
+        const Formula *cost = choice->alternatives.items[i].cost;
+        cheaper += cost && evaluate_formula(cost, sizes) < evaluate_formula(one->cost, sizes);
+    }
+    return cheaper >= MOST_SHOWN;
+}
+
 static void print_choice(Text *text, const Choice *choice, const Sizes *sizes) {
     Text values = {.context = text->context};
+    int hidden = 0;
     text_print(text, "\nline %d: a launch picks one of\n", choice->line);
     for (int i = 0; i < choice->alternatives.count; i++) {
         const Alternative *each = &choice->alternatives.items[i];
+        if (is_far_behind(choice, each, sizes)) {
+            hidden++;
+            continue;
+        }
         text_print(text, "  %s%s\n", each->description,
                    i == pick_alternative(choice, sizes) ? "  <- these sizes get it" : "");
         if (each->guard)
@@ -150,6 +166,8 @@ static void print_choice(Text *text, const Choice *choice, const Sizes *sizes) {
         append_named_values(&values, each->guard, sizes);
         append_named_values(&values, each->cost, sizes);
     }
+    if (hidden)
+        text_print(text, "  and %d more, which cost more at these sizes\n", hidden);
     if (values.length)
         text_print(text, "  here%s\n", values.data + 1);
 }
