@@ -1,9 +1,9 @@
 /* The time of a loop whose programs are each a lone_chain, as a formula of its counts.
  *
- * The programs run in rounds, and each iteration takes as long as the busiest
- * of tensor cores, shared memory and the level 2 cache. And a card that is busy throughout lowers
- * its clock to keep within its power, so every byte that it moves adds a little, however the work
- * is shared out. The constants were fitted to an H200. */
+ * The programs run in rounds, and each iteration takes as long as the busiest of tensor cores,
+ * shared memory and the level 2 cache. A card that is busy throughout lowers its clock to keep
+ * within its power, so every byte that it moves adds a little, however the work is shared out. The
+ * constants were fitted to an H200. */
 #include "plan/group/search.h"
 
 #include <math.h>
