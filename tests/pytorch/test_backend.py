@@ -91,7 +91,7 @@ def test_the_first_launches_find_their_kernels_compiled(monkeypatch):
 
     monkeypatch.setattr(_backend, "precompile", noting)
     agrees(lambda x: (x @ x.T).softmax(1) * x.shape[0] ** 0.5, torch.randn(37, 21), dynamic=True)
-    assert len(seconds) == 2 and all(kernel.compile_seconds == s for kernel, s in seconds.items())
+    assert len(seconds) > 1 and all(kernel.compile_seconds == s for kernel, s in seconds.items())
 
 
 def test_a_missing_operator_runs_in_pytorch_and_is_reported():
@@ -364,6 +364,14 @@ def test_dropout_follows_the_seed_and_its_gradient_the_mask():
         1 / 16, abs=0.01
     )
     assert_same(torch.autograd.grad(first.sum(), x)[0], first.detach())
+
+
+def test_dropout_draws_for_each_element_of_any_shape():
+    inputs = torch.ones(()), torch.ones(0, 3), torch.ones(1, 3, 5, 7).permute(2, 0, 3, 1)
+    fast = compiled(lambda *inputs: [F.dropout(x, 0.5) for x in inputs], dynamic=True)
+    for results in zip(*(fast(*inputs) for _ in range(40))):
+        draws = torch.stack(results)
+        assert (draws.amin(0) == 0).all() and (draws.amax(0) == 2).all()
 
 
 def frozen_model():

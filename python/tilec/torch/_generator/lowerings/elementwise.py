@@ -18,6 +18,7 @@ from tilec.torch._generator.expression import (
     constant,
     cost,
     index_value,
+    load,
     uniform,
     where,
     wide,
@@ -276,19 +277,21 @@ def iota(builder: Builder, length: Any, *, start: Any, step: Any, **_: Any) -> V
 
 @lowers("native_dropout")
 def dropout(builder: Builder, x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
-    if train is False or fixed(p) == 0:
+    if train is False or fixed(p) == 0 or 0 in x.shape:
         return x, Value(x.shape, constant(True, torch.bool))
     # Four numbers cost about as much as one.
     seed, order, fours = builder.seed(), x.memory_order(), ceil_divide(product(x.shape), 4)
-    flags, n = builder.buffer(x.shape, torch.bool, order), counter(fours)
-    draw, axes = Variable(4 if flags.order else 1, style="whole"), flags.order
-    place = dict(zip(axes, unravel(n * 4 + draw, [x.shape[axis] for axis in axes])))
-    at = tuple(place.get(axis, 0) for axis in range(x.rank))
+    is_single = product(x.shape) == 1
+    shape, order = ((4,), [0]) if is_single else (x.shape, order)
+    flags = builder.buffer(shape, torch.bool, order)
+    n, draw = counter(fours), Variable(4, style="whole")
+    place = dict(zip(order, unravel(n * 4 + draw, [shape[axis] for axis in order])))
+    at = tuple(place[axis] for axis in range(len(shape)))
     is_kept = call(">=", uniform(seed, n, draw), p)
     origins, builder.origins = builder.origins, [builder.node]
     builder.add("closed", (n, draw), [Store(Access(flags, at), is_kept)])
     builder.origins, flags.label = origins, "Kept"
-    mask = Value.stored(flags)
+    mask = Value(x.shape, load(flags, [0])) if is_single else Value.stored(flags)
     scaled = x.element.widened() * mask.element.to(wide(x.dtype)) * (1 / (1 - p) if p < 1 else 0)
     return Value(x.shape, scaled.to(x.dtype), tuple(origins)), mask
 
