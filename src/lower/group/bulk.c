@@ -464,7 +464,7 @@ static Node *overreaches(Group *group, const BoxCopy *copy, int i) {
     Node *end = put_binary(writer, LOOP_ADD, first_element(group, copy, i), length);
     Node *extent =
         tensor_nodes(group->lowering, copy->access->tensor)->extents[box->tensor_axes[i]];
-    return put_both(writer, short_tile, put_binary(writer, LOOP_LESS, end, extent));
+    return put_binary(writer, LOOP_AND, short_tile, put_binary(writer, LOOP_LESS, end, extent));
 }
 
 /* The engine fills with zeros only outside the tensor, and a tile may end sooner. */
