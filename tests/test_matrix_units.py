@@ -1,5 +1,7 @@
 """Products of bf16 and bytes on a CPU's matrix instructions: AMX, vdpbf16ps and Arm's."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -146,3 +148,25 @@ def test_an_object_needs_amx_only_if_it_uses_it(tilec, examples, tmp_path, type,
     tilec("build", examples / "matmul.tile", f"T={type}", *AMX, "-o", tmp_path / "kernel.o")
     assert (b"+amx-tile" in (tmp_path / "kernel.o").read_bytes()) == needed
     assert set(call("nm", "-u", "-j", tmp_path / "kernel.o").stdout.split()) <= LIBC_SYMBOLS
+
+
+SMALL_SIGNAL_STACK = """
+import ctypes, sys
+import numpy as np, tilec
+
+room = ctypes.create_string_buffer(8192)
+stack = (ctypes.c_size_t * 3)(ctypes.addressof(room), 0, len(room))
+assert ctypes.CDLL(None).sigaltstack(stack, None) == 0
+a, y = np.ones((70, 70), np.int8), np.zeros((70, 70), np.int32)
+plain = tilec.load(sys.argv[1]).plain
+plain(a, a, y)
+assert (y == 70).all() and "AMX" not in str(plain.explain(a, a, y))
+"""
+
+
+@pytest.mark.slow
+def test_a_process_that_is_refused_amx_does_without(tmp_path):
+    """Linux refuses it if a signal's frame would no longer fit the alternate stack."""
+    require_arch("sapphirerapids")
+    (tmp_path / "kernel.tile").write_text(PRODUCTS)
+    call(sys.executable, "-c", SMALL_SIGNAL_STACK, tmp_path / "kernel.tile")
