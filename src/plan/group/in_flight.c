@@ -19,7 +19,7 @@ static bool needs_result(const Planner *planner, const Op *op, const Op *mma) {
                  (step->contraction && !reads_shared(step->contraction)) ||
                  loop_reads(step->thread_loop, tile);
     /* A vector that is taken from its stage sooner would only hold registers meanwhile. */
-    if (step->fed) {
+    if (step->fed && op->next) {
         const Op *next = op->next;
         while (next->next && !step_of(planner, next)->thread_loop && !next->regions[0])
             next = next->next;
