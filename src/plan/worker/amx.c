@@ -228,7 +228,7 @@ static void plan_strip(Candidate *candidate, const Op *mma, Contraction *plan) {
 /* The next strip should arrive while the panels pass this one. Prefetching those too gains nothing.
  */
 static void plan_prefetch(Candidate *candidate, const Op *mma, Contraction *plan) {
-    enum { MOST_LINES = 8 };
+    enum { MOST_LINES = 8, HIDDEN_LINES = 4 /* more than these outrun the last cache */ };
     Factor factor = factor_of(mma, plan, plan->swapped);
     const Value *tile = factor.source;
     if (defined_by(tile, OP_CONVERT))
@@ -240,7 +240,7 @@ static void plan_prefetch(Candidate *candidate, const Op *mma, Contraction *plan
     double blocks = fmax(1, ceil(registers_along(candidate, mma, plan->column_axis) / 2));
     double lines =
         ceil(BLOCK / blocks * element_bytes(tile->type) / element_bytes(plan->unit->left));
-    candidate->prefetched[tile->id] = lines <= MOST_LINES;
+    candidate->prefetched[tile->id] = lines <= HIDDEN_LINES;
     plan->feed.ahead = tile->op;
     plan->feed.lines = (int)fmin(MOST_LINES, lines);
 }
