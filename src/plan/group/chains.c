@@ -13,6 +13,8 @@ enum {
     LEAST_LARGE_SIZE = 257,
     LEAST_SAMPLE = 32, /* of a count that has no class */
     LARGEST_SAMPLE = 16384,
+    /* With less to multiply, groups lose more by waiting for each other than multicast saves. */
+    LEAST_MULTICAST_SUMS = 128 * 96,
     LEAST_STAGE_BYTES = 24 * 1024, /* a smaller one is not worth its mbarriers */
 };
 /* A further rival must save this share of the mean time. */
@@ -61,7 +63,9 @@ static void add_clusters(const Search *search, Chains *chains, Planner planner) 
             return;
     if (!add_chain(chains, planner))
         return;
-    for (int counter = 0; counter < search->loop->counters.count; counter++) {
+    bool multicasts = planner.plan->options->cluster != OPTION_AUTO ||
+                      program_size(&planner) >= LEAST_MULTICAST_SUMS;
+    for (int counter = 0; multicasts && counter < search->loop->counters.count; counter++) {
         planner.form.cluster = (Cluster){counter, 2};
         add_chain(chains, planner);
     }

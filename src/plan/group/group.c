@@ -435,8 +435,7 @@ static const Planner *cheapest(const Search *search) {
     return best;
 }
 
-/* The indexes that one program covers. */
-static int64_t program_size(const Planner *planner) {
+int64_t program_size(const Planner *planner) {
     int64_t size = 1;
     for (int i = 0; i < planner->loop->counters.count; i++)
         size = saturating_product(

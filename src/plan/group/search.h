@@ -26,6 +26,8 @@ Planner new_candidate(const Search *search, int thread_bits);
 bool plan_candidate(Planner *planner);
 /* The option's, rounded down to a power of two; without it, the usual. */
 int asked_thread_bits(const Search *search);
+/* The indexes that one program covers. */
+int64_t program_size(const Planner *planner);
 void adopt_candidate(const Search *search, const Planner *planner, Plan *plan, LoopPlan *loop);
 /* A copy that has a plan of its own, no sizes and no candidates. */
 Search search_afresh(const Search *first);
