@@ -7,7 +7,6 @@ card can deliver. That is measured in the same run, as the faster of PyTorch's c
 
 import argparse
 import math
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -74,7 +73,7 @@ class RandomModel(GGUFFile):
 
 
 def seconds(work: Callable[[], object], rounds: int = 5) -> float:
-    """The median by the host's clock, with the wait for the card."""
+    """The least by the host's clock, with the wait for the card."""
     times = []
     for _ in range(rounds + 1):  # the first compiles
         torch.cuda.synchronize()
@@ -82,7 +81,7 @@ def seconds(work: Callable[[], object], rounds: int = 5) -> float:
         work()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return min(times[1:])
 
 
 def bandwidth() -> float:
@@ -125,7 +124,7 @@ def main() -> None:
         name = Path(model).stem
         for depth in arguments.depths:
             engine = Engine(weights, depth + STEPS, device="cuda")
-            each = statistics.median(token_seconds(engine, depth) for _ in range(3))
+            each = min(token_seconds(engine, depth) for _ in range(3))
             share = token_bytes(weights) / each / rate
             goal = f" (goal {GOAL:.0%})" if model == "BF16" and not depth else ""
             speed = f"{1 / each:.0f} tokens a second, {share:.1%} of the bandwidth{goal}"

@@ -152,6 +152,13 @@ def test_cuda_loses_no_bit_of_an_f32_activation(tilec):
     np.testing.assert_array_equal(widened(x, np.ones((9, 64), bfloat16))[1:3, 0], x[1:3, 3])
 
 
+def test_a_very_long_sum_is_still_compensated():
+    kernel = OTHERS.widened.options(target="cuda", arch="sm_90a")
+    short, long = (str(kernel.explain(M=1, N=64, K=k, T="bf16")) for k in (1 << 16, 1 << 20))
+    assert "mapped to packed" in short and not re.search("compensated +<-", short)
+    assert re.search("compensated +<-", long)
+
+
 def test_wider_tiles_are_for_launches_that_they_fill():
     few, many = (explained(*CALLS["int4 bfloat16"](16, n)) for n in (1024, 14336))
     assert " n = 16: " in few and " n = 128: " in many
@@ -162,6 +169,7 @@ def test_a_group_runs_what_the_packed_mapping_cannot(options):
     assert "mapped to packed" not in explained(*CALLS["Q4_0"](1, 64), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.nvrtc
 @pytest.mark.parametrize(("name", "arch"), [("Q5_1", "sm_80"), ("nf4 bfloat16", "sm_90a")])
 def test_the_weights_are_copied_and_multiplied_by_tensor_cores(tilec, name, arch):

@@ -53,7 +53,7 @@ CONTEXT_TEST(every_element_has_one_owner) {
             ThreadLayout layout = blocked_layout(&extents, choice, 2, thread_bits, 10);
             check_owners(context, &layout, &extents);
             Product product = product_of(rows, columns, thread_bits, choice);
-            layout = scalar_product_layout(&product, 2, 10);
+            layout = scalar_product_layout(&product, 2, 2, 10);
             check_owners(context, &layout, &extents);
             product =
                 product_of(rows < 4 ? 4 : rows, columns < 3 ? 3 : columns, thread_bits, choice);

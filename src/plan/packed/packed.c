@@ -61,8 +61,7 @@ static void add_alternative(const Plan *plan, const PackedProgram *program, Tili
                           "it multiplies by weights that it decodes", .packed = packed);
     report_packed(own, loop, description);
     Estimator estimator = plan_estimator(own);
-    const Formula *programs =
-        formula_named(context, trips_formula(&estimator, program->op, 1), description);
+    const Formula *programs = trips_formula(&estimator, program->op, 1);
     const Formula *fills = formula_of(
         context, FORMULA_LESS,
         formula_number(context, plan->target->gpu->multiprocessors * tiling.programs), programs);
