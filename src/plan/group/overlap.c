@@ -119,7 +119,8 @@ static void plan_ping_pong(Planner *planner, const Op *product) {
 
 void plan_overlap(Planner *planner) {
     EACH_OP(op, planner->body) {
-        if (runs_to_end(op))
+        /* Four warpgroups hide one another's products, and have no registers to spare. */
+        if (runs_to_end(op) && planner->thread_bits <= WARPGROUP_THREAD_BITS + 1)
             defer_product(planner, op);
         if (runs_to_end(op) && planner->gpu->warp_size)
             plan_late_sums(planner, op);

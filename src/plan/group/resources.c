@@ -324,7 +324,7 @@ static void add_program_stages(Planner *planner) {
     for (int i = 0; i < group->factors.count && !group->workspace_bytes; i++) {
         Factor *factor = group->factors.items[i];
         if (!is_produced(factor) || factor->place->parent != planner->body ||
-            !step_of(planner, factor->place)->deferred.mma)
+            !is_sequential_loop(factor->place))
             continue;
         factor->buffer->stages = 2;
         if (place_buffers(planner, stages, budget, false))
@@ -359,7 +359,7 @@ bool plan_resources(Planner *planner) {
                      !group->split;
     group->admits_next = planner->form.lone && planner->gpu->early_launch;
     group->persistent = group->workspace_bytes > 0 || pipelined || group->teams > 1;
-    if (pipelined && group->defers)
+    if (pipelined && (group->defers || has_four_warpgroups(planner)))
         add_program_stages(planner);
     return resident > 0;
 }

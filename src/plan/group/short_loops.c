@@ -29,7 +29,7 @@ void add_plan_for_short_loops(const Search *first, const Planner *best, LoopPlan
     const SpanPlan *narrow = &best->plan->spans[rows->id];
     int64_t size = wide.plan->spans[rows->id].size;
     if (size != 2 * narrow->size || narrow->most > size || !plan_candidate(&wide) ||
-        !wide.group->defers || wide.spills_registers)
+        wide.spills_registers)
         return;
     Estimator estimator = plan_estimator(wide.plan);
     const Formula *few_rows =
