@@ -230,4 +230,6 @@ def test_the_plan_follows_the_shape(tilec, name, sizes, choice):
 def test_a_window_that_slides_along_the_last_axis_shares_its_filter(tilec):
     kernel = f"{KERNELS.parents[2]}/bench/field/convolutions.tile:conv_first"
     sizes = ["B=32", "C=128", "H=30", "W=30", "F=128", "R=3", "S=3", "T=bf16"]
-    assert "share a factor joined  <-" in tilec("explain", kernel, *sizes, *HOPPER).stdout
+    plan = tilec("explain", kernel, *sizes, *HOPPER).stdout
+    assert "share a factor joined  <-" in plan
+    assert "x = 16:" in plan  # a stored row fills a sector

@@ -344,8 +344,14 @@ static void size_box(const Search *search, const Op *mma, AxisRole role, int64_t
             open |= 1u << axis;
     if (__builtin_popcount(open) < 2 || !search->gpu->tensor_copy)
         return;
-    for (uint32_t rest = open; rest; rest &= rest - 1)
-        span_plan(search, shape->axes[__builtin_ctz(rest)].span)->size = 1;
+    for (uint32_t rest = open; rest; rest &= rest - 1) {
+        const Span *span = shape->axes[__builtin_ctz(rest)].span;
+        SpanPlan *plan = span_plan(search, span);
+        /* Rows that are stored along this span should fill a sector. */
+        int64_t sector = line_elements(search, span) * SECTOR_BYTES / LINE_BYTES;
+        for (plan->size = 1; wanted > 1 && plan->size < smaller(plan->count, sector); wanted /= 2)
+            plan->size *= 2;
+    }
     while (wanted > 1 && double_least_padded(search, mma, open))
         wanted /= 2;
 }
