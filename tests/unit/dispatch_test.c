@@ -53,8 +53,8 @@ CONTEXT_TEST(strides_overlap_and_size_decide) {
         {ROWS(NEAR), ROWS(NEAR + 124), GENERAL},
         {ROWS(NEAR + 124), ROWS(NEAR), GENERAL},
         {ROWS(NEAR), AT(NEAR + 220, INTEGERS(-8, 1), 4, 8), GENERAL},
-        {AT(APART, INTEGERS(INT32_MAX - 7, 1), 2, 8), AT(NEAR, NULL, 2, 8), LIKELY},
-        {AT(APART, INTEGERS(INT32_MAX - 6, 1), 2, 8), AT(NEAR, NULL, 2, 8), GENERAL},
+        {AT(APART, INTEGERS(INT32_MAX - SMALL_MARGIN - 7, 1), 2, 8), AT(NEAR, NULL, 2, 8), LIKELY},
+        {AT(APART, INTEGERS(INT32_MAX - SMALL_MARGIN - 6, 1), 2, 8), AT(NEAR, NULL, 2, 8), GENERAL},
         {AT(NEAR, NULL, 0, SMALL_LIMIT), AT(NEAR, NULL, 0, SMALL_LIMIT), GENERAL},
     };
     check_cases(context, false, cases, COUNT_OF(cases));
