@@ -51,9 +51,9 @@ def test_strided_slices_are_loaded_in_whole_chunks(tilec):
 
 
 def test_a_scratch_factor_of_any_length_comes_by_bulk_copies(tilec):
-    source = source_of(tilec, "through_scratch", "M=4096 K=4095 N=4096 T=bf16")
-    first_product = source.split("__global__")[2]
-    assert len(set(re.findall(r"tensor\.\dd\.shared.*&(map\d)", first_product))) == 2
+    call = f"{KERNELS}:through_scratch", "M=4096", "K=4095", "N=4096", "T=bf16"
+    decisions = tilec.json("explain", *call, *HOPPER)["loops"][-1]["decisions"]
+    assert sum("comes by bulk tensor copies" in each["choice"] for each in decisions) == 2
 
 
 def test_a_product_with_few_programs_gets_the_tile_that_fills_one_round(tilec):
