@@ -1,6 +1,6 @@
 """Plain kernels at awkward shapes on GPUs: the plan that each gets, and its result.
 
-The inputs are small integers, so every result is exact, whatever the order of its sums.
+The inputs are small integers or quarters, so every result is exact in any order of its sums.
 """
 
 from pathlib import Path
@@ -80,6 +80,7 @@ MEANINGS = {
     "nearest": lambda a, b: squares(a, b).argmin(-1),
     "scan_rows": lambda x: x.cumsum(1),
     "scan_columns": lambda x: x.cumsum(0),
+    "peaks": lambda x: np.maximum.accumulate(x, 1),
     "fill_forward": fill_forward,
     "sort_rows": lambda x: np.sort(x, kind="stable"),
     "order_rows": lambda x: np.argsort(x, kind="stable"),
@@ -135,6 +136,7 @@ WITH_WARPS = [
     *(f"nearest f4 9001x{d} {n}x{d}" for n, d in [(13, 3), (100, 32)]),
     *(f"scan_rows {each}" for each in ["f4 9x5", "f2 70x777", "f4 3x4096", "i1 2x9001"]),
     *(f"scan_columns f4 {shape}" for shape in ["5x1001", "200x24"]),
+    *(f"peaks {each}" for each in ["f2 9x5", "f2 70x777", "f4 3x3001"]),
     *(f"fill_forward f4 {shape}" for shape in ["9x100", "3x3001"]),
     *(f"sort_rows {each}" for each in ["f4 301x20", "u1 9x777", "f4 2x8192", "f4 3x50001"]),
     *(f"order_rows {each}" for each in ["f4 3x1", "i4 5x130", "u4 2x3001", "i2 2x20000"]),
@@ -153,6 +155,11 @@ def inputs_of(case):
     ]
     if dtype == "f4" and name.startswith(("sort", "order", "least_places")):
         inputs[0] *= generator.choice([1, 37, -1, np.nan], inputs[0].shape)
+    if dtype[0] == "f" and name.startswith(("scan", "peaks", "transpose", "middle", "cross")):
+        inputs[0] /= 4
+    if name == "peaks":
+        inputs[0] += np.arange(inputs[0].shape[1]) / 16
+        inputs[0][1, 1] = np.nan
     return name, inputs
 
 

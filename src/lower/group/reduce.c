@@ -232,6 +232,10 @@ Node *read_lane(Writer *writer, Node *value, Node *lane) {
     ElementType type = value->kind.element;
     if (element_bytes(type) >= 4)
         return PUT(writer, LOOP_WARP_READ, value->kind, value, lane);
+    if (is_float(type)) {
+        Node *bits = put_retype(writer, value, integer_type(element_bytes(type), false));
+        return put_retype(writer, read_lane(writer, bits, lane), type);
+    }
     Node *wide = read_lane(writer, put_convert(writer, value, TYPE_I32), lane);
     return type == TYPE_BOOL ? put_with(writer, LOOP_NOT_EQUAL, wide, 0)
                              : put_convert(writer, wide, type);
