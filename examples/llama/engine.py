@@ -162,7 +162,7 @@ class Engine:
         self._rehearse(prompt)
         sampling = temperature, min_p, seed
         first = self._draw(prompt, sampling)
-        decode = self._decode if self.device == "cpu" else self.decode_by_graph
+        decode = self.decode_by_graph if self.device.startswith("cuda") else self._decode
         for token in itertools.chain([first], decode(first, sampling)):
             if token < 0:
                 raise self.weights.file.error("its logits are not numbers; the weights are damaged")

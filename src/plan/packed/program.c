@@ -395,14 +395,15 @@ static bool try_columns(const Plan *plan, int counter, PackedProgram *program) {
     return true;
 }
 
-/* Whether the columns are the factor that has to be decoded. */
+/* Whether the columns are the factor that has to be decoded. Narrow floats are only beside a full
+ * f32: with any narrower factor, one instruction takes both as they are. */
 static bool streams_weights(const PackedProgram *program) {
     for (int i = 0; i < program->loops.count; i++) {
         const PackedLoop *loop = program->loops.items[i];
         for (int k = 0; k < loop->streams.count; k++) {
             ElementType type = loop->streams.items[k].tensor->type;
-            if (is_integer(type) ||
-                (is_narrow_float(type) && loop->streams.items[k].step > 1 && loop->row_parts > 1))
+            if (is_integer(type) || (is_narrow_float(type) && loop->streams.items[k].step > 1 &&
+                                     loop->row_parts == MOST_PARTS))
                 return true;
         }
     }
