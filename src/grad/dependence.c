@@ -91,11 +91,12 @@ static Sum as_sum(const Value *value, const int *axes) {
         Summand *lane = &sum.items[i];
         const Span *span =
             defined_by(lane->value, OP_IOTA) ? lane->value->shape.axes[0].span : NULL;
-        for (int j = 0; span && !lane->beginning && j < sum.count; j++) {
+        for (int j = 0; span && j < sum.count; j++) {
             if (sum.items[j].value == level_value((Level){span->loop, span->counter}) &&
                 sum.items[j].factor == lane->factor) {
                 lane->beginning = sum.items[j].value;
                 sum.items[j].factor = 0;
+                break;
             }
         }
     }

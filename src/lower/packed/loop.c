@@ -102,9 +102,9 @@ static void run_dot(const Outputs *outputs, const Term *dot) {
             int places[4];
             for (int i = 0; i < 4; i++) {
                 places[i] = block * each + i % 2 * sums->columns + slot + i / 2;
-                before[i] = i % 2 < sums->pair
-                                ? read_term(outputs, dot->operands[DOT_SUM], places[i])
-                                : unused_sum(writer, before[i - 1]);
+                before[i] = i % 2 && sums->pair == 1
+                                ? unused_sum(writer, before[i - 1])
+                                : read_term(outputs, dot->operands[DOT_SUM], places[i]);
             }
             Node *operands[] = {
                 weight_fragment(outputs, dot, slot), row_fragment(outputs, dot, block),

@@ -39,6 +39,7 @@ static Node *gather_bytes(Writer *writer, const Move *move, int first, int end) 
         words[which] = word;
         picks |= (4 * which + move->bytes[byte]) << 4 * byte;
     }
+    REQUIRE(writer->context, words[0]);
     return pick_bytes(writer, words[0], words[1] ? words[1] : words[0], picks);
 }
 
@@ -119,7 +120,7 @@ Node *field_value(Site *site, const Term *field) {
 
 /* The low bits of fields and constants side by side, with some set; NULL if one is neither. */
 static Node *join_fields(Site *site, Term *const *terms, int count, uint32_t ones) {
-    Literal literals[WORD_BITS], own[FIELD_BITS];
+    Literal literals[WORD_BITS] = {0}, own[FIELD_BITS];
     int width = WORD_BITS / count;
     for (int i = 0; i < count; i++) {
         if (!literals_of(terms[i], own))

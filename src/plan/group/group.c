@@ -294,7 +294,7 @@ static void search_without_products(Search *search) {
      * registers for each. */
     int unlooped_bits = bits - UNLOOPED_REGISTER_BITS;
     if (search->candidates.count && search->candidates.items[0].tiles.count > MANY_TILES &&
-        unlooped_bits > search->candidates.items[0].thread_bits &&
+        unlooped_bits > WARP_BITS && unlooped_bits > search->candidates.items[0].thread_bits &&
         search->plan->options->warps == OPTION_AUTO && search->gpu->warp_size &&
         unlooped_bits <= most_thread_bits(search)) {
         try_threads(search, unlooped_bits);
