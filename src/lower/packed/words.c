@@ -139,6 +139,7 @@ static Node *join_scalars(Site *site, Term *const *terms, int count) {
         high = high && terms[i]->kind == TERM_OPERATION && terms[i]->code == OP_SHIFT_RIGHT &&
                terms[i]->type == TYPE_I32 && terms[i]->operands[1]->kind == TERM_CONSTANT &&
                terms[i]->operands[1]->bits == HALF_BITS;
+    REQUIRE(writer->context, count == 2 || count == 4);
     for (int i = 0; i < count; i++)
         words[i] = as_word(writer, value_of(site, high ? terms[i]->operands[0] : terms[i]));
     if (high)
