@@ -104,6 +104,7 @@ def run_rows(
                 entries[row.title] = prepare(arguments, row)
             except contest.FAILURES as error:
                 results.put({"row": row.title, "error": str(error)})
+            torch.cuda.empty_cache()  # for the other processes
             if not takes_turns:
                 time_entries()
     finally:
