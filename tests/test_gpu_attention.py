@@ -37,6 +37,14 @@ def test_a_product_is_deferred_if_only_the_next_iteration_reads_it(tilec, call, 
     assert ("is deferred" in text) == deferred
 
 
+@pytest.mark.parametrize("tokens", [128, 1000])
+def test_a_deferred_factor_may_have_a_computed_index(tilec, tokens):
+    call = f"{KERNELS}:stacked L={tokens} D=64 --tile m=128,n=128"
+    assert "is deferred" in explain(tilec, call)
+    source = tilec("emit", *call.split(), "T=bf16", "--target", "cuda", "--arch", "sm_90a").stdout
+    assert "wgmma.mma_async" in source
+
+
 @pytest.mark.parametrize("extra", range(5))
 def test_a_maximum_lags_only_if_no_result_shows_it(tilec, extra):
     call = f"{KERNELS}:softmax_sums M=65536 N=4096 D=64 extra={extra} --tile m=128,n=128"

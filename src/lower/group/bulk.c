@@ -497,13 +497,17 @@ static void clear_padding(Group *group, const Factor *factor, Node *stage) {
     end_block(writer);
 }
 
-void await_stage(Group *group, const Factor *factor) {
-    Node *stage = stage_pointer(group, factor->buffer, await_mbarrier(group, factor, STAGE_FULL));
-    group->rings[factor->id].stage = stage;
-    if (factor->feed == FEED_BULK)
-        clear_padding(group, factor, stage);
-    else if (factor->fenced)
+void await_full_tile(Group *group, const Factor *factor) {
+    group->rings[factor->id].stage =
+        stage_pointer(group, factor->buffer, await_mbarrier(group, factor, STAGE_FULL));
+    if (factor->feed != FEED_BULK && factor->fenced)
         INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
+}
+
+void await_stage(Group *group, const Factor *factor) {
+    await_full_tile(group, factor);
+    if (factor->feed == FEED_BULK)
+        clear_padding(group, factor, group->rings[factor->id].stage);
 }
 
 void release_factor(Group *group, const Factor *factor) {

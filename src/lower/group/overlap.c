@@ -57,17 +57,10 @@ static void rescale(Group *group, const Deferral *deferral) {
 
 /* That of an iteration before the present one, whose tile was therefore full. */
 static void await_pending_stage(Group *group, const Deferral *deferral) {
-    Lowering *lowering = group->lowering;
     const Factor *factor = staged_factor(group, deferral->run.mma);
-    const Span *span = deferral->run.mma->parent->owner->counters.items[0].span;
-    Node *length = span ? lowering->lengths[span->id] : NULL;
-    if (span)
-        lowering->lengths[span->id] = put_i64(group->writer, lowering->plan->spans[span->id].size);
     if (factor)
-        await_stage(group, factor);
-    if (span)
-        lowering->lengths[span->id] = length;
-    forget_elements(lowering);
+        await_full_tile(group, factor);
+    forget_elements(group->lowering);
 }
 
 static void lower_leader(Group *group, const Op *mma) {

@@ -254,6 +254,8 @@ Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 void await_factors(Group *group, const Op *place);
 void fill_factor(Group *group, const Factor *factor);
 void await_stage(Group *group, const Factor *factor);
+/* The same for a tile that has no padding to clear. */
+void await_full_tile(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);
 /* After the program's last operation. */
 void release_addends(Group *group);
