@@ -13,6 +13,7 @@ function(section variable help heading)
   string(REPEAT "[^\n]" 24 first_column)
   string(REGEX REPLACE "\n  ([^ \n]${first_column})([^\n]*)" "\n  \\1\t\\2" split "${rows}")
   string(REGEX REPLACE "([^ ])\t([^\n]*)(\n   +)?" "\\1\\2\t" split "${split}") # a long first column
+  string(REGEX REPLACE "\n  ([^ \t\n][^\t\n]*)\n   +" "\n  \\1\t" split "${split}") # one that just fills it
   string(REGEX REPLACE "\n   +" " " split "${split}")
   string(REGEX REPLACE " +\t" "\t" split "${split}")
   set(${variable} "${split}" PARENT_SCOPE)
