@@ -168,6 +168,7 @@ static Bytes show_pass(Compilation *compilation, DLDevice device, const char *pa
     prepared_function(compilation);
     if (!search.found && compilation->options.target != TARGET_INTERP) {
         choose_target(compilation, device, false);
+        compilation->prepared = NULL; /* the target may have pinned more */
         scheduled_kernel(compilation);
     }
     compilation->observer = (PassObserver){0};

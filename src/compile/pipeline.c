@@ -5,6 +5,7 @@
 #include "bind/gather.h"
 #include "compile/gpu.h"
 #include "compile/keys.h"
+#include "compile/short_rows.h"
 #include "compile/targets.h"
 #include "compile/tuning.h"
 #include "ir/clone.h"
@@ -145,6 +146,10 @@ void choose_target(Compilation *compilation, DLDevice device, bool to_run) {
     compilation->facts = gather_facts(context, compilation->arguments, kernel_hazards(compilation),
                                       compilation->target.gpu);
     compilation->sizes = given_sizes(compilation);
+    if (!compilation->target.gpu && !compilation->ahead_of_time && !compilation->checked->prepared)
+        compilation->checked =
+            pin_short_rows(context, compilation->checked, compilation->facts.size_classes,
+                           compilation->arguments->words);
     if (!compilation->kernel->derived)
         apply_tuning(compilation);
 }

@@ -224,7 +224,7 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
         consecutive || lowering->on_gpu ? NULL : load_by_pattern(writer, address, lanes);
     if (shuffled)
         return shuffled;
-    if (mask && has_masks(lowering, address)) /* spares a branch */
+    if (mask && !lowering->on_gpu && lowering->plan->target->cpu.least_masked_bytes == 1)
         mask = put_splat(writer, mask, lanes);
     Node *picked = lowering->on_gpu && lowering->plan->target->gpu->reads_chunks
                        ? load_in_chunks(lowering, address, lanes)

@@ -4,8 +4,6 @@
 #include "ir/scalar.h"
 #include "target/gpu.h"
 
-#include <math.h>
-
 static Node *zero_like(Writer *writer, const Node *node) {
     return put_integer(writer, node->kind.element, 0);
 }
@@ -104,25 +102,6 @@ static Node *lower_math(Lowering *lowering, Opcode code, ElementType type, Node 
     return lower_routine(lowering, prelude_routine(lowering->prelude, code, type), operands);
 }
 
-/* x86 takes five instructions to order NaN and the zeros. Against a constant, as in a ReLU, one
- * comparison settles both. NULL if there is none. */
-static Node *clamp_float(Lowering *lowering, Opcode code, Node *const *operands) {
-    Writer *writer = lowering->writer;
-    int side = operands[1]->code == LOOP_CONSTANT;
-    Node *bound = operands[side], *x = operands[!side];
-    ElementType type = bound->kind.element;
-    if (lowering->plan->target->gpu || lowering->plan->target->cpu.isa != ISA_X86_64 ||
-        !is_float(type) || bound->code != LOOP_CONSTANT)
-        return NULL;
-    double limit = bits_to_double(bound->bits, type);
-    if (isnan(limit))
-        return NULL;
-    bool larger = code == OP_MAXIMUM, wins_ties = limit == 0 && larger == !signbit(limit);
-    Node *passed = put_binary(writer, wins_ties ? LOOP_LESS_EQUAL : LOOP_LESS, larger ? x : bound,
-                              larger ? bound : x);
-    return put_select(writer, passed, bound, x);
-}
-
 Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *const *operands) {
     /* The operations that are one node; LOOP_CONSTANT, which is 0, marks the others. */
     static const Code direct[OP_ERF + 1] = {
@@ -154,10 +133,6 @@ Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *
         return lower_math(lowering, code, type, operands);
     if (code == OP_ABS && is_unsigned(type))
         return a;
-    Node *clamped =
-        code == OP_MINIMUM || code == OP_MAXIMUM ? clamp_float(lowering, code, operands) : NULL;
-    if (clamped)
-        return clamped;
     if (direct[code])
         return opcode_operands(code) == 1 ? put_unary(writer, direct[code], a)
                                           : put_binary(writer, direct[code], a, operands[1]);

@@ -38,60 +38,6 @@ void pass_on_total(Lowering *lowering, const PrivateCopy *copy, Node *index, Nod
     end_block(writer);
 }
 
-static Node *slot_at(Lowering *worker, const PrivateCopy *copy, Node *index) {
-    return put_offset(worker->writer, slot_pointer(worker, (int)copy->place, copy->tensor->type),
-                      index);
-}
-
-/* The tensor's length if this launch uses the private copy, or else 0. */
-static Node *slots_in_use(Lowering *worker, const PrivateCopy *copy) {
-    Writer *writer = worker->writer;
-    Node *extent = tensor_nodes(worker, copy->tensor)->extents[0];
-    Node *room = put_with(writer, LOOP_MINIMUM, worker->private_copy_room, copy->slots);
-    return put_select(writer, put_binary(writer, LOOP_LESS_EQUAL, extent, room), extent,
-                      put_i64(writer, 0));
-}
-
-void open_worker_private_copies(Lowering *worker) {
-    Writer *writer = worker->writer;
-    for (int i = 0; i < worker->private_copies->count; i++) {
-        const PrivateCopy *copy = &worker->private_copies->items[i];
-        Node *start = private_copy_start(writer, copy);
-        put_store(writer, slot_at(worker, copy, put_i64(writer, copy->slots)), start, NULL);
-        Node *index =
-            begin_for(writer, put_i64(writer, 0), slots_in_use(worker, copy), put_i64(writer, 1));
-        put_store(writer, slot_at(worker, copy, index), start, NULL);
-        end_block(writer);
-    }
-}
-
-void close_worker_private_copies(Lowering *worker) {
-    Writer *writer = worker->writer;
-    for (int i = 0; i < worker->private_copies->count; i++) {
-        const PrivateCopy *copy = &worker->private_copies->items[i];
-        Node *index =
-            begin_for(writer, put_i64(writer, 0), slots_in_use(worker, copy), put_i64(writer, 1));
-        pass_on_total(worker, copy, index, put_load(writer, slot_at(worker, copy, index), 1, NULL));
-        end_block(writer);
-    }
-}
-
-/* Idle lanes go to the spare slot, so there is no branch to mispredict. */
-static void add_to_private_copy(Lowering *worker, const PrivateCopy *copy, Node *indexes,
-                                Node *mask, Node *values) {
-    Writer *writer = worker->writer;
-    indexes = put_convert(writer, indexes, TYPE_I32);
-    if (mask)
-        indexes = put_select(writer, mask, indexes, put_integer(writer, TYPE_I32, copy->slots));
-    for (int lane = 0; lane < values->kind.lanes; lane++) {
-        Node *slot = slot_at(worker, copy, put_extract(writer, indexes, lane));
-        Node *total = put_load(writer, slot, 1, NULL);
-        put_store(writer, slot,
-                  lower_binary(worker, copy->combiner, total, put_extract(writer, values, lane)),
-                  NULL);
-    }
-}
-
 /* One atomic at a point. `expected` is NULL unless it compares. */
 typedef struct {
     const Op *atomic;
@@ -199,6 +145,132 @@ static void update_together(Writer *writer, Code code, const Address *address, N
     }
 }
 
+static Node *update_tensor(Lowering *lowering, const Update *update) {
+    Writer *writer = lowering->writer;
+    const Op *atomic = update->atomic;
+    Kind kind = update->values->kind;
+    if (lowering->on_gpu || !is_float(kind.element) || is_narrow_float(kind.element) ||
+        replaces_element(atomic) || update->address->offset.step != 1 ||
+        kind.lanes * element_bytes(kind.element) < WIDEST_ATOMIC_BYTES ||
+        !is_blind(lowering->plan, atomic))
+        return update_lanes(lowering, update);
+    begin_if(writer, is_whole_and_aligned(writer, update->address));
+    update_together(writer, atomic_code(atomic->combiner), update->address, update->values);
+    begin_else(writer);
+    update_lanes(lowering, update);
+    end_block(writer);
+    return put_constant(writer, kind, 0);
+}
+
+static Node *slot_at(Lowering *worker, const PrivateCopy *copy, Node *index) {
+    return put_offset(worker->writer, slot_pointer(worker, (int)copy->place, copy->tensor->type),
+                      index);
+}
+
+/* The tensor's elements if this launch uses the private copy, or else 0. */
+static Node *slots_in_use(Lowering *worker, const PrivateCopy *copy) {
+    Writer *writer = worker->writer;
+    Node *elements = count_elements(worker, copy->tensor);
+    Node *room = put_with(writer, LOOP_MINIMUM, worker->private_copy_room, copy->slots);
+    return put_select(writer, put_binary(writer, LOOP_LESS_EQUAL, elements, room), elements,
+                      put_i64(writer, 0));
+}
+
+void open_worker_private_copies(Lowering *worker) {
+    Writer *writer = worker->writer;
+    for (int i = 0; i < worker->private_copies->count; i++) {
+        const PrivateCopy *copy = &worker->private_copies->items[i];
+        int lanes = WIDEST_ATOMIC_BYTES / element_bytes(copy->tensor->type);
+        Node *start = put_splat(writer, private_copy_start(writer, copy), lanes);
+        put_store(writer, slot_at(worker, copy, put_i64(writer, copy->slots)), start, NULL);
+        Node *index = begin_for(writer, put_i64(writer, 0), slots_in_use(worker, copy),
+                                put_i64(writer, lanes));
+        put_store(writer, slot_at(worker, copy, index), start, NULL);
+        end_block(writer);
+    }
+}
+
+/* Those of a vector of totals that have changed, from a row that starts at `slot` and `offset`. */
+static void pass_on_row(Lowering *worker, const PrivateCopy *copy, Node *slot, Node *offset) {
+    Writer *writer = worker->writer;
+    const TensorNodes *tensor = tensor_nodes(worker, copy->tensor);
+    int last = copy->tensor->rank - 1;
+    int lanes = WIDEST_ATOMIC_BYTES / element_bytes(copy->tensor->type);
+    Node *length = tensor->extents[last];
+    Lanes stride = uniform(tensor->strides[last]);
+    Lanes column = {begin_for(writer, put_i64(writer, 0), length, put_i64(writer, lanes)), 1};
+    Node *inside = lanes_below(worker, column, length, lanes);
+    Node *totals =
+        put_load(writer, slot_at(worker, copy, put_binary(writer, LOOP_ADD, slot, column.node)),
+                 lanes, NULL);
+    Node *changed = put_binary(writer, LOOP_NOT_EQUAL, as_bits(writer, totals),
+                               as_bits(writer, private_copy_start(writer, copy)));
+    Lanes along = combine_lanes(worker, LOOP_MULTIPLY, column, stride, lanes);
+    Address address = {tensor->base, combine_lanes(worker, LOOP_ADD, along, uniform(offset), lanes),
+                       .mask = put_both(writer, inside, changed)};
+    update_tensor(worker, &(Update){copy->atomic, &address, totals, NULL});
+    end_block(writer);
+}
+
+void close_worker_private_copies(Lowering *worker) {
+    Writer *writer = worker->writer;
+    for (int i = 0; i < worker->private_copies->count; i++) {
+        const PrivateCopy *copy = &worker->private_copies->items[i];
+        const TensorNodes *tensor = tensor_nodes(worker, copy->tensor);
+        Node *zero = put_i64(writer, 0), *slot = zero, *offset = zero;
+        begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(worker, copy), 0));
+        for (int a = 0; a + 1 < copy->tensor->rank; a++) {
+            Node *index = begin_for(writer, zero, tensor->extents[a], put_i64(writer, 1));
+            slot = put_binary(writer, LOOP_MULTIPLY, put_binary(writer, LOOP_ADD, slot, index),
+                              tensor->extents[a + 1]);
+            offset = put_binary(writer, LOOP_ADD, offset,
+                                put_binary(writer, LOOP_MULTIPLY, index, tensor->strides[a]));
+        }
+        pass_on_row(worker, copy, slot, offset);
+        for (int a = 0; a + 1 < copy->tensor->rank; a++)
+            end_block(writer);
+        end_block(writer);
+    }
+}
+
+static void combine_into(Lowering *worker, const PrivateCopy *copy, Node *index, Node *values) {
+    Node *slot = slot_at(worker, copy, index);
+    Node *totals = put_load(worker->writer, slot, values->kind.lanes, NULL);
+    put_store(worker->writer, slot, lower_binary(worker, copy->combiner, totals, values), NULL);
+}
+
+/* There is no branch to mispredict: idle lanes go to the spare slots, or change nothing. */
+static void update_private_copy(Lowering *worker, const PrivateCopy *copy, const Update *update,
+                                const Point *point) {
+    Writer *writer = worker->writer;
+    Node *values = update->values, *mask = update->address->mask;
+    int lanes = point->lanes;
+    Lanes place = uniform(put_i64(writer, 0));
+    for (int a = 0; a < copy->tensor->rank; a++) {
+        Lanes extent = uniform(tensor_nodes(worker, copy->tensor)->extents[a]);
+        place = combine_lanes(
+            worker, LOOP_ADD, combine_lanes(worker, LOOP_MULTIPLY, place, extent, lanes),
+            lower_element(worker, index_operand(update->atomic, a), point), lanes);
+    }
+    int last = copy->tensor->rank - 1;
+    if (place.step == 1 && point->regular &&
+        index_in_bounds(worker->plan->analysis, update->atomic, last)) {
+        if (mask) {
+            Node *any = mask->kind.lanes > 1 ? put_unary(writer, LOOP_ANY, mask) : mask;
+            place.node = put_select(writer, any, place.node, put_i64(writer, copy->slots));
+            values = put_select(writer, mask, values, private_copy_start(writer, copy));
+        }
+        combine_into(worker, copy, place.node, values);
+        return;
+    }
+    Node *indexes = put_convert(writer, spread(worker, place, lanes), TYPE_I32);
+    if (mask)
+        indexes = put_select(writer, mask, indexes, put_integer(writer, TYPE_I32, copy->slots));
+    for (int lane = 0; lane < lanes; lane++)
+        combine_into(worker, copy, put_extract(writer, indexes, lane),
+                     put_extract(writer, values, lane));
+}
+
 Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, const Address *address,
                    Node *values) {
     Writer *writer = lowering->writer;
@@ -206,27 +278,15 @@ Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, con
     if (atomic->combiner == ATOMIC_COMPARE_EXCHANGE)
         update.expected =
             spread(lowering, lower_element(lowering, operand(atomic, 1), point), point->lanes);
-    ElementType type = values->kind.element;
     const PrivateCopy *copy = lowering->private_copies
                                   ? find_private_copy(lowering->private_copies, atomic->tensor)
                                   : NULL;
-    bool together = !lowering->on_gpu && is_float(type) && !is_narrow_float(type) &&
-                    !replaces_element(atomic) && address->offset.step == 1 &&
-                    point->lanes * element_bytes(type) >= WIDEST_ATOMIC_BYTES &&
-                    is_blind(lowering->plan, atomic);
-    if (copy) {
-        Node *indexes =
-            spread(lowering, lower_element(lowering, operand(atomic, 1), point), point->lanes);
-        begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(lowering, copy), 0));
-        add_to_private_copy(lowering, copy, indexes, address->mask, values);
-    } else if (together) {
-        begin_if(writer, is_whole_and_aligned(writer, address));
-        update_together(writer, atomic_code(atomic->combiner), address, values);
-    } else {
-        return update_lanes(lowering, &update);
-    }
+    if (!copy)
+        return update_tensor(lowering, &update);
+    begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(lowering, copy), 0));
+    update_private_copy(lowering, copy, &update, point);
     begin_else(writer);
-    update_lanes(lowering, &update);
+    update_tensor(lowering, &update);
     end_block(writer);
     return put_constant(writer, values->kind, 0);
 }

@@ -194,12 +194,16 @@ static Node *float_to_integer(Writer *writer, Node *value, ElementType type) {
     Node *low = put_float(writer, from, is_signed(type) ? -beyond : 0);
     Node *zero = put_float(writer, from, 0);
     /* NaN fails every comparison, so it ends as zero. */
-    Node *inside = put_select(writer, put_binary(writer, LOOP_LESS, value, low), low, zero);
-    inside = put_select(writer, put_binary(writer, LOOP_LESS_EQUAL, low, value), value, inside);
+    Node *inside = put_select(writer, put_binary(writer, LOOP_LESS_EQUAL, value, low), low, zero);
+    inside = put_select(writer, put_binary(writer, LOOP_LESS, low, value), value, inside);
+    if (element_bytes(type) < 4) { /* its highest value is a float too */
+        Node *top = put_float(writer, from, beyond - 1);
+        inside = put_select(writer, put_binary(writer, LOOP_LESS, inside, top), inside, top);
+        return put_convert(writer, put_convert(writer, inside, TYPE_I32), type);
+    }
     Node *high = put_binary(writer, LOOP_LESS_EQUAL, put_float(writer, from, beyond), value);
-    Node *whole = put_convert(writer, inside, element_bytes(type) < 4 ? TYPE_I32 : type);
     return put_select(writer, high, put_constant(writer, scalar_kind(type), element_highest(type)),
-                      put_convert(writer, whole, type));
+                      put_convert(writer, inside, type));
 }
 
 Node *lower_convert(Lowering *lowering, Node *value, ElementType type) {

@@ -125,6 +125,7 @@ Node *capture(Lowering *lowering, Node *host_node);
 /* These three capture what belongs to the entry. */
 Node *scalar_of(Lowering *lowering, const Value *value);
 const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor);
+Node *count_elements(Lowering *lowering, const Tensor *tensor); /* saturates */
 /* Whether its elements, times their size, come to more than so many bytes. */
 Node *tensor_exceeds(Lowering *lowering, const Tensor *tensor, int64_t bytes);
 /* The start of a snapshot in the workspace. */

@@ -186,7 +186,7 @@ static Lanes zero_of(Lowering *lowering, ElementType type) {
     return uniform(put_constant(lowering->writer, scalar_kind(type), 0));
 }
 
-static Lanes compute_concatenate(Lowering *lowering, const Op *op, const Point *point) {
+static Lanes select_among_parts(Lowering *lowering, const Op *op, const Point *point) {
     Writer *writer = lowering->writer;
     Lanes result = {0};
     int64_t start = 0;
@@ -215,6 +215,48 @@ static Lanes compute_concatenate(Lowering *lowering, const Op *op, const Point *
                                           settle(lowering, result, part.lanes)));
     }
     return result.node ? result : zero_of(lowering, result_of(op)->type);
+}
+
+/* Nearly all vectors along a few long parts lie in just one, which a CPU finds by a branch. */
+static bool branches_to_parts(const Lowering *lowering, const Op *op, const Point *point) {
+    enum { MOST_PARTS = 8, LEAST_VECTORS = 4 };
+    Lanes at = point->at[op->index];
+    return !lowering->on_gpu && point->regular && at.step == 1 && at.node->code != LOOP_CONSTANT &&
+           op->operands.count <= MOST_PARTS &&
+           result_of(op)->shape.axes[op->index].length >=
+               (int64_t)LEAST_VECTORS * op->operands.count * point->lanes;
+}
+
+static Lanes compute_concatenate(Lowering *lowering, const Op *op, const Point *point) {
+    if (!branches_to_parts(lowering, op, point))
+        return select_among_parts(lowering, op, point);
+    Writer *writer = lowering->writer;
+    int lanes = point->lanes, branches = 0;
+    Node *result = declare_variable(writer, vector_kind(result_of(op)->type, lanes));
+    int64_t start = 0;
+    bool straddles = false;
+    for (int i = 0; i < op->operands.count; i++) {
+        int64_t length = operand(op, i)->shape.axes[op->index].length;
+        Point part = *point;
+        part.at[op->index] = shift_lanes(lowering, point->at[op->index], -start);
+        part.regular = start % lanes == 0;
+        start += length;
+        straddles |= length % lanes != 0;
+        if (length < lanes)
+            continue;
+        begin_if(writer, lanes_below(lowering, uniform(part.at[op->index].node),
+                                     put_i64(writer, length - lanes + 1), 1));
+        put_set(writer, result,
+                spread(lowering, lower_element(lowering, operand(op, i), &part), lanes));
+        begin_else(writer);
+        branches++;
+    }
+    Lanes rest = straddles ? select_among_parts(lowering, op, point)
+                           : zero_of(lowering, result_of(op)->type);
+    put_set(writer, result, spread(lowering, rest, lanes));
+    while (branches--)
+        end_block(writer);
+    return uniform(put_get(writer, result));
 }
 
 Point indexed_point(Lowering *lowering, const Op *op, const Point *point, Node **inside) {

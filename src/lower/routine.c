@@ -133,14 +133,19 @@ const TensorNodes *tensor_nodes(Lowering *lowering, const Tensor *tensor) {
     return nodes;
 }
 
-Node *tensor_exceeds(Lowering *lowering, const Tensor *tensor, int64_t bytes) {
+Node *count_elements(Lowering *lowering, const Tensor *tensor) {
     Writer *writer = lowering->writer;
     Node *elements = put_i64(writer, 1);
     for (int a = 0; a < tensor->rank; a++)
         elements =
             put_saturating_product(writer, elements, tensor_nodes(lowering, tensor)->extents[a]);
+    return elements;
+}
+
+Node *tensor_exceeds(Lowering *lowering, const Tensor *tensor, int64_t bytes) {
+    Writer *writer = lowering->writer;
     return put_binary(writer, LOOP_LESS, put_i64(writer, bytes / element_bytes(tensor->type)),
-                      elements);
+                      count_elements(lowering, tensor));
 }
 
 Node *slot_pointer(Lowering *lowering, int slot, ElementType type) {

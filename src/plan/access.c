@@ -1,6 +1,7 @@
 #include "plan/access.h"
 
 #include "base/integer.h"
+#include "schedule/interleaving.h"
 
 enum { ALIGNMENT = 16, SEARCH_DEPTH = 12 };
 
@@ -28,6 +29,14 @@ bool continues_rows(const Plan *plan, const Op *access, int axis) {
     int64_t step;
     return inner != NO_AXIS && memory_step(plan, access, axis, &step) && step > 1 &&
            step == accessed_shape(access)->axes[inner].length;
+}
+
+bool stores_pixels(const Plan *plan, const Op *access, int axis) {
+    const Shape *shape = accessed_shape(access);
+    return access->code == OP_STORE && axis != NO_AXIS && !plan->target->gpu &&
+           !plan->facts->guessed_strides && contiguous_axis(plan, access) == shape->rank - 1 &&
+           shape->axes[shape->rank - 1].length <= MOST_CHANNELS &&
+           continues_rows(plan, access, axis);
 }
 
 bool pads_rows(const Plan *plan, const Tensor *tensor) {

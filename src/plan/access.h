@@ -19,6 +19,9 @@ AccessClass access_class(const Plan *plan, const Op *access, int axis);
 int contiguous_axis(const Plan *plan, const Op *access);
 /* Whether a step along the axis goes just past a row of the tile, which has a known length. */
 bool continues_rows(const Plan *plan, const Op *access, int axis);
+/* Whether it is a store of whole rows of a few channels, which follow one another along the axis.
+ */
+bool stores_pixels(const Plan *plan, const Op *access, int axis);
 /* Whether a scratch tensor's rows are padded to multiples of 16 bytes, as a GPU's long ones are. */
 bool pads_rows(const Plan *plan, const Tensor *tensor);
 /* Whether the tensor's address and strides are multiples of 16 bytes. */

@@ -19,8 +19,10 @@ static bool only_accumulates(const Plan *plan, const Region *body, const Op *ato
 
 bool wants_private_copy(const Plan *plan, const Region *body, const Op *op,
                         const PrivateCopies *private_copies) {
-    if (!is_blind(plan, op) || op->tensor->rank != 1 || one_to_one(plan->analysis, op) ||
-        find_private_copy(private_copies, op->tensor))
+    if (!is_blind(plan, op) || find_private_copy(private_copies, op->tensor))
+        return false;
+    if (plan->target->gpu ? op->tensor->rank != 1 || one_to_one(plan->analysis, op)
+                          : !op->tensor->rank)
         return false;
     if (replaces_element(op) || element_bytes(op->tensor->type) < 4)
         return false;

@@ -7,12 +7,14 @@
 
 #include "plan/plan.h"
 
-/* A private copy of the first elements of a tensor of one axis. */
+/* A private copy of a tensor, in row-major order. On a GPU the tensor has one axis, and the copy
+ * may hold only its first elements. */
 typedef struct {
     const Tensor *tensor;
     Opcode combiner;
     int64_t slots;
-    int64_t place; /* a group's offset in shared memory, in bytes; a worker's snapshot */
+    int64_t place;    /* a group's offset in shared memory, in bytes; a worker's snapshot */
+    const Op *atomic; /* one of those that it gathers */
 } PrivateCopy;
 typedef LIST(PrivateCopy) PrivateCopies;
 

@@ -39,11 +39,25 @@ static bool widens(ElementType from, ElementType to) {
            !(is_signed(from) && is_unsigned(to));
 }
 
+/* Whether it clips floats at or beyond where converting them to an integer type saturates. */
+static bool clips_in_vain(const Value *value, ElementType type) {
+    bool above = defined_by(value, OP_MINIMUM);
+    Bits bits;
+    if (!is_float(value->type) || !is_integer(type) || element_bytes(type) > 4 ||
+        !(above || defined_by(value, OP_MAXIMUM)) || !is_constant(operand(value->op, 1), &bits))
+        return false;
+    double bound = bits_to_double(bits, value->type);
+    return above ? bound >= bits_to_double(element_highest(type), type)
+                 : bound <= bits_to_double(element_lowest(type), type);
+}
+
 static Value *simplify_cast(Builder *builder, const Op *op) {
     Value *value = operand(op, 0);
     ElementType type = result_of(op)->type;
     if (value->type == type)
         return value;
+    if (op->code == OP_CONVERT && clips_in_vain(value, type))
+        return build_convert(builder, operand(value->op, 0), type);
     if (!defined_by(value, op->code))
         return NULL;
     Value *source = operand(value->op, 0);

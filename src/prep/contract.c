@@ -4,8 +4,7 @@
 #include "prep/passes.h"
 #include "prep/sums.h"
 
-/* Whether a loop of scalars reads something, and only ever along a tensor's last axis. */
-static bool reads_rows(const Dependents *dependents) {
+bool reads_rows(const Dependents *dependents) {
     bool reads = false;
     EACH_OP(op, dependents->loop->regions[0]) {
         if (op->results.count && !is_scalar(result_of(op)))

@@ -25,10 +25,14 @@ void hoist_invariants(Prep *prep);
 
 /* The numeric core. */
 
+/* A loop of scalars between the parallel loops becomes a program. */
+void move_outer_scalars(Prep *prep);
 /* A branch round a whole program narrows the parallel loop instead. */
 void tighten_bounds(Prep *prep);
 /* A sum that is kept in a tensor moves into a variable, and its loops move innermost. */
 void promote_sums(Prep *prep);
+/* A step under a condition, and a search for the best element, get forms that can be tiled. */
+void fold_conditions(Prep *prep);
 /* Integer products and their sum get one width, where the kernel cannot tell. */
 void match_sum_widths(Prep *prep);
 /* A loop that adds up one term at a time takes a tile of them: by mma if they are products. */

@@ -11,8 +11,10 @@ static const struct {
 } passes[] = {
     {"simplify", simplify, false},
     {"hoist", hoist_invariants, false},
+    {"outer-scalars", move_outer_scalars, true},
     {"tighten-bounds", tighten_bounds, true},
     {"promote-sums", promote_sums, true},
+    {"fold-conditions", fold_conditions, true},
     {"match-widths", match_sum_widths, true},
     {"unroll", unroll_short_loops, false},
     {"tile-sums", tile_sums, true},

@@ -176,8 +176,7 @@ static bool promote_nest(Rewriter *rewriter, Op *loop) {
     const Op *program = enclosing_program(loop);
     Nest nest = {0};
     if (loop->code != OP_FOR || !program || program->binding != BIND_NONE ||
-        !find_nest(prep, loop, false, &nest) || !is_scalar(operand(nest.store, 0)) ||
-        !find_axes(prep->context, &nest))
+        !find_nest(prep, loop, false, &nest) || !find_axes(prep->context, &nest))
         return false;
     Builder *builder = &rewriter->builder;
     Copier copier = {.builder = builder};

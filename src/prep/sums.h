@@ -43,6 +43,8 @@ typedef LIST(Step) Steps;
 
 /* Whether a loop does nothing but fold terms into what it carries, so that it can be tiled. */
 Obstacle find_steps(const Dependents *dependents, Steps *steps);
+/* Whether a loop of scalars reads something, and only ever along a tensor's last axis. */
+bool reads_rows(const Dependents *dependents);
 /* Whether a term is a product that an mma can take, under the function's math. */
 bool is_contractible(const Function *function, const Dependents *dependents, const Value *term);
 /* Whether tiling the steps would change an order that the function's math promises. */

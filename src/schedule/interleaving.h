@@ -10,4 +10,14 @@
 const int64_t *find_interleaved(Context *context, const Function *function, const Facts *facts,
                                 const Formula **guard);
 
+enum {
+    LONGEST_SHORT_ROW = 16,
+    MOST_CHANNELS = 4, /* of a row whose places are interleaved by shuffles */
+};
+
+/* The length of a parameter's rows, if they are short and it is known; or 0. */
+int64_t short_row_length(const Function *function, const Facts *facts, const Tensor *tensor);
+/* The same for an access's tensor, if the access takes several rows. */
+int64_t interleaved_length(const Function *function, const Facts *facts, const Op *access);
+
 #endif

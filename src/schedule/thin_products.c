@@ -1,7 +1,9 @@
 /* Prep turns every broadcast product that is summed into an mma, whose contracted axis comes last.
  * That gains nothing where a factor is computed on the spot and each of its elements is used once,
  * as the forces between pairs of bodies are. If the factor must also be transposed for it, the sum
- * goes back to a product and a reduction, in the factor's own order of axes. */
+ * goes back to a product and a reduction, in the factor's own order of axes. On a CPU so does
+ * a product in which neither factor is used twice: a reduction has several sums under way at once.
+ */
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
 
@@ -11,28 +13,42 @@ static bool is_computed(const Value *value) {
     return value->op && opcode_has(value->op->code, ELEMENTWISE);
 }
 
+static bool is_used_once(const Op *mma, int side) {
+    const Shape *shape = &result_of(mma)->shape;
+    for (int a = 0; a < shape->rank; a++)
+        if (!is_unit_axis(shape->axes[a]) && !factor_has_axis(mma, side, a))
+            return false;
+    return true;
+}
+
 /* The side of such a factor, or -1. `axes` receives its tile's axis for each of the factor's. */
-static int thin_side(const Function *function, const Op *op, int *axes) {
-    if (op->code != OP_MMA || function->precise || !is_float(result_of(op)->type))
+static int thin_side(const Scheduler *scheduler, const Op *op, int *axes) {
+    if (op->code != OP_MMA || scheduler->options->precise || !is_float(result_of(op)->type) ||
+        has_taps(op))
         return -1;
     const Shape *shape = &result_of(op)->shape;
     for (int side = 0; side < 2; side++) {
         const Value *source = behind_views(operand(op, side), axes);
         int k = axes[shape->rank];
-        bool whole = k != NO_AXIS && long_axes(source) >> k > 1 && is_computed(source);
-        for (int a = 0; a < shape->rank; a++)
-            whole = whole && (is_unit_axis(shape->axes[a]) || factor_has_axis(op, side, a));
-        if (whole)
+        if (k != NO_AXIS && is_used_once(op, side) &&
+            (scheduler->target->gpu
+                 ? long_axes(source) >> k > 1 && is_computed(source)
+                 : is_used_once(op, !side) && source->type == result_of(op)->type))
             return side;
     }
     return -1;
 }
 
+typedef struct {
+    const Scheduler *scheduler;
+    const Op *program;
+} Scope;
+
 static bool multiply_and_reduce(Rewriter *rewriter, Op *op) {
+    const Scope *scope = rewriter->state;
     Builder *builder = &rewriter->builder;
     int axes[MAX_RANK], places[MAX_RANK], back[MAX_RANK];
-    int side =
-        enclosing_program(op) == rewriter->state ? thin_side(builder->function, op, axes) : -1;
+    int side = enclosing_program(op) == scope->program ? thin_side(scope->scheduler, op, axes) : -1;
     if (side < 0)
         return false;
     const Value *result = result_of(op);
@@ -62,15 +78,15 @@ static bool offer(const Scheduler *scheduler, const Op *loop, Alternative offere
     int axes[MAX_RANK];
     offered[0] = (Alternative){.description = "with thin sums of products as multiply-adds"};
     offered[1] = (Alternative){.description = "with them as contractions"};
-    for (const Op *op = body->first; op && scheduler->target->gpu; op = walk_next(body, op))
-        if (thin_side(scheduler->builder.function, op, axes) >= 0)
+    for (const Op *op = body->first; op; op = walk_next(body, op))
+        if (thin_side(scheduler, op, axes) >= 0)
             return true;
     return false;
 }
 
 static void apply(Scheduler *scheduler, Op *loop) {
     rewrite(scheduler->builder.context, scheduler->builder.function, multiply_and_reduce, NULL,
-            loop);
+            &(Scope){scheduler, loop});
 }
 
 const Rewrite reduce_thin_products = {.name = "thin-products", .offer = offer, .apply = apply};

@@ -41,9 +41,7 @@ static LLVMValueRef store_lane(const Translator *translator, Access access, int 
     return store;
 }
 
-/* `count` lanes from `first` on, which may be negative. Those that the vector lacks are 0. */
-static LLVMValueRef window(const Translator *translator, LLVMValueRef vector, int first,
-                           int count) {
+LLVMValueRef lanes_from(const Translator *translator, LLVMValueRef vector, int first, int count) {
     int lanes = (int)LLVMGetVectorSize(LLVMTypeOf(vector));
     if (first == 0 && count == lanes)
         return vector;
@@ -72,12 +70,13 @@ static LLVMValueRef access_by_signs(const Translator *translator, Access access,
     for (int first = 0; first < lanes; first += each) {
         LLVMValueRef index = i32_constant(translator, first);
         LLVMValueRef arguments[] = {LLVMBuildGEP2(builder, integer, access.pointer, &index, 1, ""),
-                                    window(translator, signs, first, each),
-                                    access.stores ? window(translator, result, first, each) : NULL};
+                                    lanes_from(translator, signs, first, each),
+                                    access.stores ? lanes_from(translator, result, first, each)
+                                                  : NULL};
         LLVMValueRef part = call_intrinsic(translator, name, NULL, 0, arguments, 2 + access.stores);
         if (access.stores)
             continue;
-        part = window(translator, part, -first, lanes);
+        part = lanes_from(translator, part, -first, lanes);
         result = result ? LLVMBuildOr(builder, result, part, "") : part;
     }
     result = access.stores ? result : LLVMBuildBitCast(builder, result, type, "");
@@ -94,12 +93,13 @@ static LLVMValueRef fenced_load(const Translator *translator, LLVMValueRef call,
     int lanes = (int)LLVMGetVectorSize(LLVMTypeOf(call)), words = (int)divide_up(lanes * bytes, 4);
     LLVMValueRef load = LLVMInstructionClone(call);
     LLVMInsertIntoBuilder(builder, load);
-    LLVMValueRef padded = window(translator, load, 0, 4 * words / bytes);
+    LLVMValueRef padded = lanes_from(translator, load, 0, 4 * words / bytes);
     LLVMTypeRef floats =
         LLVMVectorType(LLVMFloatTypeInContext(translator->context), (unsigned)words);
     LLVMValueRef bits = LLVMBuildBitCast(builder, padded, floats, "");
     bits = call_intrinsic(translator, "llvm.arithmetic.fence", &floats, 1, &bits, 1);
-    return window(translator, LLVMBuildBitCast(builder, bits, LLVMTypeOf(padded), ""), 0, lanes);
+    return lanes_from(translator, LLVMBuildBitCast(builder, bits, LLVMTypeOf(padded), ""), 0,
+                      lanes);
 }
 
 /* For the operands' order see call_masked. */

@@ -94,6 +94,38 @@ static LLVMValueRef whole_or_masked_access(const Translator *translator, const N
     return value ? NULL : merge_loads(translator, results, ways);
 }
 
+typedef struct {
+    int first, count;
+} LaneRun;
+
+/* The lanes that a constant mask has set, if they follow one another; otherwise none. */
+static LaneRun run_of_lanes(LLVMValueRef mask) {
+    LaneRun run = {0, 0};
+    for (int lane = 0; LLVMIsAConstantVector(mask) && lane < LLVMGetNumOperands(mask); lane++) {
+        LLVMValueRef bit = LLVMGetOperand(mask, (unsigned)lane);
+        run.first = run.count ? run.first : lane;
+        if (!LLVMIsNull(bit) && (!LLVMIsAConstantInt(bit) || run.first + run.count++ != lane))
+            return (LaneRun){0, 0};
+    }
+    return run;
+}
+
+/* LLVM cuts a vector of any length into plain accesses, which beat all masks but AVX-512's. */
+static LLVMValueRef shorter_access(const Translator *translator, const Node *node, Kind kind,
+                                   LLVMValueRef value, LaneRun run) {
+    LLVMBuilderRef builder = translator->builder;
+    LLVMTypeRef element = translate_kind(translator, scalar_kind(kind.element));
+    LLVMValueRef first = i32_constant(translator, run.first);
+    LLVMValueRef pointer =
+        LLVMBuildGEP2(builder, element, operand_of(translator, node, 0), &first, 1, "");
+    LLVMValueRef access =
+        value
+            ? LLVMBuildStore(builder, lanes_from(translator, value, run.first, run.count), pointer)
+            : LLVMBuildLoad2(builder, LLVMVectorType(element, (unsigned)run.count), pointer, "");
+    LLVMSetAlignment(access, 1);
+    return value ? NULL : lanes_from(translator, access, -run.first, kind.lanes);
+}
+
 static LLVMValueRef consecutive_access(const Translator *translator, const Node *node) {
     bool stores = node->code == LOOP_STORE;
     Kind kind = stores ? node->operands[1]->kind : node->kind;
@@ -103,6 +135,8 @@ static LLVMValueRef consecutive_access(const Translator *translator, const Node 
         return plain_access(translator, node, kind, value);
     if (node->operands[1 + stores]->kind.lanes == 1)
         return guarded_access(translator, node, kind, value, mask);
+    if (translator->cpu->least_masked_bytes != 1 && run_of_lanes(mask).count)
+        return shorter_access(translator, node, kind, value, run_of_lanes(mask));
     bool native = cpu_masks(translator->cpu, element_bytes(kind.element));
     return (native ? masked_access : whole_or_masked_access)(translator, node, kind, value, mask);
 }
@@ -122,6 +156,18 @@ static LLVMValueRef lane_by_itself(const Translator *translator, const Node *nod
     return b ? LLVMBuildBinOp(translator->builder, node->code == LOOP_ADD ? LLVMAdd : LLVMMul, a, b,
                               "")
              : NULL;
+}
+
+static LLVMValueRef address_of_lane(const Translator *translator, const Node *node,
+                                    LLVMValueRef base, LLVMValueRef offsets, int lane) {
+    LLVMValueRef offset = offsets == operand_of(translator, node, 1)
+                              ? lane_by_itself(translator, node->operands[1], lane, 5)
+                              : NULL;
+    if (!offset)
+        offset = LLVMBuildExtractElement(translator->builder, offsets,
+                                         i32_constant(translator, lane), "");
+    LLVMTypeRef element = translate_kind(translator, scalar_kind(node->operands[0]->kind.element));
+    return LLVMBuildGEP2(translator->builder, element, base, &offset, 1, "");
 }
 
 /* Before AVX-512 this beats both the instruction and LLVM's branch for each lane. Idle lanes read
@@ -144,18 +190,31 @@ static LLVMValueRef gather_by_lane(const Translator *translator, const Node *nod
     LLVMValueRef zeros = LLVMConstNull(translate_kind(translator, node->kind)), vector = zeros;
     for (int lane = 0; lane < node->kind.lanes; lane++) {
         LLVMValueRef place = i32_constant(translator, lane);
-        LLVMValueRef offset = mask ? NULL : lane_by_itself(translator, node->operands[1], lane, 5);
-        offset = offset ? offset : LLVMBuildExtractElement(builder, offsets, place, "");
         LLVMValueRef load = LLVMBuildLoad2(
-            builder, element, LLVMBuildGEP2(builder, element, base, &offset, 1, ""), "");
+            builder, element, address_of_lane(translator, node, base, offsets, lane), "");
         LLVMSetAlignment(load, 1);
         vector = LLVMBuildInsertElement(builder, vector, load, place, "");
     }
     return mask ? LLVMBuildSelect(builder, mask, vector, zeros, "") : vector;
 }
 
+/* Without a mask. */
+static LLVMValueRef scatter_by_lane(const Translator *translator, const Node *node) {
+    for (int lane = 0; lane < node->operands[2]->kind.lanes; lane++) {
+        LLVMValueRef value =
+            LLVMBuildExtractElement(translator->builder, operand_of(translator, node, 2),
+                                    i32_constant(translator, lane), "");
+        LLVMValueRef address = address_of_lane(translator, node, operand_of(translator, node, 0),
+                                               operand_of(translator, node, 1), lane);
+        LLVMSetAlignment(LLVMBuildStore(translator->builder, value, address), 1);
+    }
+    return NULL;
+}
+
 static LLVMValueRef scattered_access(const Translator *translator, const Node *node) {
     bool stores = node->code == LOOP_SCATTER;
+    if (stores && !translator->cpu->scatters && !operand_of(translator, node, 3))
+        return scatter_by_lane(translator, node);
     if (!stores && !translator->cpu->scatters)
         return gather_by_lane(translator, node);
     Kind kind = stores ? node->operands[2]->kind : node->kind;

@@ -48,6 +48,9 @@ LLVMValueRef translate_amx(const Translator *translator, const Node *node);
 /* Loads, stores, gathers, scatters and atomics (memory.c). */
 LLVMValueRef translate_access(const Translator *translator, const Node *node);
 
+/* `count` lanes from `first` on, which may be negative. Those that the vector lacks are 0
+ * (masks.c). */
+LLVMValueRef lanes_from(const Translator *translator, LLVMValueRef vector, int first, int count);
 /* For the optimised module (masks.c). */
 void repair_masked_accesses(const Translator *translator);
 

@@ -101,7 +101,7 @@ static LLVMValueRef extreme_with_constant(const Translator *translator, const No
 }
 
 /* x86's instruction gives its second operand for a NaN or a tie, so it is run both ways round.
- * Their `or` is NaN if either is; its sign is the minimum's, and their `and` has the maximum's. */
+ * Their `or` is NaN if either is, and has the minimum's sign. Their `and` has the maximum's. */
 static LLVMValueRef x86_extreme(const Translator *translator, const Node *node) {
     for (int side = 0; side < 2; side++)
         if (node->operands[side]->code == LOOP_CONSTANT &&
@@ -117,14 +117,14 @@ static LLVMValueRef x86_extreme(const Translator *translator, const Node *node) 
             LLVMBuildSelect(builder, LLVMBuildFCmp(builder, wins, a, b, ""), a, b, "");
         ways[i] = LLVMBuildBitCast(builder, picked, integers, "");
     }
-    LLVMValueRef bits = LLVMBuildOr(builder, ways[0], ways[1], "");
     if (node->code == LOOP_MAXIMUM) {
-        ElementType type = integer_type(element_bytes(node->kind.element), true);
-        LLVMValueRef sign =
-            constant_of(translator, vector_kind(type, node->kind.lanes), element_lowest(type));
-        LLVMValueRef differ = LLVMBuildXor(builder, ways[0], ways[1], "");
-        bits = LLVMBuildXor(builder, bits, LLVMBuildAnd(builder, differ, sign, ""), "");
+        LLVMValueRef unordered =
+            LLVMBuildFCmp(builder, LLVMRealUNO, operand_of(translator, node, 0),
+                          operand_of(translator, node, 1), "");
+        ways[0] = LLVMBuildAnd(builder, ways[0], ways[1], "");
+        ways[1] = LLVMBuildSExt(builder, unordered, integers, "");
     }
+    LLVMValueRef bits = LLVMBuildOr(builder, ways[0], ways[1], "");
     return LLVMBuildBitCast(builder, bits, translate_kind(translator, node->kind), "");
 }
 

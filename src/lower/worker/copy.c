@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "plan/access.h"
+#include "schedule/interleaving.h"
 
 typedef struct {
     const Shape *shape;
@@ -103,6 +104,56 @@ static void copy_points(Worker *worker, const Point *points, int count, void *da
     interleave(worker->writer, starts, count);
 }
 
+static Node *join_vectors(Writer *writer, Node **parts, int count) {
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < MAX_LANES; lane++)
+        picks[lane] = lane;
+    for (; count > 1; count /= 2)
+        for (int i = 0; i < count; i += 2)
+            parts[i / 2] =
+                put_shuffle(writer, parts[i], parts[i + 1], 2 * parts[i]->kind.lanes, picks);
+    return parts[0];
+}
+
+/* Stores a vector of pixels, given as one for each channel, with plain stores. */
+static void store_interleaved(Writer *writer, const Address *first, Node **channels, int count) {
+    int lanes = channels[0]->kind.lanes, picks[MAX_LANES];
+    Node *parts[MOST_CHANNELS];
+    for (int c = 0; c < MOST_CHANNELS; c++)
+        parts[c] = put_convert(writer, channels[c % count], first->base->kind.element);
+    Node *low = join_vectors(writer, parts, 2), *high = join_vectors(writer, parts + 2, 2);
+    for (int start = 0; start < count * lanes; start += lanes) {
+        for (int lane = 0; lane < lanes; lane++)
+            picks[lane] = (start + lane) % count * lanes + (start + lane) / count;
+        put_store(writer,
+                  put_offset(writer, pointer_to_lane(writer, first, 0), put_i64(writer, start)),
+                  put_shuffle(writer, low, high, lanes, picks), NULL);
+    }
+}
+
+/* The points leave out the last axis, which has the channels. */
+static void copy_pixels(Worker *worker, const Point *points, int count, void *data) {
+    const Copy *copy = data;
+    int last = copy->shape->rank - 1, length = (int)copy->shape->axes[last].length;
+    for (int i = 0; i < count; i++) {
+        Point at[MOST_CHANNELS];
+        Node *channels[MOST_CHANNELS] = {0};
+        bool whole = points[i].lanes > 1 && 2 * points[i].lanes <= MAX_LANES;
+        for (int c = 0; c < length; c++) {
+            at[c] = points[i];
+            at[c].at[last] = uniform(put_i64(worker->writer, c));
+            channels[c] = produce(worker, copy, &at[c]);
+            whole &= !lower_address(worker->lowering, copy->write, &at[c]).mask;
+        }
+        for (int c = 0; c < length && !whole; c++)
+            consume(worker, copy, &at[c], channels[c]);
+        if (whole) {
+            Address first = lower_address(worker->lowering, copy->write, &at[0]);
+            store_interleaved(worker->writer, &first, channels, length);
+        }
+    }
+}
+
 /* Swaps the off-diagonal quarters of ever larger squares. */
 static void transpose(Writer *writer, Node **rows, int lanes) {
     for (int half = 1; half < lanes; half *= 2) {
@@ -119,17 +170,6 @@ static void transpose(Writer *writer, Node **rows, int lanes) {
             rows[row + half] = put_shuffle(writer, upper, lower, lanes, picks[1]);
         }
     }
-}
-
-static Node *join_vectors(Writer *writer, Node **parts, int count) {
-    int picks[MAX_LANES];
-    for (int lane = 0; lane < MAX_LANES; lane++)
-        picks[lane] = lane;
-    for (; count > 1; count /= 2)
-        for (int i = 0; i < count; i += 2)
-            parts[i / 2] =
-                put_shuffle(writer, parts[i], parts[i + 1], 2 * parts[i]->kind.lanes, picks);
-    return parts[0];
 }
 
 Node *read_terms(Worker *worker, const Value *value, bool computed, const Point *base, int axis,
@@ -287,6 +327,10 @@ static void run_copy(Worker *worker, Copy copy) {
                                                 copy.reaches[nest.source].most);
         for_points(worker, shape, axes & ~axis_bit(nest.axis) & ~axis_bit(nest.source), nest,
                    &origin, transpose_plane, &copy);
+    } else if (copy.write && copy.write->code == OP_STORE &&
+               stores_pixels(worker->lowering->plan, copy.write, nest.axis)) {
+        for_points(worker, shape, axes & ~axis_bit(shape->rank - 1), nest, &origin, copy_pixels,
+                   &copy);
     } else {
         const Interior *interior =
             find_interior(worker, nest, copy.computed ? copy.value : NULL, copy.value, copy.write);

@@ -2,10 +2,9 @@
 #include "lower/worker/worker.h"
 
 #include "base/integer.h"
+#include "schedule/interleaving.h"
 
 #include <stdlib.h>
-
-enum { LONGEST_TINY_AXIS = 4 };
 
 static Reach reach_of(Worker *worker, Axis axis) {
     return (Reach){axis_length(worker->lowering, axis), axis_limit(worker->lowering->plan, axis)};
@@ -216,7 +215,7 @@ static void walk_row(Worker *worker, Walk *walk, Node *length, Blocking blocking
 }
 
 static bool is_tiny(Axis axis, Reach reach) {
-    return !axis.span && axis.length <= LONGEST_TINY_AXIS && reach.most == axis.length;
+    return !axis.span && axis.length <= MOST_CHANNELS && reach.most == axis.length;
 }
 
 static void walk_on(Worker *worker, Walk *walk) {

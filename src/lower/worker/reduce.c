@@ -17,6 +17,7 @@ typedef struct {
     const Shape *shape;
     bool across;  /* the vectors run along a reduced axis */
     bool negated; /* a maximum is taken as the minimum of the negatives */
+    bool narrow;  /* a sum of i64 is proved to stay within i32 */
     Opcode combiner;
     Partial variables[MOST_PARTIALS];
     Point outputs[MOST_PARTIALS];
@@ -42,7 +43,7 @@ static Node *rank_of(Worker *worker, const Reduction *reduction, Node *element) 
 }
 
 static Node *identity(Worker *worker, const Reduction *reduction, int lanes) {
-    ElementType type = operand(reduction->op, 0)->type;
+    ElementType type = reduction->narrow ? TYPE_I32 : operand(reduction->op, 0)->type;
     return rank_of(worker, reduction,
                    put_constant(worker->writer, vector_kind(type, lanes),
                                 combiner_identity(reduction->combiner, type)));
@@ -97,6 +98,8 @@ static void absorb(Worker *worker, Reduction *reduction, int index, const Point 
     Partial next = {spread(lowering, lower_element(lowering, value, point), point->lanes),
                     wants_place(reduction) ? place_of(worker, reduction, point) : NULL};
     next.value = rank_of(worker, reduction, next.value);
+    if (reduction->narrow)
+        next.value = put_convert(writer, next.value, TYPE_I32);
     if (reduction->negated)
         next.value = put_unary(writer, LOOP_NEGATE, next.value);
     /* A product that is seen elsewhere too keeps its rounding. */
@@ -196,7 +199,8 @@ static void write_result(Worker *worker, const Reduction *reduction, const Point
         if (!(reduction->op->reduced >> a & 1))
             point.at[kept++] = output->at[a];
     write_value(worker, result_of(reduction->op), &point,
-                result.place ? put_convert(worker->writer, result.place, TYPE_I64) : result.value);
+                put_convert(worker->writer, result.place ? result.place : result.value,
+                            result_of(reduction->op)->type));
 }
 
 /* How often each variable takes in an element, at most. */
@@ -318,12 +322,25 @@ static void reduce_outputs(Worker *worker, const Point *points, int count, void 
         write_result(worker, reduction, &points[i], get(worker, reduction->variables[i]));
 }
 
+static bool sum_fits_i32(const Plan *plan, const Op *op) {
+    const Value *terms = operand(op, 0);
+    if (op->code != OP_REDUCE || op->combiner != OP_ADD || terms->type != TYPE_I64)
+        return false;
+    int64_t count = 1;
+    for (int a = 0; a < terms->shape.rank; a++)
+        if (op->reduced >> a & 1)
+            count = saturating_product(count, larger(axis_limit(plan, terms->shape.axes[a]), 1));
+    Interval range = range_of(plan->analysis, terms);
+    return range.low >= INT32_MIN / count && range.high <= INT32_MAX / count;
+}
+
 void lower_cpu_reduction(Worker *worker, const Op *op) {
     const Step *step = &worker->program->steps[op->id];
     Reduction reduction = {.op = op,
                            .step = step,
                            .shape = &operand(op, 0)->shape,
-                           .across = op->reduced & axis_bit(step->nest.axis)};
+                           .across = op->reduced & axis_bit(step->nest.axis),
+                           .narrow = sum_fits_i32(worker->lowering->plan, op)};
     /* x86 takes half the instructions for a minimum that orders NaN and the zeros. */
     reduction.negated = op->code == OP_REDUCE && op->combiner == OP_MAXIMUM &&
                         is_float(result_of(op)->type) && !worker->lowering->on_gpu &&

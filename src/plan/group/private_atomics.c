@@ -18,7 +18,7 @@ void plan_private_copies(const Plan *plan, LoopPlan *loop) {
             offset + MOST_PRIVATE_COPY_BYTES > gpu->shared_bytes)
             continue;
         PrivateCopy copy = {op->tensor, op->combiner,
-                            MOST_PRIVATE_COPY_BYTES / element_bytes(op->tensor->type), offset};
+                            MOST_PRIVATE_COPY_BYTES / element_bytes(op->tensor->type), offset, op};
         PUSH(plan->context, group->private_copies, copy);
         group->shared_bytes = offset + MOST_PRIVATE_COPY_BYTES;
         Snapshot snapshot = {op->tensor->name, op->position.line, MOST_PRIVATE_COPY_BYTES,

@@ -2,6 +2,7 @@
 #include "plan/worker/candidate.h"
 
 #include "base/integer.h"
+#include "schedule/interleaving.h"
 
 #include <math.h>
 
@@ -14,7 +15,7 @@
 #define SHUFFLED_VECTOR 3.0  /* and for a vector that is read by a pattern (lower/patterns.h) */
 #define UNFETCHED_CYCLES 1.5 /* for each vector that the prefetcher has not brought in */
 #define ATOMIC_CYCLES 20.0
-enum { LONG_CHAIN = 16, MANY_VECTORS = 16 };
+enum { LONG_CHAIN = 16, FEW_VECTORS = 4, MANY_VECTORS = 16 };
 
 int64_t limit_of(const Candidate *candidate, const Shape *shape, int axis) {
     return axis == NO_AXIS ? 1 : axis_limit(candidate->plan, shape->axes[axis]);
@@ -133,7 +134,8 @@ static void add_access(Candidate *candidate, const Op *access, int axis, Work *w
     int64_t step = 0;
     AccessClass moves = access_class(plan, access, axis);
     bool shuffled = moves == ACCESS_STRIDED && plan->target->cpu.least_masked_bytes &&
-                    memory_step(plan, access, axis, &step) && step > 0 && step <= 4;
+                    memory_step(plan, access, axis, &step) && step <= 4 &&
+                    step >= (access->code == OP_LOAD ? -4 : 0);
     int unit = unit_axis(plan, access->tensor);
     bool tested = moves == ACCESS_GATHERED && access->code == OP_LOAD &&
                   is_mostly_consecutive(plan, access) &&
@@ -143,11 +145,14 @@ static void add_access(Candidate *candidate, const Op *access, int axis, Work *w
     work->touches_tensor = true;
     work->streams |= moves == ACCESS_CONTIGUOUS && steps_evenly(plan, access);
     work->gathers |= moves == ACCESS_GATHERED && !tested;
-    work->instructions += tested                       ? 8
-                          : moves <= ACCESS_CONTIGUOUS ? 1
-                          : moves == ACCESS_REVERSED   ? 2
-                          : shuffled                   ? 3 * (double)step
+    work->instructions += tested                              ? 8
+                          : moves <= ACCESS_CONTIGUOUS        ? 1
+                          : moves == ACCESS_REVERSED          ? 2
+                          : stores_pixels(plan, access, axis) ? SHUFFLED_VECTOR
+                          : shuffled                          ? 3 * fabs((double)step)
                                      : gather_work(candidate, accessed_shape(access), axis);
+    if (moves == ACCESS_GATHERED && access->code == OP_ATOMIC) /* its lanes are taken apart too */
+        work->instructions += gather_work(candidate, accessed_shape(access), axis);
     if (moves == ACCESS_GATHERED && evicts_its_lines(candidate, access, axis)) {
         work->instructions += EVICTED_LANE * candidate->program->lanes;
         work->evicts = true;
@@ -220,6 +225,15 @@ static void add_take(Candidate *candidate, const Op *op, int axis, Work *work) {
                                       : gather_work(candidate, &result_of(op)->shape, axis);
 }
 
+/* A tiny last axis is written out inside the vectors, so each of its places computes its own part.
+ */
+static bool takes_one_part(const Candidate *candidate, const Op *concatenate, int axis) {
+    const Shape *shape = &result_of(concatenate)->shape;
+    return candidate->plan->target->device == DEVICE_CPU && axis != NO_AXIS &&
+           axis != concatenate->index && concatenate->index == shape->rank - 1 &&
+           shape->axes[concatenate->index].length <= MOST_CHANNELS;
+}
+
 static void add_computation(Candidate *candidate, const Value *value, int axis, Work *work) {
     const Op *op = value->op;
     int behind = NO_AXIS;
@@ -245,8 +259,11 @@ static void add_computation(Candidate *candidate, const Value *value, int axis, 
     } else if (op->code == OP_TAKE) {
         add_take(candidate, op, axis, work);
     } else {
+        double before = work->instructions;
         for (int i = 0; i < op->operands.count; i++)
             add_work(candidate, operand(op, i), axis, work);
+        if (op->code == OP_CONCATENATE && takes_one_part(candidate, op, axis))
+            work->instructions = before + (work->instructions - before) / op->operands.count;
         if (opcode_has(op->code, ELEMENTWISE) && candidate->program->tiles[value->id].work)
             work->instructions += operation_work(op);
         if (op->code == OP_CONCATENATE && axis == op->index)
@@ -316,6 +333,16 @@ static int interleave_factor(const Candidate *candidate, Work work) {
     return factor;
 }
 
+/* Written out, a nest along a span would mask every vector, where a loop masks only the last. */
+static bool would_mask_all(const Candidate *candidate, const Shape *shape, int axis, Work work) {
+    const Plan *plan = candidate->plan;
+    const Span *span = axis == NO_AXIS ? NULL : shape->axes[axis].span;
+    const SpanPlan *chosen = span ? &plan->spans[span->id] : NULL;
+    return chosen && !chosen->always_full && !chosen->full_body && work.touches_tensor &&
+           chosen->size > candidate->program->lanes && plan->target->device == DEVICE_CPU &&
+           plan->target->cpu.least_masked_bytes != 1;
+}
+
 /* `work` includes the writing. */
 static Costed cost_nest(const Candidate *candidate, const Shape *shape, int axis, Work work) {
     double rows = rows_of(candidate, shape, axis),
@@ -325,7 +352,8 @@ static Costed cost_nest(const Candidate *candidate, const Shape *shape, int axis
     int64_t limit = limit_of(candidate, shape, axis);
     int64_t copies = iterations_of(candidate, shape) / larger(limit, 1) *
                      divide_up(limit, lanes_along(candidate->program, limit));
-    costed.nest.unrolled = may_unroll(candidate, shape, (double)copies * work.instructions);
+    costed.nest.unrolled = may_unroll(candidate, shape, (double)copies * work.instructions) &&
+                           !would_mask_all(candidate, shape, axis, work);
     costed.nest.interior = work.checks && !costed.nest.unrolled &&
                            limit > 2 * (int64_t)lanes_along(candidate->program, limit);
     costed.cycles = vectors * (work.instructions + 1) * CYCLES_PER_INSTRUCTION;
@@ -343,6 +371,12 @@ static Costed cost_copy(const Candidate *candidate, const Shape *shape, int axis
         rows_of(candidate, shape, axis) * vectors >= MANY_VECTORS &&
         vectors >= interleave_factor(candidate, work))
         costed.nest.width = interleave_factor(candidate, work);
+    /* The masks along a short row fold to constants, if it takes a single step. */
+    if (axis != NO_AXIS && (work.checks || work.instructions < LONG_CHAIN) &&
+        !shape->axes[axis].span && vectors <= FEW_VECTORS) {
+        costed.nest.width = (int)fmax(vectors, 1);
+        costed.nest.interior = false;
+    }
     return costed;
 }
 
@@ -481,6 +515,15 @@ static Work writing_along(Candidate *candidate, const Op *op, int axis) {
     return work;
 }
 
+/* Whether the strides that are known already let a store take its last two axes as one. */
+static bool surely_joins(Candidate *candidate, const Op *store, Nest nest) {
+    Join join = plan_join(candidate, store, nest);
+    for (int i = 0; i < join.accesses.count; i++)
+        if (!continues_rows(candidate->plan, join.accesses.items[i], nest.axis - 1))
+            return false;
+    return join.accesses.count;
+}
+
 Costed best_write(Candidate *candidate, const Op *op) {
     const Value *value = operand(op, first_index(op) - 1);
     const Shape *shape = &value->shape;
@@ -494,8 +537,15 @@ Costed best_write(Candidate *candidate, const Op *op) {
         if (!is_vector_axis(candidate, shape, axis))
             continue;
         Work writing = writing_along(candidate, op, axis);
-        keep_cheaper(&best, (op->code == OP_STORE ? best_along : cost_straight)(candidate, &from,
-                                                                                axis, writing));
+        Costed costed =
+            (op->code == OP_STORE ? best_along : cost_straight)(candidate, &from, axis, writing);
+        if (op->code == OP_STORE && surely_joins(candidate, op, costed.nest)) {
+            Walked joined = from;
+            joined.shape.axes[axis].length *= (int64_t)typical_length(candidate, shape, axis - 1);
+            joined.shape.axes[axis - 1] = (Axis){.length = 1};
+            costed.cycles = cost_straight(candidate, &joined, axis, writing).cycles;
+        }
+        keep_cheaper(&best, costed);
     }
     /* A row's edges come after its interior, out of order. */
     best.nest.interior &= op->code == OP_STORE && one_to_one(candidate->plan->analysis, op);

@@ -280,18 +280,20 @@ void place_buffers(Candidate *candidate, bool publish) {
 }
 
 void place_private_copies(Candidate *candidate) {
-    enum { PRIVATE_COPY_BYTES = 256 << 10 };
+    enum { VECTOR_BYTES = 256 << 10, TABLE_BYTES = 2 << 20 }; /* for one axis, and for more */
     const Plan *plan = candidate->plan;
     const Region *body = candidate->loop->loop->regions[0];
     PrivateCopies *private_copies = &candidate->program->private_copies;
-    int64_t bytes = PRIVATE_COPY_BYTES + plan->target->cpu.vector_bytes;
     EACH_OP(op, body) {
-        if (!wants_private_copy(plan, body, op, private_copies) ||
-            bytes > plan->options->workspace_limit - candidate->bytes)
+        if (!wants_private_copy(plan, body, op, private_copies))
             continue;
-        PrivateCopy copy = {op->tensor, op->combiner,
-                            PRIVATE_COPY_BYTES / element_bytes(op->tensor->type),
-                            candidate->loop->snapshots.count};
+        int64_t room = op->tensor->rank > 1 ? TABLE_BYTES : VECTOR_BYTES;
+        int64_t bytes =
+            room + 2 * plan->target->cpu.vector_bytes; /* with a vector of spare slots */
+        if (bytes > plan->options->workspace_limit - candidate->bytes)
+            continue;
+        PrivateCopy copy = {op->tensor, op->combiner, room / element_bytes(op->tensor->type),
+                            candidate->loop->snapshots.count, op};
         PUSH(plan->context, *private_copies, copy);
         const char *reason = format_string(
             plan->context,

@@ -58,6 +58,8 @@ static int widest_data(const Search *search) {
                 seen[element_bytes(value->type)] = true;
         }
     }
+    /* Shuffles of bytes are slow across the halves of a register. */
+    seen[2] |= seen[1] && search->plan->version->row_strides;
     /* Beside 4-byte data, wider values take two registers. */
     return seen[4] ? 4 : seen[8] ? 8 : seen[2] ? 2 : seen[1] ? 1 : 4;
 }
