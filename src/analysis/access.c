@@ -84,6 +84,28 @@ bool same_elements(Analysis *analysis, const Op *a, const Op *b) {
     return true;
 }
 
+static bool only_flows_into(Analysis *analysis, const Value *value, const Op *store, int *budget) {
+    const Uses *uses = uses_of(analysis, value);
+    for (const Use *use = uses->items; use < uses->items + uses->count; use++) {
+        if (use->op == store && use->index == 0)
+            continue;
+        bool in_place =
+            opcode_has(use->op->code, ELEMENTWISE) || (use->op->code == OP_MMA && use->index == 2);
+        if (--*budget < 0 || !in_place || use->op->parent != store->parent ||
+            !only_flows_into(analysis, result_of(use->op), store, budget))
+            return false;
+    }
+    return uses->count > 0;
+}
+
+bool is_update(Analysis *analysis, const Op *load, const Op *store) {
+    enum { MOST_USES = 256 };
+    return load->code == OP_LOAD && store->code == OP_STORE && load->parent == store->parent &&
+           !is_scalar(result_of(load)) && same_elements(analysis, load, store) &&
+           one_to_one(analysis, store) &&
+           only_flows_into(analysis, result_of(load), store, &(int){MOST_USES});
+}
+
 /* Whether a power of two divides every term but not the constant, as in 2 * i - 2 * j + 1. */
 static bool never_zero_by_parity(Form form) {
     uint64_t factors = 0;

@@ -48,6 +48,9 @@ bool same_elements(Analysis *analysis, const Op *a, const Op *b);
 bool disjoint_accesses(Analysis *analysis, const Op *a, const Op *b);
 /* Whether no two elements of one execution of an access name the same place. */
 bool one_to_one(Analysis *analysis, const Op *access);
+/* Whether a load serves only to give a store, in its region, new values for the same elements, each
+ * made from its own old one, as in `C[m, n] += x`. Then it needs no barrier to come first. */
+bool is_update(Analysis *analysis, const Op *load, const Op *store);
 /* Whether every element of a tensor is stored before any is read, so that no one sees the
  * zeros it starts with. */
 bool is_overwritten(Analysis *analysis, const Tensor *tensor);

@@ -1,5 +1,6 @@
 /* `X[m, :].sum()` over a few very long rows has no loop that could be split over more programs.
- * This gives it one, by cutting the long axis into tiles (ir/cut.h). */
+ * This gives it one, by cutting the long axis into tiles (ir/cut.h). Likewise `A[m, :] @ B[:, n]`
+ * gets a loop, which a GPU's copies can run ahead in. */
 #include "base/integer.h"
 #include "ir/clone.h"
 #include "ir/cut.h"
@@ -12,6 +13,7 @@ enum {
     CUTTABLE_AXIS = 16,
     LINE_ELEMENTS = 32,
     LONG_COLUMN = 256,
+    WHOLE_DEPTH = 256, /* a factor that is no deeper fits in shared memory, with room to spare */
 };
 
 static int64_t longest_loaded_axis(const Op *program) {
@@ -101,15 +103,19 @@ static void try_on_a_copy(Context *context, void *data) {
     cut_axes(context, copy, &rules);
 }
 
+static bool can_cut(const Scheduler *scheduler, CutRules rules) {
+    Context trial = {0};
+    bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, rules});
+    context_free(&trial);
+    return can;
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     CutRules rules = choose_axes(scheduler, program);
     if (scheduler->options->precise || program->binding != BIND_NONE ||
         scheduler->options->split == 1 || !rules.long_length ||
         !writes_are_final(scheduler, program))
         return false;
-    Context trial = {0};
-    bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, rules});
-    context_free(&trial);
     Workload workload = measure_workload(scheduler, program);
     bool always = scheduler->options->split != OPTION_AUTO ||
                   (scheduler->target->gpu && scanned_column(scheduler, program));
@@ -123,8 +129,47 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     offered[0] =
         (Alternative){"with its long axis taken a tile at a time", .guard = always ? NULL : idles};
     offered[1] = (Alternative){.description = "with its long axis whole"};
-    return can;
+    return can_cut(scheduler, rules);
 }
 
 const Rewrite cut_long_axes = {
     .name = "cut-long-axes", .for_speed = true, .offer = offer, .apply = apply};
+
+/* Whether the program does nothing but multiply what it loads, and work on the results' elements.
+ */
+static bool only_multiplies_loads(const Op *program) {
+    EACH_OP(op, program->regions[0]) {
+        if (op->regions[0] || (op->code != OP_MMA && combined_axes(op)))
+            return false;
+        for (int side = 0; op->code == OP_MMA && side < 2; side++)
+            if (!defined_by(behind_views(operand(op, side), NULL), OP_LOAD))
+                return false;
+    }
+    return true;
+}
+
+/* Of the deepest product that contracts a known axis. `long_length` is 0 if all are shallow. */
+static CutRules choose_depth(const Op *program) {
+    int64_t deepest = 0;
+    EACH_OP(op, program->regions[0])
+        if (is_matrix_product(op) && !has_taps(op))
+            deepest = larger(deepest, operand(op, 0)->shape.axes[result_of(op)->shape.rank].length);
+    int64_t whole = only_multiplies_loads(program) ? CUTTABLE_AXIS : WHOLE_DEPTH;
+    return (CutRules){deepest > whole ? deepest : 0, true, .program = program};
+}
+
+static bool offer_depths(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    CutRules rules = choose_depth(program);
+    offered[0] = (Alternative){.description = "with its products' depth taken a tile at a time"};
+    offered[1] = (Alternative){.description = "with that depth whole"};
+    return scheduler->target->gpu && !scheduler->options->precise && rules.long_length &&
+           only_updates(scheduler, program) && can_cut(scheduler, rules);
+}
+
+static void apply_depths(Scheduler *scheduler, Op *program) {
+    CutRules rules = choose_depth(program);
+    cut_axes(scheduler->builder.context, scheduler->builder.function, &rules);
+}
+
+const Rewrite cut_depths = {
+    .name = "cut-depths", .for_speed = true, .offer = offer_depths, .apply = apply_depths};

@@ -83,12 +83,8 @@ static int any_run(const Value *index) {
 }
 
 static bool may_be_written(const Scheduler *scheduler, const Op *program, const Tensor *tensor) {
-    int parameters = scheduler->builder.function->signature->parameter_count;
     EACH_OP(op, program->regions[0])
-        if (opcode_has(op->code, WRITES_MEMORY) && !op->tensor->scratch &&
-            (op->tensor == tensor ||
-             scheduler->facts->overlaps[op->tensor->parameter * parameters + tensor->parameter] !=
-                 OVERLAP_NONE))
+        if (opcode_has(op->code, WRITES_MEMORY) && may_overlap(scheduler, op->tensor, tensor))
             return true;
     return false;
 }

@@ -160,29 +160,31 @@ bool sees_cuts(const Op *op, const Op *program) {
     return false;
 }
 
-bool writes_are_final(const Scheduler *scheduler, const Op *program) {
+static bool stores_meet_nothing(const Scheduler *scheduler, const Op *program, bool but_updates) {
     const Region *body = program->regions[0];
-    int parameters = scheduler->builder.function->signature->parameter_count;
     Analysis *analysis = NULL;
     EACH_OP(write, body) {
         for (const Op *op = body->first; op && write->code == OP_STORE; op = walk_next(body, op)) {
-            if (op == write || !is_access(op))
+            if (op == write || !is_access(op) || !may_overlap(scheduler, op->tensor, write->tensor))
                 continue;
-            if (op->code == OP_STORE && op->tensor == write->tensor) {
-                analysis = analysis ? analysis
-                                    : analyse(scheduler->builder.context,
-                                              scheduler->builder.function, NULL);
-                if (disjoint_accesses(analysis, op, write))
-                    continue;
-            }
-            int a = write->tensor->parameter, b = op->tensor->parameter;
-            if (op->tensor == write->tensor ||
-                (a >= 0 && b >= 0 &&
-                 scheduler->facts->overlaps[a * parameters + b] != OVERLAP_NONE))
+            analysis = analysis ? analysis
+                                : analyse(scheduler->builder.context, scheduler->builder.function,
+                                          scheduler->facts);
+            if (op->code == OP_STORE
+                    ? op->tensor != write->tensor || !disjoint_accesses(analysis, op, write)
+                    : !but_updates || op->parent != body || !is_update(analysis, op, write))
                 return false;
         }
     }
     return true;
+}
+
+bool writes_are_final(const Scheduler *scheduler, const Op *program) {
+    return stores_meet_nothing(scheduler, program, false);
+}
+
+bool only_updates(const Scheduler *scheduler, const Op *program) {
+    return stores_meet_nothing(scheduler, program, true);
 }
 
 typedef struct {
@@ -413,7 +415,7 @@ static bool suits_clusters(const Scheduler *scheduler, const Op *program) {
         }
     }
     return products && loops == 1 && scheduler->options->cluster != 1 &&
-           writes_are_final(scheduler, program);
+           only_updates(scheduler, program);
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {

@@ -6,6 +6,8 @@
 
 /* Whether nothing that the program stores is read or written by another of its operations. */
 bool writes_are_final(const Scheduler *scheduler, const Op *program);
+/* The same, but for loads that only update their elements (analysis/analysis.h). */
+bool only_updates(const Scheduler *scheduler, const Op *program);
 /* Whether the programs leave most of the machine idle, and are long enough for that to matter. */
 const Formula *idles_formula(const Workload *workload);
 /* Whether it combines elements along a span of open size, which new loops may cut differently. */

@@ -21,6 +21,13 @@ bool is_sized(const Scheduler *scheduler, const Span *span) {
     return span->size;
 }
 
+bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b) {
+    int parameters = scheduler->builder.function->signature->parameter_count;
+    return a == b ||
+           (!a->scratch && !b->scratch &&
+            scheduler->facts->overlaps[a->parameter * parameters + b->parameter] != OVERLAP_NONE);
+}
+
 const Value *index_along_memory(const Scheduler *scheduler, const Op *load) {
     const Tensor *tensor = load->tensor;
     unsigned units =

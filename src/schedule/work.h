@@ -16,6 +16,7 @@ typedef struct {
 
 /* Whether the kernel or an option has chosen the span's size. */
 bool is_sized(const Scheduler *scheduler, const Span *span);
+bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b);
 /* An access's index for the axis that has stride 1, or else for the last. The tensor must have
  * axes.
  */

@@ -11,7 +11,8 @@ static bool may_conflict(const Planner *planner, const Op *write, const Op *othe
     if (write->tensor == other->tensor && is_blind(planner->plan, write) &&
         is_blind(planner->plan, other) && write->combiner == other->combiner)
         return false;
-    return write != other || repeating_loop(planner->body, write);
+    return (write != other && !is_update(analysis, other, write)) ||
+           repeating_loop(planner->body, write);
 }
 
 void classify_accesses(Planner *planner) {
