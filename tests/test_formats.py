@@ -1,5 +1,6 @@
 """Products with packed weights: their results, and the instructions that they get."""
 
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -219,3 +220,78 @@ def odd(X: f32[M + 2, B, 8], W: i8[N, 3, B, 8], Y: f32[M, N]):
     given = [tmp_path / "kernel.tile", "M=8", "N=40", "B=3"]
     assert "decoding form" in tilec("explain", *given).stdout
     tilec("run", *given, "--verify")
+
+
+# The tensors, and a weight by its indexes n and k, which means the same in NumPy.
+DIVIDED = {
+    "nibbles": (
+        "Q: u8[N, K // 2], S: f32[N, K // 64]",
+        "(f32(Q[n, k // 2] >> k % 2 * 4 & 15) - 8) * S[n, k // 64]",
+    ),
+    "words down the columns": (
+        "Q: i32[K // 8, N], S: f32[K // 64, N]",
+        "f32(Q[k // 8, n] >> k % 8 * 4 & 15) * S[k // 64, n] - 3",
+    ),
+    "words along the outputs": ("Q: i32[K, N // 8]", "f32(Q[k, n // 8] >> n % 8 * 4 & 15)"),
+    "ten to a word": ("Q: i32[N, cdiv(K, 10)]", "f32((Q[n, k // 10] >> k % 10 * 3 & 7) - 4)"),
+    "digits": ("Q: u8[N, cdiv(K, 5)]", "f32(Q[n, k // 5] // 3 ** (k % 5) % 3) - 1"),
+    "a flat tensor": (
+        "Q: u8[N * K // 2], S: f32[16]",
+        "S[Q[(n * K + k) // 2] >> (n * K + k) % 2 * 4 & 15]",
+    ),
+    "a book of vectors": ("Q: u8[N, K // 4], S: f32[256, 4]", "S[Q[n, k // 4], k % 4]"),
+    "8-bit floats": ("Q: f8e4m3[N, K], S: f32[N, K // 64]", "f32(Q[n, k]) * S[n, k // 64]"),
+}
+
+
+def dividing_kernel(tensors, weight):
+    return f"""
+@kernel
+def product(X: f32[M, K], {tensors}, Y: f32[M, N]):
+    for m, columns in parallel(tiles(M), tiles(N)):
+        acc = 0
+        for terms in tiles(K):
+            n, k = columns[None, :], terms[:, None]
+            acc += X[m, terms] @ ({weight})
+        Y[m, columns] = acc
+"""
+
+
+def random_tensors(tensors, random, **sizes):
+    made = {}
+    for name, element, extents in re.findall(r"(\w+): (\w+)\[([^]]*)\]", tensors):
+        shape = eval(f"({extents},)", {"cdiv": lambda a, b: -(-a // b), **sizes})
+        dtype = {"u8": np.uint8, "i32": np.int32}.get(element)
+        values = random.integers(0, 2**32, shape) if dtype else random.normal(size=shape)
+        made[name] = values.astype(dtype or ref.TYPES[element])
+    return made
+
+
+@pytest.mark.parametrize("rows", [1, slow(5)])
+@pytest.mark.parametrize("name", [name if name == "nibbles" else slow(name) for name in DIVIDED])
+def test_a_loop_that_divides_its_indexes_is_decoded(name, rows):
+    tensors, weight = DIVIDED[name]
+    random = np.random.default_rng(0)
+    arguments = random_tensors(f"X: f32[M, K], {tensors}", random, M=rows, N=72, K=192)
+    indexes = {"n": np.arange(72)[None, :], "k": np.arange(192)[:, None], "K": 192}
+    weights = eval(weight, {"f32": lambda x: x.astype(np.float64), **arguments, **indexes})
+    kernel, y = package.loads(dividing_kernel(tensors, weight)).product, np.zeros((rows, 72), "f")
+    kernel(**arguments, Y=y)
+    assert (abs(y - arguments["X"] @ weights) <= 1e-5 * (abs(arguments["X"]) @ abs(weights))).all()
+    assert "decoding form" in str(kernel.explain(**arguments, Y=y))
+
+
+def test_a_record_that_ends_outside_has_zeros_there(tilec, tmp_path):
+    """Five bits in a row: the last code's second byte does not exist."""
+    pair = "i32(Q[n, 5 * k // 8]) | i32(Q[n, 5 * k // 8 + 1]) << 8"
+    source = dividing_kernel("Q: u8[N, 5 * K // 8]", f"f32(({pair}) >> 5 * k % 8 & 63)")
+    (tmp_path / "kernel.tile").write_text(source)
+    given = [tmp_path / "kernel.tile", "M=1", "N=21", "K=64"]
+    assert "decoding form" in tilec("explain", *given).stdout
+    tilec("run", *given, "--verify")
+
+
+def test_avx_512_looks_small_codes_up_in_one_vector(tilec):
+    sizes = ["N=1024", "B=16", *sizes_of("IQ4_NL", 1), "--arch", "x86-64-v4"]
+    code = tilec("emit", f"{SOURCE}:dequantised", *sizes, "--stage", "asm").stdout
+    assert len(re.findall(r"\tvperm(d|ps)\t", code)) >= 32 and "vcvtdq2ps" not in code

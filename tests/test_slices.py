@@ -196,6 +196,7 @@ def test_lengths_that_differ_fail_the_launch():
         ("Y[:b] = sort(X[:b])", "cannot be sorted"),
         ("Y[0] = concatenate((X[:b], X[:b])).sum()", "whose length varies"),
         ("t = X[:b]\nfor i in range(a):\n    t = t * 2\nY[:b] = t", "carried by a loop"),
+        ("t = 0\nfor i in range(a):\n    t = t + X[:i]\nY[0] = t.sum()", "carried by a loop"),
         ("t = X[:b]\nt[0] = 1\nY[:b] = t", "changed in part"),
         ("t = X[:b]\nX[0] = 1\nY[0] = t.sum()", "store on line 5 may have changed"),
         ("t = X[:b] + 1\nfor i in range(a):\n    X[i] = t.sum()", "may have changed"),

@@ -6,6 +6,8 @@
  * depth times their size, and not a power of it. */
 #include "front/carried.h"
 
+#include "ir/cut.h"
+
 enum { MAX_GROWTHS = 6 }; /* a rank that grows more often never settles */
 
 typedef struct {
@@ -24,8 +26,17 @@ static const Span *own_span(const Loop *loop) {
     return loop->op->counters.count ? loop->op->counters.items[0].span : NULL;
 }
 
-/* NULL unless the item has the loop's own axis. */
+/* NULL unless the item has the loop's own axis, or one whose length the loop computes. */
 static const Item *escaping_axis(Checker *checker, const Loop *loop, const Item *item) {
+    for (int a = 0; item->shape && a < item->shape->rank; a++) {
+        const RunTimeAxis *axis = run_time_axis(item->shape->axes[a]);
+        if (axis && region_within(home_region(axis->length), loop->op->regions[0]))
+            return unusable_item(
+                checker, "has an axis of run-time length, so it cannot be carried by a loop",
+                "reduce over that axis first; or if a reshape made it, keep the span and the "
+                "axes beside it apart",
+                loop->culprit);
+    }
     const Span *span = own_span(loop);
     if (!span || !item->shape || !span_axes(item->shape, span))
         return NULL;

@@ -9,34 +9,69 @@
 #include "analysis/analysis.h"
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
+#include "schedule/whole_tiles.h"
 
 #include <math.h>
 
-enum { MOST_DIMENSIONS = 16, MOST_VALUES = 40, MOST_CONDITIONS = 8 };
+enum { MOST_SIZES = 8, MOST_VALUES = 40, MOST_CONDITIONS = 8 };
 #define LARGEST_FACTOR 65536.0 /* keeps a guard exact, for sizes that are `small` */
 
-/* A constant plus multiples of the kernel's dimensions. */
+/* A dimension of the kernel, divided by a constant and rounded down. */
 typedef struct {
-    double constant, factors[MOST_DIMENSIONS];
+    int64_t dimension, divisor;
+    double factor;
+} Size;
+
+/* A constant plus multiples of sizes. */
+typedef struct {
+    double constant;
+    Size sizes[MOST_SIZES];
+    int count;
 } Linear;
 typedef LIST(Linear) Conditions; /* each is at least 0 */
 
-static bool add_dimension(const Function *function, Linear *sum, int64_t index, double times) {
-    int64_t pinned = function->instance.pinned[index];
+/* Its place in the sum, or the sum's count. */
+static int find_size(const Linear *sum, Size size) {
+    int i = 0;
+    while (i < sum->count &&
+           (sum->sizes[i].dimension != size.dimension || sum->sizes[i].divisor != size.divisor))
+        i++;
+    return i;
+}
+
+static bool add_size(const Function *function, Linear *sum, Size size) {
+    int64_t pinned = function->instance.pinned[size.dimension];
+    int place = find_size(sum, size);
+    if (size.divisor < 1 || size.divisor >= SMALL_LIMIT || place == MOST_SIZES)
+        return false;
     if (pinned != UNKNOWN_SIZE)
-        sum->constant += times * (double)pinned;
-    else if (index < MOST_DIMENSIONS)
-        sum->factors[index] += times;
-    return pinned != UNKNOWN_SIZE || index < MOST_DIMENSIONS;
+        sum->constant += size.factor * (double)(int64_t)(pinned / size.divisor);
+    else if (place == sum->count)
+        sum->sizes[sum->count++] = size;
+    else if ((sum->sizes[place].factor += size.factor) == 0)
+        sum->sizes[place] = sum->sizes[--sum->count];
+    return true;
+}
+
+static bool is_known_extent(const Function *function, const Extent *extent, int64_t *value) {
+    *value = extent->value;
+    if (extent->kind != EXTENT_PARAMETER)
+        return extent->kind == EXTENT_LITERAL;
+    if (function->signature->parameters[extent->value].kind != PARAMETER_CONSTANT)
+        return false;
+    Number number = function->instance.constants[extent->value];
+    *value = (int64_t)number.bits;
+    return number.type == TYPE_I64;
 }
 
 static bool add_extent(const Function *function, Linear *sum, const Extent *extent, double times) {
-    if (extent->kind == EXTENT_LITERAL) {
-        sum->constant += times * (double)extent->value;
+    int64_t known;
+    if (is_known_extent(function, extent, &known)) {
+        sum->constant += times * (double)known;
         return true;
     }
     if (extent->kind == EXTENT_DIMENSION)
-        return add_dimension(function, sum, extent->value, times);
+        return add_size(function, sum, (Size){extent->value, 1, times});
     if (extent->kind == EXTENT_PARAMETER || extent->kind == EXTENT_ANY)
         return false;
     Opcode code = extent_opcode(extent->kind);
@@ -45,9 +80,11 @@ static bool add_extent(const Function *function, Linear *sum, const Extent *exte
                add_extent(function, sum, extent->right, code == OP_ADD ? times : -times);
     const Extent *sides[] = {extent->left, extent->right};
     for (int side = 0; side < 2 && code == OP_MULTIPLY; side++)
-        if (sides[side]->kind == EXTENT_LITERAL)
-            return add_extent(function, sum, sides[!side], times * (double)sides[side]->value);
-    return false;
+        if (is_known_extent(function, sides[side], &known))
+            return add_extent(function, sum, sides[!side], times * (double)known);
+    return code == OP_FLOOR_DIVIDE && extent->left->kind == EXTENT_DIMENSION &&
+           is_known_extent(function, extent->right, &known) &&
+           add_size(function, sum, (Size){extent->left->value, known, times});
 }
 
 /* Adds the least that `times` the value can be. A span's counter stands for all of its indexes. */
@@ -69,7 +106,7 @@ static bool add_least(const Function *function, Linear *sum, const Value *value,
     if (op->code == OP_IOTA && times < 0 && !value->shape.axes[0].span)
         sum->constant += times * (double)(value->shape.axes[0].length - 1);
     if (op->code == OP_DIMENSION)
-        return add_dimension(function, sum, op->index, times);
+        return add_size(function, sum, (Size){op->index, 1, times});
     if (op->code == OP_VIEW)
         return add_least(function, sum, operand(op, 0), times, budget);
     if (is_sum(op))
@@ -81,26 +118,54 @@ static bool add_least(const Function *function, Linear *sum, const Value *value,
         if (is_constant(operand(op, side), &factor))
             return add_least(function, sum, operand(op, !side), times * (double)(int64_t)factor,
                              budget);
+    if (op->code == OP_FLOOR_DIVIDE && defined_by(operand(op, 0), OP_DIMENSION) &&
+        is_constant(operand(op, 1), &factor))
+        return add_size(function, sum, (Size){operand(op, 0)->op->index, (int64_t)factor, times});
+    int64_t divisor = op->code == OP_FLOOR_DIVIDE || op->code == OP_SHIFT_RIGHT ? divisor_of(op) : 0;
+    if (divisor && !(divisor & (divisor - 1))) { /* so that the share is exact */
+        double share = times / (double)divisor;
+        sum->constant -= times > 0 ? times - share : 0;
+        return add_least(function, sum, operand(op, 0), share, budget);
+    }
     return op->code == OP_CONSTANT || op->code == OP_IOTA;
+}
+
+static bool is_whole(const Linear *sum) {
+    bool whole = sum->constant == floor(sum->constant);
+    for (int i = 0; i < sum->count; i++)
+        whole &= sum->sizes[i].factor == floor(sum->sizes[i].factor);
+    return whole;
+}
+
+/* For a lower bound on an integer: a sum of whole numbers that is at least 0 if that is above -1. */
+static Linear without_fractions(Linear bound) {
+    bound.constant += 1;
+    for (int doublings = 0; doublings < MOST_VALUES && !is_whole(&bound); doublings++) {
+        bound.constant *= 2;
+        for (int i = 0; i < bound.count; i++)
+            bound.sizes[i].factor *= 2;
+    }
+    bound.constant -= 1;
+    return bound;
 }
 
 /* Whether it is at least 0 for some sizes, and for others not. */
 static bool sizes_decide(const Linear *room) {
     bool rises = false, falls = false;
-    for (int i = 0; i < MOST_DIMENSIONS; i++) {
-        if (fabs(room->factors[i]) > LARGEST_FACTOR)
+    for (int i = 0; i < room->count; i++) {
+        if (fabs(room->sizes[i].factor) > LARGEST_FACTOR)
             return false;
-        rises |= room->factors[i] > 0;
-        falls |= room->factors[i] < 0;
+        rises |= room->sizes[i].factor > 0;
+        falls |= room->sizes[i].factor < 0;
     }
     return fabs(room->constant) < SMALL_LIMIT && (room->constant < 0 ? rises : falls);
 }
 
-static bool is_never_negative(const Linear *sum) {
-    for (int i = 0; i < MOST_DIMENSIONS; i++)
-        if (sum->factors[i] < 0)
+static bool is_never_negative(const Linear *bound) {
+    for (int i = 0; i < bound->count; i++)
+        if (bound->sizes[i].factor < 0)
             return false;
-    return sum->constant >= 0;
+    return bound->constant > -1;
 }
 
 /* How far the index stays below the end of the axis, if only the sizes decide that it is inside. */
@@ -109,18 +174,27 @@ static bool find_room(const Function *function, const Op *access, int axis, Line
     const Parameter *parameter = &function->signature->parameters[access->tensor->parameter];
     Linear least = {0};
     *room = (Linear){.constant = -1};
-    return add_least(function, &least, index, 1, &(int){MOST_VALUES}) &&
-           is_never_negative(&least) && add_extent(function, room, parameter->extents[axis], 1) &&
-           add_least(function, room, index, -1, &(int){MOST_VALUES}) && sizes_decide(room);
+    if (!add_least(function, &least, index, 1, &(int){MOST_VALUES}) || !is_never_negative(&least) ||
+        !add_extent(function, room, parameter->extents[axis], 1) ||
+        !add_least(function, room, index, -1, &(int){MOST_VALUES}))
+        return false;
+    *room = without_fractions(*room);
+    return sizes_decide(room);
+}
+
+static bool same_sizes(const Linear *a, const Linear *b) {
+    for (int i = 0; i < a->count; i++) {
+        int place = find_size(b, a->sizes[i]);
+        if (place == b->count || b->sizes[place].factor != a->sizes[i].factor)
+            return false;
+    }
+    return a->count == b->count;
 }
 
 static void add_condition(Context *context, Conditions *conditions, Linear room) {
     for (int i = 0; i < conditions->count; i++) {
         Linear *known = &conditions->items[i];
-        int same = 0;
-        while (same < MOST_DIMENSIONS && known->factors[same] == room.factors[same])
-            same++;
-        if (same == MOST_DIMENSIONS) {
+        if (same_sizes(known, &room)) {
             known->constant = fmin(known->constant, room.constant);
             return;
         }
@@ -155,13 +229,16 @@ static Conditions find_conditions(const Scheduler *scheduler, const Op *program)
 static const Formula *side_formula(const Scheduler *scheduler, const Linear *sum, double sign) {
     Context *context = scheduler->builder.context;
     const Formula *side = formula_number(context, fmax(sign * sum->constant + (sign > 0), 0));
-    for (int i = 0; i < MOST_DIMENSIONS; i++)
-        if (sign * sum->factors[i] > 0)
-            side = formula_of(context, FORMULA_ADD,
-                              formula_with(context, FORMULA_MULTIPLY,
-                                           dimension_formula(&scheduler->typical, i),
-                                           sign * sum->factors[i]),
-                              side);
+    for (int i = 0; i < sum->count; i++) {
+        Size size = sum->sizes[i];
+        if (sign * size.factor <= 0)
+            continue;
+        const Formula *term = dimension_formula(&scheduler->typical, (int)size.dimension);
+        if (size.divisor > 1)
+            term = formula_with(context, FORMULA_DIVIDE_DOWN, term, (double)size.divisor);
+        side = formula_of(context, FORMULA_ADD,
+                          formula_with(context, FORMULA_MULTIPLY, term, sign * size.factor), side);
+    }
     return sign < 0 && sum->constant < 0 ? formula_with(context, FORMULA_ADD, side, -1) : side;
 }
 
@@ -183,12 +260,13 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
 
 static Value *build_linear(Builder *builder, const Linear *sum) {
     Value *value = build_integer(builder, (int64_t)sum->constant);
-    for (int i = 0; i < MOST_DIMENSIONS; i++) {
-        if (sum->factors[i] == 0)
-            continue;
+    for (int i = 0; i < sum->count; i++) {
         Value *size = build_value(builder, OP_DIMENSION, TYPE_I64, NULL, 0, NULL);
-        size->op->index = i;
-        Value *factor = build_integer(builder, (int64_t)sum->factors[i]);
+        size->op->index = (int)sum->sizes[i].dimension;
+        if (sum->sizes[i].divisor > 1)
+            size = build_binary(builder, OP_FLOOR_DIVIDE, size,
+                                build_integer(builder, sum->sizes[i].divisor));
+        Value *factor = build_integer(builder, (int64_t)sum->sizes[i].factor);
         value =
             build_binary(builder, OP_ADD, value, build_binary(builder, OP_MULTIPLY, size, factor));
     }

@@ -110,6 +110,8 @@ static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int
     int best = USELESS;
     for (int a = load->tensor->rank - 1; a >= 0; a--) {
         int run = gpu ? aligned_run(relayout->type, operand(load, a)) : any_run(operand(load, a));
+        if (!gpu && run == NO_AXIS && __builtin_popcount(long_axes(operand(load, a))) > 1)
+            return false; /* a table's entries are gathered from any layout */
         int merit = run == NO_AXIS || (run != k && !any_axis) ? USELESS
                     : facts.unit_strides >> a & 1             ? PRESENT
                     : run == k                                ? CONTRACTED

@@ -4,9 +4,11 @@
  *         acc += A[m, k] @ B[k, n]   to        acc += A[m, k] @ B[k, n]
  *                                          for k in tiles(range(K // 32 * 32, K)): the same
  *
- * Each round of the first then has a known length, as a decoding loop needs. */
+ * Each round of the first then has a known length, as a decoding loop needs. Where K is also the
+ * length of a row in a flat tensor, as in Q[(n * K + k) // 2], a guard asks for whole tiles. */
 #include "schedule/whole_tiles.h"
 
+#include "base/integer.h"
 #include "ir/axes.h"
 #include "ir/clone.h"
 #include "prep/rewrite.h"
@@ -18,20 +20,26 @@ enum {
     DEPTH = 8,
     FEW_ROWS = 16,
     LARGEST_TILE = 1024,
+    LEAST_TERMS = 32, /* of a round */
+    MOST_TERMS = 128,
     BLOCK = 8, /* elements for each index, from which a tile of one is enough to decode */
 };
 
-/* Of a power of two, so that wrapping changes nothing. */
-static bool is_multiple(const Value *value, int64_t size, int depth) {
+static bool multiple_within(const Value *value, int64_t size, int depth) {
     const Op *op = value->op;
     if (defined_by(value, OP_CONSTANT))
         return (int64_t)op->bits % size == 0;
-    if (!depth || size & (size - 1))
+    if (depth && defined_by(value, OP_VIEW))
+        return multiple_within(operand(op, 0), size, depth - 1);
+    if (defined_by(value, OP_MULTIPLY) && is_number(operand(op, 1), size) &&
+        defined_by(operand(op, 0), OP_FLOOR_DIVIDE) && is_number(operand(operand(op, 0)->op, 1), size))
+        return true;
+    if (!depth || size & (size - 1)) /* wrapping keeps only the low bits */
         return false;
     if (!op) {
         const Op *loop = value->region->owner;
         return loop->code == OP_FOR && !value->index && loop->counters.items[0].step % size == 0 &&
-               is_multiple(operand(loop, 0), size, depth - 1);
+               multiple_within(operand(loop, 0), size, depth - 1);
     }
     if (op->code == OP_SHIFT_LEFT)
         return defined_by(operand(op, 1), OP_CONSTANT) &&
@@ -39,14 +47,81 @@ static bool is_multiple(const Value *value, int64_t size, int depth) {
     bool either = op->code == OP_MULTIPLY || op->code == OP_AND;
     if (!either && !is_sum(op) && op->code != OP_MINIMUM && op->code != OP_MAXIMUM)
         return false;
-    return is_multiple(operand(op, 0), size, depth - 1) +
-               is_multiple(operand(op, 1), size, depth - 1) >
+    return multiple_within(operand(op, 0), size, depth - 1) +
+               multiple_within(operand(op, 1), size, depth - 1) >
            !either;
 }
 
+bool is_multiple(const Value *value, int64_t size) {
+    return size == 1 || multiple_within(value, size, DEPTH);
+}
+
 bool has_whole_tiles(const Op *loop, int64_t size) {
-    return size == 1 || (is_multiple(operand(loop, 0), size, DEPTH) &&
-                         is_multiple(operand(loop, 1), size, DEPTH));
+    return is_multiple(operand(loop, 0), size) && is_multiple(operand(loop, 1), size);
+}
+
+int64_t greatest_divisor(int64_t a, int64_t b) {
+    return b ? greatest_divisor(b, a % b) : a;
+}
+
+int64_t divisor_of(const Op *op) {
+    Bits bits;
+    Opcode code = op->code;
+    if ((code != OP_FLOOR_DIVIDE && code != OP_MODULO && code != OP_SHIFT_RIGHT && code != OP_AND) ||
+        result_of(op)->type != TYPE_I64 || !is_constant(operand(op, 1), &bits) ||
+        bits > (code == OP_SHIFT_RIGHT ? 30 : INT32_MAX - 1))
+        return 0;
+    if (code == OP_AND)
+        return bits & (bits + 1) ? 0 : (int64_t)bits + 1;
+    return code == OP_SHIFT_RIGHT ? (int64_t)1 << bits : (int64_t)bits;
+}
+
+/* Whether an index is a sum of multiples, one of them of the span's indexes. */
+static bool follows_span(const Value *index, const Span *span, int depth) {
+    const Op *op = index->op;
+    if (!op || !depth || !span_axes(&index->shape, span))
+        return false;
+    bool follows = op->code == OP_IOTA;
+    if (is_sum(op) || op->code == OP_MULTIPLY || op->code == OP_VIEW)
+        for (int i = 0; i < op->operands.count; i++)
+            follows |= follows_span(operand(op, i), span, depth - 1);
+    return follows;
+}
+
+/* A multiple of all that the loop's own indexes are divided by. Of a power of two that is too large,
+ * a part will do. */
+static int64_t period_of(const Op *loop) {
+    const Span *span = loop->counters.items[0].span;
+    int64_t period = 1;
+    EACH_OP(op, loop->regions[0]) {
+        int64_t divisor = span ? divisor_of(op) : 0;
+        if (divisor && period <= INT32_MAX && follows_span(operand(op, 0), span, DEPTH))
+            period *= divisor / greatest_divisor(period, divisor);
+    }
+    while (period > MOST_TERMS && period % 2 == 0)
+        period /= 2;
+    return period;
+}
+
+bool divides_indexes(const Op *loop) {
+    return period_of(loop) > 1;
+}
+
+bool loads_codes(const Op *op) {
+    return op->code == OP_LOAD && !is_scalar(result_of(op)) &&
+           (is_integer(op->tensor->type) || is_byte_float(op->tensor->type));
+}
+
+/* A round takes all the terms that share a scale. An index may stand for several. */
+int64_t whole_tile(const Op *loop) {
+    int64_t size = period_of(loop), terms = 1;
+    EACH_OP(op, loop->regions[0])
+        if (size > 1 && op->results.count &&
+            span_axes(&result_of(op)->shape, loop->counters.items[0].span))
+            terms = larger(terms, known_elements(&result_of(op)->shape));
+    while (saturating_product(size, terms) < LEAST_TERMS)
+        size *= 2;
+    return size;
 }
 
 int64_t expected_rows(const Scheduler *scheduler, const Shape *shape) {
@@ -73,7 +148,7 @@ static bool takes_any_bytes(const Cpu *cpu) {
 
 static int64_t size_of(const Op *loop) {
     const Span *span = loop->counters.items[0].span;
-    return span->size ? span->size : WHOLE_TILE;
+    return span->size ? span->size : whole_tile(loop);
 }
 
 static bool gains(const Scheduler *scheduler, const Op *loop) {
@@ -85,28 +160,33 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
     int64_t size = size_of(loop);
     const Value *stop = operand(loop, 1);
     if (size > LARGEST_TILE || has_whole_tiles(loop, size) ||
-        (defined_by(stop, OP_CONSTANT) ? (int64_t)stop->op->bits < size : size & (size - 1)))
+        (defined_by(stop, OP_CONSTANT) && (int64_t)stop->op->bits < size))
         return false;
     bool contracts = false, whole = is_integer(result_of(loop)->type), blocks = false,
          narrow = false, words = false, unpacks = false;
-    for (const Op *op = loop->regions[0]->first; op; op = op->next) {
-        if (op->regions[0] || opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT))
+    EACH_OP(op, loop->regions[0]) {
+        if (op->code == OP_WHILE ||
+            (opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) && op->code != OP_ASSERT))
             return false;
         if (!op->results.count)
             continue;
         const Value *result = result_of(op);
-        if (op->code == OP_MMA && operand(op, 0)->shape.axes[result->shape.rank].span == span)
+        const Span *terms =
+            op->code == OP_MMA ? operand(op, 0)->shape.axes[result->shape.rank].span : NULL;
+        if (terms && (terms == span || region_within(terms->loop->parent, loop->regions[0])))
             contracts |=
                 result->type == TYPE_I32 ||
                 (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <= FEW_ROWS);
-        bool loads = op->code == OP_LOAD && is_integer(result->type) && result->shape.rank > 1 &&
-                     span_axes(&result->shape, span);
-        blocks |= loads && !span->size && known_elements(&result->shape) >= BLOCK;
+        bool loads = loads_codes(op) && result->shape.rank > 1 && span_axes(&result->shape, span) &&
+                     (is_integer(result->type) || span->size || divides_indexes(loop));
+        blocks |= loads && !span->size && known_elements(&result->shape) >= BLOCK &&
+                  !divides_indexes(loop);
         narrow |= loads && element_bytes(result->type) < 4;
         words |= loads && element_bytes(result->type) == 4;
         unpacks |= (op->code == OP_SHIFT_RIGHT || op->code == OP_AND || op->code == OP_TAKE) &&
                    !is_scalar(result) && span_axes(&result->shape, span);
     }
+    unpacks |= divides_indexes(loop);
     bool by_matrices =
         whole && cpu_multiplies_matrices(&scheduler->target->cpu,
                                          expected_rows(scheduler, &result_of(loop)->shape),
@@ -116,32 +196,76 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
                     : narrow && (!whole || span->size || takes_any_bytes(&scheduler->target->cpu)));
 }
 
-static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    offered[0] = (Alternative){.description = "with a short last tile in a loop of its own"};
-    offered[1] = (Alternative){.description = "with all tiles in one loop"};
+/* Whether the loop's count is a launch's, and the length of a row whose indexes it may divide. */
+static bool counts_flat_rows(const Op *program, const Op *loop) {
+    const Value *count = operand(loop, 1);
+    if (!is_launch_value(count) || defined_by(count, OP_CONSTANT) || !divides_indexes(loop))
+        return false;
     EACH_OP(op, program->regions[0])
-        if (!scheduler->target->gpu && gains(scheduler, op))
+        if (op->code == OP_MULTIPLY && (operand(op, 0) == count || operand(op, 1) == count) &&
+            !is_scalar(result_of(op)))
             return true;
     return false;
 }
 
+static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] = (Alternative){.description = "with a short last tile in a loop of its own"};
+    offered[1] = (Alternative){.description = "with all tiles in one loop"};
+    Context *context = scheduler->builder.context;
+    bool any = false;
+    EACH_OP(op, program->regions[0]) {
+        if (scheduler->target->gpu || !gains(scheduler, op))
+            continue;
+        any = true;
+        if (!counts_flat_rows(program, op))
+            continue;
+        const Formula *count = value_formula(&scheduler->typical, operand(op, 1));
+        const Formula *tiles = formula_with(context, FORMULA_DIVIDE_DOWN, count, (double)size_of(op));
+        const Formula *end = formula_with(context, FORMULA_MULTIPLY, tiles, (double)size_of(op));
+        offered[0].description = "for rows of whole tiles";
+        offered[0].guard = formula_both(
+            context, offered[0].guard,
+            formula_of(context, FORMULA_LESS, count, formula_with(context, FORMULA_ADD, end, 1)));
+    }
+    return any;
+}
+
+static Value *build_whole_count(Builder *builder, const Op *loop, Value *count) {
+    Value *size = build_integer(builder, size_of(loop));
+    return build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_FLOOR_DIVIDE, count, size),
+                        size);
+}
+
 static void peel_last_tile(Builder *builder, Op *loop) {
     stand_before(builder, loop);
-    Value *size = build_integer(builder, size_of(loop));
-    Value *count = build_binary(builder, OP_MAXIMUM, operand(loop, 1), operand(loop, 0));
-    Value *end = build_binary(builder, OP_MULTIPLY,
-                              build_binary(builder, OP_FLOOR_DIVIDE, count, size), size);
+    Value *end = build_whole_count(
+        builder, loop, build_binary(builder, OP_MAXIMUM, operand(loop, 1), operand(loop, 0)));
     Op *whole = copy_op(&(Copier){.builder = builder}, loop);
     whole->operands.items[1] = loop->operands.items[0] = end;
     for (int i = 0; i < loop->results.count; i++)
         loop->operands.items[2 + i] = whole->results.items[i];
 }
 
+/* Gives the program the same count, in a form that shows it to be a multiple. */
+static void restate_count(Builder *builder, Op *program, Op *loop) {
+    Value *count = operand(loop, 1);
+    stand_before(builder, program);
+    Value *whole = loop->operands.items[1] = build_whole_count(builder, loop, count);
+    EACH_OP(op, program->regions[0])
+        for (int i = 0; op->code == OP_MULTIPLY && i < 2; i++)
+            op->operands.items[i] = operand(op, i) == count ? whole : operand(op, i);
+}
+
 static void apply(Scheduler *scheduler, Op *program) {
     const Region *body = program->regions[0];
-    for (Op *op = body->first; op; op = walk_next(body, op))
-        if (gains(scheduler, op))
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        if (!gains(scheduler, op))
+            continue;
+        if (counts_flat_rows(program, op))
+            restate_count(&scheduler->builder, program, op);
+        else
             peel_last_tile(&scheduler->builder, op);
+    }
 }
 
 const Rewrite peel_short_tiles = {

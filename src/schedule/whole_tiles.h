@@ -4,8 +4,18 @@
 
 #include "ir/ir.h"
 
-enum { WHOLE_TILE = 32 /* what a loop of open size is cut to a multiple of */ };
+int64_t greatest_divisor(int64_t a, int64_t b);
+/* The positive constant that an i64 is divided by, with `//`, `%`, `>>` or `&`; else 0. */
+int64_t divisor_of(const Op *op);
+/* Whether a value is proved to be a multiple of `size`. */
+bool is_multiple(const Value *value, int64_t size);
 
+/* Whether a `tiles` loop divides its own indexes, as by W[n, k // 2]. */
+bool divides_indexes(const Op *loop);
+/* Whether an operation loads a tile that may hold packed weights. */
+bool loads_codes(const Op *op);
+/* What a loop of open size is cut to a multiple of. */
+int64_t whole_tile(const Op *loop);
 /* Whether the count of a `for` is proved to be a multiple of `size`. */
 bool has_whole_tiles(const Op *loop, int64_t size);
 

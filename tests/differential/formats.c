@@ -10,6 +10,7 @@ typedef struct {
     Tensor *weights;
     int bytes;
     bool flat; /* a row's blocks lie along one axis */
+    int shift; /* of all blocks along that axis */
     const char *column;
 } Format;
 
@@ -30,7 +31,7 @@ static const char *some_bytes(Generator *g, const Format *format, int count) {
     const char *name = format->weights->name;
     if (format->flat)
         return TEXT("%s[%s, %d * b + %d : %d * b + %d : %d]", name, format->column, format->bytes,
-                    at, format->bytes, end, step);
+                    at + format->shift, format->bytes, end + format->shift, step);
     return TEXT("%s[%s, b, %d:%d:%d]", name, format->column, at, end, step);
 }
 
@@ -152,6 +153,8 @@ static void decoding_kernel(Generator *g) {
     if (format.flat)
         row[1] = (Size){TEXT("%d * K", format.bytes), format.bytes * sizes[2].value};
     format.weights = named_tensor(g, "W", TYPE_U8, 3 - format.flat, row);
+    if (format.flat && CHANCE(50)) /* the last block ends outside */
+        format.shift = 1 + DRAW(5);
     if (CHANCE(20))
         format.column = ONE_OF("N - 1 - n", "n.index // 2", "n + 1", "2 * n.index - 3");
     ElementType type = (ElementType)NUMBER_OF(TYPE_I8, TYPE_I8, TYPE_F32, TYPE_U8, TYPE_I16);
@@ -194,6 +197,59 @@ static void decoding_kernel(Generator *g) {
     LINE("%s[m, n] = acc + other", y->name);
 }
 
+/* A size that an index below `size` stays inside once it is divided, or not quite. */
+static Size divided_size(Generator *g, Size size, int divisor) {
+    if (CHANCE(50))
+        return (Size){TEXT("cdiv(%s, %d)", size.text, divisor), (size.value + divisor - 1) / divisor};
+    return (Size){TEXT("%s // %d", size.text, divisor), size.value / divisor};
+}
+
+/* Codes of `bits` bits, with `each` in an element: along k, along n, or along a flat tensor. */
+static const char *divided_codes(Generator *g, ElementType type, int bits, int each) {
+    Size *sizes = g->dimensions, all = {"N * K", sizes[1].value * sizes[2].value};
+    Size along_k = divided_size(g, sizes[2], each), flat = divided_size(g, all, each);
+    int layout = DRAW(4);
+    const Size extents[][2] = {
+        {sizes[1], along_k}, {along_k, sizes[1]}, {sizes[2], divided_size(g, sizes[1], each)}, {flat}};
+    const char *name = named_tensor(g, "W", type, layout == 3 ? 1 : 2, extents[layout])->name;
+    const char *const places[] = {"k", "k", "n[:, None]", "(n[:, None] * K + k)"};
+    const char *const loads[] = {"%s[n, k // %d]", "%s[k // %d, n].T", "%s[k, n // %d].T",
+                                 "%s[(n[:, None] * K + k) // %d]"};
+    return TEXT("(%s >> %s %% %d * %d & %d)", TEXT(loads[layout], name, each), places[layout], each,
+                bits, (1 << bits) - 1);
+}
+
+/* The loop runs over the terms, and finds their codes and scales by dividing. */
+static void dividing_kernel(Generator *g) {
+    Size *sizes = g->dimensions;
+    sizes[2].value = CHANCE(60) ? NUMBER_OF(128, 160, 256, 64) : DRAW(300);
+    ElementType type = (ElementType)NUMBER_OF(TYPE_U8, TYPE_I32, TYPE_U16);
+    int bits = NUMBER_OF(4, 4, 2, 3, 1), each = 8 * element_bytes(type) / bits;
+    int group = NUMBER_OF(32, 16, 128, 64, 40, 512);
+    const char *codes = divided_codes(g, type, bits, each);
+    if (CHANCE(15)) {
+        Tensor *floats = named_tensor(g, "Floats", CHANCE(50) ? TYPE_F8E4M3 : TYPE_F8E5M2, 2, sizes + 1);
+        floats->fill = g->precise ? floats->fill : FILL_SMALL;
+        codes = TEXT("%s[n, k]", floats->name);
+    } else if (CHANCE(20)) {
+        codes = TEXT("(%s * 17 // %d %% %d)", codes, NUMBER_OF(3, 9, 5, 81), NUMBER_OF(3, 7));
+    }
+    Tensor *x = named_tensor(g, "X", TYPE_F32, 2, (Size[]){sizes[0], sizes[2]});
+    Tensor *scale = named_tensor(g, "Scale", CHANCE(50) ? TYPE_F16 : TYPE_F32, 2,
+                                 (Size[]){sizes[1], divided_size(g, sizes[2], group)});
+    Tensor *y = named_tensor(g, "Y", TYPE_F32, 2, sizes);
+    y->output = true;
+    if (!g->precise)
+        x->fill = scale->fill = FILL_SMALL;
+    LINE("for m, n in parallel(tiles(M), tiles(%s)):", ONE_OF("N", "N", "N, 20", "range(3, N)"));
+    LINE("    acc = 0");
+    LINE("    for k in tiles(K%s):", g->precise ? ONE_OF(", 32", ", 64") : ONE_OF("", "", ", 64"));
+    LINE("        w = (f32(%s)%s) * %s[n, k // %d]", codes, ONE_OF("", " - 8", " - 1"), scale->name,
+         group);
+    LINE("        acc += %s[m, k] @ (w%s).T", x->name, ONE_OF("", " - 3", " + 0.5"));
+    LINE("    %s[m, n] = acc", y->name);
+}
+
 static void integer_kernel(Generator *g) {
     Size *sizes = g->dimensions;
     sizes[2].value = CHANCE(50) ? 32 * (1 + DRAW(12)) : DRAW(400);
@@ -232,5 +288,5 @@ void format_kernel_body(Generator *g) {
     g->dimensions[2].value =
         CHANCE(65) || g->dimensions[1].value > 40 ? DRAW(6) : NUMBER_OF(17, 40, 70, 139);
     PUSH(g->context, g->unsized_spans, "n");
-    (CHANCE(25) ? integer_kernel : decoding_kernel)(g);
+    (CHANCE(25) ? integer_kernel : CHANCE(33) ? dividing_kernel : decoding_kernel)(g);
 }

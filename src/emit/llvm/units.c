@@ -68,6 +68,8 @@ LLVMValueRef translate_lookup(const Translator *translator, const Node *node) {
                                       "llvm.x86.avx512.pshuf.b.512"};
     LLVMTypeRef type = translate_kind(translator, node->kind);
     LLVMValueRef arguments[] = {operand_of(translator, node, 0), operand_of(translator, node, 1)};
+    if (node->kind.element == TYPE_I32)
+        return call_intrinsic(translator, "llvm.x86.avx512.permvar.si.512", NULL, 0, arguments, 2);
     bool arm = translator->cpu->isa == ISA_AARCH64;
     return call_intrinsic(translator, arm ? "llvm.aarch64.neon.tbl1" : x86[node->kind.lanes / 32],
                           &type, arm, arguments, 2);

@@ -16,74 +16,6 @@ Node *put_words(Decoder *decoder, uint32_t word, ElementType type) {
                   put_constant(decoder->writer, vector_kind(TYPE_U32, decoder->lanes), word), type);
 }
 
-Node *column_of_lane(Decoder *decoder, const Point *output, int lane) {
-    return put_binary(decoder->writer, LOOP_ADD, output->at[decoder->plan->column_axis].node,
-                      put_with(decoder->writer, LOOP_MULTIPLY, decoder->spacing, lane));
-}
-
-Node *clamped_column(Decoder *decoder, const Point *output, int lane) {
-    Writer *writer = decoder->writer;
-    int axis = decoder->plan->column_axis;
-    Node *length = axis_length(decoder->lowering, decoder->plan->shape->axes[axis]);
-    Node *column = column_of_lane(decoder, output, lane);
-    return lane ? put_binary(writer, LOOP_MINIMUM, column, put_with(writer, LOOP_ADD, length, -1))
-                : column;
-}
-
-Node *record_pointer(Decoder *decoder, const Record *record, const Point *output) {
-    Writer *writer = decoder->writer;
-    Point first = *output;
-    first.at[decoder->plan->column_axis].step = 0;
-    first.lanes = 1;
-    first.mask = NULL;
-    Point point = point_of(decoder, record->place, &first);
-    Address address = lower_address(decoder->lowering, record->place->value->op, &point);
-    Node *pointer = put_retype(writer, pointer_to_lane(writer, &address, 0), TYPE_U8);
-    pointer = put_offset(writer, pointer, put_i64(writer, record->first - record->byte));
-    if (!address.mask)
-        return pointer;
-    static const Bits zeros[RECORD_BYTES];
-    Node *outside = put_node(writer, (Node){.code = LOOP_TABLE,
-                                            .kind = pointer_kind(TYPE_U8, SPACE_CONSTANT),
-                                            .count = record->end - record->first,
-                                            .data = zeros});
-    return put_select(writer, address.mask, pointer, outside);
-}
-
-Node *column_distance(Decoder *decoder, const Record *record) {
-    const Place *place = record->place;
-    Node *distance = NULL;
-    if (record->crossed || record->checked)
-        return NULL;
-    for (int a = 0; a < place->value->shape.rank; a++) {
-        if (place->at[a] != ~decoder->plan->column_axis)
-            continue;
-        if (distance)
-            return NULL;
-        distance = memory_distance(decoder->lowering->mapping, place->value->op, a, 1);
-        if (!distance)
-            return NULL;
-    }
-    return put_with(decoder->writer, LOOP_MULTIPLY, distance, element_bytes(place->value->type));
-}
-
-static Node *lane_pointer(Decoder *decoder, const Record *record, int lane) {
-    Writer *writer = decoder->writer;
-    Node *distance = column_distance(decoder, record);
-    Point point = decoder->output;
-    Lanes *at = &point.at[decoder->plan->column_axis];
-    Node *column = clamped_column(decoder, &point, lane);
-    if (!distance) {
-        at->node = column;
-        return record_pointer(decoder, record, &point);
-    }
-    Node *apart = put_binary(writer, LOOP_SUBTRACT, column, at->node);
-    /* One pointer and a distance for each lane, which LLVM would make a pointer for each lane. */
-    return put_offset(writer,
-                      put_unary(writer, LOOP_OPAQUE, record_pointer(decoder, record, &point)),
-                      put_binary(writer, LOOP_MULTIPLY, apart, distance));
-}
-
 static Node *joined(Writer *writer, Node *const *parts, int count) {
     if (count == 1)
         return parts[0];
@@ -104,27 +36,30 @@ static bool is_loaded(const Decoder *decoder, int record, int byte) {
     return false;
 }
 
-/* From `byte` on, or as near as the record's end allows. A lone scale is not worth transposing. */
-static Chunk load_chunk(Decoder *decoder, int number, int byte, int last) {
-    Writer *writer = decoder->writer;
+/* Of a chunk from `byte` on that holds `last` too. A lone scale is not worth transposing. */
+static int chunk_bytes(const Decoder *decoder, int number, int byte, int last) {
     const Record *record = decoder->plan->records.items[number];
-    if (record->crossed) {
-        Point point = point_of(decoder, record->place, &decoder->output);
-        Node *elements =
-            spread(decoder->lowering,
-                   lower_element(decoder->lowering, record->place->value, &point), decoder->lanes);
-        elements = put_retype(writer, elements, integer_type(record->end, false));
-        return (Chunk){number, 0, record->end, {put_convert(writer, elements, TYPE_U32)}};
-    }
     for (int next = last + 1; next < smaller(byte + CHUNK_BYTES, record->end); next++)
         last = record->used[next] && !is_loaded(decoder, number, next) ? next : last;
     int bytes = last - byte >= 4 ? CHUNK_BYTES : last - byte >= 2 ? 4 : 2;
     while (bytes > record->end - record->first)
         bytes = bytes == CHUNK_BYTES ? 4 : bytes / 2;
+    return bytes;
+}
+
+/* From `byte` on, or as near as the record's end allows. */
+static Chunk load_chunk(Decoder *decoder, int number, int byte, int bytes) {
+    Writer *writer = decoder->writer;
+    const Record *record = decoder->plan->records.items[number];
+    if (record->crossed) {
+        Node *elements =
+            put_retype(writer, load_across(decoder, record), integer_type(record->end, false));
+        return (Chunk){number, 0, record->end, {put_convert(writer, elements, TYPE_U32)}};
+    }
     Chunk chunk = {number, (int)smaller(byte, record->end - bytes), bytes, {0}};
-    Node *columns[MAX_LANES + 1] = {0};
+    Node *columns[MAX_LANES + 1] = {0}, *const *pointers = lane_pointers(decoder, number);
     for (int lane = 0; lane < decoder->lanes; lane++) {
-        Node *pointer = put_offset(writer, lane_pointer(decoder, record, lane),
+        Node *pointer = put_offset(writer, pointers[lane],
                                    put_i64(writer, chunk.start - record->first));
         pointer = put_retype(writer, pointer, integer_type((int)smaller(bytes, 4), false));
         columns[lane] = put_load(writer, pointer, (int)divide_up(bytes, 4), NULL);
@@ -178,7 +113,11 @@ static Word find_word(Decoder *decoder, int record, int first, int last) {
             (first - chunk->start) / 4 == (last - chunk->start) / 4)
             return word_of(decoder, chunk, (first - chunk->start) / 4);
     }
-    Chunk chunk = load_chunk(decoder, record, first, last);
+    int bytes = chunk_bytes(decoder, record, first, last);
+    /* Joining two words takes less than loading each lane by itself. */
+    if (bytes < CHUNK_BYTES && is_loaded(decoder, record, first))
+        return find_word(decoder, record, first, first);
+    Chunk chunk = load_chunk(decoder, record, first, bytes);
     PUSH(decoder->writer->context, decoder->chunks, chunk);
     return word_of(decoder, &chunk, (first - chunk.start) / 4);
 }
@@ -274,6 +213,13 @@ static Node *assemble(Decoder *decoder, Assembly *assembly) {
     }
     return assembly->node ? put_with(decoder->writer, LOOP_XOR, assembly->node, inverted)
                           : put_words(decoder, inverted, TYPE_U32);
+}
+
+Node *lower_low_bits(Decoder *decoder, const Term *field, int bits) {
+    Assembly assembly = {0};
+    for (int bit = 0; bit < 32; bit++)
+        assembly.literals[bit] = bit < bits ? field->field[bit] : ANY_BIT;
+    return put_as(decoder->writer, assemble(decoder, &assembly), TYPE_I32);
 }
 
 /* How many copies of a bit of memory stand below the top one. */

@@ -23,7 +23,6 @@ typedef struct {
     Node *start, *stop, *step;      /* of the loop's counter */
     Node *first, *rounds;           /* of the present stretch */
     Node *strip;                    /* its first column */
-    bool whole;                     /* it is known to be full */
 } Nesting;
 
 static Node *plus_times(Writer *writer, Node *a, Node *b, int64_t factor) {
@@ -60,7 +59,7 @@ static Point output_point(const Nesting *nest, Node *row, Node *vector) {
     point.at[axis] =
         (Lanes){nest->plan->spaced ? column : put_binary(writer, LOOP_MINIMUM, column, last), 1};
     point.lanes = lanes;
-    point.mask = nest->whole ? NULL : lanes_below(lowering, point.at[axis], nest->columns, lanes);
+    point.mask = nest->decoder.whole ? NULL : lanes_below(lowering, point.at[axis], nest->columns, lanes);
     point.regular = axis_limit(lowering->plan, nest->plan->shape->axes[axis]) >= lanes;
     return point;
 }
@@ -96,6 +95,9 @@ static void stage_rows(Nesting *nest) {
     Node *row = begin_count(writer, nest->rows, 1), *round = begin_count(writer, nest->rounds, 1);
     Point point = row_point(nest, row);
     enter_stretch(nest, round);
+    for (const Op *op = nest->plan->loop->regions[0]->first; op; op = op->next)
+        if (op->code == OP_ASSERT)
+            lower_assert(nest->worker->lowering, op);
     move_to(&nest->decoder, &point);
     Node *words = row_words(nest, row, round, false);
     int lanes = nest->plan->row_lanes;
@@ -324,18 +326,33 @@ static void run_rows(Nesting *nest) {
     end_block(writer);
 }
 
-/* Crossed records are loaded under a mask, which a full strip can do without. */
+static Node *is_whole_strip(const Nesting *nest) {
+    Writer *writer = nest->worker->writer;
+    const Decoding *plan = nest->plan;
+    int lanes = nest->decoder.lanes;
+    Node *end = put_with(writer, LOOP_ADD, nest->strip, (int64_t)lanes * plan->vectors);
+    Node *whole = put_binary(writer, LOOP_LESS_EQUAL, end, nest->columns);
+    for (int i = 0; i < plan->records.count; i++) {
+        int64_t sharing = smaller(plan->records.items[i]->sharing, lanes);
+        if (sharing == 1)
+            continue;
+        Node *rest =
+            put_with(writer, LOOP_AND, scalar_of(nest->worker->lowering, plan->start), sharing - 1);
+        whole = put_both(writer, whole, put_with(writer, LOOP_EQUAL, rest, 0));
+    }
+    return whole;
+}
+
+/* Crossed records are loaded under a mask, or gathered, which a whole strip can do without. */
 static void run_strip(Nesting *nest) {
     Writer *writer = nest->worker->writer;
     const Decoding *plan = nest->plan;
     void (*decode)(Nesting *) = plan->many_rows ? stage_columns : run_rows;
     if (plan->crosses) {
-        Node *end =
-            put_with(writer, LOOP_ADD, nest->strip, (int64_t)nest->decoder.lanes * plan->vectors);
-        begin_if(writer, put_binary(writer, LOOP_LESS_EQUAL, end, nest->columns));
-        nest->whole = true;
+        begin_if(writer, is_whole_strip(nest));
+        nest->decoder.whole = true;
         decode(nest);
-        nest->whole = false;
+        nest->decoder.whole = false;
         begin_else(writer);
     }
     decode(nest);
@@ -363,6 +380,7 @@ static void run_stretches(Worker *worker, const Point *points, int count, void *
     /* What lies further out would be computed for loops that do not run, and hold registers. */
     Block *floor = writer->floor;
     writer->floor = writer->block;
+    load_entries(&nest->decoder);
     stage_rows(nest);
     if (plan->prefetches)
         stage_prefetches(nest);
@@ -393,7 +411,8 @@ void lower_decoding_loop(Worker *worker, const Op *loop) {
     Nesting nest = {
         .decoder = {lowering, worker->writer, plan, worker->program->lanes,
                     .nodes = NEW_ARRAY(lowering->context, Node *, plan->graph.terms.count),
-                    .halves = NEW_ARRAY(lowering->context, Node *, 2 * plan->graph.terms.count)},
+                    .halves = NEW_ARRAY(lowering->context, Node *, 2 * plan->graph.terms.count),
+ .pointers = NEW_ARRAY(lowering->context, Node **, plan->records.count)},
         .worker = worker,
         .plan = plan,
         .prefetch_distances = slot_pointer(lowering, step->spare, TYPE_I64),

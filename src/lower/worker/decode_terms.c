@@ -41,8 +41,12 @@ void enter_round(Decoder *decoder, Node *counter) {
 void move_to(Decoder *decoder, const Point *output) {
     decoder->output = *output;
     decoder->chunks.count = 0;
-    memset(decoder->nodes, 0, decoder->plan->graph.terms.count * sizeof(Node *));
-    memset(decoder->halves, 0, 2 * (size_t)decoder->plan->graph.terms.count * sizeof(Node *));
+    memset(decoder->pointers, 0, decoder->plan->records.count * sizeof *decoder->pointers);
+    const Terms *terms = &decoder->plan->graph.terms;
+    for (int id = 0; id < terms->count; id++)
+        if (terms->items[id]->kind != TERM_ELEMENT)
+            decoder->nodes[id] = NULL;
+    memset(decoder->halves, 0, 2 * (size_t)terms->count * sizeof(Node *));
 }
 
 Point point_of(Decoder *decoder, const Place *place, const Point *output) {
@@ -128,9 +132,26 @@ static Node *gather_entry(Decoder *decoder, const Term *table, Node *index) {
     return put_gather(writer, *pointer, index, NULL);
 }
 
+/* For a vector that has a lane for each entry. */
+static Node *permute_entries(Decoder *decoder, const Term *table, const Term *index) {
+    Writer *writer = decoder->writer;
+    Node *entries[SHUFFLED_ENTRIES + 1] = {0};
+    for (int i = 0; i < SHUFFLED_ENTRIES; i++)
+        entries[i] = put_retype(
+            writer, lower_term(decoder, table->operands[smaller(i, table->count - 1)]), TYPE_I32);
+    Kind kind = vector_kind(TYPE_I32, SHUFFLED_ENTRIES);
+    Node *indexes = index->field ? lower_low_bits(decoder, index, __builtin_ctz(SHUFFLED_ENTRIES))
+                                 : put_convert(writer, lower_term(decoder, index), TYPE_I32);
+    Node *vector = put_operands(writer, LOOP_VECTOR, kind, entries);
+    return put_retype(writer, PUT(writer, LOOP_LOOKUP, kind, vector, indexes), table->type);
+}
+
 static Node *lower_lookup(Decoder *decoder, const Term *term) {
     Writer *writer = decoder->writer;
     const Term *table = term->operands[1];
+    if (decoder->lanes == SHUFFLED_ENTRIES && table->count <= SHUFFLED_ENTRIES &&
+        element_bytes(table->type) == 4)
+        return permute_entries(decoder, table, term->operands[0]);
     Node *index = put_convert(writer, lower_term(decoder, term->operands[0]), TYPE_I32);
     if (table->count > SHUFFLED_ENTRIES)
         return gather_entry(decoder, table, index);
@@ -304,6 +325,38 @@ static Node *lower_float(Decoder *decoder, const Term *term) {
                       put_float(writer, TYPE_F32, leading - (double)term->operands[1]->range.low));
 }
 
+/* The first and the last byte need no shuffle, which fewer of a processor's units can do. */
+static Node *lower_top_byte(Decoder *decoder, const Term *term) {
+    Writer *writer = decoder->writer;
+    Node *word = put_unary(writer, LOOP_OPAQUE, lower_term(decoder, term->operands[0])), *top;
+    int byte = (int)term->bits, picks[MAX_LANES];
+    for (int lane = 0; lane < 4 * decoder->lanes; lane++)
+        picks[lane] = lane % 4 == 3 ? lane - 3 + byte : 4 * decoder->lanes;
+    if (byte == 0)
+        top = put_with(writer, LOOP_SHIFT_LEFT, word, 24);
+    else if (byte == 3)
+        top = put_with(writer, LOOP_AND, word, -(1 << 24));
+    else
+        top = put_shuffle(writer, put_as(writer, word, TYPE_U8), put_words(decoder, 0, TYPE_U8),
+                          4 * decoder->lanes, picks);
+    return put_unary(writer, LOOP_OPAQUE, put_as(writer, top, TYPE_I32));
+}
+
+/* All four are converted as one long vector, in which each has a quarter. */
+static Node *lower_widened(Decoder *decoder, const Term *term) {
+    Writer *writer = decoder->writer;
+    int lanes = decoder->lanes, picks[MAX_LANES];
+    for (int lane = 0; lane < 4 * lanes; lane++)
+        picks[lane] = lane % lanes * 4 + lane / lanes;
+    Node *bytes = put_as(writer, lower_term(decoder, term->operands[0]), TYPE_U8);
+    bytes = put_unary(writer, LOOP_OPAQUE, put_shuffle(writer, bytes, bytes, 4 * lanes, picks));
+    Node *floats = lower_convert(decoder->lowering,
+                                 put_retype(writer, bytes, term->operands[1]->type), TYPE_F32);
+    for (int lane = 0; lane < lanes; lane++)
+        picks[lane] = (int)term->bits * lanes + lane;
+    return put_shuffle(writer, floats, floats, lanes, picks);
+}
+
 static Node *lower_tensor_element(Decoder *decoder, const Term *term) {
     Writer *writer = decoder->writer;
     const TensorNodes *tensor = tensor_nodes(decoder->lowering, term->tensor);
@@ -314,14 +367,21 @@ static Node *lower_tensor_element(Decoder *decoder, const Term *term) {
     return put_convert(writer, put_load(writer, pointer, 1, inside), term->type);
 }
 
+void load_entries(Decoder *decoder) {
+    const Terms *terms = &decoder->plan->graph.terms;
+    for (int id = 0; id < terms->count; id++)
+        if (terms->items[id]->kind == TERM_ELEMENT)
+            decoder->nodes[id] = lower_tensor_element(decoder, terms->items[id]);
+}
+
 static Node *lower_sum(Decoder *decoder, const Term *term) {
     enum { MOST_AT_ONCE = 32 };
     Writer *writer = decoder->writer;
-    Node *total = put_integer(writer, TYPE_I32, 0);
+    Node *total = put_constant(writer, scalar_kind(term->type), 0);
     for (int first = 0, count = MOST_AT_ONCE; first < term->count; first += count) {
         while (first + count > term->count)
             count /= 2;
-        Node *sums = lower_across(decoder, term->operands + first, count, TYPE_I32);
+        Node *sums = lower_across(decoder, term->operands + first, count, term->type);
         for (int half = count / 2; half; half /= 2) {
             int picks[MAX_LANES];
             for (int lane = 0; lane < 2 * half; lane++)
@@ -343,14 +403,16 @@ static Node *lower_new_term(Decoder *decoder, const Term *term) {
         return put_constant(writer, scalar_kind(term->type), term->bits);
     case TERM_FIELD:
         return lower_field(decoder, (Term *)term);
-    case TERM_ELEMENT:
-        return lower_tensor_element(decoder, term);
     case TERM_LOOKUP:
         return lower_lookup(decoder, term);
     case TERM_SUM:
         return lower_sum(decoder, term);
     case TERM_FLOAT:
         return lower_float(decoder, term);
+    case TERM_TOP_BYTE:
+        return lower_top_byte(decoder, term);
+    case TERM_WIDENED:
+        return lower_widened(decoder, term);
     case TERM_ENTRY:
         return lower_entry(decoder, term);
     case TERM_WORD:
@@ -364,6 +426,7 @@ static Node *lower_new_term(Decoder *decoder, const Term *term) {
         for (int i = 0; i < term->count; i++)
             operands[i] = lower_term(decoder, term->operands[i]);
         return compute_term(decoder, term, operands);
+    case TERM_ELEMENT:
     case TERM_CARRIED:
     case TERM_TABLE:
     case TERM_DOT:

@@ -18,6 +18,7 @@ typedef struct {
     const Decoding *plan;
     int lanes;
     Node *spacing; /* from one lane's column to the next one's */
+    bool whole;    /* the strip is known to be full, and to start where shared elements do */
 
     /* Where the code stands: see enter_round and move_to. */
     Point output;       /* with lanes along the column axis */
@@ -25,10 +26,13 @@ typedef struct {
     Node **nodes;       /* by Term.id: the terms of one side computed so far */
     Node **halves;      /* and two for each word, from which floats are made */
     LIST(Chunk) chunks;
+    Node ***pointers; /* for each record: its lane_pointers, once they are made */
 } Decoder;
 
 /* Terms (decode_terms.c). */
 
+/* Loads the entries of the tables that lie in tensors, once for all that follows. */
+void load_entries(Decoder *decoder);
 /* Defines the scalars of the round with that value of the counter. */
 void enter_round(Decoder *decoder, Node *counter);
 /* Forgets what was computed for other outputs. */
@@ -45,20 +49,28 @@ bool are_alike(const Term *a, const Term *b);
  */
 Node *lower_across(Decoder *decoder, Term *const *terms, int count, ElementType type);
 
+/* Records (decode_records.c). */
+
+/* It may lie past the last. */
+Node *column_of_lane(Decoder *decoder, const Point *output, int lane);
+/* The lanes past the last column repeat that. */
+Node *clamped_column(Decoder *decoder, const Point *output, int lane);
+/* To the record's first byte, for the first lane. It may point outside the tensor. */
+Node *record_pointer(Decoder *decoder, const Record *record, const Point *output);
+/* In bytes, from one column's record to the next; NULL if that varies, or it is crossed. */
+Node *column_distance(Decoder *decoder, const Record *record);
+/* To the first byte of the record with that number, for each lane. All its bytes can be read. */
+Node *const *lane_pointers(Decoder *decoder, int number);
+/* The element of a crossed record, for every lane. */
+Node *load_across(Decoder *decoder, const Record *record);
+
 /* Fields (decode_fields.c). */
 
 /* A word of one, two or four fields and constants; NULL if one is neither. `skipped` low bits of
  * each are left out. */
 Node *lower_fields(Decoder *decoder, Term *const *terms, int count, int skipped);
-/* It may lie past the last. */
-Node *column_of_lane(Decoder *decoder, const Point *output, int lane);
-/* The lanes past the last column repeat that. */
-Node *clamped_column(Decoder *decoder, const Point *output, int lane);
-/* To the record's first byte, for the first lane. */
-Node *record_pointer(Decoder *decoder, const Record *record, const Point *output);
-/* In bytes, from one column's record to the next; NULL if that varies, or it is crossed or checked.
- */
-Node *column_distance(Decoder *decoder, const Record *record);
+/* A word whose low bits are a field's, and whose others are anything. */
+Node *lower_low_bits(Decoder *decoder, const Term *field, int bits);
 /* Within each 16 bytes, alternates the elements of a's and b's low or high halves. */
 Node *put_unpack(Writer *writer, Node *a, Node *b, int high);
 /* A vector of constant words, as another kind. */

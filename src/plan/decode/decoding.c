@@ -14,6 +14,7 @@ enum {
     FEW_ROWS = 16,
     LEAST_WORKSPACE = 1 << 17,
     MOST_CARRIED = 4,
+    MOST_CHECKED_BYTES = 1024, /* of a round's records, which may be copied to the stack */
     LONGEST_BODY = 3000, /* instructions; more overflow a cache of decoded ones */
 };
 #define INSTRUCTIONS_PER_CYCLE 3.0
@@ -26,8 +27,7 @@ static int64_t count_along(const Plan *plan, const Shape *shape, int axis) {
     return span ? plan->spans[span->id].count : shape->axes[axis].length;
 }
 
-/* Whether it only computes tiles of one shape, by contracting something that it loads as integers.
- */
+/* Whether it only computes tiles of one shape, by contracting something that it loads as codes. */
 static bool may_decode(const Op *loop) {
     const Region *body = loop->regions[0];
     Bits go_on;
@@ -40,15 +40,17 @@ static bool may_decode(const Op *loop) {
             element_bytes(result->type) != 4)
             return false;
     }
-    bool contracts = false, loads = false;
+    bool contracts = false, loads = false, narrow = false;
     EACH_OP(op, body) {
-        if (opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) || op->code == OP_WHILE)
+        if (op->code == OP_ASSERT ? op->parent != body
+                                  : opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) || op->code == OP_WHILE)
             return false;
+        /* Narrow floats have instructions of their own. */
+        narrow = narrow || (op->code == OP_MMA && is_byte_float(operand(op, 0)->type));
         contracts = contracts || op->code == OP_MMA;
-        loads = loads ||
-                (op->code == OP_LOAD && is_integer(op->tensor->type) && !is_scalar(result_of(op)));
+        loads = loads || loads_codes(op);
     }
-    return contracts && loads;
+    return contracts && loads && !narrow;
 }
 
 /* Rough instructions for one vector, with its share of transposing. */
@@ -63,10 +65,12 @@ static double work_of(const Term *term) {
     case TERM_ENTRY:
         return 2;
     case TERM_WORD:
+    case TERM_WIDENED:
         return 3;
     case TERM_SUM:
         return 16;
     case TERM_FIELD:
+    case TERM_TOP_BYTE:
     case TERM_LEAF:
     case TERM_ELEMENT:
     case TERM_OPERATION:
@@ -94,20 +98,33 @@ static bool is_staged(Decoding *decoding, Term *term) {
     return element_bytes(term->type) == 4;
 }
 
-/* Returns whether any belong to a tensor of integers. */
+/* Returns whether any are a code's, or what one stands for. */
 static bool note_bytes(Decoding *decoding, const Literal *field) {
-    bool integers = false;
+    bool codes = false;
     for (int bit = 0; bit < FIELD_BITS; bit++) {
         if (field[bit] <= LITERAL_ONE)
             continue;
         Record *record = decoding->records.items[literal_record(field[bit])];
         record->used[literal_bit(field[bit]) / 8] = true;
-        integers |= is_integer(record->place->value->type);
+        codes |= loads_codes(record->place->value->op) || record->looked_up;
     }
-    return integers;
+    return codes;
 }
 
-/* Returns whether the sides can be staged, and the weights are fields of integers. */
+/* Whether the lowering can make the round's checks: of its records' bounds, and its asserts. */
+static bool can_check(const Decoding *decoding) {
+    int bytes = 0;
+    for (int i = 0; i < decoding->records.count; i++) {
+        const Record *record = decoding->records.items[i];
+        bytes += record->checked ? record->end - record->first : 0;
+    }
+    for (const Op *op = decoding->loop->regions[0]->first; op; op = op->next)
+        if (op->code == OP_ASSERT && !decoding->plain[operand(op, 0)->id])
+            return false;
+    return bytes <= MOST_CHECKED_BYTES;
+}
+
+/* Returns whether the sides can be staged, and the weights are fields. */
 static bool split_sides(Decoding *decoding) {
     Context *context = decoding->graph.context;
     const Terms *terms = &decoding->graph.terms;
@@ -254,14 +271,23 @@ static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding, bool p
 static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     const MatrixUnit *unit = first_unit(decoding);
     bool by_fours = unit && unit->terms == 4;
+    bool gathers = decoding->start || divides_indexes(decoding->loop); /* they would have to */
     bool plain = decoding->tile_size > 1 && !decoding->loop->counters.items[0].span->size &&
-                 decoding->fields <= record_bytes(decoding);
+                 larger(decoding->fields, decoding->products) <= record_bytes(decoding) && !gathers;
     if (by_fours && suits_matrix_unit(plan, decoding, plain))
         return true;
+    bool floats = true, narrow = false;
+    for (int i = 0; i < decoding->records.count && !gathers; i++) {
+        const Record *record = decoding->records.items[i];
+        floats &= is_float(record->place->value->type) && !record->looked_up;
+        narrow |= record->crossed && record->end < 4;
+    }
+    /* 8-bit floats widen faster along K, unless many rows then add up their lanes for each block. */
+    if (floats && !gathers && (plain || !decoding->many_rows))
+        return true;
     /* Vectors of narrow elements need no transposing there. */
-    for (int i = 0; i < decoding->records.count; i++)
-        if (decoding->records.items[i]->crossed && decoding->records.items[i]->end < 4)
-            return !by_fours;
+    if (narrow)
+        return !by_fours;
     /* Many rows of floats repay decoding into a panel. */
     if (!unit && count_along(plan, decoding->shape, decoding->row_axis) > FEW_ROWS)
         return true;
@@ -286,7 +312,7 @@ static Decoding *try_axes(const Plan *plan, const Op *loop, const TileStorage *t
         return NULL;
     Decoding *decoding = MAKE(plan->context, Decoding, loop, shape, row, column, size,
                               .many_rows = count_along(plan, shape, row) > 1);
-    if (!expand_round(plan, tiles, decoding) || !split_sides(decoding))
+    if (!expand_round(plan, tiles, decoding) || !can_check(decoding) || !split_sides(decoding))
         return NULL;
     if (!decoding->many_rows && first_unit(decoding))
         order_by_memory(decoding);
@@ -333,10 +359,11 @@ const Decoding *plan_decoding(const Plan *plan, const Op *loop, const TileStorag
     const Span *span = loop->counters.items[0].span;
     int64_t given = span ? plan->spans[span->id].size : 1;
     /* A tile of open size is one block, unless that is only an element or two. */
-    const Decoding *single = try_size(plan, loop, tiles, given ? given : 1);
+    const Decoding *single =
+        given || !divides_indexes(loop) ? try_size(plan, loop, tiles, given ? given : 1) : NULL;
     if (given || (single && record_bytes(single) >= LEAST_BLOCK_BYTES))
         return single;
-    return try_size(plan, loop, tiles, WHOLE_TILE);
+    return try_size(plan, loop, tiles, whole_tile(loop));
 }
 
 static int64_t limit_along(const Plan *plan, const Shape *shape, int axis) {

@@ -16,8 +16,10 @@ typedef struct {
     int byte;           /* which starts at this one */
     int first, end;     /* those that the kernel reads lie between these, so all of them exist */
     bool used[RECORD_BYTES];
-    bool checked; /* it may lie wholly outside the tensor, and is then zeros */
+    uint32_t checked; /* the tensor's axes along which it may lie outside, where it is zeros */
+    bool looked_up;   /* a code decides where it lies */
     bool crossed; /* it is one element, and the next column's is its neighbour in memory */
+    int sharing;  /* or so many columns have one element, if Decoding.start is a multiple of that */
 } Record;
 
 /* The terms that change with the row alone, or with the column alone, and that the others need.
@@ -51,9 +53,10 @@ typedef struct Decoding {
     Graph graph;
     Term **results; /* the next value of each carried tile */
     LIST(Record *) records;
-    int fields;
+    int fields, products; /* in a round: its codes, and the terms of its contractions */
     int column_leaves; /* terms that are read along the columns as any tile is */
-    bool crosses;      /* one of them is crossed */
+    bool crosses;      /* a record is crossed */
+    const Value *start; /* of the columns' span, if they share elements */
     bool *plain;       /* by Value.id: lower_element can compute it from the counters */
 
     /* The row side is computed once for a stretch of rounds, into the workspace. With many rows so

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "ir/scalar.h"
+#include "plan/decode/divisions.h"
 #include "plan/decode/product.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
     MOST_TRIPS = 32,
     MOST_RECORDS = 160,
     MOST_ENTRIES = 2048,
+    DEEPEST_INDEX = 6,
 };
 
 typedef struct {
@@ -22,7 +24,7 @@ typedef struct {
     Graph *graph;
     bool *arithmetic; /* by Value.id: it is made of scalars and coordinates, and reads no storage */
     bool *known;      /* and those scalars are constants */
-    Table places, scopes, records, tables;
+    Table places, scopes, records, tables, loads;
     int depth;
     bool failed;
 } Expander;
@@ -87,7 +89,7 @@ static Term *expand_elementwise(Expander *expander, const Op *op, const Place *p
         if (!(operands[i] = operand_term(expander, op, i, place)))
             return NULL;
     const TermRules *rules = expander->decoding->rules;
-    Term *simpler = rules ? rules->simplify(expander->decoding, op, operands) : NULL;
+    Term *simpler = rules ? rules->simplify(expander->decoding, op, operands) : simplify_division(expander->plan, expander->decoding, op, operands);
     if (simpler)
         return simpler;
     return operation_term(expander->graph, op->code, operand(op, count - 1)->type,
@@ -180,6 +182,8 @@ static Term *expand_take(Expander *expander, const Op *op, const Place *place) {
         Term *index = operand_term(expander, op, 1 + a, place);
         if (index && as_coordinate(expander, index, there.value->shape.axes[a], &there.at[a]))
             continue;
+        if (index && index->kind == TERM_CONSTANT && length_of(expander, there.value->shape.axes[a]) >= 0)
+            return constant_term(expander->graph, result_of(op)->type, 0);
         if (!index || chosen || there.value->shape.axes[a].span)
             return NULL;
         chosen = index;
@@ -221,10 +225,17 @@ static Term *expand_put(Expander *expander, const Op *op, const Place *place) {
     return operand_term(expander, op, 0, place);
 }
 
+static bool reads_field(const Term *index, int depth) {
+    bool reads = index->kind == TERM_FIELD;
+    for (int i = 0; depth && !reads && index->kind != TERM_TABLE && i < index->count; i++)
+        reads = reads_field(index->operands[i], depth - 1);
+    return reads;
+}
+
 /* Loads whose indexes differ only by a constant along the tensor's unit axis share a record. With
- * NO_AXIS each has its own. */
+ * NO_AXIS each has its own, and `sharing` columns have the same element. */
 static Term *field_of_record(Expander *expander, const Op *op, const Place *place, Term **indexes,
-                             int unit) {
+                             int unit, int sharing) {
     Graph *graph = expander->graph;
     Decoding *decoding = expander->decoding;
     ElementType type = op->tensor->type;
@@ -244,12 +255,15 @@ static Term *field_of_record(Expander *expander, const Op *op, const Place *plac
         Record *record = NEW(graph->context, Record);
         record->place = duplicate(graph->context, place, 1, sizeof *place);
         record->byte = record->first = byte;
+        record->sharing = sharing;
         for (int a = 0; a < op->tensor->rank; a++)
-            record->checked |= !index_in_bounds(expander->plan->analysis, op, a);
+            record->looked_up |= reads_field(indexes[a], DEEPEST_INDEX);
         decoding->crosses |= record->crossed = crossed;
         PUSH(graph->context, decoding->records, record);
     }
     Record *record = decoding->records.items[*number];
+    for (int a = 0; a < op->tensor->rank; a++)
+        record->checked |= (uint32_t)!index_in_bounds(expander->plan->analysis, op, a) << a;
     record->first = (int)smaller(record->first, byte);
     record->end = (int)larger(record->end, byte + bytes);
     Literal literals[FIELD_BITS] = {0};
@@ -260,10 +274,50 @@ static Term *field_of_record(Expander *expander, const Op *op, const Place *plac
     return raw == type ? field : operation_term(graph, OP_BITCAST, raw, type, &field);
 }
 
-static Term *expand_load(Expander *expander, const Op *op, const Place *place) {
+/* A load whose indexes change with the column alone, as a field; or NULL. */
+static Term *field_of_load(Expander *expander, const Op *op, const Place *place, Term **indexes) {
     const Plan *plan = expander->plan;
+    const Tensor *tensor = op->tensor;
+    int unit = unit_axis(plan, tensor);
+    if (unit < 0 || (tensor->rank == 1 && reads_field(indexes[0], DEEPEST_INDEX)))
+        return NULL;
+    /* In a flat tensor, one index goes along both the columns and their records. */
+    uint32_t axes = varying_axes(plan->analysis, index_operand(op, unit));
+    if (!indexes[unit]->varies || axes & (axes - 1))
+        return field_of_record(expander, op, place, indexes, unit, 1);
+    if (!is_integer(tensor->type) || element_bytes(tensor->type) > 4 || tensor->rank == 1)
+        return NULL;
+    bool only_unit = true; /* of the tensor's axes changes with the column */
+    for (int a = 0; a < tensor->rank; a++)
+        only_unit &= a == unit || !indexes[a]->varies;
+    for (int a = 0; a < place->value->shape.rank; a++) {
+        if (place->at[a] != ~expander->decoding->column_axis)
+            continue;
+        int64_t step;
+        if (memory_step(plan, op, a, &step) && step == 1)
+            return field_of_record(expander, op, place, indexes, NO_AXIS, 1);
+        int64_t sharing = only_unit ? sharing_columns(op, unit, a, &expander->decoding->start) : 0;
+        if (sharing > 1)
+            return field_of_record(expander, op, place, indexes, NO_AXIS, (int)sharing);
+    }
+    return NULL;
+}
+
+/* Elements with the same indexes, as of S[k // 128, n], are one leaf. */
+static Term *leaf_of_load(Expander *expander, const Op *op, const Place *place, Term **indexes) {
+    const void *key[1 + MAX_TENSOR_RANK] = {op};
+    for (int a = 0; a < op->tensor->rank; a++)
+        key[1 + a] = indexes[a];
+    Term *term = table_get(&expander->loads, key, sizeof key);
+    if (!term) {
+        term = leaf(expander, place);
+        table_put(expander->plan->context, &expander->loads, key, sizeof key, term);
+    }
+    return term;
+}
+
+static Term *expand_load(Expander *expander, const Op *op, const Place *place) {
     Term *indexes[MAX_TENSOR_RANK] = {0};
-    int unit = unit_axis(plan, op->tensor);
     unsigned varies = 0;
     for (int a = 0; a < op->tensor->rank; a++) {
         if (!(indexes[a] = operand_term(expander, op, a, place)))
@@ -276,20 +330,10 @@ static Term *expand_load(Expander *expander, const Op *op, const Place *place) {
                       : NULL;
     if (!entry && expander->decoding->rules)
         return expander->decoding->rules->load(expander->decoding, op, indexes);
-    if (!weights || op->tensor->rank == 1 || unit < 0 ||
-        !expander->decoding->plain[place->value->id])
+    if (entry || !weights || !expander->decoding->plain[place->value->id])
         return entry;
-    if (!indexes[unit]->varies)
-        return !index_in_bounds(plan->analysis, op, unit)
-                   ? NULL
-                   : field_of_record(expander, op, place, indexes, unit);
-    for (int a = 0; a < place->value->shape.rank && is_integer(op->tensor->type); a++) {
-        int64_t step;
-        if (place->at[a] == ~expander->decoding->column_axis &&
-            element_bytes(op->tensor->type) <= 4 && memory_step(plan, op, a, &step) && step == 1)
-            return field_of_record(expander, op, place, indexes, NO_AXIS);
-    }
-    return NULL;
+    Term *field = field_of_load(expander, op, place, indexes);
+    return field ? field : leaf_of_load(expander, op, place, indexes);
 }
 
 static Term *expand_contraction(Expander *expander, const Op *op, const Place *place) {
@@ -324,8 +368,10 @@ static Term *expand_contraction(Expander *expander, const Op *op, const Place *p
     if (expander->decoding->rules)
         return expander->decoding->rules->product(expander->decoding, op, start, factors[!weights],
                                                   factors[weights], (int)count);
+    expander->decoding->products += (int)count;
     bool apart = !(varies[weights] & BY_ROW) && !(varies[!weights] & BY_COLUMN);
-    ProductRules rules = {&expander->plan->target->cpu.units, expander->plan->options->precise,
+    const Cpu *cpu = &expander->plan->target->cpu;
+    ProductRules rules = {&cpu->units, cpu->vector_bytes / 4, expander->plan->options->precise,
                           !expander->decoding->many_rows, apart};
     return product_term(graph, &rules, type, start, factors[!weights], factors[weights],
                         (int)count);

@@ -1,10 +1,28 @@
-/* Float weights that are made from small codes, without converting each: a code is masked where it
- * lies in a word, or four are looked up at once. */
+/* Float weights that are made from small codes, in the fewest instructions that give them exactly:
+ *
+ *     a vector holds 16 entries    a shift, and a lookup by the four bits round the code
+ *     in place, or in a word of    a mask that leaves the code under an exponent, and a subtraction
+ *       four assembled bytes       or a mask and a conversion, if the other factor takes the power
+ *                                  of two that is left over
+ *     a table of floats            its bytes are looked up for four codes at once
+ *     an 8-bit float               the four in a word are widened at once */
 #include "plan/decode/product.h"
 
 #include "base/integer.h"
 
-/* The integer or the table's entry that a float weight is made from, where it first differs from
+#include <math.h>
+
+enum { NIBBLE_BITS = 4, DEEPEST_CODE = 8 };
+
+/* The weights of a product, and for each the code that it is made from and that as a float. */
+typedef struct {
+    Graph *graph;
+    Term **rows, **weights, **codes, **floats;
+    int count;
+    bool scales; /* a float may be its code times a power of two, which its row then loses */
+} Conversion;
+
+/* The integer, 8-bit float or table's entry that a float weight is made from, where it first differs from
  * another; or NULL. */
 static Term *code_of(const Term *weight, const Term *other) {
     if (weight->kind == TERM_LOOKUP && weight->type == TYPE_F32)
@@ -15,7 +33,7 @@ static Term *code_of(const Term *weight, const Term *other) {
     for (int i = 0; i < weight->count; i++) {
         Term *from = weight->operands[i];
         if (from != other->operands[i])
-            return weight->code == OP_CONVERT && from->type == TYPE_I32
+            return weight->code == OP_CONVERT && (from->type == TYPE_I32 || is_byte_float(from->type))
                        ? from
                        : code_of(from, other->operands[i]);
     }
@@ -23,7 +41,7 @@ static Term *code_of(const Term *weight, const Term *other) {
 }
 
 static Term *with_float(Graph *graph, Term *weight, const Term *code, Term *converted) {
-    if (weight == code)
+    if (weight == code && code->type == TYPE_F32)
         return converted;
     if (weight->kind != TERM_OPERATION || weight->type != TYPE_F32)
         return weight;
@@ -36,87 +54,236 @@ static Term *with_float(Graph *graph, Term *weight, const Term *code, Term *conv
     return make_term(graph, pattern);
 }
 
-static Term *float_term(Graph *graph, Term *word, Bits mask, int64_t offset) {
-    return make_term(graph, (Term){TERM_FLOAT, TYPE_F32, .bits = mask, .count = 2,
-                                   .operands = (Term *[]){word, integer_term(graph, offset)},
-                                   .range = type_range(TYPE_F32)});
-}
+/* A code that is a constant plus neighbouring bits of one byte, some of them inverted. */
+typedef struct {
+    int record, bit, width; /* a width of 0 if it is no such code */
+    uint32_t inverted;
+    int64_t offset;
+} Run;
 
-/* If a code is a constant plus a run of bits in one byte: the lowest of them. Else 0. */
-static Literal start_of_run(Term *code, int *width) {
-    peel_constant(&code);
-    const Literal *field = code->field;
-    if (!field || field[0] <= LITERAL_ONE || field[0] & 1)
-        return 0;
-    for (*width = 1;
-         literal_bit(field[0]) % 8 + *width < 8 && field[*width] == field[0] + 2 * *width;)
-        ++*width;
-    for (int bit = *width; bit < FIELD_BITS; bit++)
-        if (field[bit] != LITERAL_ZERO)
-            return 0;
-    return field[0];
-}
-
-/* Codes at the same place in halves of words share their masks. */
-static int place_in_half(const Term *code) {
-    int width;
-    return literal_bit(start_of_run((Term *)code, &width)) % 16;
-}
-
-/* Makes each float straight from the word that holds its code, if all are such runs in whole words.
- */
-static bool convert_in_place(Graph *graph, Term *const *codes, Term **floats, int count) {
-    Literal first = INT32_MAX, last = 0;
-    int width = 0;
-    for (int k = 0; k < count; k++) {
-        first = (Literal)smaller(first, start_of_run(codes[k], &width));
-        last = (Literal)larger(last, start_of_run(codes[k], &width));
+static Run run_of(Graph *graph, Term *code) {
+    Run run = {.offset = fits_type(code->range, TYPE_I16) ? peel_constant(&code) : 0};
+    if (!code->field || !fits_type(code->range, TYPE_I16))
+        return run;
+    if (code->range.low < 0) {
+        run.offset += code->range.low;
+        code = offset_term(graph, code, -code->range.low);
     }
-    int start = literal_bit(first) / 8 * 8;
-    if (!first || !fits_type(range_of_all(codes, count), TYPE_I16) ||
-        literal_record(first) != literal_record(last) || (literal_bit(last) - start) % 32 < 24)
+    const Literal *field = code->field;
+    if (!field || field[0] <= LITERAL_ONE)
+        return run;
+    run.record = literal_record(field[0]);
+    run.bit = literal_bit(field[0]);
+    for (; run.bit % 8 + run.width < 8 && field[run.width] / 2 == field[0] / 2 + run.width;
+         run.width++)
+        run.inverted |= (uint32_t)(field[run.width] & 1) << run.width;
+    for (int bit = run.width; bit < FIELD_BITS; bit++)
+        if (field[bit] != LITERAL_ZERO)
+            return (Run){0};
+    return run;
+}
+
+/* `width` bits of a record from `first` on, of which those in `inverted` are. */
+static Term *record_bits(Graph *graph, int record, int first, int width, uint32_t inverted) {
+    Literal literals[FIELD_BITS] = {0};
+    for (int i = 0; i < width; i++)
+        literals[i] = memory_literal(record, first + i) ^ (Literal)(inverted >> i & 1);
+    return field_term(graph, literals, TYPE_I32);
+}
+
+static Term *as_float(Graph *graph, Term *term) {
+    return convert_term(graph, term, term->type, TYPE_F32);
+}
+
+/* For a CPU that looks up whole lanes. NULL if the code has too many values. */
+static Term *entry_for(Graph *graph, Term *code) {
+    const Term *table = code->kind == TERM_LOOKUP ? code->operands[1] : NULL;
+    Term *index = table ? code->operands[0] : code, *entries[SHUFFLED_ENTRIES];
+    Run run = run_of(graph, index);
+    int place = run.bit % NIBBLE_BITS;
+    bool in_nibble = run.width && place + run.width <= NIBBLE_BITS;
+    if (table ? table->count > SHUFFLED_ENTRIES : !in_nibble)
+        return NULL;
+    int count = in_nibble ? SHUFFLED_ENTRIES : table->count;
+    for (int i = 0; i < count; i++) {
+        int64_t value =
+            in_nibble ? run.offset + ((i >> place & ((1 << run.width) - 1)) ^ run.inverted) : i;
+        entries[i] = as_float(graph, table ? table->operands[value] : integer_term(graph, value));
+    }
+    if (in_nibble)
+        index = record_bits(graph, run.record, run.bit - place, NIBBLE_BITS, 0);
+    return lookup_term(graph, index, table_term(graph, entries, count));
+}
+
+static bool look_up_lanes(Conversion *conversion) {
+    for (int k = 0; k < conversion->count; k++)
+        if (!(conversion->floats[k] = entry_for(conversion->graph, conversion->codes[k])))
+            return false;
+    return true;
+}
+
+/* The float that is `integer`, which holds code `k` shifted left by `place`. */
+static void convert_shifted(Conversion *conversion, int k, Term *integer, int place) {
+    Graph *graph = conversion->graph;
+    Term *factor = constant_term(graph, TYPE_F32, f32_as_bits(ldexpf(1, -place)));
+    conversion->floats[k] = as_float(graph, integer);
+    conversion->rows[k] = binary_term(graph, OP_MULTIPLY, TYPE_F32, conversion->rows[k], factor);
+}
+
+/* Code `k` is the bits of a word under a mask, plus an offset. */
+static void convert_masked(Conversion *conversion, int k, Term *word, uint32_t mask,
+                           int64_t offset) {
+    Graph *graph = conversion->graph;
+    if (!conversion->scales || offset) {
+        conversion->floats[k] =
+            make_term(graph, (Term){TERM_FLOAT, TYPE_F32, .bits = mask, .count = 2,
+                                    .operands = (Term *[]){word, integer_term(graph, offset)},
+                                    .range = type_range(TYPE_F32)});
+        return;
+    }
+    int place = __builtin_ctz(mask), down = mask > INT32_MAX ? place : 0;
+    if (down)
+        word = binary_term(graph, OP_SHIFT_RIGHT, TYPE_I32, word, integer_term(graph, down));
+    convert_shifted(conversion, k,
+                    binary_term(graph, OP_AND, TYPE_I32, word, integer_term(graph, mask >> down)),
+                    place - down);
+}
+
+/* Makes each float straight from the word that holds its code, if all are runs in whole words. */
+static bool convert_in_place(Conversion *conversion) {
+    Graph *graph = conversion->graph;
+    Run first = run_of(graph, conversion->codes[0]);
+    int start = first.bit, last = first.bit;
+    for (int k = 0; k < conversion->count; k++) {
+        Run run = run_of(graph, conversion->codes[k]);
+        if (!run.width || run.record != first.record ||
+            (conversion->scales && run.width == 8 && run.offset == INT8_MIN))
+            return false;
+        start = (int)smaller(start, run.bit / 8 * 8);
+        last = (int)larger(last, run.bit);
+    }
+    if ((last - start) % 32 < 24)
         return false;
-    for (int k = 0; k < count; k++) {
-        Term *code = codes[k];
-        int bit = literal_bit(start_of_run(code, &width)) - start;
-        Literal literals[FIELD_BITS] = {0};
-        for (int i = 0; i < 32; i++)
-            literals[i] = memory_literal(literal_record(first), start + bit / 32 * 32 + i);
-        floats[k] = float_term(graph, field_term(graph, literals, TYPE_I32),
-                               (((Bits)1 << width) - 1) << bit % 32, peel_constant(&code));
+    for (int k = 0; k < conversion->count; k++) {
+        Run run = run_of(graph, conversion->codes[k]);
+        int place = (run.bit - start) % 32;
+        uint32_t inverted = 0; /* as if the word were full of such codes, so that they share it */
+        for (int at = place % run.width; at < 32; at += run.width)
+            inverted |= run.inverted << at;
+        convert_masked(conversion, k, record_bits(graph, run.record, run.bit - place, 32, inverted),
+                       ((1U << run.width) - 1) << place, run.offset);
+    }
+    return true;
+}
+
+static int first_record(const Term *field) {
+    for (int bit = 0; bit < FIELD_BITS; bit++)
+        if (field->field[bit] > LITERAL_ONE)
+            return literal_record(field->field[bit]);
+    return -1;
+}
+
+/* Whether four codes come from one record by the same steps, so that a word takes them at once. */
+static bool are_side_by_side(Term *const *codes, int depth) {
+    const Term *first = codes[0];
+    bool same = true, alike = depth > 0;
+    for (int i = 1; i < 4; i++) {
+        same = same && codes[i] == first;
+        alike = alike && codes[i]->kind == first->kind && codes[i]->type == first->type && codes[i]->code == first->code &&
+                (!first->field || first_record(codes[i]) == first_record(first));
+    }
+    if (same || !alike || first->kind == TERM_FIELD || first->kind == TERM_CONSTANT)
+        return same || alike;
+    if (first->kind == TERM_LOOKUP ? first->operands[1]->count > SHUFFLED_ENTRIES
+                                   : first->kind != TERM_OPERATION)
+        return false;
+    for (int k = 0; k < first->count; k++) {
+        Term *operands[4];
+        for (int i = 0; i < 4; i++)
+            operands[i] = codes[i]->operands[k];
+        if (!are_side_by_side(operands, depth - 1))
+            return false;
     }
     return true;
 }
 
 static void look_up_by_fours(Graph *graph, Term *const *codes, Term **floats) {
     Term *indexes[4], *table = codes[0]->operands[1];
-    for (int i = 0; i < 4; i++) {
-        if (codes[i]->type != TYPE_F32 || codes[i]->operands[1] != table ||
-            table->count > SHUFFLED_ENTRIES)
-            return;
+    for (int i = 0; i < 4; i++)
         indexes[i] = codes[i]->operands[0];
-    }
     Term *operands[] = {word_term(graph, indexes, 4), table};
     for (int i = 0; i < 4; i++)
         floats[i] = make_term(graph, (Term){TERM_ENTRY, TYPE_F32, .bits = (Bits)i, .count = 2,
                                             .operands = operands, .range = table->range});
 }
 
-/* Makes floats from a word of four codes, where those fit bytes. */
-static void convert_by_fours(Graph *graph, Term *const *codes, Term **floats) {
+static void widen_by_fours(Graph *graph, Term *const *codes, Term **floats) {
+    Term *bytes[4];
+    for (int i = 0; i < 4; i++) {
+        if (codes[i]->kind != TERM_OPERATION || codes[i]->code != OP_BITCAST ||
+            !is_integer(codes[i]->operands[0]->type))
+            return;
+        bytes[i] = codes[i]->operands[0];
+    }
+    Term *operands[] = {word_term(graph, bytes, 4), constant_term(graph, codes[0]->type, 0)};
+    for (int i = 0; i < 4; i++)
+        floats[i] = make_term(graph, (Term){TERM_WIDENED, TYPE_F32, .bits = (Bits)i, .count = 2,
+                                            .operands = operands, .range = type_range(TYPE_F32)});
+}
+
+/* Signed bytes go to the top of their lanes, and fields to the top of their bytes. */
+static void convert_signed(Conversion *conversion, int first, Interval range) {
+    Graph *graph = conversion->graph;
+    Term *const *codes = conversion->codes + first;
+    Term *bytes[4];
+    int up = 0;
+    for (int i = 0; i < 4; i++) {
+        Term *code = codes[i];
+        int64_t constant = peel_constant(&code);
+        bytes[i] = offset_term(graph, code, constant); /* which a field may absorb */
+    }
+    while (bytes[0]->field &&
+           fits_type((Interval){range.low * (2 << up), range.high * (2 << up)}, TYPE_I8))
+        up++;
+    for (int i = 0; up && i < 4; i++)
+        bytes[i] = binary_term(graph, OP_SHIFT_LEFT, TYPE_I32, bytes[i], integer_term(graph, up));
+    Term *word = word_term(graph, bytes, 4);
+    for (int i = 0; i < 4; i++)
+        convert_shifted(conversion, first + i,
+                        make_term(graph, (Term){TERM_TOP_BYTE, TYPE_I32, .bits = (Bits)i, .count = 1,
+                                                .operands = &word, .range = type_range(TYPE_I32)}),
+                        24 + up);
+}
+
+/* Makes floats from a word of the four codes from `first` on, where those fit bytes. */
+static void convert_by_fours(Conversion *conversion, int first) {
+    Graph *graph = conversion->graph;
+    Term *const *codes = conversion->codes + first;
+    if (!are_side_by_side(codes, DEEPEST_CODE))
+        return;
     if (codes[0]->type == TYPE_F32) {
-        look_up_by_fours(graph, codes, floats);
+        if (codes[0]->operands[1]->count <= SHUFFLED_ENTRIES)
+            look_up_by_fours(graph, codes, conversion->floats + first);
+        return;
+    }
+    if (is_byte_float(codes[0]->type)) {
+        widen_by_fours(graph, codes, conversion->floats + first);
         return;
     }
     Interval range = range_of_all(codes, 4);
+    if (conversion->scales && range.low < 0 && fits_type(range, TYPE_I8)) {
+        convert_signed(conversion, first, range);
+        return;
+    }
     int64_t offset = fits_type(range, TYPE_U8) ? 0 : range.low;
     if (!fits_type(range, TYPE_I16) || range.high - offset > UINT8_MAX)
         return;
     Term *bytes[4];
     for (int i = 0; i < 4; i++)
         bytes[i] = offset_term(graph, codes[i], -offset);
+    uint32_t mask = range.high - offset > INT8_MAX ? UINT8_MAX : INT8_MAX;
     for (int i = 0; i < 4; i++)
-        floats[i] = float_term(graph, word_term(graph, bytes, 4), (Bits)UINT8_MAX << 8 * i, offset);
+        convert_masked(conversion, first + i, word_term(graph, bytes, 4), mask << 8 * i, offset);
 }
 
 /* The most bits that an f32 needs, if it is a product of integers and halves; or more than any has.
@@ -149,30 +316,49 @@ static Term *fuse_exact_product(Graph *graph, Term *weight) {
                           (Term *[]){product->operands[0], product->operands[1], negated});
 }
 
-void convert_codes(Graph *graph, Term **rows, Term **weights, int count, bool any_order) {
-    Term **codes = NEW_ARRAY(graph->context, Term *, 3 * count), **floats = codes + count,
-         **rests = floats + count;
+/* Codes at the same place in halves of words share their masks. */
+static int place_in_half(const Term *code) {
+    return first_bit(code) % 16;
+}
+
+/* Among weights that differ only in their codes. */
+static void sort_weights(Conversion *conversion, int (*key)(const Term *)) {
+    Graph *graph = conversion->graph;
+    Term **codes = conversion->codes, **rests = NEW_ARRAY(graph->context, Term *, conversion->count);
+    for (int i = 0; i < conversion->count; i++) {
+        rests[i] =
+            with_float(graph, conversion->weights[i], codes[i], constant_term(graph, TYPE_F32, 0));
+        for (int k = i; k % WINDOW && rests[k] == rests[k - 1] && key(codes[k]) < key(codes[k - 1]);
+             k--) {
+            swap_terms(conversion->rows, conversion->weights, k, k - 1);
+            swap_terms(codes, conversion->floats, k, k - 1);
+        }
+    }
+}
+
+void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
+                   int count) {
+    Term **codes = NEW_ARRAY(graph->context, Term *, 2 * count), **floats = codes + count;
+    Conversion conversion = {graph, rows, weights, codes, floats, count, !rules->precise};
     for (int k = 0; k < count; k++)
         weights[k] = fuse_exact_product(graph, weights[k]);
     for (int k = 0; k < count; k++) {
         codes[k] = count % 4 ? NULL : code_of(weights[k], weights[k ^ 1]);
         if (!codes[k] || codes[k]->varies != BY_COLUMN)
             return;
-        rests[k] = with_float(graph, weights[k], codes[k], constant_term(graph, TYPE_F32, 0));
+        conversion.scales &= weights[k]->code == OP_CONVERT && weights[k]->operands[0] == codes[k];
     }
-    bool in_place = count && convert_in_place(graph, codes, floats, count);
-    int (*key)(const Term *) = in_place ? place_in_half : place_in_byte;
-    for (int i = 1; any_order && i < count; i++) {
-        for (int k = i; k % WINDOW && rests[k] == rests[k - 1] && key(codes[k]) < key(codes[k - 1]);
-             k--) {
-            swap_terms(rows, weights, k, k - 1);
-            swap_terms(codes, floats, k, k - 1);
-        }
+    if (!count)
+        return;
+    if (rules->lanes < SHUFFLED_ENTRIES || !look_up_lanes(&conversion)) {
+        memset(floats, 0, count * sizeof *floats);
+        bool in_place = convert_in_place(&conversion);
+        if (!rules->precise)
+            sort_weights(&conversion, in_place ? place_in_half : place_in_byte);
+        for (int k = 0; !in_place && k < count; k += 4)
+            convert_by_fours(&conversion, k);
     }
-    for (int k = 0; k < count; k++) {
-        if (!in_place && k % 4 == 0)
-            convert_by_fours(graph, codes + k, floats + k);
+    for (int k = 0; k < count; k++)
         if (floats[k])
             weights[k] = with_float(graph, weights[k], codes[k], floats[k]);
-    }
 }

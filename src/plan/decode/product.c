@@ -1,13 +1,10 @@
 /* A contraction as terms. Integers go through the fastest dot-product instruction that their ranges
- * allow, and an offset of the weights leaves the sum as one term. A scale that floats share leaves
- * it as one factor. */
+ * allow, and an offset of the weights leaves the sum as one term. */
 #include "plan/decode/product.h"
 
 #include "base/integer.h"
 
 enum {
-    CHAINS = 4, /* of multiply-adds side by side */
-    SHORTEST_CHAIN = 8,
     DIGIT_BITS = 4,
     DIGIT_BASE = 1 << DIGIT_BITS,
 };
@@ -112,13 +109,17 @@ static Fit find_fit(const ProductRules *rules, Interval rows, Interval weights, 
     return best;
 }
 
-int place_in_byte(const Term *term) {
+int first_bit(const Term *term) {
     while (term->count)
         term = term->operands[0];
     for (int bit = 0; term->kind == TERM_FIELD && bit < FIELD_BITS; bit++)
         if (term->field[bit] > LITERAL_ONE)
-            return literal_bit(term->field[bit]) % 8;
-    return 8;
+            return literal_bit(term->field[bit]);
+    return -1;
+}
+
+int place_in_byte(const Term *term) {
+    return first_bit(term) < 0 ? 8 : first_bit(term) % 8;
 }
 
 void swap_terms(Term **rows, Term **weights, int a, int b) {
@@ -209,54 +210,13 @@ static Term *integer_product(Graph *graph, const ProductRules *rules, ElementTyp
     return sum;
 }
 
-static Term *add_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b) {
+Term *plus_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b) {
     if (!sum)
         return binary_term(graph, OP_MULTIPLY, type, a, b);
     if (is_float(type)) /* which precise math lowers as two operations */
         return make_term(graph, (Term){TERM_OPERATION, type, OP_MULTIPLY_ADD, .count = 3,
                                        .operands = (Term *[]){a, b, sum}, .range = sum->range});
     return binary_term(graph, OP_ADD, type, sum, binary_term(graph, OP_MULTIPLY, type, a, b));
-}
-
-/* What is left of a weight without a factor, or NULL if it has no such factor. */
-static Term *without_scale(Term *weight, const Term *scale) {
-    if (!scale || !weight)
-        return weight;
-    if (weight->kind != TERM_OPERATION || weight->code != OP_MULTIPLY)
-        return NULL;
-    Term *const *factors = weight->operands;
-    return factors[0] == scale ? factors[1] : factors[1] == scale ? factors[0] : NULL;
-}
-
-/* The factor that most of the first weights share, or NULL; and how many do. */
-static Term *shared_scale(Term **weights, int count, int *run) {
-    bool product = weights[0]->kind == TERM_OPERATION && weights[0]->code == OP_MULTIPLY;
-    for (int side = 0; side < 2 && product; side++) {
-        Term *scale = weights[0]->operands[side];
-        for (*run = 1; *run < count && without_scale(weights[*run], scale);)
-            ++*run;
-        if (*run >= SHORTEST_CHAIN)
-            return scale;
-    }
-    *run = count;
-    return NULL;
-}
-
-static Term *add_in_chains(Graph *graph, ElementType type, Term *sum, Term **rows, Term **weights,
-                           int count) {
-    for (int first = 0, run; first < count; first += run) {
-        Term *scale = shared_scale(weights + first, count - first, &run), *chains[CHAINS] = {0};
-        int used = (int)smaller(CHAINS, divide_up(run, SHORTEST_CHAIN));
-        for (int k = 0; k < run; k++)
-            chains[k % used] = add_product(graph, type, chains[k % used], rows[first + k],
-                                           without_scale(weights[first + k], scale));
-        for (; used > 1; used = (used + 1) / 2)
-            for (int i = 0; i < used / 2; i++)
-                chains[i] = binary_term(graph, OP_ADD, type, chains[i], chains[used - 1 - i]);
-        sum = scale ? add_product(graph, type, sum, chains[0], scale)
-                    : binary_term(graph, OP_ADD, type, sum, chains[0]);
-    }
-    return sum;
 }
 
 Term *product_term(Graph *graph, const ProductRules *rules, ElementType type, Term *start,
@@ -266,11 +226,11 @@ Term *product_term(Graph *graph, const ProductRules *rules, ElementType type, Te
                         : NULL;
     if (product)
         return binary_term(graph, OP_ADD, type, start, product);
-    if (type == TYPE_F32 && rules->apart)
-        convert_codes(graph, rows, columns, count, !rules->precise);
     if (is_float(type) && rules->one_row && !rules->precise && count > 1)
-        return add_in_chains(graph, type, start, rows, columns, count);
+        return add_in_chains(graph, rules, type, start, rows, columns, count);
+    if (type == TYPE_F32 && rules->apart)
+        convert_codes(graph, rules, rows, columns, count);
     for (int k = 0; k < count; k++)
-        start = add_product(graph, type, start, rows[k], columns[k]);
+        start = plus_product(graph, type, start, rows[k], columns[k]);
     return start;
 }

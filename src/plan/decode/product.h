@@ -6,6 +6,7 @@
 
 typedef struct {
     const MatrixUnits *units;
+    int lanes;
     bool precise;
     bool one_row; /* so the weights are used once, and nothing else hides a sum's latency */
     bool apart;   /* no column changes the rows' factors, and no row the columns' */
@@ -19,18 +20,24 @@ int longest_chain(Interval a, Interval b);
 /* Of integers that no column changes, or NULL if it may not fit i32. */
 Term *sum_term(Graph *graph, Term **terms, int count);
 
-/* What product.c and floats.c share. */
+/* What product.c, chains.c and floats.c share. */
 
 enum { WINDOW = 32 }; /* terms among which the order may change, so that one shuffle follows it */
 
 Interval range_of_all(Term *const *terms, int count);
 Term *word_term(Graph *graph, Term **parts, int count);
-/* Where in its byte a weight's code starts. */
+/* sum + a * b; the sum may be NULL. */
+Term *plus_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b);
+/* Where in its record a weight's code starts, or -1; and where in its byte, or 8. */
+int first_bit(const Term *term);
 int place_in_byte(const Term *term);
 /* In both lists. */
 void swap_terms(Term **rows, Term **weights, int a, int b);
-/* Replaces the weights by equal ones that take fewer instructions. With `any_order`, those that
- * differ only in their codes move into the order that decodes best, and their rows with them. */
-void convert_codes(Graph *graph, Term **rows, Term **weights, int count, bool any_order);
+/* Replaces the terms by others of the same products, whose weights take fewer instructions. Only
+ * precise math keeps their order. */
+void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights, int count);
+/* sum + rows[0] * weights[0] + ..., in any order. It changes both lists. */
+Term *add_in_chains(Graph *graph, const ProductRules *rules, ElementType type, Term *sum,
+                    Term **rows, Term **weights, int count);
 
 #endif

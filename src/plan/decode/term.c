@@ -241,6 +241,12 @@ static Term *folded(Graph *graph, Opcode code, ElementType from, ElementType to,
             return NULL;
         bits[i] = operands[i]->bits;
     }
+    if (code == OP_POWER && is_integer(to) && bits[1] < FIELD_BITS) {
+        Bits power = 1;
+        while (bits[1]--)
+            power *= bits[0];
+        return constant_term(graph, to, bits_wrap(power, to));
+    }
     return needs_prelude(code, to) ? NULL
                                    : constant_term(graph, to, compute_scalar(code, from, to, bits));
 }

@@ -48,9 +48,11 @@ typedef enum {
     TERM_OPERATION, /* `code` */
     TERM_TABLE,     /* its operands are the entries */
     TERM_LOOKUP,    /* (index, table); the index is inside */
-    TERM_SUM,       /* of i32 operands that no column changes */
+    TERM_SUM,       /* of i32 or f32 operands that no column changes */
     TERM_WORD,      /* the low parts of two or four integers, side by side in an i32 */
     TERM_FLOAT,     /* (word, constant): its run of bits under the mask `bits`, plus that, as f32 */
+    TERM_TOP_BYTE,  /* (word): its byte number `bits`, shifted left by 24 */
+    TERM_WIDENED,   /* (word, a constant of an 8-bit float type): its byte number `bits`, as such */
     TERM_ENTRY,     /* (word, table): the 32-bit entry that its byte number `bits` picks among 16 */
     TERM_DOT,       /* (word, word, sum), by `unit`; on a GPU, see plan/packed/packed.h */
     TERM_LOAD,      /* on a GPU: (indexes...) of `tensor`; 0 outside */
