@@ -164,6 +164,9 @@ def product(A: T[M, K], B: U[N, K], Y: V[M, N], mask=0):
         slow("neoverse-v2", "i8", "i8", 0, 1, "dot", "sdot"),
         slow("neoverse-v2", "i8", "u8", 0, 70, "outer-product", "usmmla"),
         slow("neoverse-v2", "u8", "i8", 0, 1, "dot", "usdot"),
+        slow("neoverse-v2", "i8", "i8", 0, 8, "dot", "smmla"),
+        slow("neoverse-v2", "i8", "u8", 0, 7, "dot", "usmmla"),
+        slow("neoverse-v2", "u8", "i8", 0, 7, "dot", "usmmla"),
         slow("neoverse-n1", "u8", "u8", 0, 70, "outer-product", "udot"),
         slow("neoverse-v2", "bf16", "bf16", 0, 1, "dot", "bfdot"),
         ("znver4", "bf16", "bf16", 0, 1, "dot", "vdpbf16ps"),
@@ -176,7 +179,7 @@ def test_the_other_forms_use_the_instructions(
     (tmp_path / "kernel.tile").write_text(WHOLE_ROWS)
     result = "f32" if left == "bf16" else "i32"
     sizes = [f"M={rows}", "N=70", "K=157", f"T={left}", f"U={right}", f"V={result}", f"mask={mask}"]
-    given = [tmp_path / "kernel.tile", *sizes, "--arch", arch]
+    given = [tmp_path / "kernel.tile", *sizes, "--arch", arch, "--pin", "M"]
     (line,) = [
         each for each in tilec("explain", *given).stdout.splitlines() if "accumulators" in each
     ]

@@ -121,7 +121,8 @@ static bool add_least(const Function *function, Linear *sum, const Value *value,
     if (op->code == OP_FLOOR_DIVIDE && defined_by(operand(op, 0), OP_DIMENSION) &&
         is_constant(operand(op, 1), &factor))
         return add_size(function, sum, (Size){operand(op, 0)->op->index, (int64_t)factor, times});
-    int64_t divisor = op->code == OP_FLOOR_DIVIDE || op->code == OP_SHIFT_RIGHT ? divisor_of(op) : 0;
+    int64_t divisor =
+        op->code == OP_FLOOR_DIVIDE || op->code == OP_SHIFT_RIGHT ? divisor_of(op) : 0;
     if (divisor && !(divisor & (divisor - 1))) { /* so that the share is exact */
         double share = times / (double)divisor;
         sum->constant -= times > 0 ? times - share : 0;
@@ -137,7 +138,8 @@ static bool is_whole(const Linear *sum) {
     return whole;
 }
 
-/* For a lower bound on an integer: a sum of whole numbers that is at least 0 if that is above -1. */
+/* For a lower bound on an integer: a sum of whole numbers that is at least 0 if that is above -1.
+ */
 static Linear without_fractions(Linear bound) {
     bound.constant += 1;
     for (int doublings = 0; doublings < MOST_VALUES && !is_whole(&bound); doublings++) {

@@ -4,8 +4,8 @@
  *         acc += A[m, k] @ B[k, n]   to        acc += A[m, k] @ B[k, n]
  *                                          for k in tiles(range(K // 32 * 32, K)): the same
  *
- * Each round of the first then has a known length, as a decoding loop needs. Where K is also the
- * length of a row in a flat tensor, as in Q[(n * K + k) // 2], a guard asks for whole tiles. */
+ * Each round of the first then has a known length, as a decoding loop needs. In a flat tensor, as
+ * in Q[(n * K + k) // 2], a guard asks that each row is whole tiles too. */
 #include "schedule/whole_tiles.h"
 
 #include "base/integer.h"
@@ -18,7 +18,8 @@
 
 enum {
     DEPTH = 8,
-    FEW_ROWS = 16,
+    DECODED_ROWS = 64,
+    DECODED_ROWS_BESIDE_UNITS = 16,
     LARGEST_TILE = 1024,
     LEAST_TERMS = 32, /* of a round */
     MOST_TERMS = 128,
@@ -32,7 +33,8 @@ static bool multiple_within(const Value *value, int64_t size, int depth) {
     if (depth && defined_by(value, OP_VIEW))
         return multiple_within(operand(op, 0), size, depth - 1);
     if (defined_by(value, OP_MULTIPLY) && is_number(operand(op, 1), size) &&
-        defined_by(operand(op, 0), OP_FLOOR_DIVIDE) && is_number(operand(operand(op, 0)->op, 1), size))
+        defined_by(operand(op, 0), OP_FLOOR_DIVIDE) &&
+        is_number(operand(operand(op, 0)->op, 1), size))
         return true;
     if (!depth || size & (size - 1)) /* wrapping keeps only the low bits */
         return false;
@@ -67,7 +69,8 @@ int64_t greatest_divisor(int64_t a, int64_t b) {
 int64_t divisor_of(const Op *op) {
     Bits bits;
     Opcode code = op->code;
-    if ((code != OP_FLOOR_DIVIDE && code != OP_MODULO && code != OP_SHIFT_RIGHT && code != OP_AND) ||
+    if ((code != OP_FLOOR_DIVIDE && code != OP_MODULO && code != OP_SHIFT_RIGHT &&
+         code != OP_AND) ||
         result_of(op)->type != TYPE_I64 || !is_constant(operand(op, 1), &bits) ||
         bits > (code == OP_SHIFT_RIGHT ? 30 : INT32_MAX - 1))
         return 0;
@@ -88,8 +91,8 @@ static bool follows_span(const Value *index, const Span *span, int depth) {
     return follows;
 }
 
-/* A multiple of all that the loop's own indexes are divided by. Of a power of two that is too large,
- * a part will do. */
+/* A multiple of all that the loop's own indexes are divided by. Of a power of two that is too
+ * large, a part will do. */
 static int64_t period_of(const Op *loop) {
     const Span *span = loop->counters.items[0].span;
     int64_t period = 1;
@@ -138,6 +141,14 @@ int64_t expected_rows(const Scheduler *scheduler, const Shape *shape) {
     return (int64_t)fmin(second, INT32_MAX);
 }
 
+int64_t most_decoded_rows(const Cpu *cpu, const Op *mma) {
+    bool has_unit = cpu->amx.count;
+    for (int i = 0; i < cpu->units.count; i++)
+        has_unit |= is_float(cpu->units.items[i].sum);
+    return has_unit && operand(mma, 0)->type == TYPE_BF16 ? DECODED_ROWS_BESIDE_UNITS
+                                                          : DECODED_ROWS;
+}
+
 /* Otherwise a plain product of integers is as fast in any tiles. */
 static bool takes_any_bytes(const Cpu *cpu) {
     for (int i = 0; i < cpu->units.count; i++)
@@ -153,13 +164,13 @@ static int64_t size_of(const Op *loop) {
 
 static bool gains(const Scheduler *scheduler, const Op *loop) {
     const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;
-    if (!span || !is_number(operand(loop, 0), 0) || !loop->results.count ||
-        is_scalar(result_of(loop)) || !is_number(operand(loop->regions[0]->last, 0), 1) ||
+    if (!span || !loop->results.count || is_scalar(result_of(loop)) ||
+        !is_number(operand(loop->regions[0]->last, 0), 1) ||
         (scheduler->options->precise && !span->size))
         return false;
     int64_t size = size_of(loop);
     const Value *stop = operand(loop, 1);
-    if (size > LARGEST_TILE || has_whole_tiles(loop, size) ||
+    if (size > LARGEST_TILE || !is_multiple(operand(loop, 0), size) || is_multiple(stop, size) ||
         (defined_by(stop, OP_CONSTANT) && (int64_t)stop->op->bits < size))
         return false;
     bool contracts = false, whole = is_integer(result_of(loop)->type), blocks = false,
@@ -176,7 +187,8 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
         if (terms && (terms == span || region_within(terms->loop->parent, loop->regions[0])))
             contracts |=
                 result->type == TYPE_I32 ||
-                (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <= FEW_ROWS);
+                (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <=
+                                                 most_decoded_rows(&scheduler->target->cpu, op));
         bool loads = loads_codes(op) && result->shape.rank > 1 && span_axes(&result->shape, span) &&
                      (is_integer(result->type) || span->size || divides_indexes(loop));
         blocks |= loads && !span->size && known_elements(&result->shape) >= BLOCK &&
@@ -196,16 +208,28 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
                     : narrow && (!whole || span->size || takes_any_bytes(&scheduler->target->cpu)));
 }
 
-/* Whether the loop's count is a launch's, and the length of a row whose indexes it may divide. */
-static bool counts_flat_rows(const Op *program, const Op *loop) {
-    const Value *count = operand(loop, 1);
-    if (!is_launch_value(count) || defined_by(count, OP_CONSTANT) || !divides_indexes(loop))
-        return false;
-    EACH_OP(op, program->regions[0])
-        if (op->code == OP_MULTIPLY && (operand(op, 0) == count || operand(op, 1) == count) &&
-            !is_scalar(result_of(op)))
-            return true;
-    return false;
+/* The size of the launch that an index multiplies a row's number by, or NULL. */
+static Value *row_length(const Value *index, int depth) {
+    const Op *op = index->op;
+    Value *length = NULL;
+    if (!op || !depth || (!is_sum(op) && op->code != OP_MULTIPLY && op->code != OP_VIEW))
+        return NULL;
+    for (int i = 0; i < op->operands.count && !length; i++) {
+        Value *from = operand(op, i);
+        bool size = is_scalar(from) && is_launch_value(from) && !defined_by(from, OP_CONSTANT);
+        length = !size ? row_length(from, depth - 1) : op->code == OP_MULTIPLY ? from : NULL;
+    }
+    return length;
+}
+
+/* Of the flat tensor whose indexes the loop divides, or NULL. */
+static Value *flat_row_length(const Op *loop) {
+    Value *length = NULL;
+    EACH_OP(op, loop->regions[0])
+        if (!length && divisor_of(op) &&
+            follows_span(operand(op, 0), loop->counters.items[0].span, DEPTH))
+            length = row_length(operand(op, 0), DEPTH);
+    return length;
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
@@ -217,12 +241,13 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         if (scheduler->target->gpu || !gains(scheduler, op))
             continue;
         any = true;
-        if (!counts_flat_rows(program, op))
+        const Value *length = flat_row_length(op);
+        if (!length)
             continue;
-        const Formula *count = value_formula(&scheduler->typical, operand(op, 1));
-        const Formula *tiles = formula_with(context, FORMULA_DIVIDE_DOWN, count, (double)size_of(op));
+        const Formula *count = value_formula(&scheduler->typical, length);
+        const Formula *tiles =
+            formula_with(context, FORMULA_DIVIDE_DOWN, count, (double)size_of(op));
         const Formula *end = formula_with(context, FORMULA_MULTIPLY, tiles, (double)size_of(op));
-        offered[0].description = "for rows of whole tiles";
         offered[0].guard = formula_both(
             context, offered[0].guard,
             formula_of(context, FORMULA_LESS, count, formula_with(context, FORMULA_ADD, end, 1)));
@@ -246,14 +271,13 @@ static void peel_last_tile(Builder *builder, Op *loop) {
         loop->operands.items[2 + i] = whole->results.items[i];
 }
 
-/* Gives the program the same count, in a form that shows it to be a multiple. */
-static void restate_count(Builder *builder, Op *program, Op *loop) {
-    Value *count = operand(loop, 1);
+/* Gives the program the same length, in a form that shows it to be a multiple. */
+static void restate_length(Builder *builder, Op *program, const Op *loop, Value *length) {
     stand_before(builder, program);
-    Value *whole = loop->operands.items[1] = build_whole_count(builder, loop, count);
+    Value *whole = build_whole_count(builder, loop, length);
     EACH_OP(op, program->regions[0])
         for (int i = 0; op->code == OP_MULTIPLY && i < 2; i++)
-            op->operands.items[i] = operand(op, i) == count ? whole : operand(op, i);
+            op->operands.items[i] = operand(op, i) == length ? whole : operand(op, i);
 }
 
 static void apply(Scheduler *scheduler, Op *program) {
@@ -261,10 +285,10 @@ static void apply(Scheduler *scheduler, Op *program) {
     for (Op *op = body->first; op; op = walk_next(body, op)) {
         if (!gains(scheduler, op))
             continue;
-        if (counts_flat_rows(program, op))
-            restate_count(&scheduler->builder, program, op);
-        else
-            peel_last_tile(&scheduler->builder, op);
+        Value *length = flat_row_length(op);
+        if (length)
+            restate_length(&scheduler->builder, program, op, length);
+        peel_last_tile(&scheduler->builder, op);
     }
 }
 

@@ -3,6 +3,7 @@
 #define TILEC_SCHEDULE_WHOLE_TILES_H
 
 #include "ir/ir.h"
+#include "target/target.h"
 
 int64_t greatest_divisor(int64_t a, int64_t b);
 /* The positive constant that an i64 is divided by, with `//`, `%`, `>>` or `&`; else 0. */
@@ -14,6 +15,8 @@ bool is_multiple(const Value *value, int64_t size);
 bool divides_indexes(const Op *loop);
 /* Whether an operation loads a tile that may hold packed weights. */
 bool loads_codes(const Op *op);
+/* Of a product of floats. More repay decoding into a panel, for another form. */
+int64_t most_decoded_rows(const Cpu *cpu, const Op *mma);
 /* What a loop of open size is cut to a multiple of. */
 int64_t whole_tile(const Op *loop);
 /* Whether the count of a `for` is proved to be a multiple of `size`. */

@@ -200,7 +200,8 @@ static void decoding_kernel(Generator *g) {
 /* A size that an index below `size` stays inside once it is divided, or not quite. */
 static Size divided_size(Generator *g, Size size, int divisor) {
     if (CHANCE(50))
-        return (Size){TEXT("cdiv(%s, %d)", size.text, divisor), (size.value + divisor - 1) / divisor};
+        return (Size){TEXT("cdiv(%s, %d)", size.text, divisor),
+                      (size.value + divisor - 1) / divisor};
     return (Size){TEXT("%s // %d", size.text, divisor), size.value / divisor};
 }
 
@@ -209,8 +210,10 @@ static const char *divided_codes(Generator *g, ElementType type, int bits, int e
     Size *sizes = g->dimensions, all = {"N * K", sizes[1].value * sizes[2].value};
     Size along_k = divided_size(g, sizes[2], each), flat = divided_size(g, all, each);
     int layout = DRAW(4);
-    const Size extents[][2] = {
-        {sizes[1], along_k}, {along_k, sizes[1]}, {sizes[2], divided_size(g, sizes[1], each)}, {flat}};
+    const Size extents[][2] = {{sizes[1], along_k},
+                               {along_k, sizes[1]},
+                               {sizes[2], divided_size(g, sizes[1], each)},
+                               {flat}};
     const char *name = named_tensor(g, "W", type, layout == 3 ? 1 : 2, extents[layout])->name;
     const char *const places[] = {"k", "k", "n[:, None]", "(n[:, None] * K + k)"};
     const char *const loads[] = {"%s[n, k // %d]", "%s[k // %d, n].T", "%s[k, n // %d].T",
@@ -228,7 +231,8 @@ static void dividing_kernel(Generator *g) {
     int group = NUMBER_OF(32, 16, 128, 64, 40, 512);
     const char *codes = divided_codes(g, type, bits, each);
     if (CHANCE(15)) {
-        Tensor *floats = named_tensor(g, "Floats", CHANCE(50) ? TYPE_F8E4M3 : TYPE_F8E5M2, 2, sizes + 1);
+        Tensor *floats =
+            named_tensor(g, "Floats", CHANCE(50) ? TYPE_F8E4M3 : TYPE_F8E5M2, 2, sizes + 1);
         floats->fill = g->precise ? floats->fill : FILL_SMALL;
         codes = TEXT("%s[n, k]", floats->name);
     } else if (CHANCE(20)) {

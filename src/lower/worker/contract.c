@@ -186,11 +186,51 @@ static void add_squares(Worker *worker, const Kernel *kernel, Run run) {
     }
 }
 
+/* The terms of one output of the dot form. */
+static Point terms_point(Worker *worker, const Kernel *kernel, int row, int column, Run run) {
+    const Contraction *plan = kernel->plan;
+    Point point = row_point(worker, kernel, row);
+    if (plan->column_axis != NO_AXIS)
+        point.at[plan->column_axis] = uniform(column_index(worker, kernel, column));
+    point = vector_point(worker, &point, kernel->shape->rank, run, 0, plan->terms);
+    point.regular &= !plan->unit; /* a buffer's padding is shorter */
+    return point;
+}
+
+/* In the dot form, the first accumulator of each two rows by two columns takes all four. A last row
+ * or column is its own partner. */
+static void add_dot_squares(Worker *worker, const Kernel *kernel, Run run) {
+    Writer *writer = worker->writer;
+    const Contraction *plan = kernel->plan;
+    Table read = {0};
+    for (int row = 0; row < kernel->rows.size; row += 2) {
+        for (int column = 0; column < kernel->width; column += 2) {
+            Point points[] = {terms_point(worker, kernel, row, column, run),
+                              terms_point(worker, kernel,
+                                          (int)smaller(row + 1, kernel->rows.size - 1),
+                                          (int)smaller(column + 1, kernel->width - 1), run)};
+            Node *terms[2][2], *sums = kernel->accumulators[row * kernel->width + column];
+            for (int i = 0; i < 4; i++)
+                terms[i / 2][i % 2] =
+                    put_bitcast(writer, read_operand(worker, kernel, i / 2, &points[i % 2], &read),
+                                vector_kind(TYPE_I64, 2));
+            for (int half = 0; half < 2; half++) {
+                const int picks[] = {half, 2 + half};
+                put_set(writer, sums,
+                        add_by_unit(writer, plan,
+                                    put_shuffle(writer, terms[0][0], terms[0][1], 2, picks),
+                                    put_shuffle(writer, terms[1][0], terms[1][1], 2, picks),
+                                    put_get(writer, sums)));
+            }
+        }
+    }
+}
+
 static void add_products(Worker *worker, const Kernel *kernel, Run run) {
     const Contraction *plan = kernel->plan;
     int k_axis = kernel->shape->rank;
     if (sums_squares(plan)) {
-        add_squares(worker, kernel, run);
+        (plan->form == FORM_OUTER ? add_squares : add_dot_squares)(worker, kernel, run);
         return;
     }
     Table read = {0};
@@ -204,11 +244,7 @@ static void add_products(Worker *worker, const Kernel *kernel, Run run) {
                 point = output_point(worker, kernel, row, column, plan->lanes);
                 point.at[k_axis] = uniform(run.start);
             } else {
-                point = row_point(worker, kernel, row);
-                if (plan->column_axis != NO_AXIS)
-                    point.at[plan->column_axis] = uniform(column_index(worker, kernel, column));
-                point = vector_point(worker, &point, k_axis, run, 0, plan->terms);
-                point.regular &= !plan->unit; /* a buffer's padding is shorter */
+                point = terms_point(worker, kernel, row, column, run);
             }
             Node *b = read_operand(worker, kernel, 1, &point, &read);
             Node *a = read_operand(worker, kernel, 0, &point, &read);
@@ -423,20 +459,32 @@ static Node **start_outputs(Worker *worker, const Kernel *kernel) {
     return variables;
 }
 
+/* A row's outputs, from the squares that hold them. */
+static Node *row_of_squares(Worker *worker, const Kernel *kernel, Node *const *sums, int row) {
+    int picks[MAX_LANES], width = kernel->width;
+    for (int column = 0; column < width; column++)
+        picks[column] = column / 2 * 4 + (turns_squares(kernel) ? column % 2 * 2 + row % 2
+                                                                : row % 2 * 2 + column % 2);
+    Node *const *squares = sums + (row - row % 2) * width;
+    return put_shuffle(worker->writer, squares[0], squares[width > 2 ? 2 : 0], width, picks);
+}
+
 /* Turns the accumulators' sums into a vector for each row. */
 static void finish_dots(Worker *worker, const Kernel *kernel, Node **sums) {
     Writer *writer = worker->writer;
     int rows = (int)kernel->rows.size, width = kernel->width;
-    int each = sum_lanes(worker, sums, rows * width);
+    Node **own = duplicate(writer->context, sums, rows * width, sizeof *sums);
+    int each = sums_squares(kernel->plan) ? 0 : sum_lanes(worker, own, rows * width);
     Bits start;
     bool from_zero = is_constant(operand(kernel->op, 2), &start) && !start;
     Node **starts = from_zero ? NULL : start_outputs(worker, kernel);
     for (int row = rows - 1; row >= 0; row--) {
         int picks[MAX_LANES];
-        for (int column = 0; column < width; column++)
+        for (int column = 0; each && column < width; column++)
             picks[column] = (row * width + column) % each;
-        Node *vector = sums[row * width / each];
-        sums[row] = put_shuffle(writer, vector, vector, width, picks);
+        sums[row] = each ? put_shuffle(writer, own[row * width / each], own[row * width / each],
+                                       width, picks)
+                         : row_of_squares(worker, kernel, own, row);
         if (starts)
             sums[row] = put_binary(writer, LOOP_ADD, put_get(writer, starts[row]), sums[row]);
     }
@@ -490,10 +538,10 @@ static void run_block(Worker *worker, Run columns, void *data) {
         prefetch_outputs(worker, kernel);
     bool apart = sums_apart(worker, kernel);
     Node **totals = apart ? begin_apart(worker, kernel) : NULL;
-    if (sums_squares(plan))
+    if (outer && sums_squares(plan))
         regroup_squares(worker, kernel, false);
     run_over_k(worker, kernel);
-    if (sums_squares(plan))
+    if (outer && sums_squares(plan))
         regroup_squares(worker, kernel, true);
     if (apart)
         end_apart(worker, kernel, totals);

@@ -59,8 +59,8 @@ static Chunk load_chunk(Decoder *decoder, int number, int byte, int bytes) {
     Chunk chunk = {number, (int)smaller(byte, record->end - bytes), bytes, {0}};
     Node *columns[MAX_LANES + 1] = {0}, *const *pointers = lane_pointers(decoder, number);
     for (int lane = 0; lane < decoder->lanes; lane++) {
-        Node *pointer = put_offset(writer, pointers[lane],
-                                   put_i64(writer, chunk.start - record->first));
+        Node *pointer =
+            put_offset(writer, pointers[lane], put_i64(writer, chunk.start - record->first));
         pointer = put_retype(writer, pointer, integer_type((int)smaller(bytes, 4), false));
         columns[lane] = put_load(writer, pointer, (int)divide_up(bytes, 4), NULL);
     }

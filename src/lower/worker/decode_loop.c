@@ -42,9 +42,13 @@ static void enter_stretch(Nesting *nest, Node *round) {
 }
 
 static Point row_point(const Nesting *nest, Node *row) {
+    Writer *writer = nest->worker->writer;
     Point point = nest->base;
     if (nest->plan->row_axis != NO_AXIS)
-        point.at[nest->plan->row_axis] = uniform(row);
+        point.at[nest->plan->row_axis] = uniform(
+            nest->plan->fills_blocks
+                ? put_binary(writer, LOOP_MINIMUM, row, put_with(writer, LOOP_ADD, nest->rows, -1))
+                : row);
     return point;
 }
 
@@ -59,9 +63,18 @@ static Point output_point(const Nesting *nest, Node *row, Node *vector) {
     point.at[axis] =
         (Lanes){nest->plan->spaced ? column : put_binary(writer, LOOP_MINIMUM, column, last), 1};
     point.lanes = lanes;
-    point.mask = nest->decoder.whole ? NULL : lanes_below(lowering, point.at[axis], nest->columns, lanes);
+    point.mask =
+        nest->decoder.whole ? NULL : lanes_below(lowering, point.at[axis], nest->columns, lanes);
     point.regular = axis_limit(lowering->plan, nest->plan->shape->axes[axis]) >= lanes;
     return point;
+}
+
+/* Those of the tile, and those that fill its last block. */
+static Node *computed_rows(const Nesting *nest) {
+    Writer *writer = nest->worker->writer;
+    int rows = nest->plan->fills_blocks ? nest->plan->rows : 1;
+    return put_with(writer, LOOP_MULTIPLY, put_divide_up(writer, nest->rows, put_i64(writer, rows)),
+                    rows);
 }
 
 /* The rows of a block lie together for each round. */
@@ -92,7 +105,8 @@ static Node *word_at(Writer *writer, Node *words, int64_t index, ElementType typ
 static void stage_rows(Nesting *nest) {
     Writer *writer = nest->worker->writer;
     const Terms *terms = &nest->plan->row_side.terms;
-    Node *row = begin_count(writer, nest->rows, 1), *round = begin_count(writer, nest->rounds, 1);
+    Node *row = begin_count(writer, computed_rows(nest), 1),
+         *round = begin_count(writer, nest->rounds, 1);
     Point point = row_point(nest, row);
     enter_stretch(nest, round);
     for (const Op *op = nest->plan->loop->regions[0]->first; op; op = op->next)
@@ -316,11 +330,11 @@ static void run_block(Nesting *nest, Node *row, int rows) {
 static void run_rows(Nesting *nest) {
     Writer *writer = nest->worker->writer;
     int rows = nest->plan->rows;
-    Node *end = put_binary(writer, LOOP_SUBTRACT, nest->rows,
-                           put_with(writer, LOOP_REMAINDER, nest->rows, rows));
+    Node *all = computed_rows(nest);
+    Node *end = put_binary(writer, LOOP_SUBTRACT, all, put_with(writer, LOOP_REMAINDER, all, rows));
     run_block(nest, begin_count(writer, end, rows), rows);
     end_block(writer);
-    if (rows == 1)
+    if (rows == 1 || nest->plan->fills_blocks)
         return;
     run_block(nest, begin_for(writer, end, nest->rows, put_i64(writer, 1)), 1);
     end_block(writer);
@@ -412,7 +426,7 @@ void lower_decoding_loop(Worker *worker, const Op *loop) {
         .decoder = {lowering, worker->writer, plan, worker->program->lanes,
                     .nodes = NEW_ARRAY(lowering->context, Node *, plan->graph.terms.count),
                     .halves = NEW_ARRAY(lowering->context, Node *, 2 * plan->graph.terms.count),
- .pointers = NEW_ARRAY(lowering->context, Node **, plan->records.count)},
+                    .pointers = NEW_ARRAY(lowering->context, Node **, plan->records.count)},
         .worker = worker,
         .plan = plan,
         .prefetch_distances = slot_pointer(lowering, step->spare, TYPE_I64),

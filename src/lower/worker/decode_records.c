@@ -100,7 +100,8 @@ static void redirect_to_copies(Decoder *decoder, const Record *record, Node **po
     Writer *writer = decoder->writer;
     int bytes = record->end - record->first;
     Node *copies = put_array(writer, TYPE_U8, (int64_t)decoder->lanes * bytes, "record");
-    copies = put_bitcast(writer, put_bitcast(writer, copies, scalar_kind(TYPE_I64)), pointers[0]->kind);
+    copies =
+        put_bitcast(writer, put_bitcast(writer, copies, scalar_kind(TYPE_I64)), pointers[0]->kind);
     Node *inside = NULL, *variables[MAX_LANES] = {0};
     for (int lane = 0; lane < decoder->lanes; lane++) {
         inside = put_both(writer, inside, is_inside(decoder, record, lane, put_i64(writer, 0)));

@@ -43,7 +43,7 @@ static Parts parts_of(Graph *graph, Term *weight, Term *other, bool takes_offset
         parts.scale = code == OP_MULTIPLY_ADD ? shared : NULL;
         parts.offset = code == OP_MULTIPLY_ADD ? weight->operands[2]
                        : code == OP_ADD        ? shared
-                                               : operation_term(graph, OP_NEGATE, type, type, &shared);
+                                        : operation_term(graph, OP_NEGATE, type, type, &shared);
     }
     while ((side = differing_operand(parts.core, other, OP_MULTIPLY)) >= 0) {
         Term *factor = parts.core->operands[!side];
@@ -58,7 +58,8 @@ static Parts parts_of(Graph *graph, Term *weight, Term *other, bool takes_offset
 /* How many of the first have the same scale and offset. */
 static int run_length(const Parts *parts, int count) {
     int run = 1;
-    while (run < count && parts[run].scale == parts[0].scale && parts[run].offset == parts[0].offset)
+    while (run < count && parts[run].scale == parts[0].scale &&
+           parts[run].offset == parts[0].offset)
         run++;
     return run;
 }
@@ -100,10 +101,10 @@ Term *add_in_chains(Graph *graph, const ProductRules *rules, ElementType type, T
     for (int first = 0, run; first < count; first += run) {
         run = run_length(parts + first, count - first);
         if (parts[first].offset)
-            sum = plus_product(graph, type, sum, parts[first].offset,
-                              make_term(graph, (Term){TERM_SUM, type, .count = run,
-                                                      .operands = rows + first,
-                                                      .range = type_range(type)}));
+            sum = plus_product(
+                graph, type, sum, parts[first].offset,
+                make_term(graph, (Term){TERM_SUM, type, .count = run, .operands = rows + first,
+                                        .range = type_range(type)}));
         Term *product = chained_product(graph, rules, type, rows + first, weights + first, run);
         sum = parts[first].scale ? plus_product(graph, type, sum, product, parts[first].scale)
                                  : binary_term(graph, OP_ADD, type, sum, product);

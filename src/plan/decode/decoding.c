@@ -15,7 +15,7 @@ enum {
     LEAST_WORKSPACE = 1 << 17,
     MOST_CARRIED = 4,
     MOST_CHECKED_BYTES = 1024, /* of a round's records, which may be copied to the stack */
-    LONGEST_BODY = 3000, /* instructions; more overflow a cache of decoded ones */
+    LONGEST_BODY = 3000,       /* instructions; more overflow a cache of decoded ones */
 };
 #define INSTRUCTIONS_PER_CYCLE 3.0
 #define BYTES_PER_CYCLE 8.0 /* of weights, from memory */
@@ -42,8 +42,9 @@ static bool may_decode(const Op *loop) {
     }
     bool contracts = false, loads = false, narrow = false;
     EACH_OP(op, body) {
-        if (op->code == OP_ASSERT ? op->parent != body
-                                  : opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) || op->code == OP_WHILE)
+        if (op->code == OP_ASSERT
+                ? op->parent != body
+                : opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) || op->code == OP_WHILE)
             return false;
         /* Narrow floats have instructions of their own. */
         narrow = narrow || (op->code == OP_MMA && is_byte_float(operand(op, 0)->type));
@@ -181,6 +182,7 @@ static int record_bytes(const Decoding *decoding) {
 static int64_t block_many_rows(const Plan *plan, Decoding *decoding) {
     const Cpu *cpu = &plan->target->cpu;
     decoding->rows = 4;
+    decoding->fills_blocks = !first_unit(decoding);
     decoding->vectors = cpu->vector_registers > 16 ? 4 : 2;
     while (decoding->vectors > 1 &&
            decoding->mixed.work * decoding->rows * decoding->vectors > LONGEST_BODY)
@@ -282,15 +284,18 @@ static bool has_better_form(const Plan *plan, const Decoding *decoding) {
         floats &= is_float(record->place->value->type) && !record->looked_up;
         narrow |= record->crossed && record->end < 4;
     }
-    /* 8-bit floats widen faster along K, unless many rows then add up their lanes for each block. */
+    /* 8-bit floats widen faster along K, unless many rows then add up their lanes for each block.
+     */
     if (floats && !gathers && (plain || !decoding->many_rows))
         return true;
     /* Vectors of narrow elements need no transposing there. */
     if (narrow)
         return !by_fours;
-    /* Many rows of floats repay decoding into a panel. */
-    if (!unit && count_along(plan, decoding->shape, decoding->row_axis) > FEW_ROWS)
-        return true;
+    int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
+    EACH_OP(op, decoding->loop->regions[0])
+        if (!unit && op->code == OP_MMA &&
+            rows > (plain ? FEW_ROWS : most_decoded_rows(&plan->target->cpu, op)))
+            return true;
     /* Nor do whole elements along K, where no block has a sum of its own. */
     if (!decoding->many_rows)
         return plain && !(by_fours && unit->sum == TYPE_I32);
@@ -323,10 +328,11 @@ static Decoding *try_axes(const Plan *plan, const Op *loop, const TileStorage *t
 static double cycles_for(const Plan *plan, const Decoding *decoding, double rows, double columns) {
     double lanes = plan->target->cpu.vector_bytes / 4.0, bytes = record_bytes(decoding);
     double vectors = ceil(columns / lanes / decoding->vectors) * decoding->vectors;
-    double single = fmod(rows, decoding->rows); /* rows left over go at half the speed */
+    double left = fmod(rows, decoding->rows); /* single rows go at half the speed */
+    double extra = decoding->fills_blocks ? fmod(decoding->rows - left, decoding->rows) : left;
     double work = rows * (decoding->row_side.work +
                           (decoding->row_lanes > 1 ? 2 * decoding->row_side.terms.count : 0)) +
-                  vectors * (decoding->column_side.work + (rows + single) * decoding->mixed.work);
+                  vectors * (decoding->column_side.work + (rows + extra) * decoding->mixed.work);
     return work / INSTRUCTIONS_PER_CYCLE + columns * bytes / BYTES_PER_CYCLE;
 }
 

@@ -18,8 +18,8 @@ typedef struct {
     bool used[RECORD_BYTES];
     uint32_t checked; /* the tensor's axes along which it may lie outside, where it is zeros */
     bool looked_up;   /* a code decides where it lies */
-    bool crossed; /* it is one element, and the next column's is its neighbour in memory */
-    int sharing;  /* or so many columns have one element, if Decoding.start is a multiple of that */
+    bool crossed;     /* it is one element, and the next column's is its neighbour in memory */
+    int sharing; /* or so many columns have one element, if Decoding.start is a multiple of that */
 } Record;
 
 /* The terms that change with the row alone, or with the column alone, and that the others need.
@@ -54,10 +54,10 @@ typedef struct Decoding {
     Term **results; /* the next value of each carried tile */
     LIST(Record *) records;
     int fields, products; /* in a round: its codes, and the terms of its contractions */
-    int column_leaves; /* terms that are read along the columns as any tile is */
-    bool crosses;      /* a record is crossed */
-    const Value *start; /* of the columns' span, if they share elements */
-    bool *plain;       /* by Value.id: lower_element can compute it from the counters */
+    int column_leaves;    /* terms that are read along the columns as any tile is */
+    bool crosses;         /* a record is crossed */
+    const Value *start;   /* of the columns' span, if they share elements */
+    bool *plain;          /* by Value.id: lower_element can compute it from the counters */
 
     /* The row side is computed once for a stretch of rounds, into the workspace. With many rows so
      * is the column side, one strip of columns at a time. */
@@ -68,6 +68,7 @@ typedef struct Decoding {
     int *places;   /* by Term.id: among its side's terms, or among the mixed ones */
     Side mixed;    /* in order */
     int rows, vectors; /* of a block of outputs in registers */
+    bool fills_blocks; /* the last row is repeated: alone, it would wait for each multiply-add */
     bool spaced; /* a vector's columns lie far apart, so that each lane follows one long stream */
     bool prefetches; /* the next strip */
     int rounds;      /* the most in a stretch */

@@ -5,8 +5,8 @@
 
 #include "plan/decode/decoding.h"
 
-/* An elementwise operation on indexes with its operands' constants moved out of it, or a division of
- * a small code as a product and a shift. NULL for any other. */
+/* An elementwise operation on indexes with its operands' constants moved out of it, or a division
+ * of a small code as a product and a shift. NULL for any other. */
 Term *simplify_division(const Plan *plan, Decoding *decoding, const Op *op, Term *const *operands);
 
 /* How many neighbouring columns share each element of a load, as 8 do in Q[k, n // 8] if the span's

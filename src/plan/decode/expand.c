@@ -89,7 +89,8 @@ static Term *expand_elementwise(Expander *expander, const Op *op, const Place *p
         if (!(operands[i] = operand_term(expander, op, i, place)))
             return NULL;
     const TermRules *rules = expander->decoding->rules;
-    Term *simpler = rules ? rules->simplify(expander->decoding, op, operands) : simplify_division(expander->plan, expander->decoding, op, operands);
+    Term *simpler = rules ? rules->simplify(expander->decoding, op, operands)
+                          : simplify_division(expander->plan, expander->decoding, op, operands);
     if (simpler)
         return simpler;
     return operation_term(expander->graph, op->code, operand(op, count - 1)->type,
@@ -182,7 +183,8 @@ static Term *expand_take(Expander *expander, const Op *op, const Place *place) {
         Term *index = operand_term(expander, op, 1 + a, place);
         if (index && as_coordinate(expander, index, there.value->shape.axes[a], &there.at[a]))
             continue;
-        if (index && index->kind == TERM_CONSTANT && length_of(expander, there.value->shape.axes[a]) >= 0)
+        if (index && index->kind == TERM_CONSTANT &&
+            length_of(expander, there.value->shape.axes[a]) >= 0)
             return constant_term(expander->graph, result_of(op)->type, 0);
         if (!index || chosen || there.value->shape.axes[a].span)
             return NULL;

@@ -12,7 +12,7 @@
 
 #include <math.h>
 
-enum { NIBBLE_BITS = 4, DEEPEST_CODE = 8 };
+enum { NIBBLE_BITS = 4, DEEPEST_CODE = 8, DEEPEST_WEIGHT = 8 };
 
 /* The weights of a product, and for each the code that it is made from and that as a float. */
 typedef struct {
@@ -22,35 +22,39 @@ typedef struct {
     bool scales; /* a float may be its code times a power of two, which its row then loses */
 } Conversion;
 
-/* The integer, 8-bit float or table's entry that a float weight is made from, where it first differs from
- * another; or NULL. */
-static Term *code_of(const Term *weight, const Term *other) {
+static bool is_float_operation(const Term *term) {
+    return term->kind == TERM_OPERATION && is_float(term->type);
+}
+
+/* The integer, 8-bit float or table's entry that a float weight is made from, where it first
+ * differs from another; or NULL. */
+static Term *code_of(const Term *weight, const Term *other, int depth) {
     if (weight->kind == TERM_LOOKUP && weight->type == TYPE_F32)
         return (Term *)weight;
-    if (weight->kind != TERM_OPERATION || other->kind != TERM_OPERATION ||
-        weight->code != other->code || weight->type != TYPE_F32)
+    if (!depth || !is_float_operation(weight) || !is_float_operation(other) ||
+        weight->code != other->code)
         return NULL;
     for (int i = 0; i < weight->count; i++) {
         Term *from = weight->operands[i];
+        bool converts = weight->code == OP_CONVERT && weight->type == TYPE_F32 &&
+                        (from->type == TYPE_I32 || is_byte_float(from->type));
         if (from != other->operands[i])
-            return weight->code == OP_CONVERT && (from->type == TYPE_I32 || is_byte_float(from->type))
-                       ? from
-                       : code_of(from, other->operands[i]);
+            return converts ? from : code_of(from, other->operands[i], depth - 1);
     }
     return NULL;
 }
 
-static Term *with_float(Graph *graph, Term *weight, const Term *code, Term *converted) {
-    if (weight == code && code->type == TYPE_F32)
+static Term *with_float(Graph *graph, Term *weight, const Term *code, Term *converted, int depth) {
+    bool converts =
+        is_float_operation(weight) && weight->code == OP_CONVERT && weight->operands[0] == code;
+    if (weight->type == TYPE_F32 && (weight == code || converts))
         return converted;
-    if (weight->kind != TERM_OPERATION || weight->type != TYPE_F32)
+    if (!depth || !is_float_operation(weight))
         return weight;
-    if (weight->code == OP_CONVERT)
-        return weight->operands[0] == code ? converted : weight;
-    Term pattern = *weight, *operands[3] = {0};
+    Term pattern = *weight, *operands[MOST_OPERANDS] = {0};
     pattern.operands = operands;
     for (int i = 0; i < weight->count; i++)
-        operands[i] = with_float(graph, weight->operands[i], code, converted);
+        operands[i] = with_float(graph, weight->operands[i], code, converted, depth - 1);
     return make_term(graph, pattern);
 }
 
@@ -89,6 +93,10 @@ static Term *record_bits(Graph *graph, int record, int first, int width, uint32_
     for (int i = 0; i < width; i++)
         literals[i] = memory_literal(record, first + i) ^ (Literal)(inverted >> i & 1);
     return field_term(graph, literals, TYPE_I32);
+}
+
+static Term *with_integer(Graph *graph, Opcode code, Term *term, int64_t value) {
+    return binary_term(graph, code, TYPE_I32, term, integer_term(graph, value));
 }
 
 static Term *as_float(Graph *graph, Term *term) {
@@ -143,10 +151,8 @@ static void convert_masked(Conversion *conversion, int k, Term *word, uint32_t m
     }
     int place = __builtin_ctz(mask), down = mask > INT32_MAX ? place : 0;
     if (down)
-        word = binary_term(graph, OP_SHIFT_RIGHT, TYPE_I32, word, integer_term(graph, down));
-    convert_shifted(conversion, k,
-                    binary_term(graph, OP_AND, TYPE_I32, word, integer_term(graph, mask >> down)),
-                    place - down);
+        word = with_integer(graph, OP_SHIFT_RIGHT, word, down);
+    convert_shifted(conversion, k, with_integer(graph, OP_AND, word, mask >> down), place - down);
 }
 
 /* Makes each float straight from the word that holds its code, if all are runs in whole words. */
@@ -189,7 +195,8 @@ static bool are_side_by_side(Term *const *codes, int depth) {
     bool same = true, alike = depth > 0;
     for (int i = 1; i < 4; i++) {
         same = same && codes[i] == first;
-        alike = alike && codes[i]->kind == first->kind && codes[i]->type == first->type && codes[i]->code == first->code &&
+        alike = alike && codes[i]->kind == first->kind && codes[i]->type == first->type &&
+                codes[i]->code == first->code &&
                 (!first->field || first_record(codes[i]) == first_record(first));
     }
     if (same || !alike || first->kind == TERM_FIELD || first->kind == TERM_CONSTANT)
@@ -246,13 +253,14 @@ static void convert_signed(Conversion *conversion, int first, Interval range) {
            fits_type((Interval){range.low * (2 << up), range.high * (2 << up)}, TYPE_I8))
         up++;
     for (int i = 0; up && i < 4; i++)
-        bytes[i] = binary_term(graph, OP_SHIFT_LEFT, TYPE_I32, bytes[i], integer_term(graph, up));
+        bytes[i] = with_integer(graph, OP_SHIFT_LEFT, bytes[i], up);
     Term *word = word_term(graph, bytes, 4);
     for (int i = 0; i < 4; i++)
-        convert_shifted(conversion, first + i,
-                        make_term(graph, (Term){TERM_TOP_BYTE, TYPE_I32, .bits = (Bits)i, .count = 1,
-                                                .operands = &word, .range = type_range(TYPE_I32)}),
-                        24 + up);
+        convert_shifted(
+            conversion, first + i,
+            make_term(graph, (Term){TERM_TOP_BYTE, TYPE_I32, .bits = (Bits)i, .count = 1,
+                                    .operands = &word, .range = type_range(TYPE_I32)}),
+            24 + up);
 }
 
 /* Makes floats from a word of the four codes from `first` on, where those fit bytes. */
@@ -324,10 +332,11 @@ static int place_in_half(const Term *code) {
 /* Among weights that differ only in their codes. */
 static void sort_weights(Conversion *conversion, int (*key)(const Term *)) {
     Graph *graph = conversion->graph;
-    Term **codes = conversion->codes, **rests = NEW_ARRAY(graph->context, Term *, conversion->count);
+    Term **codes = conversion->codes,
+         **rests = NEW_ARRAY(graph->context, Term *, conversion->count);
     for (int i = 0; i < conversion->count; i++) {
-        rests[i] =
-            with_float(graph, conversion->weights[i], codes[i], constant_term(graph, TYPE_F32, 0));
+        rests[i] = with_float(graph, conversion->weights[i], codes[i],
+                              constant_term(graph, TYPE_F32, 0), DEEPEST_WEIGHT);
         for (int k = i; k % WINDOW && rests[k] == rests[k - 1] && key(codes[k]) < key(codes[k - 1]);
              k--) {
             swap_terms(conversion->rows, conversion->weights, k, k - 1);
@@ -336,20 +345,16 @@ static void sort_weights(Conversion *conversion, int (*key)(const Term *)) {
     }
 }
 
-void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
-                   int count) {
+static void convert_all(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
+                        int count) {
     Term **codes = NEW_ARRAY(graph->context, Term *, 2 * count), **floats = codes + count;
     Conversion conversion = {graph, rows, weights, codes, floats, count, !rules->precise};
-    for (int k = 0; k < count; k++)
-        weights[k] = fuse_exact_product(graph, weights[k]);
     for (int k = 0; k < count; k++) {
-        codes[k] = count % 4 ? NULL : code_of(weights[k], weights[k ^ 1]);
+        codes[k] = code_of(weights[k], weights[k ^ 1], DEEPEST_WEIGHT);
         if (!codes[k] || codes[k]->varies != BY_COLUMN)
             return;
         conversion.scales &= weights[k]->code == OP_CONVERT && weights[k]->operands[0] == codes[k];
     }
-    if (!count)
-        return;
     if (rules->lanes < SHUFFLED_ENTRIES || !look_up_lanes(&conversion)) {
         memset(floats, 0, count * sizeof *floats);
         bool in_place = convert_in_place(&conversion);
@@ -360,5 +365,45 @@ void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **
     }
     for (int k = 0; k < count; k++)
         if (floats[k])
-            weights[k] = with_float(graph, weights[k], codes[k], floats[k]);
+            weights[k] = with_float(graph, weights[k], codes[k], floats[k], DEEPEST_WEIGHT);
+}
+
+/* Whether an f32 is arithmetic on integers and bf16, so that the low half of any NaN is 0. */
+static bool has_short_nans(const Term *term, int depth) {
+    if (term->kind == TERM_FLOAT)
+        return true;
+    if (!depth || !is_float_operation(term))
+        return false;
+    if (term->code == OP_CONVERT)
+        return term->operands[0]->type == TYPE_I32 || term->operands[0]->type == TYPE_BF16;
+    bool short_nans = term->code == OP_ADD || term->code == OP_SUBTRACT ||
+                      term->code == OP_MULTIPLY || term->code == OP_MULTIPLY_ADD;
+    for (int i = 0; i < term->count && short_nans; i++)
+        short_nans = has_short_nans(term->operands[i], depth - 1);
+    return short_nans;
+}
+
+/* A weight that is rounded to bf16 needs no test for NaN if rounding cannot carry out of one. */
+static Term *rounded_on_bits(Graph *graph, Term *weight) {
+    const Term *narrow =
+        is_float_operation(weight) && weight->code == OP_CONVERT ? weight->operands[0] : NULL;
+    if (!narrow || narrow->type != TYPE_BF16 || !is_float_operation(narrow) ||
+        narrow->code != OP_CONVERT || narrow->operands[0]->type != TYPE_F32 ||
+        !has_short_nans(narrow->operands[0], DEEPEST_WEIGHT))
+        return weight;
+    Term *bits = operation_term(graph, OP_BITCAST, TYPE_F32, TYPE_I32, narrow->operands);
+    Term *odd = with_integer(graph, OP_AND, with_integer(graph, OP_SHIFT_RIGHT, bits, 16), 1);
+    bits = binary_term(graph, OP_ADD, TYPE_I32, with_integer(graph, OP_ADD, bits, INT16_MAX), odd);
+    bits = with_integer(graph, OP_AND, bits, -(1 << 16));
+    return operation_term(graph, OP_BITCAST, TYPE_I32, TYPE_F32, &bits);
+}
+
+void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
+                   int count) {
+    for (int k = 0; k < count; k++)
+        weights[k] = fuse_exact_product(graph, weights[k]);
+    if (count && count % 4 == 0)
+        convert_all(graph, rules, rows, weights, count);
+    for (int k = 0; k < count; k++)
+        weights[k] = rounded_on_bits(graph, weights[k]);
 }

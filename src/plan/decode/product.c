@@ -179,6 +179,44 @@ static Term *add_by_unit(Graph *graph, Fit fit, Term *sum, Term **rows, Term **w
     return sum;
 }
 
+/* Whether a code is the bits of one byte from its place on, so that a mask alone leaves it there.
+ */
+static bool stays_in_place(const Term *code, const Fit *fit) {
+    int place = place_in_byte(code);
+    ElementType type = fit->weights_right ? fit->unit->right : fit->unit->left;
+    if (!code->field || code->range.low < 0 ||
+        !fits_type((Interval){0, code->range.high << place}, type))
+        return false;
+    for (int bit = 0; bit < 8; bit++)
+        if (code->field[bit] != LITERAL_ZERO && code->field[bit] != code->field[0] + 2 * bit)
+            return false;
+    return true;
+}
+
+/* The codes at each place in a byte are not shifted down; their sum is. The sums also run side by
+ * side. `count` is a multiple of 4. */
+static Term *add_by_places(Graph *graph, Fit fit, Term *sum, Term **rows, Term **weights,
+                           int count) {
+    Term *zero = integer_term(graph, 0), *sums[8] = {sum};
+    for (int k = 0; k < count; k += 4) {
+        int place = place_in_byte(weights[k]);
+        for (int i = k; i < k + 4; i++)
+            place =
+                place_in_byte(weights[i]) == place && stays_in_place(weights[i], &fit) ? place : 0;
+        for (int i = k; place && i < k + 4; i++)
+            weights[i] =
+                binary_term(graph, OP_SHIFT_LEFT, TYPE_I32, weights[i], integer_term(graph, place));
+        sums[place] =
+            add_by_unit(graph, fit, sums[place] ? sums[place] : zero, rows + k, weights + k, 4);
+    }
+    for (int place = 1; place < 8; place++)
+        if (sums[place])
+            sums[0] = binary_term(graph, OP_ADD, TYPE_I32, sums[0],
+                                  binary_term(graph, OP_SHIFT_RIGHT, TYPE_I32, sums[place],
+                                              integer_term(graph, place)));
+    return sums[0];
+}
+
 /* Without the start. NULL if no instruction takes it. */
 static Term *integer_product(Graph *graph, const ProductRules *rules, ElementType type, Term **rows,
                              Term **columns, int count) {
@@ -204,7 +242,8 @@ static Term *integer_product(Graph *graph, const ProductRules *rules, ElementTyp
         swap_terms(terms, weights, k, k + 1);
     Term *offset = constant_term(graph, TYPE_I32, bits_wrap((Bits)fit.offset, TYPE_I32));
     Term *sum = fit.offset ? binary_term(graph, OP_MULTIPLY, TYPE_I32, total, offset) : zero;
-    sum = add_by_unit(graph, fit, sum, terms, weights, padded);
+    bool by_places = rules->one_row && !fit.chain && fit.unit->terms == 4;
+    sum = (by_places ? add_by_places : add_by_unit)(graph, fit, sum, terms, weights, padded);
     if (most <= INT32_MAX)
         sum->range = (Interval){-most, most};
     return sum;

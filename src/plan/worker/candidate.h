@@ -133,6 +133,9 @@ bool unit_takes(const Plan *plan, ElementType type, const Value *factor);
 /* Sets the unit and the terms, if there is an instruction for the plan's form and lanes (units.c).
  */
 void find_unit(const Candidate *candidate, const Op *mma, Contraction *plan);
+/* Changes its unit for one that takes two rows by two columns, if there is one. The dot form has to
+ * interleave both factors for that, which only a large block repays. */
+bool find_squares(const Candidate *candidate, const Op *mma, Contraction *plan);
 
 /* Accumulators (accumulator.c). */
 

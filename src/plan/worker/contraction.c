@@ -279,7 +279,9 @@ static double block_cycles(const Candidate *candidate, const Op *mma, const Cont
     const Cpu *cpu = cpu_of(candidate);
     ElementType type = result_of(mma)->type;
     rows = sums_squares(plan) ? 2 * ceil(rows / 2) : rows;
-    double accumulators = rows * columns, reading = sums_squares(plan) ? columns : 0;
+    bool outer = plan->form == FORM_OUTER;
+    columns = sums_squares(plan) && !outer ? 2 * ceil(columns / 2) : columns;
+    double accumulators = rows * columns, reading = sums_squares(plan) && outer ? columns : 0;
     for (int side = 0; side < 2; side++)
         reading += work[side] * (varies(candidate, mma, side, plan->row_axis) ? rows : 1) *
                    (varies(candidate, mma, side, plan->column_axis) ? columns : 1);
@@ -296,6 +298,11 @@ static double block_cycles(const Candidate *candidate, const Op *mma, const Cont
     bool fused = plan->unit ? plan->unit->sum != TYPE_I16
                             : (is_float(type) && cpu->fma && !candidate->plan->options->precise);
     double arithmetic = accumulators * (fused ? 1 : plan->halved ? 4 : 2);
+    if (sums_squares(plan) && !outer) { /* with a shuffle for each vector that it reads */
+        arithmetic /= 2;
+        reading += rows + columns;
+        accumulators /= 4;
+    }
     double step = fmax(fmax(arithmetic, reading) / 2, (arithmetic + reading + 2) / 3.6);
     step = fmax(step, MULTIPLY_ADD_LATENCY) + reading / 12;
     double steps = ceil(length / plan->terms);
@@ -433,6 +440,8 @@ static bool fits_registers(const Shaper *shaper, const Contraction *plan, int ro
                               cpu->vector_bytes);
     bool fused = is_float(result_of(shaper->mma)->type) && cpu->fma && !whole->options->precise;
     int held = rows == 1 ? 1 : columns;
+    if (sums_squares(plan) && plan->form == FORM_DOT)
+        return divide_up(rows, 2) * divide_up(columns, 2) + columns + 4 <= cpu->vector_registers;
     if (sums_squares(plan))
         return (rows + rows % 2 + 2) * columns + divide_up(rows, 2) <= cpu->vector_registers;
     return (rows * columns * (1 + plan->halved) + held + plan->halved + SPARE_REGISTERS + !fused) *
@@ -521,7 +530,11 @@ static void try_packing(Shaper *shaper, Contraction plan, bool lean) {
         plan.padded = may_pad(candidate, shaper->mma, &plan);
         if (may_use_unit(candidate, shaper->mma, &plan))
             find_unit(candidate, shaper->mma, &plan);
-        try_blocks(shaper, plan, plan.packs[0] * cycles[0] + plan.packs[1] * cycles[1]);
+        double packing = plan.packs[0] * cycles[0] + plan.packs[1] * cycles[1];
+        try_blocks(shaper, plan, packing);
+        Contraction squares = plan;
+        if (plan.form == FORM_DOT && plan.unit && find_squares(candidate, shaper->mma, &squares))
+            try_blocks(shaper, squares, packing);
     }
 }
 
