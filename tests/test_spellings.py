@@ -91,6 +91,17 @@ def scatter_add(G: T[N, D], Ids: i64[N], Y: T[V, D]):
         atomic_add(Y[Ids[n]], G[n])
 
 @kernel
+def whole_image(X: i32[H, W], Y: i64[H - 2, W]):
+    for _ in parallel(1):
+        x = X[:, :] - X[:, :].sum(1, keepdims=True)
+        Y[:, :] = x[2:] - x[:-2]
+
+@kernel
+def whole_product(A: f32[M, K], B: f32[K, N], Y: f32[M, N]):
+    for m in parallel(M):
+        Y[m] = maximum(A[m] @ B, 0)
+
+@kernel
 def joined(A: i32[M, 101], B: i32[M, 3], Y: i32[M, 205]):
     for m in parallel(M):
         Y[m] = concatenate((A[m], B[m], -A[m])) + 1
@@ -193,3 +204,16 @@ def test_private_copy_of_a_table(dtype, width, step):
 def test_long_parts_that_end_within_a_vector():
     a, b = integers(2, 101), integers(2, 3)
     np.testing.assert_array_equal(KERNELS.joined(a, b), np.hstack((a, b, -a)) + 1)
+
+
+def test_large_array_is_cut_into_programs():
+    x = integers(203, 170)
+    centred = x - x.sum(1, keepdims=True)
+    np.testing.assert_array_equal(KERNELS.whole_image(x), centred[2:] - centred[:-2])
+    assert "cut into tiles  <-" in KERNELS.whole_image.explain(x)
+
+
+def test_product_of_whole_axes_is_blocked():
+    a, b = integers(3, 300, dtype=np.float32), integers(300, 257, dtype=np.float32)
+    np.testing.assert_array_equal(KERNELS.whole_product(a, b), np.maximum(a @ b, 0))
+    assert "cut into tiles  <-" in KERNELS.whole_product.explain(a, b)

@@ -98,8 +98,7 @@ def test_short_and_long_rows(tilec, tmp_path):
     ]
     expected[-1] = (*expected[-1][:2], max(expected[-1][2], 0))
     np.testing.assert_array_equal(out["Y"].T, expected)
-    assert "fewer than 128 terms" in text
-    assert "fewer than 16 terms" in text
+    assert "turn out short  <-" in text
 
 
 PLACES = """

@@ -77,7 +77,7 @@ Key tuning_key(const Compilation *compilation) {
     digest_arguments(parts.context, compilation->arguments, compilation->target.gpu, &digest);
     add_bytes(&parts, digest.bytes, digest.length);
     for (int i = 0; i < kernel->signature->dimension_count; i++)
-        text_print(&parts, "%" PRId64 ",", compilation->checked->instance.pinned[i]);
+        text_print(&parts, "%" PRId64 ",", compilation->pinned[i]);
     add_string(&parts, options_identity(parts.context, &compilation->kernel->options));
     add_target(&parts, &compilation->target, compilation->device);
     return key_of(parts.data, parts.length);

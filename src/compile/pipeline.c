@@ -118,6 +118,8 @@ const Function *prepared_function(Compilation *compilation) {
         PrepOptions prep = {.precise = options->plan.precise,
                             .numeric_core = options->numeric_core,
                             .observer = {on_pass, compilation}};
+        if (compilation->pinned)
+            function = with_channels_pinned(compilation->context, function, compilation->pinned);
         function = prepare_function(compilation->context, function, &prep);
     }
     if (options->strict) {
@@ -146,10 +148,11 @@ void choose_target(Compilation *compilation, DLDevice device, bool to_run) {
     compilation->facts = gather_facts(context, compilation->arguments, kernel_hazards(compilation),
                                       compilation->target.gpu);
     compilation->sizes = given_sizes(compilation);
-    if (!compilation->target.gpu && !compilation->ahead_of_time && !compilation->checked->prepared)
-        compilation->checked =
-            pin_short_rows(context, compilation->checked, compilation->facts.size_classes,
-                           compilation->arguments->words);
+    compilation->pinned =
+        compilation->target.gpu || compilation->ahead_of_time
+            ? compilation->checked->instance.pinned
+            : pin_short_rows(context, compilation->checked, compilation->facts.size_classes,
+                             compilation->arguments->words);
     if (!compilation->kernel->derived)
         apply_tuning(compilation);
 }
@@ -159,7 +162,8 @@ Choice *scheduled_kernel(Compilation *compilation) {
     if (compilation->schedule)
         return compilation->schedule;
     const Function *prepared =
-        split_leading_axes(context, prepared_function(compilation), &compilation->facts);
+        with_rows_pinned(context, prepared_function(compilation), compilation->pinned);
+    prepared = split_leading_axes(context, prepared, &compilation->facts);
     begin_stage(&compilation->watch, "schedule", NULL);
     ScheduleRequest request = {&compilation->target,       &compilation->facts,
                                &compilation->options.plan, .sizes = &compilation->sizes,

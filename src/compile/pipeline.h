@@ -27,6 +27,7 @@ typedef struct {
     const Function *checked, *prepared;
     Strings gradient_notes;
     /* From choose_target. */
+    const int64_t *pinned; /* by dimension: as in the instance, and short rows (short_rows.h) */
     Target target;
     GpuDevice *device; /* NULL if the code is not for a GPU at hand */
     Facts facts;

@@ -1,6 +1,8 @@
 #include "compile/short_rows.h"
 
 #include "ir/clone.h"
+#include "prep/prep.h"
+#include "schedule/interleaving.h"
 
 enum { MANY_ROWS = 64 };
 
@@ -24,24 +26,50 @@ static int64_t short_row_dimension(const Parameter *parameter, const SizeClass *
                                                                                         : -1;
 }
 
-const Function *pin_short_rows(Context *context, const Function *checked, const SizeClass *classes,
-                               const int64_t *sizes) {
+const int64_t *pin_short_rows(Context *context, const Function *checked, const SizeClass *classes,
+                              const int64_t *sizes) {
     const Signature *signature = checked->signature;
     int64_t *pinned = duplicate(context, checked->instance.pinned,
                                 (size_t)signature->dimension_count, sizeof *pinned);
-    bool changed = false;
     for (int i = 0; i < signature->parameter_count; i++) {
         const Parameter *parameter = &signature->parameters[i];
         int64_t dimension =
             parameter->kind == PARAMETER_TENSOR ? short_row_dimension(parameter, classes) : -1;
-        if (dimension < 0 || pinned[dimension] != UNKNOWN_SIZE)
-            continue;
-        pinned[dimension] = sizes[dimension];
-        changed = true;
+        if (dimension >= 0)
+            pinned[dimension] = sizes[dimension];
     }
-    if (!changed)
-        return checked;
-    Function *copy = clone_function(context, checked);
-    copy->instance.pinned = pinned;
+    return pinned;
+}
+
+/* NULL if there is nothing more to pin. */
+static Function *pinned_copy(Context *context, const Function *function, const int64_t *pinned,
+                             int64_t longest) {
+    int count = function->signature->dimension_count;
+    int64_t *sizes = duplicate(context, function->instance.pinned, (size_t)count, sizeof *sizes);
+    Function *copy = NULL;
+    for (int i = 0; i < count; i++) {
+        if (sizes[i] == pinned[i] || pinned[i] > longest)
+            continue;
+        copy = copy ? copy : clone_function(context, function);
+        copy->instance.pinned = sizes;
+        sizes[i] = pinned[i];
+    }
+    return copy;
+}
+
+const Function *with_channels_pinned(Context *context, const Function *checked,
+                                     const int64_t *pinned) {
+    const Function *copy = pinned_copy(context, checked, pinned, MOST_CHANNELS);
+    return copy ? copy : checked;
+}
+
+const Function *with_rows_pinned(Context *context, const Function *prepared,
+                                 const int64_t *pinned) {
+    Function *copy = pinned_copy(context, prepared, pinned, LONGEST_SHORT_ROW);
+    if (!copy)
+        return prepared;
+    tidy_function(context, copy, "pin");
+    if (prepared->apart)
+        copy->apart = with_rows_pinned(context, prepared->apart, pinned);
     return copy;
 }

@@ -123,7 +123,7 @@ static void compile_variant(Context *context, void *data) {
         load_code(&compilation, variant);
     }
     for (int i = 0; i < function->signature->dimension_count; i++) {
-        int64_t pinned = compilation.checked->instance.pinned[i];
+        int64_t pinned = (compilation.pinned ? compilation.pinned : function->instance.pinned)[i];
         variant->sizes[i] = pinned != UNKNOWN_SIZE    ? (SizeRange){pinned, pinned}
                             : compilation.tuned_alike ? compilation.tuned_alike[i]
                                                       : ALL_SIZES;

@@ -278,15 +278,25 @@ Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, con
     if (atomic->combiner == ATOMIC_COMPARE_EXCHANGE)
         update.expected =
             spread(lowering, lower_element(lowering, operand(atomic, 1), point), point->lanes);
-    const PrivateCopy *copy = lowering->private_copies
-                                  ? find_private_copy(lowering->private_copies, atomic->tensor)
-                                  : NULL;
-    if (!copy)
+    if (!lowering->gathering)
         return update_tensor(lowering, &update);
-    begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(lowering, copy), 0));
-    update_private_copy(lowering, copy, &update, point);
-    begin_else(writer);
-    update_tensor(lowering, &update);
-    end_block(writer);
+    update_private_copy(lowering, lowering->gathering, &update, point);
     return put_constant(writer, values->kind, 0);
+}
+
+void lower_both_ways(Lowering *worker, const Op *atomic,
+                     void (*lower)(Lowering *worker, const Op *atomic)) {
+    Writer *writer = worker->writer;
+    const PrivateCopy *copy =
+        worker->private_copies ? find_private_copy(worker->private_copies, atomic->tensor) : NULL;
+    if (copy) {
+        begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, slots_in_use(worker, copy), 0));
+        worker->gathering = copy;
+        lower(worker, atomic);
+        worker->gathering = NULL;
+        begin_else(writer);
+    }
+    lower(worker, atomic);
+    if (copy)
+        end_block(writer);
 }

@@ -16,6 +16,9 @@ Node *private_element(Lowering *lowering, const PrivateCopy *copy, Node *index);
 /* Combines a slot's total into the tensor, unless it is still as it started. */
 void pass_on_total(Lowering *lowering, const PrivateCopy *copy, Node *index, Node *total);
 
+/* Calls `lower`, and if a launch may use a private copy for the atomic, a second time for that. */
+void lower_both_ways(Lowering *worker, const Op *atomic,
+                     void (*lower)(Lowering *worker, const Op *atomic));
 /* A worker calls these before its first program and after its last. */
 void open_worker_private_copies(Lowering *worker);
 void close_worker_private_copies(Lowering *worker);

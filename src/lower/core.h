@@ -90,7 +90,8 @@ struct Lowering {
     Node *workspace;
     /* In a CPU's worker: its private copies (lower/atomic.h). */
     const PrivateCopies *private_copies;
-    Node *private_copy_room; /* the most elements for which this launch repays one */
+    Node *private_copy_room;      /* the most elements for which this launch repays one */
+    const PrivateCopy *gathering; /* the one that the present atomic goes to, or NULL */
 
     /* In the entry. */
     Node *services;

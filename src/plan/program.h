@@ -154,7 +154,6 @@ typedef struct {
     Contraction *contraction; /* of an mma */
     const Value *fills;       /* of a reduce: a tile that it computes and stores on its way */
     bool deferred;            /* that tile's own step; or a store that has nothing left to do */
-    int scalar_below; /* if not 0, a reduce or an mma of fewer terms takes them one by one */
     int spare; /* of a long sort: the slot for merging; of a decoding loop: the first of its two */
     const struct Decoding *decoding; /* of a loop that is planned whole (plan/decode/decoding.h) */
     bool absorbed;                   /* it lies in such a loop, and has no step of its own */

@@ -10,6 +10,7 @@
 enum {
     MOST_REPEATED_WORK = 2, /* worth redoing for every use of an element */
     MOST_SHARED_WORK = 7,   /* worth redoing in a second root */
+    MOST_SPARED_WORK = 32,  /* and to spare a tile its trip beyond a CPU's own caches */
     MOST_ROOTS = 16,        /* these two keep compile time linear, and recursion shallow */
     DEEPEST_CHAIN = 96,
     MOST_WRITES_CHECKED = 64,
@@ -153,7 +154,11 @@ static const char *reason_to_store(const Planner *planner, const Op *op) {
                              "the write on line %d may change %s before it is read",
                              write->position.line, op->tensor->name);
     int routes = most_routes(op, &tile->reads);
-    if (tile->work > 1 && (routes - 1) * tile->work > MOST_SHARED_WORK)
+    const Target *target = planner->plan->target;
+    bool uncached = !target->gpu && known_elements(&value->shape) >
+                                        target->cpu.level2_bytes / element_bytes(value->type);
+    if (tile->work > 1 &&
+        (routes - 1) * tile->work > (uncached ? MOST_SPARED_WORK : MOST_SHARED_WORK))
         return "it takes work, and is read at several places at once";
     if (op->code == OP_VIEW || tile->work <= MOST_REPEATED_WORK)
         return NULL;

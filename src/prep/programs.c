@@ -129,7 +129,7 @@ static Candidate judge_counter(Context *context, Op *program, int index) {
         if (!is_write(op) && op->code != OP_LOAD)
             continue;
         bool heavy = is_heavy_access(op, program);
-        any_heavy |= heavy;
+        any_heavy |= heavy && has_dependent_operand(&dependents, op, 0);
         candidate.shares |= op->code == OP_LOAD && !is_scalar(result_of(op)) &&
                             !is_dependent(&dependents, result_of(op));
         contiguous[heavy] |=

@@ -6,6 +6,7 @@
  * The indexes then step evenly, so rows move as vectors and a convolution has a window. On a GPU,
  * a factor that was gathered becomes a box, which the copy engine loads. */
 #include "analysis/analysis.h"
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "schedule/product_nest.h"
 #include "schedule/units.h"
@@ -274,39 +275,12 @@ static Value *insert_counter(Builder *builder, Op *program, int place, Value *co
     return argument;
 }
 
-/* Puts a loop round a `for`, which carries what that does. Returns its counter. */
-static Value *wrap_in_loop(Builder *builder, Op *inner, Value *count) {
-    Op *outer = build_op(builder, OP_FOR, inner->operands.count, inner->operands.items);
-    Region *body = new_region(builder, outer);
-    outer->operands.items[1] = count;
-    add_counter(builder, outer, "(part)", 1, false, 0);
-    Value *counter = add_argument(builder, body, TYPE_I64, NULL);
-    Values yielded = {0};
-    Value *go_on = build_constant(builder, TYPE_BOOL, 1);
-    PUSH(builder->context, yielded, go_on);
-    outer->results = inner->results;
-    inner->results = (Values){0};
-    for (int i = 0; i < outer->results.count; i++) {
-        Value *result = outer->results.items[i];
-        result->op = outer;
-        inner->operands.items[2 + i] = add_argument(builder, body, result->type, &result->shape);
-        PUSH(builder->context, yielded, add_result(builder, inner, result->type, &result->shape));
-    }
-    builder->region = body;
-    builder->before = NULL;
-    remove_op(go_on->op);
-    insert_op(builder, go_on->op);
-    stand_before(builder, build_op(builder, OP_YIELD, yielded.count, yielded.items));
-    remove_op(inner);
-    insert_op(builder, inner);
-    stand_before(builder, inner);
-    return counter;
-}
-
 /* One loop runs over all rows, so that it can be split whatever the number of images. */
 static void count_rows(Builder *builder, const Flat *flat, Value **digits) {
-    Value *row = wrap_in_loop(builder, flat->loop,
-                              build_quotient(builder, flat->cuts[flat->digits], &flat->cuts[1]));
+    Value *rows = build_quotient(builder, flat->cuts[flat->digits], &flat->cuts[1]);
+    Op *outer = wrap_in_loop(builder, flat->loop, "(part)", 1);
+    outer->operands.items[1] = rows;
+    Value *row = outer->regions[0]->arguments.items[0];
     for (int i = 1; i < flat->digits; i++) {
         Value *count = build_quotient(builder, flat->cuts[i + 1], &flat->cuts[i]);
         digits[i] = i + 1 < flat->digits ? build_binary(builder, OP_MODULO, row, count) : row;

@@ -134,6 +134,23 @@ static bool only_transposes(const Op *program) {
     return transposes;
 }
 
+/* On a CPU, the best form for two rows against a matrix of floats is not that for sixteen. */
+static void hint_at_few_rows(Hinter *hinter, const Op *program) {
+    enum { FEW_ROWS = 16 };
+    bool multiplies = false;
+    EACH_OP(op, program->regions[0]) {
+        if (op->code == OP_LOAD && !is_scalar(result_of(op)) && !is_float(op->tensor->type))
+            return;
+        multiplies |= is_matrix_product(op);
+    }
+    for (int i = 0; multiplies && i < program->counters.count; i++) {
+        const Value *stop = operand(program, 2 * i + 1);
+        if (program->counters.items[i].span && defined_by(stop, OP_DIMENSION) &&
+            hinter->sizes->words[stop->op->index] <= FEW_ROWS)
+            add_hint(hinter, stop, FINE, true);
+    }
+}
+
 void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const Gpu *gpu) {
     const Function *function = version->function;
     Hinter hinter = {{context, function, .most = false},
@@ -146,6 +163,8 @@ void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const
     EACH_OP(op, function->body) {
         if (!op->counters.count)
             continue;
+        if (!gpu && op->code == OP_PARALLEL)
+            hint_at_few_rows(&hinter, op);
         bool special = was_rewritten_for_its_sizes(
             version, op->code == OP_PARALLEL ? op : enclosing_program(op));
         special |= gpu && only_transposes(op);

@@ -12,6 +12,7 @@
  *         acc += X[m, n]                to           Y[m, n] = acc + X[m, n].cumsum()
  *         Y[m, n] = acc                              acc += X[m, n].sum()
  */
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "prep/widen.h"
 #include "schedule/split.h"
@@ -69,23 +70,8 @@ static bool offer_joining(const Scheduler *scheduler, const Op *program, Alterna
 static void join_loops(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
     Region *body = program->regions[0];
-    for (Op *loop; (loop = joining_loop(body, body));) {
-        Counter counter = loop->counters.items[0];
-        Value *argument = loop->regions[0]->arguments.items[0];
-        argument->region = body;
-        argument->index = program->counters.count;
-        if (counter.span) {
-            counter.span->loop = program;
-            counter.span->counter = program->counters.count;
-        }
-        PUSH(builder->context, program->counters, counter);
-        PUSH(builder->context, body->arguments, argument);
-        PUSH(builder->context, program->operands, operand(loop, 0));
-        PUSH(builder->context, program->operands, operand(loop, 1));
-        stand_before(builder, loop);
-        inline_region(builder, loop->regions[0]);
-        remove_op(loop);
-    }
+    for (Op *loop; (loop = joining_loop(body, body));)
+        join_to_program(builder, program, loop);
 }
 
 const Rewrite join_inner_loops = {

@@ -1,9 +1,10 @@
 /* `X[m, :].sum()` over a few very long rows has no loop that could be split over more programs.
  * This gives it one, by cutting the long axis into tiles (ir/cut.h). Likewise `A[m, :] @ B[:, n]`
  * gets a loop, which a GPU's copies can run ahead in. */
+#include "schedule/long_axes.h"
+
 #include "base/integer.h"
 #include "ir/clone.h"
-#include "ir/cut.h"
 #include "prep/rewrite.h"
 #include "schedule/split.h"
 #include "target/gpu.h"
@@ -103,7 +104,7 @@ static void try_on_a_copy(Context *context, void *data) {
     cut_axes(context, copy, &rules);
 }
 
-static bool can_cut(const Scheduler *scheduler, CutRules rules) {
+bool can_cut(const Scheduler *scheduler, CutRules rules) {
     Context trial = {0};
     bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, rules});
     context_free(&trial);
@@ -135,9 +136,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
 const Rewrite cut_long_axes = {
     .name = "cut-long-axes", .for_speed = true, .offer = offer, .apply = apply};
 
-/* Whether the program does nothing but multiply what it loads, and work on the results' elements.
- */
-static bool only_multiplies_loads(const Op *program) {
+bool only_multiplies_loads(const Op *program) {
     EACH_OP(op, program->regions[0]) {
         if (op->regions[0] || (op->code != OP_MMA && combined_axes(op)))
             return false;

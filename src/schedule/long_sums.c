@@ -4,6 +4,7 @@
  *
  * Matrix products have a rewrite of their own, so that a long sum beside one does not slow it. */
 #include "ir/summation.h"
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "prep/running_sums.h"
 #include "prep/stored_sums.h"
@@ -189,32 +190,13 @@ static int64_t run_length(const Scheduler *scheduler, const Op *loop, const Sums
 
 /* Returns a loop round `loop` that takes its place, and its results. */
 static Op *cut_into_runs(Builder *builder, Op *loop, int64_t length) {
-    stand_before(builder, loop);
-    Op *outer = build_op(builder, OP_FOR, loop->operands.count, loop->operands.items);
-    add_counter(builder, outer, "run", length, false, 0);
-    Region *body = new_region(builder, outer);
-    builder->region = body;
-    builder->before = NULL;
-    Value *start = add_argument(builder, body, TYPE_I64, NULL);
+    Op *outer = wrap_in_loop(builder, loop, "run", length);
+    Value *start = outer->regions[0]->arguments.items[0];
     Value *left = build_binary(builder, OP_SUBTRACT, operand(loop, 1), start);
     Value *count = build_binary(builder, length > 0 ? OP_MINIMUM : OP_MAXIMUM, left,
                                 build_integer(builder, length));
     loop->operands.items[0] = start;
     loop->operands.items[1] = build_binary(builder, OP_ADD, start, count);
-    Value *go_on = build_constant(builder, TYPE_BOOL, true);
-    remove_op(loop);
-    insert_op(builder, loop);
-    Op *yield = build_op(builder, OP_YIELD, 1, &go_on);
-    outer->results = loop->results;
-    loop->results = (Values){0};
-    for (int i = 0; i < outer->results.count; i++) {
-        Value *result = outer->results.items[i];
-        result->op = outer;
-        loop->operands.items[2 + i] = add_argument(builder, body, result->type, &result->shape);
-        Value *inner = add_result(builder, loop, result->type, &result->shape);
-        inner->name = loop->operands.items[2 + i]->name = result->name;
-        PUSH(builder->context, yield->operands, inner);
-    }
     return outer;
 }
 

@@ -37,7 +37,8 @@ extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors
     copy_right_factors;
 extern const Rewrite chain_products;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
-extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_integers;
+extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_integers,
+    add_short_sums, cut_whole_arrays;
 extern const Rewrite load_scales_early, load_addends_late, cut_depths, carry_stored_products;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;

@@ -4,6 +4,7 @@
  *     for m, c in parallel(tiles(M), tiles(3)):          for m in parallel(tiles(M)):
  *         Y[m, c] = 2 * X[m, c]                  to          Y[m, 0:3] = 2 * X[m, 0:3]
  */
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "schedule/interleaving.h"
 #include "schedule/work.h"
@@ -35,22 +36,6 @@ static Span *next_span(const Scheduler *scheduler, const Op *program) {
     return NULL;
 }
 
-static void fix_axes(const Values *values, const Span *span, int64_t length) {
-    for (int i = 0; i < values->count; i++) {
-        Shape *shape = &values->items[i]->shape;
-        for (int axis = 0; axis < shape->rank; axis++)
-            if (shape->axes[axis].span == span)
-                shape->axes[axis] = (Axis){.length = length};
-    }
-}
-
-static void replace_uses(const Region *region, const Value *old, Value *value) {
-    EACH_OP(op, region)
-        for (int i = 0; i < op->operands.count; i++)
-            if (operand(op, i) == old)
-                op->operands.items[i] = value;
-}
-
 /* A `for` that is left with one trip gives way to its body. */
 static void inline_loop(Builder *builder, Op *loop) {
     Region *body = loop->regions[0];
@@ -65,19 +50,9 @@ static void inline_loop(Builder *builder, Op *loop) {
 static void take_whole(Builder *builder, Span *span, int64_t length) {
     Op *loop = span->loop;
     const Region *body = loop->regions[0];
-    for (Op *op = body->first; op; op = walk_next(body, op)) {
-        fix_axes(&op->results, span, length);
-        if (op->regions[0])
-            fix_axes(&op->regions[0]->arguments, span, length);
-        if (op->code == OP_LENGTH && op->span == span) {
-            op->code = OP_CONSTANT;
-            op->span = NULL;
-            op->bits = (Bits)length;
-        }
-    }
+    fix_span_length(span, length);
     Value **bounds = loop->operands.items + 2 * span->counter;
     replace_uses(body, body->arguments.items[span->counter], bounds[0]);
-    loop->counters.items[span->counter].span = NULL;
     stand_before(builder, loop);
     bounds[1] = build_binary(builder, OP_ADD, bounds[0], build_integer(builder, 1));
     if (loop->code == OP_FOR)

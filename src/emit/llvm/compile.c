@@ -16,7 +16,7 @@
 #else
 #define COMBINE "instcombine"
 #endif
-#define PIPELINE "function(sroa,simplifycfg,early-cse," COMBINE ",simplifycfg,adce)"
+#define PIPELINE "function(lower-expect,sroa,simplifycfg,early-cse," COMBINE ",simplifycfg,adce)"
 
 /* From malloc, since an interrupted compilation leaves it to the thread that is inside LLVM. */
 typedef struct {

@@ -58,7 +58,11 @@ static LLVMValueRef guarded_access(const Translator *translator, const Node *nod
     LLVMBuilderRef builder = translator->builder;
     LLVMBasicBlockRef ways[] = {LLVMGetInsertBlock(builder), add_block(translator, "inside")};
     LLVMBasicBlockRef after = add_block(translator, "");
-    LLVMBuildCondBr(builder, condition, ways[1], after);
+    /* An index is usually inside, so that way should take no jump. */
+    LLVMTypeRef flag = LLVMTypeOf(condition);
+    LLVMValueRef expected[] = {condition, LLVMConstAllOnes(flag)};
+    LLVMBuildCondBr(builder, call_intrinsic(translator, "llvm.expect", &flag, 1, expected, 2),
+                    ways[1], after);
     LLVMPositionBuilderAtEnd(builder, ways[1]);
     LLVMValueRef results[] = {LLVMConstNull(translate_kind(translator, kind)),
                               plain_access(translator, node, kind, value)};
@@ -170,8 +174,8 @@ static LLVMValueRef address_of_lane(const Translator *translator, const Node *no
     return LLVMBuildGEP2(translator->builder, element, base, &offset, 1, "");
 }
 
-/* Before AVX-512 this beats both the instruction and LLVM's branch for each lane. Idle lanes read
- * the first element, which exists if any lane is live. */
+/* For narrow elements, or before AVX-512, this beats both the instruction and LLVM's branch for
+ * each lane. Idle lanes read the first element, which exists if any lane is live. */
 static LLVMValueRef gather_by_lane(const Translator *translator, const Node *node) {
     LLVMBuilderRef builder = translator->builder;
     LLVMTypeRef element = translate_kind(translator, scalar_kind(node->kind.element));
@@ -198,48 +202,41 @@ static LLVMValueRef gather_by_lane(const Translator *translator, const Node *nod
     return mask ? LLVMBuildSelect(builder, mask, vector, zeros, "") : vector;
 }
 
-/* Without a mask. */
+/* Idle lanes go to a word that means nothing, where LLVM would branch for each. */
 static LLVMValueRef scatter_by_lane(const Translator *translator, const Node *node) {
-    for (int lane = 0; lane < node->operands[2]->kind.lanes; lane++) {
-        LLVMValueRef value =
-            LLVMBuildExtractElement(translator->builder, operand_of(translator, node, 2),
-                                    i32_constant(translator, lane), "");
+    LLVMBuilderRef builder = translator->builder;
+    LLVMValueRef mask = operand_of(translator, node, 3);
+    LLVMValueRef nowhere =
+        mask ? allocate_on_stack(translator, LLVMInt64TypeInContext(translator->context)) : NULL;
+    int lanes = node->operands[2]->kind.lanes;
+    for (int lane = 0; lane < lanes; lane++) {
+        LLVMValueRef place = i32_constant(translator, lane);
         LLVMValueRef address = address_of_lane(translator, node, operand_of(translator, node, 0),
                                                operand_of(translator, node, 1), lane);
-        LLVMSetAlignment(LLVMBuildStore(translator->builder, value, address), 1);
+        if (mask) {
+            LLVMValueRef live =
+                LLVMBuildExtractElement(builder, vector_mask(translator, mask, lanes), place, "");
+            address = LLVMBuildSelect(builder, live, address, nowhere, "");
+        }
+        LLVMValueRef value =
+            LLVMBuildExtractElement(builder, operand_of(translator, node, 2), place, "");
+        LLVMSetAlignment(LLVMBuildStore(builder, value, address), 1);
     }
     return NULL;
 }
 
 static LLVMValueRef scattered_access(const Translator *translator, const Node *node) {
     bool stores = node->code == LOOP_SCATTER;
-    if (stores && !translator->cpu->scatters && !operand_of(translator, node, 3))
-        return scatter_by_lane(translator, node);
-    if (!stores && !translator->cpu->scatters)
-        return gather_by_lane(translator, node);
     Kind kind = stores ? node->operands[2]->kind : node->kind;
+    if (element_bytes(kind.element) < 4 || !translator->cpu->scatters)
+        return stores ? scatter_by_lane(translator, node) : gather_by_lane(translator, node);
     LLVMValueRef offsets = operand_of(translator, node, 1);
     LLVMValueRef pointers =
         LLVMBuildGEP2(translator->builder, translate_kind(translator, scalar_kind(kind.element)),
                       operand_of(translator, node, 0), &offsets, 1, "");
-    const Cpu *cpu = translator->cpu;
-    LLVMValueRef mask = operand_of(translator, node, 2 + stores);
-    bool native = element_bytes(kind.element) >= 4 && cpu->scatters;
-    /* LLVM would branch for each lane. Without a mask, idle lanes go to a word that means nothing.
-     */
-    if (mask && !native) {
-        LLVMValueRef nowhere =
-            allocate_on_stack(translator, LLVMInt64TypeInContext(translator->context));
-        pointers = LLVMBuildSelect(translator->builder, mask, pointers,
-                                   splat_lanes(translator, nowhere, kind.lanes), "");
-    }
-    LLVMValueRef access = call_masked(
-        translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
-        stores ? operand_of(translator, node, 2) : NULL, pointers, native ? mask : NULL);
-    if (stores || native || !mask)
-        return access;
-    return LLVMBuildSelect(translator->builder, mask, access, LLVMConstNull(LLVMTypeOf(access)),
-                           "");
+    return call_masked(translator, stores ? "llvm.masked.scatter" : "llvm.masked.gather", kind,
+                       stores ? operand_of(translator, node, 2) : NULL, pointers,
+                       operand_of(translator, node, 2 + stores));
 }
 
 /* Swaps until nobody has come between. LLVM's own float minimum drops NaN, and it has no atomics

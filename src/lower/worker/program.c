@@ -1,8 +1,11 @@
 /* One program, run by one worker: the mapper that sends each root to its nest. */
+#include "lower/atomic.h"
 #include "lower/worker/launch.h"
 #include "lower/worker/worker.h"
 
 enum { LONG_PROGRAM = 300 /* operations */ };
+
+typedef void (*LowerRoot)(Worker *worker, const Op *op);
 
 static bool is_stored(Lowering *lowering, const Value *value) {
     const Worker *worker = lowering->mapping;
@@ -20,9 +23,22 @@ static void lower_definition(Worker *worker, const Op *op) {
                    worker->program->steps[op->id].nest);
 }
 
+static void lower_any_atomic(Lowering *lowering, const Op *op) {
+    if (accessed_shape(op)->rank)
+        lower_tile_write(lowering->mapping, op);
+    else
+        lower_plain_op(lowering, op);
+}
+
+static void lower_update(Worker *worker, const Op *op) {
+    lower_both_ways(worker->lowering, op, lower_any_atomic);
+}
+
 static LowerRoot lowering_of(const Worker *worker, const Op *op) {
     Opcode code = op->code;
-    if (opcode_has(code, WRITES_MEMORY))
+    if (code == OP_ATOMIC)
+        return lower_update;
+    if (code == OP_STORE)
         return accessed_shape(op)->rank ? lower_tile_write : NULL;
     if (code == OP_REDUCE || code == OP_ARG_REDUCE)
         return lower_cpu_reduction;
@@ -82,10 +98,7 @@ static bool lower_root(Lowering *lowering, const Op *op) {
     for (int i = 0; i < op->operands.count; i++)
         empty = empty || !tile_elements(lowering->plan, &operand(op, i)->shape);
     worker->writer->steady = lower == lower_cpu_sort || empty ? NULL : worker->writer->block;
-    if (worker->program->steps[op->id].scalar_below)
-        lower_short_or_long(worker, op, lower);
-    else
-        lower(worker, op);
+    lower(worker, op);
     worker->writer->steady = NULL;
     return true;
 }

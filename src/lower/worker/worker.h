@@ -17,8 +17,6 @@ typedef struct {
     Node *whole; /* at a row's edge, if not NULL: whether the point's mask lets all lanes through */
 } Worker;
 
-typedef void (*LowerRoot)(Worker *worker, const Op *op);
-
 /* Buffers (buffer.c). */
 
 Address buffer_address(Worker *worker, const Buffer *buffer, const Point *point);
@@ -147,7 +145,6 @@ Point source_point(Worker *worker, const Value *source, const int *axes, int ran
 Node *take_unstarted(Worker *worker, const Op *mma);
 
 /* A file each. */
-void lower_short_or_long(Worker *worker, const Op *op, LowerRoot lower_long);
 void lower_cpu_reduction(Worker *worker, const Op *op);
 void lower_cpu_scan(Worker *worker, const Op *op);
 void lower_cpu_sort(Worker *worker, const Op *op);

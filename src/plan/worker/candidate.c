@@ -216,14 +216,12 @@ static void plan_reduction(Candidate *candidate, const Op *op) {
     prefer_inner(candidate, result_of(op), inner);
     turn_crosswise_loads(candidate, operand(op, 0), nest.axis, false);
     join_producer(candidate, op);
-    candidate->program->steps[op->id].scalar_below = shortest_for_vectors(candidate, op);
 }
 
 static void plan_contraction(Candidate *candidate, const Op *op, Contraction *const *shaped) {
     Step *step = &candidate->program->steps[op->id];
     step->contraction = shaped ? shaped[op->id] : shape_contraction(candidate, op);
     step->nest.unrolled = step->contraction->rows.unrolled;
-    step->scalar_below = shortest_for_vectors(candidate, op);
     prefer_inner(candidate, result_of(op), step->contraction->column_axis);
     bool amx = step->contraction->form == FORM_AMX;
     if (amx)

@@ -87,8 +87,6 @@ Costed best_window_fill(Candidate *candidate, const Value *value, Window window,
 /* For a store, an atomic, or the changed part of a put. */
 Costed best_write(Candidate *candidate, const Op *op);
 Costed best_reduction(Candidate *candidate, const Op *op);
-/* For a reduce or an mma whose step is planned: Step.scalar_below. */
-int shortest_for_vectors(Candidate *candidate, const Op *op);
 /* For a scan or a sort. */
 Costed best_scan_or_sort(Candidate *candidate, const Op *op);
 bool may_unroll(const Candidate *candidate, const Shape *shape, double instructions);

@@ -151,7 +151,10 @@ static void add_access(Candidate *candidate, const Op *access, int axis, Work *w
                           : stores_pixels(plan, access, axis) ? SHUFFLED_VECTOR
                           : shuffled                          ? 3 * fabs((double)step)
                                      : gather_work(candidate, accessed_shape(access), axis);
-    if (moves == ACCESS_GATHERED && access->code == OP_ATOMIC) /* its lanes are taken apart too */
+    /* No instruction takes these lanes together, so their indexes are taken apart too. */
+    if (moves == ACCESS_GATHERED && !tested &&
+        (access->code == OP_ATOMIC || element_bytes(access->tensor->type) < 4) &&
+        !steps_evenly(plan, access))
         work->instructions += gather_work(candidate, accessed_shape(access), axis);
     if (moves == ACCESS_GATHERED && evicts_its_lines(candidate, access, axis)) {
         work->instructions += EVICTED_LANE * candidate->program->lanes;
@@ -611,27 +614,6 @@ Costed best_reduction(Candidate *candidate, const Op *op) {
             !(ordered >> axis & 1))
             keep_cheaper(&best, cost_reduction(candidate, op, axis));
     return best;
-}
-
-int shortest_for_vectors(Candidate *candidate, const Op *op) {
-    enum { LIGHT_WORK = 20, FEW_TERMS = 16, FEW_GATHERED_TERMS = 128 };
-    const Step *step = &candidate->program->steps[op->id];
-    const Shape *shape = &operand(op, 0)->shape;
-    const Span *span = shape->rank == 1 ? shape->axes[0].span : NULL;
-    const Contraction *mma = step->contraction;
-    if (!span || span->loop->code != OP_FOR || !is_scalar(result_of(op)) ||
-        (is_launch_value(operand(span->loop, 0)) && is_launch_value(operand(span->loop, 1))))
-        return 0;
-    if (mma ? mma->form != FORM_DOT || !mma->rolled
-            : op->code != OP_REDUCE || step->nest.axis == NO_AXIS || step->nest.unrolled ||
-                  step->fills)
-        return 0;
-    Work scalar = {0}, vector = {0};
-    for (int i = 0; i < (mma ? 2 : 1); i++) {
-        scalar = sum_of(scalar, work_along(candidate, operand(op, i), NO_AXIS, false));
-        vector = sum_of(vector, work_along(candidate, operand(op, i), 0, false));
-    }
-    return scalar.instructions > LIGHT_WORK ? 0 : vector.gathers ? FEW_GATHERED_TERMS : FEW_TERMS;
 }
 
 /* For each vector, or each element if `axis` is none. */

@@ -185,10 +185,6 @@ static void report_op(const Candidate *candidate, const Op *op) {
         return;
     if (op->code == OP_MMA)
         report_contraction(candidate, op);
-    if (step->scalar_below)
-        note(candidate, op,
-             format_string(context, "fewer than %d terms are taken one by one", step->scalar_below),
-             "their number changes from run to run");
     if (step->contraction && step->contraction->spaced)
         note(candidate, op, "a block takes rows that lie far apart",
              "each is then a long stream from memory");

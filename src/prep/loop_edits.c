@@ -1,0 +1,86 @@
+#include "prep/loop_edits.h"
+
+#include "prep/rewrite.h"
+
+void replace_uses(const Region *region, const Value *old, Value *value) {
+    EACH_OP(op, region)
+        for (int i = 0; i < op->operands.count; i++)
+            if (operand(op, i) == old)
+                op->operands.items[i] = value;
+}
+
+void move_inside(Builder *builder, Op *op, Op *outer) {
+    remove_op(op);
+    insert_op(builder, op);
+    outer->results = op->results;
+    op->results = (Values){0};
+    for (int i = 0; i < outer->results.count; i++) {
+        Value *result = outer->results.items[i];
+        result->op = outer;
+        Value *inner = add_result(builder, op, result->type, &result->shape);
+        inner->name = result->name;
+        PUSH(builder->context, op->parent->last->operands, inner);
+    }
+}
+
+Op *wrap_in_loop(Builder *builder, Op *inner, const char *name, int64_t step) {
+    stand_before(builder, inner);
+    Op *outer = build_op(builder, OP_FOR, inner->operands.count, inner->operands.items);
+    add_counter(builder, outer, name, step, false, 0);
+    Region *body = builder->region = new_region(builder, outer);
+    builder->before = NULL;
+    add_argument(builder, body, TYPE_I64, NULL);
+    for (int i = 0; i < inner->results.count; i++) {
+        const Value *result = inner->results.items[i];
+        inner->operands.items[2 + i] = add_argument(builder, body, result->type, &result->shape);
+        operand(inner, 2 + i)->name = result->name;
+    }
+    Value *go_on = build_constant(builder, TYPE_BOOL, true);
+    builder->before = build_op(builder, OP_YIELD, 1, &go_on);
+    move_inside(builder, inner, outer);
+    stand_before(builder, inner);
+    return outer;
+}
+
+void join_to_program(Builder *builder, Op *program, Op *loop) {
+    Region *body = program->regions[0];
+    Counter counter = loop->counters.items[0];
+    Value *argument = loop->regions[0]->arguments.items[0];
+    argument->region = body;
+    argument->index = program->counters.count;
+    if (counter.span) {
+        counter.span->loop = program;
+        counter.span->counter = program->counters.count;
+    }
+    PUSH(builder->context, program->counters, counter);
+    PUSH(builder->context, body->arguments, argument);
+    PUSH(builder->context, program->operands, operand(loop, 0));
+    PUSH(builder->context, program->operands, operand(loop, 1));
+    stand_before(builder, loop);
+    inline_region(builder, loop->regions[0]);
+    remove_op(loop);
+}
+
+static void fix_axes(const Values *values, const Span *span, int64_t length) {
+    for (int i = 0; i < values->count; i++) {
+        Shape *shape = &values->items[i]->shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (shape->axes[axis].span == span)
+                shape->axes[axis] = (Axis){.length = length};
+    }
+}
+
+void fix_span_length(const Span *span, int64_t length) {
+    const Region *body = span->loop->regions[0];
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        fix_axes(&op->results, span, length);
+        if (op->regions[0])
+            fix_axes(&op->regions[0]->arguments, span, length);
+        if (op->code == OP_LENGTH && op->span == span) {
+            op->code = OP_CONSTANT;
+            op->span = NULL;
+            op->bits = (Bits)length;
+        }
+    }
+    span->loop->counters.items[span->counter].span = NULL;
+}

@@ -1,0 +1,127 @@
+/* On a CPU, a sum or an extreme whose length changes from run to run, as over a row of a sparse
+ * matrix, gets a second loop for when it turns out short. One scalar after another then beats
+ * masking a vector and adding up its lanes:
+ *
+ *     for e in tiles(range(a, b)):              if b - a < 16:
+ *         acc += X[e].sum()             to          for e in range(a, b): acc += X[e]
+ *                                               else: ... as before
+ *
+ * A processor that gathers under a mask takes one vector at a time there, which mispredicts less.
+ */
+#include "ir/clone.h"
+#include "prep/loop_edits.h"
+#include "prep/rewrite.h"
+#include "schedule/work.h"
+
+enum { FEW_TERMS = 16, FEW_GATHERED_TERMS = 128, LIGHT_WORK = 20, INDEX_DEPTH = 4 };
+
+static bool is_loaded_tile(const Value *index, int depth) {
+    const Op *op = index->op;
+    if (!op || is_scalar(index) || !depth)
+        return false;
+    for (int i = 0; op->code != OP_LOAD && i < op->operands.count; i++)
+        if (is_loaded_tile(operand(op, i), depth - 1))
+            return true;
+    return op->code == OP_LOAD;
+}
+
+typedef struct {
+    int64_t below; /* the terms of a sum that is short, or 0 if the loop should stay alone */
+    int64_t step;  /* those that its loop takes at a time */
+} ShortForm;
+
+static ShortForm short_form(const Scheduler *scheduler, const Op *loop) {
+    const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;
+    if (!span || is_sized(scheduler, span) || !loop->results.count || has_tile(&loop->results) ||
+        (is_launch_value(operand(loop, 0)) && is_launch_value(operand(loop, 1))))
+        return (ShortForm){0};
+    int work = 0;
+    bool gathers = false;
+    EACH_OP(op, loop->regions[0]) {
+        if (op->regions[0] || opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT | PRELUDE) ||
+            (op->results.count &&
+             (result_of(op)->shape.rank > 1 || known_elements(&result_of(op)->shape) != 1)))
+            return (ShortForm){0};
+        work += op->results.count && !is_scalar(result_of(op));
+        for (int i = 0; op->code == OP_LOAD && i < op->operands.count; i++)
+            gathers |= is_loaded_tile(operand(op, i), INDEX_DEPTH);
+    }
+    const Cpu *cpu = &scheduler->target->cpu;
+    if (work > LIGHT_WORK)
+        return (ShortForm){0};
+    if (!gathers)
+        return (ShortForm){FEW_TERMS, 1};
+    return (ShortForm){FEW_GATHERED_TERMS,
+                       cpu->scatters ? cpu->vector_bytes / element_bytes(TYPE_F32) : 1};
+}
+
+static void take_scalars(Op *loop) {
+    fix_span_length(loop->counters.items[0].span, 1);
+    for (Op *op = loop->regions[0]->first; op; op = op->next) {
+        if (op->code != OP_REDUCE)
+            continue;
+        op->code = OP_VIEW;
+        op->axes[0] = NO_AXIS;
+        op->reduced = 0;
+    }
+}
+
+/* The copy counts from 0 to at most `below`, so that later stages see how short it is. */
+static Op *build_short_loop(Builder *builder, const Op *loop, Value *count, ShortForm form) {
+    Value *bounds[] = {build_integer(builder, 0), build_binary(builder, OP_MINIMUM, count,
+                                                               build_integer(builder, form.below))};
+    Op *copy = copy_op(&(Copier){.builder = builder}, loop);
+    copy->operands.items[0] = bounds[0];
+    copy->operands.items[1] = bounds[1];
+    const Region *body = copy->regions[0];
+    Builder inside = *builder;
+    stand_before(&inside, body->first);
+    Value *trip = body->arguments.items[0];
+    Value *index = build_binary(&inside, OP_ADD, operand(loop, 0), operand(loop, 0));
+    replace_uses(body, trip, index);
+    index->op->operands.items[1] = trip;
+    copy->counters.items[0].span->size = form.step;
+    if (form.step == 1)
+        take_scalars(copy);
+    return copy;
+}
+
+/* The branch takes over the loop's results. A difference that wraps leaves the loop to itself. */
+static void add_short_loop(Builder *builder, Op *loop, ShortForm form) {
+    stand_before(builder, loop);
+    Value *start = operand(loop, 0), *stop = operand(loop, 1);
+    Value *count = build_binary(builder, OP_SUBTRACT, stop, start);
+    Value *few = build_binary(builder, OP_LESS, build_convert(builder, count, TYPE_U64),
+                              build_constant(builder, TYPE_U64, (Bits)form.below));
+    Op *branch =
+        build_branch(builder, build_binary(builder, OP_AND, few,
+                                           build_binary(builder, OP_LESS_EQUAL, start, stop)));
+    stand_before(builder, branch->regions[0]->last);
+    const Op *copy = build_short_loop(builder, loop, count, form);
+    for (int i = 0; i < copy->results.count; i++)
+        PUSH(builder->context, branch->regions[0]->last->operands, copy->results.items[i]);
+    stand_before(builder, branch->regions[1]->last);
+    move_inside(builder, loop, branch);
+}
+
+static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] = (Alternative){.description = "with a second loop for sums that turn out short"};
+    offered[1] = (Alternative){.description = "with one loop for sums of any length"};
+    EACH_OP(op, program->regions[0])
+        if (!scheduler->target->gpu && !scheduler->options->precise &&
+            short_form(scheduler, op).below)
+            return true;
+    return false;
+}
+
+static void apply(Scheduler *scheduler, Op *program) {
+    const Region *body = program->regions[0];
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        ShortForm form = short_form(scheduler, op);
+        if (form.below)
+            add_short_loop(&scheduler->builder, op, form);
+    }
+}
+
+const Rewrite add_short_sums = {
+    .name = "short-sums", .for_speed = true, .offer = offer, .apply = apply};
