@@ -91,6 +91,12 @@ def scatter_add(G: T[N, D], Ids: i64[N], Y: T[V, D]):
         atomic_add(Y[Ids[n]], G[n])
 
 @kernel
+def add_rows(X: i32[M, N], Y: i32[N], Count: i32[2]):
+    for m in parallel(tiles(M)):
+        atomic_add(Y[arange(N) + 0 * m[:, None]], X[m, :])
+        atomic_add(Count[0 * m.index + N % 2], 1)
+
+@kernel
 def whole_image(X: i32[H, W], Y: i64[H - 2, W]):
     for _ in parallel(1):
         x = X[:, :] - X[:, :].sum(1, keepdims=True)
@@ -199,6 +205,14 @@ def test_private_copy_of_a_table(dtype, width, step):
     np.add.at(expected[:, :-3:step], ids[inside], g[inside])
     KERNELS.scatter_add.options(threads=3)(g, ids, table[:, :-3:step])
     np.testing.assert_array_equal(table, expected)
+
+
+@pytest.mark.parametrize("precise", [False, True])
+def test_private_copy_is_updated_at_one_place_again_and_again(precise):
+    x = integers(300, 5)
+    y, count = KERNELS.add_rows.options(math="precise" if precise else "default")(x)
+    np.testing.assert_array_equal(y, x.sum(0))
+    np.testing.assert_array_equal(count, [0, 300])
 
 
 def test_long_parts_that_end_within_a_vector():

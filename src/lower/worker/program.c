@@ -92,12 +92,13 @@ static bool lower_root(Lowering *lowering, const Op *op) {
     LowerRoot lower = lowering_of(worker, op);
     if (!lower)
         return false;
-    /* A root reads what it writes only at the point it writes, but for a sort and its merging. An
+    /* A root reads what it writes only at the point it writes, but for a sort and an atomic. An
      * empty tile has no point whose reading could go ahead. */
     bool empty = false;
     for (int i = 0; i < op->operands.count; i++)
         empty = empty || !tile_elements(lowering->plan, &operand(op, i)->shape);
-    worker->writer->steady = lower == lower_cpu_sort || empty ? NULL : worker->writer->block;
+    bool rereads = is_sort(op) || op->code == OP_ATOMIC;
+    worker->writer->steady = rereads || empty ? NULL : worker->writer->block;
     lower(worker, op);
     worker->writer->steady = NULL;
     return true;
