@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view as windows
 
 import tilec as package
 
@@ -53,7 +54,45 @@ def sized(x):
     return x + 1, x + np.minimum(4, len(x) - m // 4 * 4) + n // 8 * 8
 
 
+def first_peak(x):
+    best = np.nanmax(x, 1, initial=3)
+    return best, np.where(best > 3, 2 * (x == best[:, None]).argmax(1), -1)
+
+
+def mark(x):
+    x = x.copy()
+    x[:, 1] -= 9 * (np.arange(x.shape[2]) == np.arange(len(x))[:, None] % (x.shape[2] + 2) - 1)
+    x[:, :, 0] = x.max(2)
+    return x
+
+
+def window_places(x):
+    x = windows(x, (3, 3)).reshape(len(x) - 2, -1, 9)
+    return x.argmax(2), np.median(x, 2)
+
+
+def normals(a, b):
+    return np.cross(a, b) - np.cross(a, b).max(1, keepdims=True)
+
+
 MEANINGS = {
+    "window_sums": lambda x, k: np.einsum("byxcrs,rsc->byxc", windows(x, (5, 5), (1, 2)), k),
+    "window_products": lambda x, k: np.einsum("bcyxrs,fcrs->bfyx", windows(x, (3, 2), (2, 3)), k),
+    "clipped_tops": lambda x: windows(np.pad(x, ((1, 1), (0, 0)), "edge"), 3, 0).max(2),
+    "scalar_products": np.matmul,
+    "normals": normals,
+    "first_peak": first_peak,
+    "nearest_by_loop": lambda a, b: squares(a, b).argmin(-1),
+    "scalar_plane_sums": lambda x: 7 + x.sum((1, 2)),
+    "mark": mark,
+    "window_places": window_places,
+    "brightest": lambda x: (x + np.arange(len(x))[:, None] % 300).argmax(),
+    "in_passes": lambda x: x - (x - x.max(1)[:, None]).sum(1)[:, None] + np.arange(x.shape[1]),
+    "tally": lambda x: ((x == np.arange(-4, 5)[:, None, None]).sum(1), x.sum()),
+    "row_by_row": lambda x: np.sort(x).cumsum(1) - x.max(1, keepdims=True),
+    "channels_first": lambda x: x.transpose(0, 3, 1, 2),
+    "summed_area": lambda x: x.cumsum(0).cumsum(1),
+    "lowered": lambda x: x - x.max(1, keepdims=True),
     "in_loops": lambda x: np.roll(x, 3, 2) + np.arange(x.shape[1])[:, None] % 3,
     "sized": sized,
     "centre_groups": centre_groups,
@@ -99,6 +138,27 @@ ANY_GPU = [
     "small_products f4 16001x3x3 16001x3x3",
 ]
 LARGER = [
+    "window_sums f2 3x33x35x40 5x5x40",
+    "window_products f2 2x19x11x13 21x19x3x2",
+    "clipped_tops f4 4001x37",
+    "scalar_products f4 4001x5x5 4001x5x5",
+    "normals f4 30001x3 30001x3",
+    "first_peak f4 3001x9",
+    "first_peak f4 3x70001",
+    "nearest_by_loop f4 301x20 77x20",
+    "scalar_plane_sums f2 3001x7x9",
+    "scalar_plane_sums f4 2x301x203",
+    "mark f4 3001x4x7",
+    "mark f2 9x4x301",
+    "tally f4 3001x7",
+    "row_by_row f4 3001x9",
+    "channels_first f2 3x7x7x77",
+    "summed_area f4 2001x37",
+    "lowered f4 3x70001",
+    "window_places f4 2501x37",
+    "brightest f4 701x701",
+    "tally f4 301x1001",
+    *(f"in_passes {each}" for each in ["f2 3001x10", "f4 37x777", "f2 37x64"]),
     "in_loops f4 3x5x2",
     "in_loops f2 3x5x301",
     "sized f4 9x21",
@@ -157,6 +217,8 @@ def inputs_of(case):
         inputs[0] *= generator.choice([1, 37, -1, np.nan], inputs[0].shape)
     if dtype[0] == "f" and name.startswith(("scan", "peaks", "transpose", "middle", "cross")):
         inputs[0] /= 4
+    if name in ("first_peak", "window_places"):
+        inputs[0] *= generator.choice([1] * 8 + [2, np.nan], inputs[0].shape)
     if name == "peaks":
         inputs[0] += np.arange(inputs[0].shape[1]) / 16
         inputs[0][1, 1] = np.nan
@@ -195,6 +257,15 @@ def test_rows_are_taken_as_one_only_while_they_follow_one_another(tilec, device)
         np.testing.assert_array_equal(kernel(x, gain), x * gain[:, None, None] + 1)
 
 
+@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.slow), "cuda"])
+def test_a_row_in_one_tile_serves_only_its_own_lengths(tilec, device):
+    tilec.require(device)
+    kernel = package.load(KERNELS).in_passes.options(target=device)
+    for length in 100, 127, 128, 65, 129, 0:
+        x = inputs_of(f"in_passes f4 5x{length}")[1][0]
+        np.testing.assert_array_equal(kernel(x), MEANINGS["in_passes"](x) if length else x)
+
+
 @pytest.mark.parametrize(("segments", "longest"), [(9001, 200), (30, 200), (20, 9000)])
 def test_segments_of_any_length_on_cuda(tilec, segments, longest):
     tilec.require("cuda")
@@ -214,7 +285,7 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("alternate", "L=4000 D=77", "one element to a thread  <-"),
         ("plane_sums", "B=64 C=512 H=7 W=7", "with small programs joined  <-"),
         ("plane_sums", "B=2 C=3 H=513 W=767", "split over more programs  <-"),
-        ("channel_range", "B=48 C=37 H=29 W=31", "reduced once, at its end  <-"),
+        ("channel_range", "B=48 C=37 H=39 W=31", "reduced once, at its end  <-"),
         ("total", "M=5 N=300007", "with its long inner loop outermost  <-"),
         ("join", "M=16 N=100000 K=3001", "split over more programs  <-"),
         ("segment_sums", "M=800000 E=50000000", "four programs share a group"),
@@ -226,6 +297,20 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("correlate", "L=1000000 K=129", "mapped to element-grid"),
         ("middle_sums", "B=64 M=197 N=768 T=bf16", "n = 64, and 256 threads  <-"),
         ("transpose", "H=1332 W=517 T=bf16", "which shared memory does faster"),
+        ("window_sums", "B=32 H=60 W=60 C=96 T=bf16", "mapped to element-grid"),
+        ("window_products", "B=16 C=64 H=58 W=58 F=64 T=bf16", "each axis of a window  <-"),
+        ("clipped_tops", "H=100000 C=64", "mapped to element-grid"),
+        ("scalar_products", "B=100000 N=3", "terms of its own results  <-"),
+        ("normals", "N=1000000", "mapped to element-grid"),
+        ("in_passes", "M=8192 N=777", "each row in one tile, which all its passes share  <-"),
+        ("nearest_by_loop", "M=20000 N=64 D=32", "search for an extreme in tiles  <-"),
+        ("scalar_plane_sums", "B=2048 H=56 W=56", "several small tiles folded at once  <-"),
+        ("mark", "M=100000 N=7", "with small programs joined  <-"),
+        ("tally", "M=4000 N=777", "atomics on one place combined first  <-"),
+        ("row_by_row", "M=300000 N=10", "with small programs joined  <-"),
+        ("channels_first", "B=32 H=56 W=56 C=64", "neighbours in memory joined  <-"),
+        ("summed_area", "H=100000 W=12", "split over more programs  <-"),
+        ("lowered", "M=4 N=1000000", "split over more programs  <-"),
         ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
         ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from layers import LAYERS
+from spellings import SPELLINGS
 
 import tilec
 from cases import CASES, SHAPE_NAMES, Case
@@ -16,6 +17,7 @@ from contest import Contest, DeviceTimer, Entrant, host_timer
 
 # Of an element's magnitude plus the root mean square. PyTorch's f32 sums set the first.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
+TABLES = {"field": CASES, "layers": LAYERS, "spellings": SPELLINGS}
 SERIAL_NUMBERS = itertools.count(1)
 
 
@@ -110,12 +112,12 @@ class FieldRow:
         return Contest(ours, peers, expected, tolerance, self.timer)
 
 
-def field_rows(gpu: bool, words: list[str], layers: bool) -> list[FieldRow]:
+def field_rows(gpu: bool, words: list[str], table: str) -> list[FieldRow]:
     rows = []
-    for case in LAYERS if layers else CASES:
+    for case in TABLES[table]:
         shapes = case.shapes.split()
         for kind, text in zip(
-            ["layer"] * len(shapes) if layers else SHAPE_NAMES, shapes, strict=True
+            ["layer"] * len(shapes) if table == "layers" else SHAPE_NAMES, shapes, strict=True
         ):
             first, *rest = map(int, text.split("x"))
             growth = case.growth if gpu and kind not in ("thin", "tiny") else 1

@@ -6,6 +6,7 @@ PyTorch, torch.compile, NumPy and Numba.
     bench/field/run.py softmax thin           the rows whose titles contain either word
     bench/field/run.py --gpu --jobs 12        on the GPU; twelve processes compile, then take turns
     bench/field/run.py --layers               the layers of whole networks
+    bench/field/run.py --spellings            scalar loops, windows and other spellings
     bench/field/run.py --sweep                against tilec's own alternatives, with no peer
 
 The exit status is 1 if a result was wrong.
@@ -36,7 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("words", nargs="*", help="run the rows whose titles contain any of these")
-    add("--layers", action="store_true", help="the layers of whole networks, not the field")
+    add("--layers", dest="table", action="store_const", const="layers", default="field",
+        help="the layers of whole networks, not the field")  # fmt: skip
+    add("--spellings", dest="table", action="store_const", const="spellings",
+        help="scalar loops, windows and other spellings, not the field")  # fmt: skip
     add("--gpu", action="store_true", help="on the GPU, in device time")
     add("--threads", type=int, default=1, help="of the CPU (default: 1)")
     add("--seconds", type=float, default=0.5, help="to spend on timing each row (default: 0.5)")
@@ -82,7 +86,7 @@ def run_rows(
 
     import contest
 
-    rows = field_rows(arguments.gpu, arguments.words, arguments.layers)
+    rows = field_rows(arguments.gpu, arguments.words, arguments.table)
     torch.set_num_threads(arguments.threads)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
@@ -135,7 +139,7 @@ def main() -> int:
     prepare_imports()
     from rows import field_rows
 
-    rows = field_rows(arguments.gpu, arguments.words, arguments.layers)
+    rows = field_rows(arguments.gpu, arguments.words, arguments.table)
     if not rows:
         sys.exit("no row matches those words")
     resumes = arguments.resume and arguments.save.exists()

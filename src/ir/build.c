@@ -185,6 +185,19 @@ void insert_op(Builder *builder, Op *op) {
     *(op->next ? &op->next->previous : &region->last) = op;
 }
 
+Value *build_beats(Builder *builder, Opcode combiner, Value *offer, Value *best) {
+    bool greatest = combiner == OP_MAXIMUM;
+    Value *better =
+        build_binary(builder, OP_LESS, greatest ? best : offer, greatest ? offer : best);
+    if (is_float(offer->type)) {
+        Value *is_nan = build_binary(builder, OP_NOT_EQUAL, offer, offer);
+        Value *is_first = build_binary(builder, OP_EQUAL, best, best);
+        better =
+            build_binary(builder, OP_OR, better, build_binary(builder, OP_AND, is_nan, is_first));
+    }
+    return better;
+}
+
 Op *build_branch(Builder *builder, Value *condition) {
     Op *branch = build_op(builder, OP_IF, 1, &condition);
     for (int side = 0; side < 2; side++) {

@@ -117,15 +117,7 @@ static void arg_reduce_step(Cutter *cutter, const Op *op, const Window *windows,
         first =
             build_binary(builder, OP_MULTIPLY, first,
                          build_length(builder, operand(op, 0)->shape.axes[__builtin_ctz(rest)]));
-    bool greatest = op->combiner == OP_MAXIMUM;
-    Value *better =
-        build_binary(builder, OP_LESS, greatest ? best[0] : extreme, greatest ? extreme : best[0]);
-    if (is_float(extreme->type)) {
-        Value *is_nan = build_binary(builder, OP_NOT_EQUAL, extreme, extreme);
-        Value *is_first = build_binary(builder, OP_EQUAL, best[0], best[0]);
-        better =
-            build_binary(builder, OP_OR, better, build_binary(builder, OP_AND, is_nan, is_first));
-    }
+    Value *better = build_beats(builder, op->combiner, extreme, best[0]);
     best[1] = build_select(builder, better, build_binary(builder, OP_ADD, first, place), best[1]);
     best[0] = build_binary(builder, op->combiner, best[0], extreme);
 }
@@ -141,6 +133,11 @@ Value *piece_of_reduction(Cutter *cutter, const Op *op, const Window *kept) {
     if (!axes)
         return reduced_piece(cutter, op, op->code, windows);
     bool places = op->code == OP_ARG_REDUCE;
+    /* Later axes of known length can stay whole. */
+    for (uint32_t later = op->reduced & (op->reduced - 1); places && later; later &= later - 1)
+        if (cutter->rules->exactly && axes & (axes - 1) &&
+            !run_time_axis(tile->shape.axes[__builtin_ctz(later)]))
+            axes &= ~(later & -later);
     if (places && axes != (op->reduced & -op->reduced))
         CANNOT_CUT(cutter, op, "search one axis at a time",
                    "of the axes that argmax or argmin searches, only the first can have a run-time "

@@ -22,20 +22,16 @@ Node *private_copy_start(Writer *writer, const PrivateCopy *copy) {
     return put_constant(writer, scalar_kind(type), combiner_identity(copy->combiner, type));
 }
 
-Node *private_element(Lowering *lowering, const PrivateCopy *copy, Node *index) {
-    const TensorNodes *tensor = tensor_nodes(lowering, copy->tensor);
-    return put_offset(lowering->writer, tensor->base,
-                      put_binary(lowering->writer, LOOP_MULTIPLY, index, tensor->strides[0]));
-}
-
-void pass_on_total(Lowering *lowering, const PrivateCopy *copy, Node *index, Node *total) {
-    Writer *writer = lowering->writer;
-    ElementType bits = integer_type(element_bytes(copy->tensor->type), false);
-    begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, put_retype(writer, total, bits),
-                                put_retype(writer, private_copy_start(writer, copy), bits)));
-    Node *element = private_element(lowering, copy, index);
-    PUT(writer, atomic_code(copy->combiner), total->kind, element, total);
-    end_block(writer);
+Lanes private_slots(Lowering *lowering, const Op *atomic, const Point *point) {
+    Lanes place = uniform(put_i64(lowering->writer, 0));
+    for (int a = 0; a < atomic->tensor->rank; a++) {
+        Lanes extent = uniform(tensor_nodes(lowering, atomic->tensor)->extents[a]);
+        place = combine_lanes(lowering, LOOP_MULTIPLY, place, extent, point->lanes);
+        place =
+            combine_lanes(lowering, LOOP_ADD, place,
+                          lower_element(lowering, index_operand(atomic, a), point), point->lanes);
+    }
+    return place;
 }
 
 /* One atomic at a point. `expected` is NULL unless it compares. */
@@ -245,13 +241,7 @@ static void update_private_copy(Lowering *worker, const PrivateCopy *copy, const
     Writer *writer = worker->writer;
     Node *values = update->values, *mask = update->address->mask;
     int lanes = point->lanes;
-    Lanes place = uniform(put_i64(writer, 0));
-    for (int a = 0; a < copy->tensor->rank; a++) {
-        Lanes extent = uniform(tensor_nodes(worker, copy->tensor)->extents[a]);
-        place = combine_lanes(
-            worker, LOOP_ADD, combine_lanes(worker, LOOP_MULTIPLY, place, extent, lanes),
-            lower_element(worker, index_operand(update->atomic, a), point), lanes);
-    }
+    Lanes place = private_slots(worker, update->atomic, point);
     int last = copy->tensor->rank - 1;
     if (place.step == 1 && point->regular &&
         index_in_bounds(worker->plan->analysis, update->atomic, last)) {

@@ -12,9 +12,8 @@ Node *lower_atomic(Lowering *lowering, const Op *atomic, const Point *point, con
 
 /* What changes no value that it is combined with: for a sum of floats that is -0.0. */
 Node *private_copy_start(Writer *writer, const PrivateCopy *copy);
-Node *private_element(Lowering *lowering, const PrivateCopy *copy, Node *index);
-/* Combines a slot's total into the tensor, unless it is still as it started. */
-void pass_on_total(Lowering *lowering, const PrivateCopy *copy, Node *index, Node *total);
+/* The row-major places of an atomic's elements. */
+Lanes private_slots(Lowering *lowering, const Op *atomic, const Point *point);
 
 /* Calls `lower`, and if a launch may use a private copy for the atomic, a second time for that. */
 void lower_both_ways(Lowering *worker, const Op *atomic,

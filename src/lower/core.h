@@ -169,6 +169,10 @@ void spread_programs(Lowering *host, Programs *programs, int counter, Node *work
 void enter_program(Lowering *lowering, const Programs *programs, Node *const *coordinates);
 /* The coordinates of program `index`, with the last counter fastest, divided in index's type. */
 Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index);
+/* The same of an i64 in a GPU's kernel, which then divides only past 2^31 programs. */
+Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Node *index);
+/* In a GPU's kernel: a u32 below 2^31, over a positive i64 of the entry. */
+Node *divide_small(Lowering *kernel, Node *number, Node *radix);
 
 /* Services (lower/host.c), in the entry. A failure returns. */
 

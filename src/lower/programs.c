@@ -137,6 +137,31 @@ void enter_program(Lowering *lowering, const Programs *programs, Node *const *co
     }
 }
 
+/* For numbers below 2^31, dividing by a radix is a multiply by its scaled inverse and a shift. The
+ * entry works those two out. */
+Node *divide_small(Lowering *kernel, Node *number, Node *radix) {
+    Writer *writer = kernel->writer, *host = kernel->host->writer;
+    radix = put_with(host, LOOP_MINIMUM, radix, INT64_C(1) << 31);
+    /* The exponent of 2 * radix - 1 is the least n with 2^n >= radix. */
+    Node *odd = put_with(host, LOOP_ADD, put_with(host, LOOP_MULTIPLY, radix, 2), -1);
+    Node *bits = put_retype(host, put_convert(host, odd, TYPE_F64), TYPE_I64);
+    Node *shift = put_with(host, LOOP_ADD, put_with(host, LOOP_SHIFT_RIGHT, bits, 52), 31 - 1023);
+    Node *inverse = put_binary(host, LOOP_DIVIDE,
+                               put_binary(host, LOOP_SHIFT_LEFT, put_i64(host, 1), shift), radix);
+    inverse = capture(kernel, put_convert(host, put_with(host, LOOP_ADD, inverse, 1), TYPE_U32));
+    /* The shift is at least 31, so with the number doubled it starts from the product's high word.
+     */
+    Node *product =
+        put_binary(writer, LOOP_MULTIPLY,
+                   put_convert(writer, put_binary(writer, LOOP_ADD, number, number), TYPE_U64),
+                   put_convert(writer, inverse, TYPE_U64));
+    Node *rest = put_convert(host, put_with(host, LOOP_ADD, shift, -31), TYPE_U32);
+    return put_binary(
+        writer, LOOP_SHIFT_RIGHT,
+        put_convert(writer, put_with(writer, LOOP_SHIFT_RIGHT, product, 32), TYPE_U32),
+        capture(kernel, rest));
+}
+
 Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index) {
     Writer *writer = lowering->writer;
     int counters = programs->loop->counters.count;
@@ -152,5 +177,33 @@ Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *i
     }
     if (counters)
         coordinates[0] = put_convert(writer, index, TYPE_I64);
+    return coordinates;
+}
+
+Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Node *index) {
+    Writer *writer = kernel->writer;
+    int counters = programs->loop->counters.count;
+    if (counters < 2)
+        return program_coordinates(kernel, programs, index);
+    Node **coordinates = NEW_ARRAY(kernel->context, Node *, counters);
+    Node *number = put_convert(writer, index, TYPE_U32);
+    for (int i = counters - 1; i >= 0; i--) {
+        Node *digit = number;
+        if (i) {
+            Node *radix = put_with(kernel->host->writer, LOOP_MAXIMUM, programs->trips[i], 1);
+            number = divide_small(kernel, number, radix);
+            radix = put_convert(writer, capture(kernel, radix), TYPE_U32);
+            digit = put_binary(writer, LOOP_SUBTRACT, digit,
+                               put_binary(writer, LOOP_MULTIPLY, number, radix));
+        }
+        coordinates[i] = put_variable(writer, put_convert(writer, digit, TYPE_I64));
+    }
+    begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, INT32_MAX), index));
+    Node **large = program_coordinates(kernel, programs, index);
+    for (int i = 0; i < counters; i++)
+        put_set(writer, coordinates[i], large[i]);
+    end_block(writer);
+    for (int i = 0; i < counters; i++)
+        coordinates[i] = put_get(writer, coordinates[i]);
     return coordinates;
 }

@@ -17,12 +17,34 @@ static bool only_accumulates(const Plan *plan, const Region *body, const Op *ato
     return true;
 }
 
+/* Whether an index depends on one of the parallel loop's counters, or may. */
+static bool moves_with(const Value *index, const Value *counter, int depth) {
+    if (!index->op || !depth || index->op->regions[0])
+        return index == counter || index->op || index->region != counter->region;
+    for (int i = 0; i < index->op->operands.count; i++)
+        if (moves_with(operand(index->op, i), counter, depth - 1))
+            return true;
+    return false;
+}
+
+/* Within one program, or with the same places in many. */
+static bool may_collide(const Plan *plan, const Region *body, const Op *atomic) {
+    enum { INDEX_DEPTH = 4 };
+    bool repeats = false;
+    for (int i = 0; i < body->arguments.count; i++) {
+        bool moves = false;
+        for (int axis = 0; axis < atomic->tensor->rank; axis++)
+            moves |= moves_with(index_operand(atomic, axis), body->arguments.items[i], INDEX_DEPTH);
+        repeats |= !moves;
+    }
+    return (repeats && !is_scalar(result_of(atomic))) || !one_to_one(plan->analysis, atomic);
+}
+
 bool wants_private_copy(const Plan *plan, const Region *body, const Op *op,
                         const PrivateCopies *private_copies) {
     if (!is_blind(plan, op) || find_private_copy(private_copies, op->tensor))
         return false;
-    if (plan->target->gpu ? op->tensor->rank != 1 || one_to_one(plan->analysis, op)
-                          : !op->tensor->rank)
+    if (!op->tensor->rank || (plan->target->gpu && !may_collide(plan, body, op)))
         return false;
     if (replaces_element(op) || element_bytes(op->tensor->type) < 4)
         return false;

@@ -7,8 +7,8 @@
 
 #include "plan/plan.h"
 
-/* A private copy of a tensor, in row-major order. On a GPU the tensor has one axis, and the copy
- * may hold only its first elements. */
+/* A private copy of a tensor, in row-major order. On a GPU, that of a tensor of one axis may
+ * hold only its first elements. */
 typedef struct {
     const Tensor *tensor;
     Opcode combiner;

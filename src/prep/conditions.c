@@ -83,55 +83,71 @@ static Op *search_test(const Op *loop) {
 }
 
 /* No comparison lets a NaN win, though argmax would. */
-static Value *build_first_extreme(Builder *builder, Opcode combiner, Value *tile) {
+static Value *build_first_extreme(Builder *builder, Opcode combiner, Value *tile,
+                                  const Shape *rest) {
     if (is_float(tile->type))
         tile = build_select(
             builder, build_binary(builder, OP_EQUAL, tile, tile), tile,
             build_constant(builder, tile->type, combiner_identity(combiner, tile->type)));
-    Value *place = build_value(builder, OP_ARG_REDUCE, TYPE_I64, NULL, 1, &tile);
+    Value *place = build_value(builder, OP_ARG_REDUCE, TYPE_I64, rest, 1, &tile);
     place->op->combiner = combiner;
     place->op->reduced = 1;
     return place;
 }
 
-static bool tile_search(Rewriter *rewriter, Op *loop) {
-    Builder *builder = &rewriter->builder;
-    const Op *program = enclosing_program(loop);
-    uint64_t trips;
-    if (loop->code != OP_FOR || loop->counters.items[0].span || !loop->results.count || !program ||
-        program->binding != BIND_NONE || (constant_trips(loop, &trips) && trips <= SHORT_TRIPS))
+bool is_scalar_search(Context *context, Op *loop) {
+    if (loop->code != OP_FOR || loop->counters.items[0].span || !loop->results.count ||
+        !is_number(operand(loop->regions[0]->last, 0), 1) || !search_test(loop))
         return false;
+    for (int i = 0; i < loop->results.count; i++)
+        if (!same_shape(&loop->results.items[i]->shape, &result_of(search_test(loop))->shape))
+            return false;
+    Dependents dependents = find_dependents(context, loop, 0);
+    return can_widen(&dependents);
+}
+
+void tile_search(Builder *builder, Op *loop) {
     Region *body = loop->regions[0];
-    Op *test = is_number(operand(body->last, 0), 1) ? search_test(loop) : NULL;
-    Dependents dependents = test ? find_dependents(builder->context, loop, 0) : (Dependents){0};
-    if (!test || !reads_rows(&dependents) || !can_widen(&dependents))
-        return false;
+    Op *test = search_test(loop);
+    const Shape *shape = &result_of(test)->shape;
     int best = !(is_carried(operand(test, 0)) && operand(test, 0)->region == body);
     int place_of_best = operand(test, best)->index - 1;
     Values offers = {0};
+    stand_before(builder, body->last);
     for (int i = 1; i <= loop->results.count; i++) {
         Op *update = operand(body->last, i)->op;
-        PUSH(builder->context, offers, operand(update, 1));
+        PUSH(builder->context, offers, build_broadcast(builder, operand(update, 1), shape));
         body->last->operands.items[i] = body->arguments.items[i];
         remove_op(update);
     }
     remove_op(test);
+    Dependents dependents = find_dependents(builder->context, loop, 0);
     widen_loop(builder->function, &dependents, &offers);
-    stand_before(builder, body->last);
     builder->position = test->position;
-    Value *place =
-        build_first_extreme(builder, best ? OP_MINIMUM : OP_MAXIMUM, offers.items[place_of_best]);
+    Value *at[MAX_RANK] = {build_first_extreme(builder, best ? OP_MINIMUM : OP_MAXIMUM,
+                                               offers.items[place_of_best], shape)};
     for (int i = 0; i < offers.count; i++)
-        offers.items[i] = build_value(builder, OP_TAKE, offers.items[i]->type, NULL, 2,
-                                      (Value *[]){offers.items[i], place});
+        offers.items[i] = build_pick(builder, offers.items[i], at, shape);
     test->operands.items[!best] = offers.items[place_of_best];
     insert_op(builder, test);
     for (int i = 1; i <= offers.count; i++)
         body->last->operands.items[i] =
             build_select(builder, result_of(test), offers.items[i - 1], body->arguments.items[i]);
+}
+
+static bool tile_row_search(Rewriter *rewriter, Op *loop) {
+    Context *context = rewriter->builder.context;
+    const Op *program = enclosing_program(loop);
+    uint64_t trips;
+    if (!program || program->binding != BIND_NONE || !is_scalar_search(context, loop) ||
+        (constant_trips(loop, &trips) && trips <= SHORT_TRIPS))
+        return false;
+    Dependents dependents = find_dependents(context, loop, 0);
+    if (reads_rows(&dependents))
+        tile_search(&rewriter->builder, loop);
     return false;
 }
 
 void fold_conditions(Prep *prep) {
-    rewrite(prep->context, prep->function, select_term, tile_search, NULL);
+    rewrite(prep->context, prep->function, select_term, tile_row_search, NULL);
 }

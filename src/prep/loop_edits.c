@@ -61,26 +61,30 @@ void join_to_program(Builder *builder, Op *program, Op *loop) {
     remove_op(loop);
 }
 
-static void fix_axes(const Values *values, const Span *span, int64_t length) {
+static void fix_axes(const Values *values, const Span *span, Axis whole) {
     for (int i = 0; i < values->count; i++) {
         Shape *shape = &values->items[i]->shape;
         for (int axis = 0; axis < shape->rank; axis++)
             if (shape->axes[axis].span == span)
-                shape->axes[axis] = (Axis){.length = length};
+                shape->axes[axis] = whole;
+    }
+}
+
+void replace_span(const Span *span, Axis whole) {
+    const Region *body = span->loop->regions[0];
+    for (Op *op = body->first; op; op = walk_next(body, op)) {
+        fix_axes(&op->results, span, whole);
+        if (op->regions[0])
+            fix_axes(&op->regions[0]->arguments, span, whole);
+        if (op->code == OP_LENGTH && op->span == span) {
+            op->code = whole.span ? OP_LENGTH : OP_CONSTANT;
+            op->span = whole.span;
+            op->bits = (Bits)whole.length;
+        }
     }
 }
 
 void fix_span_length(const Span *span, int64_t length) {
-    const Region *body = span->loop->regions[0];
-    for (Op *op = body->first; op; op = walk_next(body, op)) {
-        fix_axes(&op->results, span, length);
-        if (op->regions[0])
-            fix_axes(&op->regions[0]->arguments, span, length);
-        if (op->code == OP_LENGTH && op->span == span) {
-            op->code = OP_CONSTANT;
-            op->span = NULL;
-            op->bits = (Bits)length;
-        }
-    }
+    replace_span(span, (Axis){.length = length});
     span->loop->counters.items[span->counter].span = NULL;
 }

@@ -19,6 +19,8 @@ Op *wrap_in_loop(Builder *builder, Op *inner, const char *name, int64_t step);
  * Its bounds must be visible outside. */
 void join_to_program(Builder *builder, Op *program, Op *loop);
 
+/* In the shapes and lengths of its loop. */
+void replace_span(const Span *span, Axis whole);
 /* Every axis of the span gets a known length, and its counter counts by 1. */
 void fix_span_length(const Span *span, int64_t length);
 

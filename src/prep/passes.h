@@ -39,6 +39,9 @@ void match_sum_widths(Prep *prep);
 void tile_sums(Prep *prep);
 /* The same for one loop, if it does nothing but fold, whatever it reads and without an mma. */
 void tile_folding_loop(Builder builder, Op *loop);
+/* Whether a loop over a range keeps the best of its offers, and can take a tile of them at once. */
+bool is_scalar_search(Context *context, Op *loop);
+void tile_search(Builder *builder, Op *loop);
 /* Counters of scalar programs become spans. */
 void widen_programs(Prep *prep);
 /* A broadcast product that is summed becomes an mma. */

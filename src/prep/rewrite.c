@@ -76,6 +76,14 @@ bool defined_within(const Value *value, const Region *region) {
     return region_within(home_region(value), region);
 }
 
+int whole_axis_of(const Value *index, Axis axis) {
+    const Op *view = defined_by(index, OP_VIEW) ? index->op : NULL;
+    const Value *source = view ? operand(view, 0) : index;
+    if (!defined_by(source, OP_IOTA) || !same_axis(source->shape.axes[0], axis))
+        return -1;
+    return view ? view->axes[0] : 0;
+}
+
 int alias_class(const Tensor *tensor) {
     return tensor->parameter < 0 ? 1 + memory_owner(tensor)->id : 0;
 }
@@ -195,6 +203,15 @@ Value *build_narrowed(Builder *builder, Value *value, uint32_t axes) {
         moves[axis] = stays ? __builtin_popcount(axes & ((1U << place) - 1)) : -1;
     }
     return build_view(builder, source, &shape, moves);
+}
+
+Value *build_pick(Builder *builder, Value *tile, Value *const *at, const Shape *shape) {
+    Value *operands[1 + MAX_RANK] = {tile};
+    for (int a = 0, kept = 0; a < tile->shape.rank; a++)
+        operands[1 + a] = at[a] ? at[a]
+                                : build_view(builder, build_iota(builder, tile->shape.axes[a]),
+                                             shape, (int[MAX_RANK]){kept++});
+    return build_value(builder, OP_TAKE, tile->type, shape, 1 + tile->shape.rank, operands);
 }
 
 Value *build_float(Builder *builder, ElementType type, double value) {

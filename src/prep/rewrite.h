@@ -55,6 +55,9 @@ bool is_plain_loop(const Op *op);
  * nothing else in `region`; or -1. */
 int axis_run_along(const Op *access, const Op *loop, const Region *region);
 
+/* The axis that an index counts along from 0, if it does that over the whole of `axis`; else -1. */
+int whole_axis_of(const Value *index, Axis axis);
+
 static inline bool is_sum(const Op *op) {
     return op->code == OP_ADD || op->code == OP_SUBTRACT;
 }
@@ -67,6 +70,8 @@ uint32_t long_axes(const Value *value);
 Shape keep_axes(const Shape *shape, uint32_t axes, int *places);
 /* The value on a bit set of axes that includes its real ones; a scalar stays one. */
 Value *build_narrowed(Builder *builder, Value *value, uint32_t axes);
+/* A take that gives `shape`. `at` has an index for each axis to drop, and NULL for the others. */
+Value *build_pick(Builder *builder, Value *tile, Value *const *at, const Shape *shape);
 Value *build_float(Builder *builder, ElementType type, double value);
 Value *build_is_finite(Builder *builder, Value *value);
 Value *build_multiply_add(Builder *builder, Value *a, Value *b, Value *c);

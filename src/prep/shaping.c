@@ -77,22 +77,13 @@ static Value *simplify_reshape(Builder *builder, const Op *op) {
     return build_view(builder, source, to, axes);
 }
 
-/* The axis that an index counts along from 0, if it does that over the whole of `axis`; else -1. */
-static int whole_slice(const Value *index, Axis axis) {
-    const Op *view = defined_by(index, OP_VIEW) ? index->op : NULL;
-    const Value *source = view ? operand(view, 0) : index;
-    if (!defined_by(source, OP_IOTA) || !same_axis(source->shape.axes[0], axis))
-        return -1;
-    return view ? view->axes[0] : 0;
-}
-
 static Value *take_as_view(Builder *builder, const Op *op) {
     Value *tile = operand(op, 0);
     int axes[MAX_RANK] = {0};
     uint32_t taken = 0;
     for (int axis = 0; axis < tile->shape.rank; axis++) {
         const Value *index = operand(op, 1 + axis);
-        axes[axis] = whole_slice(index, tile->shape.axes[axis]);
+        axes[axis] = whole_axis_of(index, tile->shape.axes[axis]);
         if (axes[axis] < 0 ? !is_unit_axis(tile->shape.axes[axis]) || !is_number(index, 0)
                            : taken >> axes[axis] & 1)
             return NULL;

@@ -88,13 +88,17 @@ static bool may_grow(const Shape *shape) {
     return shape->rank + 2 <= MAX_RANK && elements <= MAX_TILE_ELEMENTS;
 }
 
-static bool has_wide_form(Opcode code) {
-    return opcode_has(code, ELEMENTWISE | READS_MEMORY) || code == OP_VIEW || code == OP_TAKE ||
-           code == OP_REDUCE || code == OP_ARG_REDUCE || code == OP_MMA || code == OP_IF ||
-           code == OP_FOR || code == OP_WHILE;
+/* A scan's helper works on scalars, and would run for iterations that a branch leaves out. */
+static bool has_wide_form(const Dependents *dependents, const Op *op) {
+    for (const Op *inner = op->code == OP_SCAN ? op->regions[0]->first : NULL; inner;
+         inner = inner->next)
+        if (inner->regions[0] || inner->code == OP_ASSERT ||
+            has_dependent_operand(dependents, inner, 0))
+            return false;
+    return op->code != OP_PUT;
 }
 
-bool can_widen(const Dependents *dependents) {
+bool can_widen_at_all(const Dependents *dependents) {
     const Region *body = dependents->loop->regions[0];
     EACH_OP(op, body) {
         if (is_sequential_loop(op) && runs_differently(dependents, op))
@@ -103,7 +107,7 @@ bool can_widen(const Dependents *dependents) {
         for (int i = 0; i < op->results.count; i++) {
             if (!is_dependent(dependents, op->results.items[i]))
                 continue;
-            if (!has_wide_form(op->code) || !may_grow(&op->results.items[i]->shape))
+            if (!has_wide_form(dependents, op) || !may_grow(&op->results.items[i]->shape))
                 return false;
         }
         if (grows && !may_grow(accessed_shape(op)))
@@ -113,6 +117,15 @@ bool can_widen(const Dependents *dependents) {
             return false;
     }
     return true;
+}
+
+bool can_widen(const Dependents *dependents) {
+    EACH_OP(op, dependents->loop->regions[0])
+        if ((op->code == OP_RESHAPE || op->code == OP_CONCATENATE || op->code == OP_SCAN ||
+             is_sort(op)) &&
+            is_dependent(dependents, result_of(op)))
+            return false;
+    return can_widen_at_all(dependents);
 }
 
 typedef struct {
@@ -196,12 +209,6 @@ static void widen_view(Widener *widener, Op *op) {
     op->axes[0] = 0;
 }
 
-static void widen_reduce(Widener *widener, Op *op) {
-    Shape source = wide_shape(widener, operand(op, 0));
-    spread_operand(widener, op, 0, &source);
-    op->reduced <<= 1;
-}
-
 static void widen_take(Widener *widener, Op *op) {
     const Shape *shape = &result_of(op)->shape;
     spread_operands(widener, op, 1, shape);
@@ -226,6 +233,18 @@ static void widen_mma(Widener *widener, Op *op) {
     spread_operand(widener, op, 2, &result_of(op)->shape);
 }
 
+/* An operation that reshapes tiles, or works along one of their axes. */
+static void widen_tiles(Widener *widener, Op *op) {
+    for (int i = 0; i < op->operands.count; i++) {
+        Shape source = wide_shape(widener, operand(op, i));
+        spread_operand(widener, op, i, &source);
+    }
+    for (int i = 1; i < op->results.count; i++)
+        grow(widener, op->results.items[i]);
+    op->index += opcode_uses(op->code, ATTRIBUTE_INDEX);
+    op->reduced <<= 1;
+}
+
 static void widen_value(Widener *widener, Op *op) {
     grow(widener, result_of(op));
     if (op->code == OP_VIEW)
@@ -234,10 +253,10 @@ static void widen_value(Widener *widener, Op *op) {
         widen_take(widener, op);
     else if (op->code == OP_MMA)
         widen_mma(widener, op);
-    else if (op->code == OP_REDUCE || op->code == OP_ARG_REDUCE)
-        widen_reduce(widener, op);
-    else
+    else if (opcode_has(op->code, ELEMENTWISE | READS_MEMORY))
         spread_operands(widener, op, 0, &result_of(op)->shape);
+    else
+        widen_tiles(widener, op);
 }
 
 static void widen_region(Widener *widener, Region *region, Value *active);
@@ -332,7 +351,7 @@ static void widen_ops(Widener *widener, Op *first, Value *active) {
         next = op->next;
         if (op->code == OP_IF && is_dependent(widener->dependents, operand(op, 0)))
             flatten_branches(widener, op, active);
-        else if (op->regions[0])
+        else if (op->regions[0] && op->code != OP_SCAN)
             widen_control(widener, op, active);
         else if (opcode_has(op->code, WRITES_MEMORY))
             widen_write(widener, op, active);

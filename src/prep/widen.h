@@ -21,6 +21,9 @@ bool has_dependent_operand(const Dependents *dependents, const Op *op, int first
 
 /* False if a loop inside would run differently for each iteration, if an operation has no form
  * with one more axis, or if a tile would grow too large. */
+bool can_widen_at_all(const Dependents *dependents);
+/* Also false if the iterations reshape, join, scan or sort tiles. Whoever wrote those has chosen
+ * the tiles, as for a block of packed weights. */
 bool can_widen(const Dependents *dependents);
 
 /* What the loop carries is left as it is, and only its yield may use that. `kept` are values of the

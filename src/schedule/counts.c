@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { MOST_VALUES = 400, UNKNOWN_COUNT = 512 };
+enum { MOST_VALUES = 400, UNKNOWN_COUNT = 512, EXACT_DEPTH = 3 };
 
 bool is_launch_value(const Value *value) {
     const Op *owner = home_region(value)->owner;
@@ -166,6 +166,20 @@ static const Formula *estimate(const Estimator *estimator, const Value *value, i
 
 const Formula *value_formula(const Estimator *estimator, const Value *value) {
     return estimate(estimator, value, &(int){MOST_VALUES});
+}
+
+static bool is_exact(const Value *value, int depth) {
+    const Op *op = value->op;
+    if (!op || !depth)
+        return false;
+    if (op->code == OP_ADD || op->code == OP_SUBTRACT || op->code == OP_MULTIPLY)
+        return is_exact(operand(op, 0), depth - 1) && is_exact(operand(op, 1), depth - 1);
+    return op->code == OP_CONSTANT || op->code == OP_DIMENSION ||
+           (op->code == OP_EXTENT && !op->tensor->scratch);
+}
+
+const Formula *exact_formula(const Estimator *estimator, const Value *value) {
+    return is_exact(value, EXACT_DEPTH) ? value_formula(estimator, value) : NULL;
 }
 
 const Formula *extent_formula(const Estimator *estimator, const Tensor *tensor, int axis) {

@@ -30,6 +30,8 @@ enum { TYPICAL_LARGE_SIZE = 2048 };
 /* Whether it is computed once, before any loop. */
 bool is_launch_value(const Value *value);
 const Formula *value_formula(const Estimator *estimator, const Value *value);
+/* The same for a size that needs no estimate, such as `2 * N - 1`; NULL for any other value. */
+const Formula *exact_formula(const Estimator *estimator, const Value *value);
 const Formula *dimension_formula(const Estimator *estimator, int index);
 const Formula *extent_formula(const Estimator *estimator, const Tensor *tensor, int axis);
 /* The distance between a counter's bounds. */

@@ -112,6 +112,18 @@ static bool folds_tiles(const Op *loop) {
     return true;
 }
 
+/* Likewise for the spans of a program that folds its own. */
+static bool folds_its_tiles(const Op *program) {
+    bool folds = false;
+    for (const Op *op = program->code == OP_PARALLEL ? program->regions[0]->first : NULL; op;
+         op = walk_next(program->regions[0], op)) {
+        if (is_matrix_product(op))
+            return false;
+        folds |= combined_axes(op) != 0;
+    }
+    return folds;
+}
+
 /* The span along the last axis of an access's tensor, or NULL. */
 static const Span *last_span(const Op *access) {
     const Value *index =
@@ -167,7 +179,7 @@ void hint_at_sizes(Context *context, Version *version, const Sizes *sizes, const
             hint_at_few_rows(&hinter, op);
         bool special = was_rewritten_for_its_sizes(
             version, op->code == OP_PARALLEL ? op : enclosing_program(op));
-        special |= gpu && only_transposes(op);
+        special |= gpu && (only_transposes(op) || folds_its_tiles(op));
         for (int i = 0; i < 2 * op->counters.count; i++) {
             bool fine =
                 special && (op->counters.items[i / 2].span ||

@@ -1,6 +1,6 @@
 /* On a GPU, an inner loop is work for one thread or group. Two kinds of loop can be shared out.
  *
- * One whose iterations are independent and elementwise joins the parallel loop:
+ * One whose iterations are independent joins the parallel loop:
  *
  *     for m in parallel(M):                      for m, n in parallel(M, tiles(N)):
  *         for n in tiles(N):            to           Y[m, n] = X[m, n] + 1
@@ -17,14 +17,14 @@
 #include "prep/widen.h"
 #include "schedule/split.h"
 
-enum { LONG_LOOP = 32 };
+enum { LONG_LOOP = 4 };
 
 static bool is_elementwise_work(const Op *op) {
-    return !op->regions[0] && !combined_axes(op) && op->code != OP_MMA && op->code != OP_ATOMIC &&
-           op->code != OP_PUT && !opcode_has(op->code, HAS_EFFECT);
+    return !op->regions[0] && !combined_axes(op) && op->code != OP_PUT &&
+           !opcode_has(op->code, HAS_EFFECT);
 }
 
-/* Whether it runs to its end, and each iteration stores to places of its own. */
+/* Whether it runs to its end and writes, and each iteration stores to places of its own. */
 static bool stores_independently(const Op *loop) {
     if (loop->code != OP_FOR || loop->counters.items[0].step != 1 ||
         !is_number(operand(loop->regions[0]->last, 0), 1))
@@ -33,29 +33,36 @@ static bool stores_independently(const Op *loop) {
     EACH_OP(op, loop->regions[0]) {
         if (op->code == OP_STORE && !stores_apart(op, loop))
             return false;
-        stores += op->code == OP_STORE;
+        stores += opcode_has(op->code, WRITES_MEMORY);
     }
     return stores > 0;
 }
 
 static bool may_reorder(const Scheduler *scheduler, const Op *program) {
     return scheduler->target->gpu && program->binding == BIND_NONE &&
-           scheduler->options->split == OPTION_AUTO && writes_are_final(scheduler, program);
+           scheduler->options->split == OPTION_AUTO &&
+           conflicts_are_all(scheduler, program, loads_what_is_replaced, NULL) &&
+           atomics_are_unseen(scheduler, program);
 }
 
-/* The loop that ends the region and holds all its stores, if it can join the parallel loop. */
+/* The loop that ends the region and holds all its stores, if it can join the parallel loop. Each
+ * new program repeats what comes before the loop, which one with a group's work does not repay if
+ * that loads a tile. */
 static Op *joining_loop(const Region *region, const Region *body) {
     Op *loop = region->last->previous;
     if (!loop || loop->results.count || !stores_independently(loop) ||
         defined_within(operand(loop, 0), body) || defined_within(operand(loop, 1), body))
         return NULL;
-    for (const Op *op = region->first; op != loop; op = op->next)
-        if (!is_elementwise_work(op) || op->code == OP_STORE)
+    bool loads_tile = false;
+    for (const Op *op = region->first; op != loop; op = op->next) {
+        if (!is_elementwise_work(op) || opcode_has(op->code, WRITES_MEMORY))
             return NULL;
+        loads_tile |= op->code == OP_LOAD && !is_scalar(result_of(op));
+    }
     if (joining_loop(loop->regions[0], body))
         return loop;
-    for (const Op *op = loop->regions[0]->first; op; op = op->next)
-        if (!is_elementwise_work(op))
+    EACH_OP(op, loop->regions[0])
+        if (loads_tile ? !is_elementwise_work(op) : opcode_has(op->code, HAS_EFFECT))
             return NULL;
     return loop;
 }
@@ -90,6 +97,7 @@ static Op *running_step(const Scheduler *scheduler, Op *loop) {
     int uses = 0;
     EACH_OP(op, body) {
         if (!is_elementwise_work(op) || has_tile(&op->results) || has_tile(&op->operands) ||
+            op->code == OP_ATOMIC ||
             (op->code == OP_STORE && index_along_memory(scheduler, op) != counter))
             return NULL;
         for (int i = 0; i < op->operands.count; i++)

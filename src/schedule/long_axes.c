@@ -111,11 +111,19 @@ bool can_cut(const Scheduler *scheduler, CutRules rules) {
     return can;
 }
 
+/* Cutting moves loads down, and itself minds only the stores to their own tensor. */
+static bool survives_cut(const Conflict *conflict, const void *unused) {
+    const Op *store = conflict->store;
+    return loads_what_is_replaced(conflict, unused) &&
+           (conflict->other->tensor == store->tensor ||
+            store->next == enclosing_program(store)->regions[0]->last);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     CutRules rules = choose_axes(scheduler, program);
     if (scheduler->options->precise || program->binding != BIND_NONE ||
         scheduler->options->split == 1 || !rules.long_length ||
-        !writes_are_final(scheduler, program))
+        !conflicts_are_all(scheduler, program, survives_cut, NULL))
         return false;
     Workload workload = measure_workload(scheduler, program);
     bool always = scheduler->options->split != OPTION_AUTO ||

@@ -9,6 +9,7 @@
  * Those copies cannot convert either. So 8-bit floats that tensor cores take widened are widened on
  * their way into such a tensor, once, and not by the threads each time that they are loaded. */
 #include "prep/rewrite.h"
+#include "schedule/conflicts.h"
 #include "schedule/units.h"
 #include "schedule/work.h"
 

@@ -42,7 +42,9 @@ extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_
 extern const Rewrite load_scales_early, load_addends_late, cut_depths, carry_stored_products;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;
-extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values;
+extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values, span_memory_counters;
+extern const Rewrite tile_searches, tile_small_folds, combine_atomics, select_puts,
+    take_rows_in_one_tile, loop_over_windows;
 extern const Rewrite cut_long_axes, split_loops, select_from_sorts, reduce_thin_products,
     compensate_sums, compensate_products;
 

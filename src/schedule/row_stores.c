@@ -5,21 +5,14 @@
  *     Y[n, 1] = imaginary
  */
 #include "prep/rewrite.h"
+#include "schedule/conflicts.h"
 #include "schedule/interleaving.h"
-#include "schedule/rewrites.h"
 
 typedef struct {
     Op *stores[MOST_CHANNELS]; /* by their place in the row */
     int count;
     Op *last;
 } Row;
-
-static bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b) {
-    if (a->parameter < 0 || b->parameter < 0)
-        return a == b;
-    int count = scheduler->builder.function->signature->parameter_count;
-    return scheduler->facts->overlaps[a->parameter * count + b->parameter] != OVERLAP_NONE;
-}
 
 /* Its place in the row that `first` stores to, or -1. */
 static int place_in_row(const Op *op, const Op *first, int length) {

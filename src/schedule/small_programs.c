@@ -18,36 +18,19 @@ enum {
 };
 
 /* Whether a group runs it, and not for the sake of a matrix unit. */
-static bool folds_tiles(const Op *program) {
-    bool folds = false;
+static bool needs_group(const Op *program) {
+    bool needs = false;
+    const Shape *stored = NULL;
     EACH_OP(op, program->regions[0]) {
-        if (op->code == OP_ATOMIC || (op->code == OP_MMA && is_matrix_product(op)))
+        if (is_matrix_product(op))
             return false;
-        folds |= op->code == OP_REDUCE || op->code == OP_ARG_REDUCE || op->code == OP_MMA;
+        needs |= combined_axes(op) || (op->code == OP_ATOMIC && !is_scalar(result_of(op)));
+        if (op->code != OP_STORE)
+            continue;
+        needs |= stored && !same_shape(stored, accessed_shape(op));
+        stored = accessed_shape(op);
     }
-    return folds;
-}
-
-/* The elements of the largest access, if each span took its whole loop. NULL if the kernel has
- * chosen a span's size. */
-static const Formula *largest_access(const Scheduler *scheduler, const Op *program) {
-    Context *context = scheduler->builder.context;
-    const Formula *largest = formula_number(context, 1);
-    EACH_OP(op, program->regions[0]) {
-        const Shape *shape = is_access(op) ? accessed_shape(op) : &(Shape){0};
-        const Formula *elements = formula_number(context, (double)known_elements(shape));
-        for (int a = 0; a < shape->rank; a++) {
-            const Span *span = shape->axes[a].span;
-            if (span && is_sized(scheduler, span))
-                return NULL;
-            if (span)
-                elements = formula_of(context, FORMULA_MULTIPLY, elements,
-                                      count_formula(&scheduler->most, span->loop, span->counter));
-        }
-        if (shape->rank)
-            largest = formula_of(context, FORMULA_MAXIMUM, largest, elements);
-    }
-    return largest;
+    return needs;
 }
 
 /* The last that has no span. */
@@ -56,7 +39,7 @@ static int joined_counter(Context *context, Op *program) {
         if (program->counters.items[i].span)
             continue;
         Dependents dependents = find_dependents(context, program, i);
-        return can_widen(&dependents) ? i : NO_COUNTER;
+        return can_widen_at_all(&dependents) ? i : NO_COUNTER;
     }
     return NO_COUNTER;
 }
@@ -82,7 +65,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     Context *context = scheduler->builder.context;
     const Gpu *gpu = scheduler->target->gpu;
     if (!gpu || scheduler->options->precise || program->binding != BIND_NONE ||
-        !folds_tiles(program))
+        !needs_group(program))
         return false;
     const Formula *elements = largest_access(scheduler, program);
     int counter = elements ? joined_counter(context, (Op *)program) : NO_COUNTER;
@@ -125,3 +108,42 @@ const Rewrite join_small_programs = {.name = "join-programs",
                                      .only_if_likely = true,
                                      .offer = offer,
                                      .apply = apply};
+
+/* A counter that alone moves one of an elementwise program's largest accesses along memory. */
+static int memory_counter(const Scheduler *scheduler, Op *program) {
+    const Op *write = NULL;
+    EACH_OP(op, program->regions[0]) {
+        if (combined_axes(op) || op->code == OP_PUT)
+            return NO_COUNTER;
+        write = opcode_has(op->code, WRITES_MEMORY) ? op : write;
+    }
+    for (int i = program->counters.count - 1; write && i >= 0; i--) {
+        const Value *counter = program->regions[0]->arguments.items[i];
+        bool moves = false;
+        EACH_OP(op, program->regions[0])
+            moves |= is_access(op) && op->tensor->rank && accessed_shape(op)->rank &&
+                     accessed_shape(op)->rank >= accessed_shape(write)->rank &&
+                     index_along_memory(scheduler, op) == counter;
+        if (!moves || program->counters.items[i].span)
+            continue;
+        Dependents dependents = find_dependents(scheduler->builder.context, program, i);
+        return can_widen_at_all(&dependents) ? i : NO_COUNTER;
+    }
+    return NO_COUNTER;
+}
+
+static bool offer_span(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] = (Alternative){.description = "with programs that are neighbours in memory joined"};
+    offered[1] = (Alternative){.description = "with them apart"};
+    return scheduler->target->gpu && program->binding == BIND_NONE &&
+           memory_counter(scheduler, (Op *)program) != NO_COUNTER;
+}
+
+static void make_span(Scheduler *scheduler, Op *program) {
+    Dependents dependents =
+        find_dependents(scheduler->builder.context, program, memory_counter(scheduler, program));
+    widen_loop(scheduler->builder.function, &dependents, NULL);
+}
+
+const Rewrite span_memory_counters = {
+    .name = "join-neighbours", .for_speed = true, .offer = offer_span, .apply = make_span};

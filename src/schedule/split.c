@@ -13,7 +13,6 @@
  * Partial results are combined in a fixed order, and the number of parts depends only on the sizes.
  */
 #include "schedule/split.h"
-#include "analysis/analysis.h"
 #include "base/integer.h"
 #include "ir/clone.h"
 #include "prep/rewrite.h"
@@ -27,7 +26,8 @@ enum {
     ROW_GRANULE = 2048,
     GRANULE_ELEMENTS = 8192,
     NESTED_ELEMENTS = 1024, /* what an inner loop is taken to cover */
-    SHORT_LOOP = 64,        /* iterations or elements */
+    LINE_ELEMENTS = 32,
+    SHORT_LOOP = 64, /* iterations or elements */
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
     LARGE_TILE_PARTS = 3,
     LARGE_TILE_TERMS = 2048,
@@ -74,26 +74,32 @@ static bool writes(const Op *op) {
     return found;
 }
 
-static bool follows_span(const Value *index, const Span *span) {
+/* Whether an index is the span's own, times a small constant, plus what its loop does not change.
+ */
+static bool follows_span(const Value *index, const Span *span, bool scaled) {
+    enum { LARGEST_FACTOR = 1 << 16 };
+    const Region *body = span->loop->regions[0];
     const Op *op = behind_views(index, NULL)->op;
-    if (!op || op->code == OP_IOTA)
-        return op && result_of(op)->shape.axes[0].span == span;
+    Bits factor;
+    if (op && op->code == OP_MULTIPLY && !scaled && is_constant(operand(op, 1), &factor))
+        return factor && factor + LARGEST_FACTOR <= (Bits)2 * LARGEST_FACTOR &&
+               follows_span(operand(op, 0), span, true);
+    for (int side = 0; op && is_sum(op) && side < 2; side++) {
+        const Value *own = operand(op, side), *other = behind_views(operand(op, !side), NULL);
+        if (op->code == OP_ADD && own == body->arguments.items[0])
+            return defined_by(other, OP_IOTA) && other->shape.axes[0].span == span;
+        if (is_scalar(other) && !defined_within(other, body))
+            return follows_span(own, span, scaled);
+    }
     return false;
 }
 
 bool stores_apart(const Op *store, const Op *loop) {
-    const Region *body = loop->regions[0];
     const Span *span = loop->counters.items[0].span;
-    if (!span)
-        return axis_run_along(store, loop, body) >= 0;
-    for (int i = 1; i < store->operands.count; i++) {
-        const Op *sum = behind_views(operand(store, i), NULL)->op;
-        for (int side = 0; sum && sum->code == OP_ADD && side < 2; side++)
-            if (operand(sum, side) == body->arguments.items[0] &&
-                follows_span(operand(sum, !side), span))
-                return true;
-    }
-    return false;
+    for (int i = 1; span && i < store->operands.count; i++)
+        if (follows_span(operand(store, i), span, false))
+            return true;
+    return !span && axis_run_along(store, loop, loop->regions[0]) >= 0;
 }
 
 /* On a GPU, a loop without products is cut where a group's tiles would end: finer if each of its
@@ -101,7 +107,7 @@ bool stores_apart(const Op *store, const Op *loop) {
 static int64_t open_granule(const Scheduler *scheduler, const Op *loop) {
     const Span *span = loop->counters.items[0].span;
     int64_t most = 1;
-    bool along_memory = false;
+    bool along_memory = streams_along(scheduler, loop, span);
     EACH_OP(op, loop->regions[0]) {
         if (!scheduler->target->gpu || scheduler->options->split != OPTION_AUTO ||
             is_matrix_product(op))
@@ -109,12 +115,13 @@ static int64_t open_granule(const Scheduler *scheduler, const Op *loop) {
         if (!is_access(op) || !span_axes(accessed_shape(op), span))
             continue;
         const Shape *shape = accessed_shape(op);
-        along_memory |= runs_along_memory(scheduler, op, span);
         int64_t each = known_elements(shape);
         for (int a = 0; a < shape->rank; a++) {
             const Span *other = shape->axes[a].span;
             if (other && region_within(other->loop->parent, loop->regions[0]))
                 each = saturating_product(each, NESTED_ELEMENTS);
+            else if (other && other != span && runs_along_memory(scheduler, op, other))
+                each = saturating_product(each, LINE_ELEMENTS);
         }
         most = larger(most, each);
     }
@@ -160,33 +167,6 @@ bool sees_cuts(const Op *op, const Op *program) {
     return false;
 }
 
-static bool stores_meet_nothing(const Scheduler *scheduler, const Op *program, bool but_updates) {
-    const Region *body = program->regions[0];
-    Analysis *analysis = NULL;
-    EACH_OP(write, body) {
-        for (const Op *op = body->first; op && write->code == OP_STORE; op = walk_next(body, op)) {
-            if (op == write || !is_access(op) || !may_overlap(scheduler, op->tensor, write->tensor))
-                continue;
-            analysis = analysis ? analysis
-                                : analyse(scheduler->builder.context, scheduler->builder.function,
-                                          scheduler->facts);
-            if (op->code == OP_STORE
-                    ? op->tensor != write->tensor || !disjoint_accesses(analysis, op, write)
-                    : !but_updates || op->parent != body || !is_update(analysis, op, write))
-                return false;
-        }
-    }
-    return true;
-}
-
-bool writes_are_final(const Scheduler *scheduler, const Op *program) {
-    return stores_meet_nothing(scheduler, program, false);
-}
-
-bool only_updates(const Scheduler *scheduler, const Op *program) {
-    return stores_meet_nothing(scheduler, program, true);
-}
-
 typedef struct {
     LIST(int) loops; /* the places of those that run in parts, among the program's operations */
     bool stores_in_parts; /* one of them stores */
@@ -197,6 +177,28 @@ static Op *op_at(const Op *program, int place) {
     while (place--)
         op = op->next;
     return op;
+}
+
+/* The loop that runs in parts and holds the operation, as its place among those; or -1. */
+static int split_loop_round(const Op *program, const Split *split, const Op *op) {
+    for (int i = 0; i < split->loops.count; i++)
+        if (region_within(op->parent, op_at(program, split->loops.items[i])->regions[0]))
+            return i;
+    return -1;
+}
+
+/* A loop that only reads is over before any part stores. An update stays within one part, but a
+ * loop's first run, which is for what it carries, leaves out its stores. */
+static bool survives_split(const Conflict *conflict, const void *split) {
+    const Op *program = enclosing_program(conflict->store);
+    int read = split_loop_round(program, split, conflict->other);
+    int written = split_loop_round(program, split, conflict->store);
+    if (conflict->other->code != OP_LOAD || read < 0)
+        return false;
+    const Op *loop = op_at(program, ((const Split *)split)->loops.items[read]);
+    return read == written ? loads_what_is_replaced(conflict, NULL) &&
+                                 (!loop->results.count || conflict->store->parent->owner == loop)
+                           : read < written && !writes(loop);
 }
 
 static bool find_split(const Scheduler *scheduler, const Op *program, Split *split) {
@@ -227,7 +229,8 @@ static bool find_split(const Scheduler *scheduler, const Op *program, Split *spl
             return false;
     }
     return split->loops.count &&
-           (!reorders || (!atomics && !keeps_results && writes_are_final(scheduler, program)));
+           (!reorders || (!atomics && !keeps_results &&
+                          conflicts_are_all(scheduler, program, survives_split, split)));
 }
 
 static int64_t granule_of(const Scheduler *scheduler, const Op *loop) {

@@ -2,12 +2,9 @@
 #ifndef TILEC_SCHEDULE_SPLIT_H
 #define TILEC_SCHEDULE_SPLIT_H
 
+#include "schedule/conflicts.h"
 #include "schedule/work.h"
 
-/* Whether nothing that the program stores is read or written by another of its operations. */
-bool writes_are_final(const Scheduler *scheduler, const Op *program);
-/* The same, but for loads that only update their elements (analysis/analysis.h). */
-bool only_updates(const Scheduler *scheduler, const Op *program);
 /* Whether the programs leave most of the machine idle, and are long enough for that to matter. */
 const Formula *idles_formula(const Workload *workload);
 /* Whether it combines elements along a span of open size, which new loops may cut differently. */

@@ -8,6 +8,7 @@
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "prep/stored_sums.h"
+#include "schedule/conflicts.h"
 #include "schedule/work.h"
 
 static const Op *load_of(Update update) {

@@ -203,17 +203,6 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     return all.suited.count || all.others;
 }
 
-/* The branch is always taken. It tells the analysis what the guard has found. */
-static void assume_count(Builder *builder, Op *program, const Op *loop, int64_t count) {
-    stand_before(builder, program);
-    Value *size = build_binary(builder, OP_SUBTRACT, operand(loop, 1), operand(loop, 0));
-    Op *branch =
-        build_branch(builder, build_binary(builder, OP_EQUAL, size, build_integer(builder, count)));
-    remove_op(program);
-    stand_before(builder, branch->regions[0]->last);
-    insert_op(builder, program);
-}
-
 static Value *enter_channels(Builder *builder, const Convolution *found, Value **sum) {
     const ProductNest *nest = &found->nest;
     if (found->channels == NO_PLACE || found->channels == nest->count)

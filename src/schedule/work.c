@@ -1,5 +1,6 @@
 #include "schedule/work.h"
 
+#include "base/integer.h"
 #include "prep/rewrite.h"
 #include "schedule/units.h"
 #include "types/entry.h"
@@ -21,13 +22,6 @@ bool is_sized(const Scheduler *scheduler, const Span *span) {
     return span->size;
 }
 
-bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b) {
-    int parameters = scheduler->builder.function->signature->parameter_count;
-    return a == b ||
-           (!a->scratch && !b->scratch &&
-            scheduler->facts->overlaps[a->parameter * parameters + b->parameter] != OVERLAP_NONE);
-}
-
 const Value *index_along_memory(const Scheduler *scheduler, const Op *load) {
     const Tensor *tensor = load->tensor;
     unsigned units =
@@ -39,6 +33,61 @@ bool runs_along_memory(const Scheduler *scheduler, const Op *load, const Span *s
     const Value *index = index_along_memory(scheduler, load);
     for (int a = 0; a < index->shape.rank; a++)
         if (index->shape.axes[a].span == span && real_axes(index) >> a & 1)
+            return true;
+    return false;
+}
+
+const Formula *largest_access(const Scheduler *scheduler, const Op *loop) {
+    Context *context = scheduler->builder.context;
+    const Formula *largest = formula_number(context, 1);
+    EACH_OP(op, loop->regions[0]) {
+        const Shape *shape = is_access(op) ? accessed_shape(op) : &(Shape){0};
+        const Formula *elements = formula_number(context, (double)known_elements(shape));
+        for (int a = 0; a < shape->rank; a++) {
+            const Span *span = shape->axes[a].span;
+            if (span && is_sized(scheduler, span))
+                return NULL;
+            if (span && (span->loop == loop || span->loop->code != OP_PARALLEL))
+                elements = formula_of(context, FORMULA_MULTIPLY, elements,
+                                      count_formula(&scheduler->most, span->loop, span->counter));
+        }
+        if (shape->rank)
+            largest = formula_of(context, FORMULA_MAXIMUM, largest, elements);
+    }
+    return largest;
+}
+
+static int long_rank(const Op *access) {
+    int rank = 0;
+    for (int a = 0; a < accessed_shape(access)->rank; a++)
+        rank += !is_unit_axis(accessed_shape(access)->axes[a]);
+    return rank;
+}
+
+bool streams_along(const Scheduler *scheduler, const Op *loop, const Span *span) {
+    int most = 0, most_along = 0;
+    EACH_OP(op, loop->regions[0]) {
+        if (!is_access(op) || !op->tensor->rank || !span_axes(accessed_shape(op), span))
+            continue;
+        most = (int)larger(most, long_rank(op));
+        if (runs_along_memory(scheduler, op, span))
+            most_along = (int)larger(most_along, long_rank(op));
+    }
+    return most && most_along == most;
+}
+
+const Formula *results_formula(const Scheduler *scheduler, const Op *program, const Shape *tile) {
+    Context *context = scheduler->builder.context;
+    const Formula *results = formula_number(context, (double)known_elements(tile));
+    for (int i = 0; i < program->counters.count; i++)
+        results = formula_of(context, FORMULA_MULTIPLY, results,
+                             count_formula(&scheduler->typical, program, i));
+    return formula_named(context, results, "results");
+}
+
+bool has_access_like(const Op *program, const Value *tile) {
+    EACH_OP(op, program->regions[0])
+        if (is_access(op) && long_rank(op) >= __builtin_popcount(long_axes(tile)))
             return true;
     return false;
 }
@@ -80,7 +129,8 @@ Workload measure_workload(const Scheduler *scheduler, const Op *loop) {
     for (int i = 0; i < loop->counters.count; i++) {
         const Span *span = loop->counters.items[i].span;
         workload.tiles[i] = span && span->size ? span->size : workload.multiplies ? USUAL_TILE : 1;
-        for (const Op *op = body->first; op && span && !span->size && !workload.multiplies;
+        bool may_stream = span && (!scheduler->target->gpu || streams_along(scheduler, loop, span));
+        for (const Op *op = body->first; op && may_stream && !span->size && !workload.multiplies;
              op = walk_next(body, op))
             if (op->code == OP_LOAD && op->tensor->rank && runs_along_memory(scheduler, op, span))
                 workload.tiles[i] = scheduler->target->gpu ? USUAL_TILE : CPU_ROW;
@@ -230,6 +280,16 @@ const Formula *moving_formula(const Workload *workload, const Value *tile) {
     Terms terms = {0};
     add_term(workload, &terms, &tile->shape, (double)element_bytes(tile->type) / PROGRAM_BYTES);
     return sum_of_terms(workload, &terms);
+}
+
+void assume_count(Builder *builder, Op *program, const Op *loop, int64_t count) {
+    stand_before(builder, program);
+    Value *size = build_binary(builder, OP_SUBTRACT, operand(loop, 1), operand(loop, 0));
+    Op *branch =
+        build_branch(builder, build_binary(builder, OP_EQUAL, size, build_integer(builder, count)));
+    remove_op(program);
+    stand_before(builder, branch->regions[0]->last);
+    insert_op(builder, program);
 }
 
 static Value *build_word(Builder *builder, const Formula *word) {

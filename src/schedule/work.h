@@ -16,12 +16,21 @@ typedef struct {
 
 /* Whether the kernel or an option has chosen the span's size. */
 bool is_sized(const Scheduler *scheduler, const Span *span);
-bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b);
 /* An access's index for the axis that has stride 1, or else for the last. The tensor must have
  * axes.
  */
 const Value *index_along_memory(const Scheduler *scheduler, const Op *load);
 bool runs_along_memory(const Scheduler *scheduler, const Op *load, const Span *span);
+/* Whether it does so in one of the loop's accesses that have the span and the most axes. */
+bool streams_along(const Scheduler *scheduler, const Op *loop, const Span *span);
+/* The elements of a tile that has all the program's spans, over all programs. */
+const Formula *results_formula(const Scheduler *scheduler, const Op *program, const Shape *tile);
+/* Whether some access has as many axes as the tile, which pairs of rows do not. */
+bool has_access_like(const Op *program, const Value *tile);
+/* The elements of the loop's largest access, if each span took its whole loop, but for those of a
+ * parallel loop round it. NULL if the kernel has
+ * chosen a span's size. */
+const Formula *largest_access(const Scheduler *scheduler, const Op *loop);
 
 Workload measure_workload(const Scheduler *scheduler, const Op *loop);
 /* The same with tiles twice as long each way, if tensor cores multiply them; else false. */
@@ -33,6 +42,10 @@ const Formula *cycles_formula(const Workload *workload, const Op *first, const O
 const Formula *accessed_formula(const Workload *workload, const Op *access);
 /* The cycles that it takes to load or store a tile of the program. */
 const Formula *moving_formula(const Workload *workload, const Value *tile);
+
+/* Puts the program in a branch that is always taken, to tell the analysis what a guard has found.
+ */
+void assume_count(Builder *builder, Op *program, const Op *loop, int64_t count);
 
 /* An i64, the formula's value without its fraction. It may mention no workers and no facts. */
 Value *build_formula(Builder *builder, const Formula *formula);

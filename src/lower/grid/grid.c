@@ -261,31 +261,6 @@ static Node *first_lane(Writer *writer, const GridPlan *plan, Node *digit) {
     return put_binary(writer, LOOP_ADD, chunk, within);
 }
 
-/* For numbers below 2^31, dividing by a radix is a multiply by its scaled inverse and a shift. The
- * entry works those two out. */
-static Node *divide_small(Lowering *kernel, Node *number, Node *radix) {
-    Writer *writer = kernel->writer, *host = kernel->host->writer;
-    radix = put_with(host, LOOP_MINIMUM, radix, INT64_C(1) << 31);
-    /* The exponent of 2 * radix - 1 is the least n with 2^n >= radix. */
-    Node *odd = put_with(host, LOOP_ADD, put_with(host, LOOP_MULTIPLY, radix, 2), -1);
-    Node *bits = put_retype(host, put_convert(host, odd, TYPE_F64), TYPE_I64);
-    Node *shift = put_with(host, LOOP_ADD, put_with(host, LOOP_SHIFT_RIGHT, bits, 52), 31 - 1023);
-    Node *inverse = put_binary(host, LOOP_DIVIDE,
-                               put_binary(host, LOOP_SHIFT_LEFT, put_i64(host, 1), shift), radix);
-    inverse = capture(kernel, put_convert(host, put_with(host, LOOP_ADD, inverse, 1), TYPE_U32));
-    /* The shift is at least 31, so with the number doubled it starts from the product's high word.
-     */
-    Node *product =
-        put_binary(writer, LOOP_MULTIPLY,
-                   put_convert(writer, put_binary(writer, LOOP_ADD, number, number), TYPE_U64),
-                   put_convert(writer, inverse, TYPE_U64));
-    Node *rest = put_convert(host, put_with(host, LOOP_ADD, shift, -31), TYPE_U32);
-    return put_binary(
-        writer, LOOP_SHIFT_RIGHT,
-        put_convert(writer, put_with(writer, LOOP_SHIFT_RIGHT, product, 32), TYPE_U32),
-        capture(kernel, rest));
-}
-
 /* As i64. The number is a u32 below 2^31, or else a u64. */
 static Node **find_digits(Lowering *kernel, Node *const *radixes, Node *number) {
     Writer *writer = kernel->writer;

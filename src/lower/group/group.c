@@ -367,6 +367,8 @@ static Node *enter_share(Group *group, const Work *work, Node *index) {
     Cluster cluster = group->plan->cluster;
     Node **coordinates = group->plan->order.band > 1
                              ? banded_coordinates(group, &work->shares, index)
+                         : !group->plan->factors.count
+                             ? quick_program_coordinates(group->lowering, &work->shares, index)
                              : program_coordinates(group->lowering, &work->shares, index);
     Node *exists = NULL;
     if (cluster.size > 1 && cluster.counter != ALONG_DEPTH) {

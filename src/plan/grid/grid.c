@@ -14,6 +14,8 @@ enum {
     SHORT_ROW = 16,
     LONG_ROW = 256,
     FEW_LOADS = 4,
+    SHARED_LOADS = 2,
+    SHARING_LANES = 8,
     MOST_ROUNDS = 16,
     MOST_UNROLLED = 1024, /* operations, of which an access or a math function counts as several */
     COSTLY_OP = 6,
@@ -31,8 +33,9 @@ typedef struct {
     int other_axis; /* another axis along which some load is contiguous, or -1 */
     int widest;     /* bytes, among the elements that are contiguous along the lane axis */
     int loads;
-    int narrow_loads; /* those that move along the lane axis, in a tensor that is not aligned */
-    const Op *store;  /* the first */
+    int narrow_loads;  /* those that move along the lane axis, in a tensor that is not aligned */
+    int strided_loads; /* those that move along the lane axis alone, and skip elements */
+    const Op *store;   /* the first */
 } Traffic;
 
 /* The axis of the grid along which an access is contiguous, or -1. */
@@ -66,6 +69,19 @@ static bool moves_along(const Plan *plan, const GridPlan *grid, const Op *load, 
     return false;
 }
 
+/* How many loads that skip elements a thread makes of this one, if no other axis of the grid moves
+ * it: one for each element of the tile's own axes. */
+static int count_strided(const Plan *plan, const GridPlan *grid, const Op *load, int along) {
+    const Reading *reading = &grid->readings[result_of(load)->id];
+    const Shape *shape = &result_of(load)->shape;
+    int64_t count = reading->read && moves_along(plan, grid, load, along);
+    for (int axis = 0; count && axis < shape->rank; axis++)
+        count *= reading->axes[axis] == ANYWHERE ? smaller(shape->axes[axis].length, FEW_LOADS)
+                 : reading->axes[axis] == along  ? access_class(plan, load, axis) >= ACCESS_STRIDED
+                                                 : reading->axes[axis] == AT_ZERO;
+    return (int)smaller(count, FEW_LOADS);
+}
+
 static Traffic survey(const Plan *plan, const Region *body, const GridPlan *grid) {
     Traffic traffic = {.other_axis = -1, .store = body->first};
     while (traffic.store->code != OP_STORE)
@@ -81,6 +97,8 @@ static Traffic survey(const Plan *plan, const Region *body, const GridPlan *grid
         else if (axis >= 0 && is_transposed(plan, op))
             traffic.other_axis = axis;
         traffic.loads += op->code == OP_LOAD && !is_scalar(result_of(op));
+        traffic.strided_loads +=
+            op->code == OP_LOAD ? count_strided(plan, grid, op, traffic.lane_axis) : 0;
         traffic.narrow_loads += op->code == OP_LOAD && !has_aligned_rows(plan, op->tensor) &&
                                 moves_along(plan, grid, op, traffic.lane_axis);
     }
@@ -148,12 +166,17 @@ static const char *choose_lanes(const Plan *plan, const Op *loop, GridPlan *grid
     set_lanes(grid, traffic->lane_axis, vector_lanes(plan, grid, traffic), 1);
     if (traffic->lane_axis < 0)
         return "each program stores one element";
+    int outer = outer_axis(plan, grid, traffic);
+    if (traffic->strided_loads >= SHARED_LOADS && outer >= 0 && traffic->other_axis < 0 &&
+        expected_length(plan, grid->shape.axes[traffic->lane_axis]) > SHORT_ROW) {
+        set_lanes(grid, outer, SHARING_LANES, 1);
+        return "the rows share loads that skip elements, so a thread takes several";
+    }
     if (grid->lanes > 1)
         return "the output is contiguous and aligned, so they move as one vector";
     if (traffic->other_axis >= 0)
         return choose_transposing_lanes(plan, grid, traffic);
     int64_t length = expected_length(plan, grid->shape.axes[traffic->lane_axis]);
-    int outer = outer_axis(plan, grid, traffic);
     if (length > LONG_ROW || (outer < 0 && length >= INTERLEAVED_LANES * INTERLEAVED_THREADS)) {
         set_lanes(grid, traffic->lane_axis, INTERLEAVED_LANES, INTERLEAVED_THREADS);
         return "the output is not known to be contiguous and aligned, so neighbouring threads take "

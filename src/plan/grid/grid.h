@@ -8,13 +8,11 @@
 #define TILEC_PLAN_GRID_GRID_H
 
 #include "plan/plan.h"
+#include "schedule/threads.h"
 
 /* Where a thread reads a tile along one of its axes: at its own coordinate on an axis of the grid,
  * or else one of these. */
 enum { AT_ZERO = -1, ANYWHERE = -2 };
-
-/* The longest sort that one thread does in its registers. */
-enum { LONGEST_SELECTION = 32 };
 
 /* A tile that a thread reads at one place alone is `held`: computed where it is defined, into a
  * register. Any other is computed where it is read. */

@@ -6,6 +6,7 @@
 
 #include "plan/demand.h"
 #include "plan/grid/grid.h"
+#include "prep/rewrite.h"
 
 #include <string.h>
 
@@ -45,25 +46,9 @@ static const char *joint_work(Opcode code) {
                                                         : NULL;
 }
 
-/* A short sort whose result is only picked at constant places, as for a median, is a few
- * comparisons for each element. */
-static bool is_selection(const Plan *plan, const Op *op) {
-    if (op->code != OP_SORT)
-        return false;
-    Axis axis = result_of(op)->shape.axes[op->index];
-    const Uses *uses = uses_of(plan->analysis, result_of(op));
-    for (int i = 0; i < uses->count; i++) {
-        const Op *take = uses->items[i].op;
-        if (take->code != OP_TAKE || uses->items[i].index != 0 ||
-            !defined_by(index_operand(take, op->index), OP_CONSTANT))
-            return false;
-    }
-    return axis.length > 1 && axis.length <= LONGEST_SELECTION;
-}
-
 static const char *gather_accesses(Proof *proof) {
     EACH_OP(op, proof->loop->regions[0]) {
-        if (joint_work(op->code) && !is_selection(proof->plan, op))
+        if (joint_work(op->code) && !is_short_selection(op))
             return at_line(proof, joint_work(op->code), op);
         proof->asserts |= op->code == OP_ASSERT;
         if (op->code == OP_LOAD)
@@ -167,6 +152,18 @@ static Reading through_reshape(const Op *op, Reading result) {
     return reading;
 }
 
+/* An axis that is taken whole keeps its coordinate. */
+static Reading through_take(const Op *op, Reading result) {
+    const Shape *from = &operand(op, 0)->shape;
+    Reading reading = anywhere();
+    for (int axis = 0; axis < from->rank; axis++) {
+        int along = whole_axis_of(index_operand(op, axis), from->axes[axis]);
+        if (along >= 0)
+            reading.axes[axis] = result.axes[along];
+    }
+    return reading;
+}
+
 static void read_operands(Proof *proof, const Op *op, Reading reading) {
     if (op->code == OP_VIEW)
         reading = through_view(op, reading);
@@ -175,7 +172,8 @@ static void read_operands(Proof *proof, const Op *op, Reading reading) {
     else if (op->code == OP_CONCATENATE)
         reading.axes[op->index] = ANYWHERE;
     for (int i = 0; i < op->operands.count; i++)
-        note_reading(proof, operand(op, i), op->code == OP_TAKE && i == 0 ? anywhere() : reading);
+        note_reading(proof, operand(op, i),
+                     op->code == OP_TAKE && i == 0 ? through_take(op, reading) : reading);
 }
 
 static void pass_reading_on(Proof *proof, const Value *value) {

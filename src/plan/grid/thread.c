@@ -5,7 +5,7 @@
 #include "plan/worker/worker.h"
 #include "target/gpu.h"
 
-enum { THREAD_GROUP = 64, RESIDENT_GROUPS = 8 };
+enum { THREAD_GROUP = 128, RESIDENT_GROUPS = 8 };
 /* The workspace of all of a launch's threads together, unless one thread needs more. */
 #define GLOBAL_WORKSPACE_BYTES ((int64_t)256 << 20)
 

@@ -233,16 +233,22 @@ static bool is_reduced(const Search *search, const Span *span) {
     return false;
 }
 
+static bool stores_little(const Search *search) {
+    EACH_OP(op, search->loop->regions[0])
+        if (op->code == OP_STORE && 2 * known_elements(accessed_shape(op)) > SHORT_AXIS)
+            return false;
+    return true;
+}
+
 /* Whether it reduces one tile, and only stores the results. */
 static bool only_folds(const Search *search) {
     int reductions = 0;
     EACH_OP(op, search->loop->regions[0]) {
         reductions += op->code == OP_REDUCE || op->code == OP_ARG_REDUCE;
-        if (op->regions[0] ||
-            (op->code == OP_STORE && 2 * known_elements(accessed_shape(op)) > SHORT_AXIS))
+        if (op->regions[0])
             return false;
     }
-    return reductions == 1;
+    return reductions == 1 && stores_little(search);
 }
 
 /* Those along memory start at a cache line, or in a large tile at a sector. Then inner spans grow
@@ -658,9 +664,10 @@ void plan_group(Plan *plan, LoopPlan *loop) {
     /* Each iteration of an inner loop may cross the threads, so it should have more to show for it.
      */
     bool inner = search.free.count && search.free.items[search.free.count - 1]->loop != loop->loop;
-    search.element_bits =
-        THREAD_ELEMENT_BITS +
-        (inner && !products && search.gpu->warp_size ? 1 + streams_narrow_vectors(&search) : 0);
+    search.element_bits = THREAD_ELEMENT_BITS;
+    if (!products && search.gpu->warp_size)
+        search.element_bits +=
+            inner + ((inner || stores_little(&search)) && streams_narrow_vectors(&search));
     if (products && plan_chains(&search, loop))
         return;
     if (products)

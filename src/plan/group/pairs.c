@@ -26,7 +26,8 @@ static const Op *pairing_reduction(const Region *body) {
     const Op *widest = NULL;
     int most = 1, accessed = 0;
     EACH_OP(op, body) {
-        if (op->code == OP_SCAN || is_sort(op) || op->code == OP_PUT || op->code == OP_TAKE ||
+        if (op->code == OP_SCAN || is_sort(op) || op->code == OP_PUT ||
+            (op->code == OP_TAKE && defined_by(behind_views(operand(op, 0), NULL), OP_LOAD)) ||
             op->code == OP_RESHAPE)
             return NULL;
         if (is_access(op) && op->code != OP_STORE)
@@ -57,9 +58,13 @@ typedef struct {
 
 static bool find_pairing(const Plan *plan, const Op *loop, const Op *reduce, Pairing *pairing) {
     const Shape *shape = &operand(reduce, 0)->shape;
-    for (int axis = 0; axis < shape->rank; axis++) {
+    /* The program's own spans come first, and those that are reduced last. */
+    for (int turn = 0; turn < 3 * shape->rank; turn++) {
+        int axis = turn % shape->rank;
         const Span *span = shape->axes[axis].span;
         bool reduced = reduce->reduced >> axis & 1;
+        if (turn / shape->rank != (reduced ? 2 : span && span->loop != loop))
+            continue;
         int64_t length = axis_limit(plan, shape->axes[axis]);
         if (!span || length) {
             *(reduced ? &pairing->known_depth : &pairing->known_columns) <<= bits_for(length);

@@ -5,7 +5,10 @@
 
 #include <inttypes.h>
 
-enum { MOST_PRIVATE_COPY_BYTES = 16 << 10 };
+enum {
+    MOST_PRIVATE_COPY_BYTES = 16 << 10,
+    MOST_RESIDENT = 4, /* the totals of all groups queue up at the same places */
+};
 
 void plan_private_copies(const Plan *plan, LoopPlan *loop) {
     GroupPlan *group = loop->group;
@@ -32,7 +35,7 @@ void plan_private_copies(const Plan *plan, LoopPlan *loop) {
     if (group->private_copies.count == 0)
         return;
     int64_t resident =
-        smaller(gpu->multiprocessor_threads / group->threads,
+        smaller(smaller(gpu->multiprocessor_threads / group->threads, MOST_RESIDENT),
                 gpu->multiprocessor_shared_bytes / (group->shared_bytes + RESERVED_SHARED_BYTES));
     if (!group->persistent)
         group->resident = (int)larger(resident, 1);

@@ -159,12 +159,15 @@ static uint32_t first_folded_axes(const Planner *planner, const Shape *shape) {
 }
 
 /* A vector that is not aligned moves a lane at a time, and each time a warp would touch all the
- * memory of its vectors. So there neighbouring threads take neighbouring elements. */
+ * memory of its vectors. So there neighbouring threads take neighbouring elements, unless a thread
+ * can then fold a whole row alone. */
 static int vector_bits_of(const Planner *planner, const ThreadLoop *thread_loop) {
+    uint32_t folded = folded_axes(planner, &thread_loop->shape);
     if (thread_loop->inner == NO_AXIS ||
         (planner->folds && thread_loop->stream &&
          step_of(planner, thread_loop->stream)->chunk_axis == NO_AXIS &&
-         thread_loop->extents.at[thread_loop->inner] > SHORT_ROW))
+         (thread_loop->extents.at[thread_loop->inner] > SHORT_ROW ||
+          (folded && !(folded >> thread_loop->inner & 1)))))
         return 0;
     return bits_for(CHUNK_BYTES / thread_loop->element_bytes);
 }
@@ -205,6 +208,21 @@ static ThreadLayout continued_layout(const Extents *extents, int next, int threa
     return embed_layout(&layout, &order);
 }
 
+/* Each thread that shares a row costs an exchange, which a short row has too few terms to repay.
+ * But a row that is stored needs some, or its sectors are written many times. */
+static int row_thread_bits(const Planner *planner, const Extents *extents, int inner,
+                           int vector_bits) {
+    if (extents->at[inner] > 2 * SHORT_ROW || vector_bits)
+        return LINE_THREAD_BITS;
+    EACH_OP(op, planner->body) {
+        Extents stored =
+            op->code == OP_STORE ? extents_of(planner->plan, accessed_shape(op)) : (Extents){0};
+        if (padded_bits(&stored) >= padded_bits(extents))
+            return 2;
+    }
+    return 1;
+}
+
 static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thread_loop) {
     const Extents *extents = &thread_loop->extents;
     int spare_bits = padded_bits(extents) - planner->thread_bits, inner = thread_loop->inner;
@@ -226,8 +244,13 @@ static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thr
     inner = gathers ? last_long_axis(extents) : inner;
     if (inner != NO_AXIS && folded >> inner & 1 && (fits || extents->at[inner] <= FOLDED_ROW) &&
         (thread_loop->stream || gathers))
-        return folding_layout(extents, inner, folded, vector_bits, LINE_THREAD_BITS,
+        return folding_layout(extents, inner, folded, vector_bits,
+                              row_thread_bits(planner, extents, inner, vector_bits),
                               planner->thread_bits, fits ? MAX_DIGITS : block_bits(planner));
+    /* Columns: a warp goes along the row, and the other threads along whatever else is kept. */
+    if (folded && fits && thread_loop->stream)
+        return folding_layout(extents, inner, folded | 1U << inner, vector_bits, WARP_BITS,
+                              planner->thread_bits, MAX_DIGITS);
     return blocked_layout(extents, inner == NO_AXIS ? last_long_axis(extents) : inner, vector_bits,
                           planner->thread_bits,
                           spare_bits > planner->register_bits ? block_bits(planner)
