@@ -47,6 +47,20 @@ def test_random_formats(differential, count):
     assert totals["skipped"] + totals["refused"] <= count // 2
 
 
+@pytest.mark.parametrize(
+    ("subject", "target", "count"),
+    [
+        pytest.param("whole", "cpu", 8, marks=pytest.mark.slow),
+        ("whole", "cuda", 20),
+        ("products", "cuda", 30),
+    ],
+)
+def test_random_products(tilec, differential, subject, target, count):
+    tilec.require(target)
+    options = [f"--{subject}", "--target", target, "--count", str(count), "--shrink", "100"]
+    assert differential(*options)["same"] == count
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is emulated on x86 alone")
 @pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_random_products_with_amx(differential, count):

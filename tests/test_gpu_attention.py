@@ -1,5 +1,6 @@
 """Attention and loops like it on a GPU: deferred products, guards, and factors in pages."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -171,3 +172,51 @@ def test_every_spelling_of_a_band_agrees_with_numpy(device, spelling):
 def test_two_products_agree_with_the_interpreter(tilec, call):
     tilec.require("cuda")
     tilec("run", *f"{KERNELS}:{call} T=bf16 --split 1 --target cuda --verify".split())
+
+
+@pytest.mark.parametrize("scale", [0.1, 1])
+def test_a_bias_comes_with_the_keys(tilec, scale):
+    text = explain(tilec, f"{KERNELS}:biased H=96 M=1024 N=1024 D=64 scale={scale}")
+    assert re.search(r"Bias, \d+ bytes: the copy engine loads it ahead", text)
+    assert "is deferred" in text
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "H=2 M=200 N=904 D=64 --tile m=128,n=128",
+        "H=2 M=200 N=904 D=64 scale=1 --tile m=128,n=64",
+        "H=150 M=136 N=136 D=128",
+        "H=3 M=64 N=333 D=32",
+    ],
+)
+def test_biased_attention_agrees_with_the_interpreter(tilec, call):
+    tilec.require("cuda")
+    tilec("run", *f"{KERNELS}:biased {call} T=bf16 --split 1 --target cuda --verify".split())
+
+
+@pytest.mark.parametrize(("heads", "joins"), [(8, True), (2, False), (7, False), (1, False)])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_heads_that_share_their_keys_join(tilec, device, heads, joins):
+    tilec.require(device)
+    call = f"{KERNELS}:one_head B=2 H={heads} G=2 N=300 D=64 T=bf16 --target {device}".split()
+    text = tilec("explain", *call).stdout
+    assert ("to share its factor  <-" in text) == joins
+    tilec("run", *call, "--verify")
+
+
+def test_an_f32_factor_is_taken_in_parts_on_tensor_cores(tilec):
+    text = explain(tilec, f"{KERNELS}:one_head B=64 H=32 G=4 N=3000 D=128")
+    assert "three bf16 each  <-" in text and "multiply-adds" not in text
+
+
+def test_the_parts_of_a_factor_keep_its_bits_and_infinities():
+    need("cuda")
+    data = ref.Data("bf16")
+    x, v = ref.Data("f32").values(200, 64), data.values(64, 64)
+    x[:, 0], x[1], x[2, 5], x[3, 6] = 1, 1, np.inf, np.nan
+    v[7, 3], v[5, 4] = -np.inf, 0
+    kernel = package.load(KERNELS).unrounded.options(target="cuda")
+    with np.errstate(invalid="ignore"):
+        expected = (ref.wide(x)[:, :, None] * ref.wide(v)).sum(1)
+    np.testing.assert_allclose(kernel(x, v), expected, 1e-5, 1e-5)

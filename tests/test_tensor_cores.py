@@ -45,7 +45,7 @@ PLANS = [
     ("quantised.tile:int8_matmul M=512 K=512 N=512", "sm_90a", "mma.sync bulk-load bulk-store"),
     (f"{ATTENTION} T=bf16", "sm_90a", "wgmma left-in-registers bulk-load bulk-store ping-pong"),
     (f"{ATTENTION} T=bf16", "sm_80", "mma.sync cp.async"),
-    (f"{DECODING} T=bf16", "sm_90a", "mma.sync bulk-load bulk-store evict-first"),
+    (f"{DECODING} T=bf16", "sm_90a", "mma.sync cp.async"),
     (f"{CONVOLUTION} T=bf16", "sm_90a", "wgmma bulk-load bulk-store"),
     (f"{CONVOLUTION} T=bf16", "sm_80", "mma.sync cp.async"),
 ]

@@ -99,6 +99,23 @@ static bool fold_scale(Rewriter *rewriter, Op *op) {
     return replace_op(rewriter, op, build_unary(&rewriter->builder, OP_EXP2, power));
 }
 
+/* a / (1 + exp(x)) is a * sigmoid(-x), whose division is one instruction. */
+static bool find_sigmoid(Rewriter *rewriter, Op *op) {
+    const Op *sum = op->code == OP_DIVIDE ? operand(op, 1)->op : NULL;
+    if (!sum || sum->code != OP_ADD || result_of(op)->type != TYPE_F32 ||
+        !is_number(operand(sum, 1), 1) || !defined_by(operand(sum, 0), OP_EXP))
+        return false;
+    Builder *builder = &rewriter->builder;
+    Value *x = build_unary(builder, OP_NEGATE, operand(operand(sum, 0)->op, 0));
+    return replace_op(
+        rewriter, op,
+        build_binary(builder, OP_MULTIPLY, operand(op, 0), build_unary(builder, OP_SIGMOID, x)));
+}
+
+void find_sigmoids(Prep *prep) {
+    rewrite(prep->context, prep->function, find_sigmoid, NULL, NULL);
+}
+
 void fold_exponent_scales(Prep *prep) {
     rewrite(prep->context, prep->function, fold_scale, NULL, NULL);
 }

@@ -53,6 +53,8 @@ void contract_products(Prep *prep);
 void use_reciprocals(Prep *prep);
 /* The scale of a softmax's scores joins the one that turns exp into exp2. */
 void fold_exponent_scales(Prep *prep);
+/* Where a sigmoid is written out as a quotient. */
+void find_sigmoids(Prep *prep);
 /* a * b + c becomes one operation, where no other use of the product can tell. */
 void fuse_products(Prep *prep);
 

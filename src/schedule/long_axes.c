@@ -7,6 +7,7 @@
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/split.h"
+#include "schedule/whole_products.h"
 #include "target/gpu.h"
 
 enum {
@@ -14,7 +15,6 @@ enum {
     CUTTABLE_AXIS = 16,
     LINE_ELEMENTS = 32,
     LONG_COLUMN = 256,
-    WHOLE_DEPTH = 256, /* a factor that is no deeper fits in shared memory, with room to spare */
 };
 
 static int64_t longest_loaded_axis(const Op *program) {
@@ -90,10 +90,18 @@ static void apply(Scheduler *scheduler, Op *program) {
 typedef struct {
     const Function *function;
     CutRules rules;
+    int products; /* that the program has afterwards */
 } Trial;
 
+static int count_products(const Op *program) {
+    int count = 0;
+    EACH_OP(op, program->regions[0])
+        count += op->code == OP_MMA;
+    return count;
+}
+
 static void try_on_a_copy(Context *context, void *data) {
-    const Trial *trial = data;
+    Trial *trial = data;
     Function *copy = clone_function(context, trial->function);
     Op *program = copy->body->first;
     for (const Op *op = trial->function->body->first; op != trial->rules.program;
@@ -102,13 +110,20 @@ static void try_on_a_copy(Context *context, void *data) {
     CutRules rules = trial->rules;
     rules.program = program;
     cut_axes(context, copy, &rules);
+    trial->products = count_products(program);
+}
+
+/* How many products the program would have; or -1 if it cannot be cut. */
+static int try_cutting(const Scheduler *scheduler, CutRules rules) {
+    Context context = {0};
+    Trial trial = {scheduler->builder.function, rules, -1};
+    context_try(&context, try_on_a_copy, &trial);
+    context_free(&context);
+    return trial.products;
 }
 
 bool can_cut(const Scheduler *scheduler, CutRules rules) {
-    Context trial = {0};
-    bool can = context_try(&trial, try_on_a_copy, &(Trial){scheduler->builder.function, rules});
-    context_free(&trial);
-    return can;
+    return try_cutting(scheduler, rules) >= 0;
 }
 
 /* Cutting moves loads down, and itself minds only the stores to their own tensor. */
@@ -155,28 +170,43 @@ bool only_multiplies_loads(const Op *program) {
     return true;
 }
 
-/* Of the deepest product that contracts a known axis. `long_length` is 0 if all are shallow. */
-static CutRules choose_depth(const Op *program) {
+/* All long axes, if a product has one; else a lone product's depth. `long_length` is 0 for none. */
+static CutRules choose_product_axes(const Op *program) {
     int64_t deepest = 0;
-    EACH_OP(op, program->regions[0])
-        if (is_matrix_product(op) && !has_taps(op))
-            deepest = larger(deepest, operand(op, 0)->shape.axes[result_of(op)->shape.rank].length);
-    int64_t whole = only_multiplies_loads(program) ? CUTTABLE_AXIS : WHOLE_DEPTH;
-    return (CutRules){deepest > whole ? deepest : 0, true, .program = program};
+    EACH_OP(op, program->regions[0]) {
+        if (!is_matrix_product(op) || has_taps(op))
+            continue;
+        const Shape *shape = &result_of(op)->shape;
+        bool is_long = is_deep_product(op);
+        for (int a = 0; a < shape->rank; a++)
+            is_long |= shape->axes[a].length > LONGEST_TILE;
+        if (is_long)
+            return (CutRules){LONGEST_TILE + 1, .program = program};
+        deepest = larger(deepest, operand(op, 0)->shape.axes[shape->rank].length);
+    }
+    bool lone = deepest > CUTTABLE_AXIS && only_multiplies_loads(program);
+    return (CutRules){lone ? deepest : 0, true, .program = program};
 }
 
-static bool offer_depths(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    CutRules rules = choose_depth(program);
-    offered[0] = (Alternative){.description = "with its products' depth taken a tile at a time"};
-    offered[1] = (Alternative){.description = "with that depth whole"};
-    return scheduler->target->gpu && !scheduler->options->precise && rules.long_length &&
+bool cuts_without_repeats(const Scheduler *scheduler, const Op *program) {
+    return try_cutting(scheduler, choose_product_axes(program)) == count_products(program);
+}
+
+static bool offer_for_products(const Scheduler *scheduler, const Op *program,
+                               Alternative offered[2]) {
+    CutRules rules = choose_product_axes(program);
+    offered[0] = (Alternative){.description = "with its products' long axes taken in tiles"};
+    offered[1] = (Alternative){.description = "with those axes whole"};
+    return scheduler->target->gpu && may_tile_products(scheduler, program) && rules.long_length &&
            only_updates(scheduler, program) && can_cut(scheduler, rules);
 }
 
-static void apply_depths(Scheduler *scheduler, Op *program) {
-    CutRules rules = choose_depth(program);
+static void apply_to_products(Scheduler *scheduler, Op *program) {
+    CutRules rules = choose_product_axes(program);
     cut_axes(scheduler->builder.context, scheduler->builder.function, &rules);
 }
 
-const Rewrite cut_depths = {
-    .name = "cut-depths", .for_speed = true, .offer = offer_depths, .apply = apply_depths};
+const Rewrite cut_products = {.name = "cut-products",
+                              .for_speed = true,
+                              .offer = offer_for_products,
+                              .apply = apply_to_products};

@@ -35,11 +35,13 @@ typedef struct {
 
 extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors,
     copy_right_factors;
-extern const Rewrite chain_products;
+extern const Rewrite chain_products, join_groups;
+extern const Rewrite widen_products, take_softmax_online, separate_products, cut_products,
+    take_factors_in_parts;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
 extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_integers,
     add_short_sums, cut_whole_arrays;
-extern const Rewrite load_scales_early, load_addends_late, cut_depths, carry_stored_products;
+extern const Rewrite load_scales_early, load_addends_late, carry_stored_products;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;
 extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values, span_memory_counters;

@@ -125,6 +125,7 @@ const char *generate_case(Choices *choices, Subject subject) {
     choose_materials(g);
     (subject.formats    ? format_kernel_body
      : subject.products ? product_kernel_body
+     : subject.whole    ? whole_product_kernel_body
                         : kernel_body)(g);
 
     Scope outer = enter_scope(choices, MARK_OTHER);

@@ -11,6 +11,7 @@ typedef struct {
     const char *target;
     bool formats;  /* only products with packed weights and small integers */
     bool products; /* only matrix products of narrow elements */
+    bool whole;    /* only chains of products over whole axes */
 } Subject;
 
 /* The text lives in the choices' context. */

@@ -197,8 +197,9 @@ Tensor *named_tensor(Generator *g, const char *name, ElementType type, int rank,
                      const Size *extents);
 void format_kernel_body(Generator *g);
 
-/* products.c */
+/* products.c and whole_products.c */
 void product_kernel_body(Generator *g);
+void whole_product_kernel_body(Generator *g);
 
 /* statements.c */
 void add_line(Generator *g, const char *text);

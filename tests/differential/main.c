@@ -17,6 +17,7 @@ static const char usage[] =
     "  --stage NAME    only compile, as far as this stage of `emit`; that needs no device\n"
     "  --formats       draw only products with packed weights and small integers\n"
     "  --products      draw only matrix products of bf16 and bytes\n"
+    "  --whole         draw only chains of products over whole axes\n"
     "  --first SEED    the first seed (0)\n"
     "  --count N       how many seeds (100); a case that is skipped or refused is drawn again\n"
     "  --for N         start no seed after N seconds\n"
@@ -35,7 +36,7 @@ typedef struct {
     uint64_t seed, count;
     int attempts;
     time_t deadline; /* 0 for none */
-    bool show, formats, products;
+    bool show, formats, products, whole;
     Worker worker;
     const char *path;
     int totals[VERDICT_KINDS];
@@ -85,7 +86,7 @@ static bool tested_nothing(const Verdict *verdict) {
 static void run_seed(Context *context, void *data) {
     Run *run = data;
     const char *target = run->target ? run->target : "cpu";
-    Subject subject = {target, run->formats, run->products};
+    Subject subject = {target, run->formats, run->products, run->whole};
     if (run->show) {
         printf("%s\n", case_of_seed(context, run->seed, subject));
         return;
@@ -132,19 +133,14 @@ static void in_context(void (*work)(Context *context, void *data), Run *run) {
 }
 
 static bool read_options(Run *run, int count, char **words) {
-    static const struct option options[] = {{"target", required_argument, NULL, 't'},
-                                            {"arch", required_argument, NULL, 'm'},
-                                            {"stage", required_argument, NULL, 'e'},
-                                            {"first", required_argument, NULL, 'f'},
-                                            {"count", required_argument, NULL, 'c'},
-                                            {"shrink", required_argument, NULL, 'a'},
-                                            {"seconds", required_argument, NULL, 's'},
-                                            {"out", required_argument, NULL, 'o'},
-                                            {"for", required_argument, NULL, 'd'},
-                                            {"formats", no_argument, NULL, 'q'},
-                                            {"products", no_argument, NULL, 'p'},
-                                            {"show", no_argument, NULL, 'w'},
-                                            {0}};
+    static const struct option options[] = {
+        {"target", required_argument, NULL, 't'},  {"arch", required_argument, NULL, 'm'},
+        {"stage", required_argument, NULL, 'e'},   {"first", required_argument, NULL, 'f'},
+        {"count", required_argument, NULL, 'c'},   {"shrink", required_argument, NULL, 'a'},
+        {"seconds", required_argument, NULL, 's'}, {"out", required_argument, NULL, 'o'},
+        {"for", required_argument, NULL, 'd'},     {"formats", no_argument, NULL, 'q'},
+        {"products", no_argument, NULL, 'p'},      {"whole", no_argument, NULL, 'W'},
+        {"show", no_argument, NULL, 'w'},          {0}};
     for (int code; (code = getopt_long(count, words, "", options, NULL)) != -1;) {
         uint64_t number = optarg ? strtoull(optarg, NULL, 10) : 0;
         if (code == 't')
@@ -169,6 +165,8 @@ static bool read_options(Run *run, int count, char **words) {
             run->formats = true;
         else if (code == 'p')
             run->products = true;
+        else if (code == 'W')
+            run->whole = true;
         else if (code == 'w')
             run->show = true;
         else

@@ -105,5 +105,9 @@ void product_kernel_body(Generator *g) {
     }
     add_products(g, &product, twice);
     g->indent = 2;
-    LINE("%s = %s", place, twice ? "acc - other" : ONE_OF("acc", "acc", "maximum(acc, 0) + 1"));
+    const char *result = twice ? "acc - other" : ONE_OF("acc", "acc", "maximum(acc, 0) + 1");
+    if (y->type == product.sum && CHANCE(30))
+        LINE("atomic_add(%s, %s)", place, result);
+    else
+        LINE("%s = %s", place, result);
 }

@@ -518,10 +518,10 @@ void release_factor(Group *group, const Factor *factor) {
     advance_ring(group, original);
 }
 
-void release_addends(Group *group) {
+void release_addends(Group *group, const Region *region) {
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
-        if (!is_addend(factor))
+        if (!is_addend(factor) || factor->place->parent != region)
             continue;
         release_stage(group, factor, put_get(group->writer, group->rings[i].slot));
         advance_ring(group, factor);

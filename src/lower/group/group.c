@@ -238,7 +238,7 @@ static bool lower_op(Lowering *lowering, const Op *op) {
     end_flights(group, op->next);
 
     if (op->next == group->loop->regions[0]->last)
-        release_addends(group);
+        release_addends(group, op->parent);
 
     /* Where tiles move along the yield, its barrier comes after that. */
     const Op *owner = op->parent->owner;

@@ -208,6 +208,7 @@ static void lower_trip(const Loop *loop, Node *trip, bool full) {
         lower_region(loop->group->lowering, body);
         carry_on(loop);
     }
+    release_addends(loop->group, body);
     loop->group->granted = false;
 }
 

@@ -257,8 +257,8 @@ void await_stage(Group *group, const Factor *factor);
 /* The same for a tile that has no padding to clear. */
 void await_full_tile(Group *group, const Factor *factor);
 void release_factor(Group *group, const Factor *factor);
-/* After the program's last operation. */
-void release_addends(Group *group);
+/* At the end of a program's or a loop's body. */
+void release_addends(Group *group, const Region *region);
 /* In a chained loop the ring moves on first, and the stage before the present one is released. */
 void advance_ring(Group *group, const Factor *factor);
 void release_stage(Group *group, const Factor *factor, Node *slot);

@@ -85,24 +85,29 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
     factor->reason = why_not_copy(planner, factor, swizzled->inner);
     if (factor->reason)
         return;
-    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS) {
+    const Op *loop = factor->place->parent->owner;
+    bool nested = loop != planner->loop && loop->parent != planner->body;
+    bool may_gather = bulk && (nested || planner->contractions.count > 1) &&
+                      planner->thread_bits <= WARPGROUP_THREAD_BITS + 1 &&
+                      has_foreseeable_control(planner, factor->place);
+    bool afresh = loop != planner->loop && loads_afresh(planner, factor->source->op);
+    /* Few rows leave only memory to wait for. The copy engine reads a long row of it a panel at a
+     * time, which draws a twentieth less than whole rows do. */
+    bool starves =
+        afresh && !factor->fenced && planner->contractions.count > 1 && format_panels(swizzled) > 1;
+    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS && !(starves && may_gather)) {
         factor->reason = has_foreseeable_control(planner, factor->place)
                              ? why_not_box(planner->plan, factor->source->op, swizzled,
                                            factor->depth, &factor->box)
                              : "the loops round it depend on tiles";
         if (!factor->reason) {
             factor->feed = FEED_BULK;
-            factor->evict_first =
-                factor->place->parent != planner->body && loads_afresh(planner, factor->source->op);
+            factor->evict_first = afresh;
             planner->group->tensor_maps++;
             return;
         }
     }
-    const Op *loop = factor->place->parent->owner;
-    bool nested = loop != planner->loop && loop->parent != planner->body;
-    if (bulk && (nested || planner->contractions.count > 1) &&
-        planner->thread_bits <= WARPGROUP_THREAD_BITS + 1 &&
-        has_foreseeable_control(planner, factor->place))
+    if (may_gather)
         factor->feed = FEED_GATHER;
     else if (runs_to_end(loop) && planner->plan->options->stages != 1)
         factor->feed = FEED_COPY;
@@ -155,9 +160,9 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
     Format format = swizzled_format(&extents, inner, bytes);
     if (share_stage(planner, factor, &format))
         return;
+    factor->fenced = reads_shared(contraction);
     choose_feed(planner, factor, &format, bulk);
     factor->depths = 1u << factor->depth;
-    factor->fenced = reads_shared(contraction);
     factor->box.rounds = factor->rounds;
     if (factor->rounds && factor->fenced && is_copied_by_threads(factor)) {
         factor->feed = FEED_THREADS;
@@ -187,11 +192,16 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
     keep_buffer(planner, factor->buffer, contraction->op);
 }
 
-/* Whether some factor is loaded anew in each iteration of a loop. */
+/* Whether some factor is loaded anew in each iteration of a loop; or for wgmma, in each program. */
 static bool streams(const Planner *planner) {
     for (int i = 0; i < planner->group->factors.count; i++) {
         const Factor *factor = planner->group->factors.items[i];
         if (factor->place->parent != planner->body && is_steady_load(planner, factor->source))
+            return true;
+    }
+    for (int i = 0; i < planner->contractions.count; i++) {
+        const GroupMma *contraction = planner->contractions.items[i];
+        if (reads_shared(contraction) && is_steady_load(planner, contraction->factors[1].source))
             return true;
     }
     return false;

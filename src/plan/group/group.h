@@ -136,10 +136,10 @@ typedef struct Factor {
 } Factor;
 typedef LIST(Factor *) Factors;
 
-/* No factor of an mma, but a load after them that is fed like one (addends.c). Its place is the
- * load, and it is released when the program ends. */
+/* No factor of an mma, but a load beside them that is fed like one (addends.c). It is released when
+ * its program or iteration ends. */
 static inline bool is_addend(const Factor *factor) {
-    return factor->feed == FEED_BULK && factor->place->code == OP_LOAD;
+    return factor->depth == MAX_RANK;
 }
 
 /* Whether so many copies are too slow for one thread to start, and divide among four. */
