@@ -21,13 +21,13 @@ from torch.nn import functional
 import attention_backward_rows
 import attention_rows
 import convolution_rows
+import fp8_rows
 import packed_rows
 import product_rows
 import triton_kernels
 from contest import EXAMPLES, Contest, DeviceTimer, Entrant, Result, Row, Settings, WrongResult
 
 BF16_TOLERANCE, TF32_TOLERANCE = 2e-2, 4e-3
-FP8_BLOCK = 128
 
 
 def describe_machine() -> str:
@@ -166,31 +166,6 @@ def linear_gelu(settings: Settings, m: int, n: int, k: int) -> Contest:
     return device_contest(ours, peers, composed(wider(x), wider(w), wider(bias)), x)
 
 
-def fp8_matmul(scales: str, settings: Settings, m: int, n: int, k: int) -> Contest:
-    """`scales` is "tensor", "row" or "block"."""
-    a, b = (random(rows, k).to(torch.float8_e4m3fn) for rows in (m, n))
-    shapes: dict[str, list[tuple[int, ...]]] = {
-        "tensor": [(), ()],
-        "row": [(m, 1), (n, 1)],
-        "block": [(m, k // FP8_BLOCK), (n // FP8_BLOCK, k // FP8_BLOCK)],
-    }
-    scale_a, scale_b = (torch.rand(shape, device=a.device) + 0.5 for shape in shapes[scales])
-
-    def scaled(x: Any, scale: Any) -> Any:
-        for axis, length in enumerate(scale.shape):
-            scale = scale.repeat_interleave(x.shape[axis] // length, axis)
-        return x.float() * scale
-
-    y, theirs = (random(m, n, dtype=torch.bfloat16) for _ in range(2))
-    ours = partial(
-        settings.kernel("fp8", f"{scales}_scaled"), a, b, scale_a.squeeze(), scale_b.squeeze(), y
-    )
-    by_columns = scale_a.t().contiguous().t() if scales == "block" else scale_a
-    peer = partial(torch._scaled_mm, a, b.t(), by_columns, scale_b.t(), out_dtype=y.dtype)
-    peers: dict[str, Entrant] = {"torch._scaled_mm": partial(peer, out=theirs)}
-    return device_contest(ours, peers, scaled(a, scale_a) @ scaled(b, scale_b).T, y)
-
-
 def composed_attention(q: Any, k: Any, v: Any, bias: Any) -> Any:
     """Two batched products, in which the query heads of one key head are rows of one matrix."""
     batch, heads, queries, width = q.shape
@@ -314,11 +289,7 @@ ROWS = [
     Row("matmul bf16 /triton", triton_matmul, (8192, 8192, 8192), 1.0),
     Row("matmul bf16 /torch", torch_matmul, (1000, 3000, 520), 1 / 0.75),
     Row("matmul bf16 /torch", torch_matmul, (16, 4096, 4096), 1 / 0.75),
-    *(
-        Row(f"matmul fp8, {scales} scales", partial(fp8_matmul, scales), shape, 1.0)
-        for scales in ("tensor", "row", "block")
-        for shape in [(4096, 4096, 4096), (4096, 7168, 16384)]
-    ),
+    *fp8_rows.ROWS,
     *packed_rows.ROWS,
     *product_rows.ROWS,
     *attention_backward_rows.ROWS,

@@ -152,6 +152,16 @@ def test_cuda_loses_no_bit_of_an_f32_activation(tilec):
     np.testing.assert_array_equal(widened(x, np.ones((9, 64), bfloat16))[1:3, 0], x[1:3, 3])
 
 
+@pytest.mark.parametrize("dtype", [bfloat16, np.float16])
+def test_cuda_keeps_an_infinite_factor_of_a_product_in_parts(tilec, dtype):
+    tilec.require("cuda")
+    x, w = np.full((5, 64), -1.5, np.float32), np.ones((9, 64), dtype)
+    x[1, 3], x[2, 7], w[4, 7], w[5, 3] = np.inf, 0, np.inf, 0
+    with np.errstate(invalid="ignore"):
+        expected = (x[:, None] * w.astype(np.float32)).sum(-1)
+    np.testing.assert_array_equal(OTHERS.widened.options(target="cuda")(x, w), expected)
+
+
 def test_a_very_long_sum_is_still_compensated():
     kernel = OTHERS.widened.options(target="cuda", arch="sm_90a")
     short, long = (str(kernel.explain(M=1, N=64, K=k, T="bf16")) for k in (1 << 16, 1 << 20))

@@ -199,7 +199,7 @@ static const char *warpgroup_mma(Statement *statement, const Node *node) {
     bool reuses = node->count & WARPGROUP_REUSE;
     if (reuses)
         text_print(&text, "{ .reg .pred never; setp.ne.u32 never, %s, 0; ",
-                   bind(statement, "r", "blockIdx.y"));
+                   bind(statement, "r", "pinned & 1"));
     text_print(&text, "wgmma.mma_async.%s %s, %s, %s, %s",
                unit_text(statement->printer, node, 2 * (node->operand_count - 2), ""), sums, a, b,
                reuses                              ? "never"
@@ -232,6 +232,7 @@ static const struct {
     const char *(*write)(Statement *statement, const Node *node);
 } instructions[] = {
     {LOOP_COPY, .text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"},
+    {LOOP_COPY_WORD, .text = "cp.async.ca.shared.global [$0], [$1], 4, $2;"},
     {LOOP_COPY_COMMIT, .text = "cp.async.commit_group;"},
     {LOOP_COPY_WAIT, .text = "cp.async.wait_group $c;"},
     {LOOP_AWAIT_EARLIER, .text = "griddepcontrol.wait;"},
@@ -263,6 +264,8 @@ static const struct {
     {LOOP_MBARRIER_COPIED, .text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"},
     {LOOP_MBARRIER_WAIT, .text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta"
                                  ".b64 done, [$0], $1; @!done bra again; }"},
+    {LOOP_MBARRIER_TEST, .text = "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 "
+                                 "done, [$0], $1; selp.u32 $r, 1, 0, done; }"},
     {LOOP_SEND, .write = send_to_group},
     {LOOP_PREFETCH_MAP, .text = "prefetch.tensormap [$m];"},
     {LOOP_BULK_LOAD, .write = bulk_load},
@@ -298,6 +301,15 @@ static const char *instruction_text(Statement *statement, const Node *node) {
             return instructions[i].write ? instructions[i].write(statement, node)
                                          : fill_in(statement, node, instructions[i].text);
     UNREACHABLE(statement->printer->context);
+}
+
+/* The assembler cannot see through a shuffle, but knows that its result is the same in all lanes.
+ */
+void print_pinned_shared(Printer *printer) {
+    print_line(printer, "extern __shared__ __align__(1024) u8 storage[];");
+    print_line(printer, "const unsigned pinned = __shfl_sync(0xffffffffu, "
+                        "(unsigned)__cvta_generic_to_shared(storage), 0);");
+    print_line(printer, "u8 *const shared = (u8 *)__cvta_shared_to_generic(pinned);");
 }
 
 void print_ptx_node(Printer *printer, const Node *node) {

@@ -275,7 +275,9 @@ static void print_kernel(Printer *printer, const Routine *routine, const char *n
                       number_text(printer, routine->threads), text_string(&bounds)),
                text_string(&list), text_string(&start));
     printer->depth = 1;
-    if (dialect->shared)
+    if (routine->pins_shared)
+        print_pinned_shared(printer);
+    else if (dialect->shared)
         print_line(printer, "%s",
                    EXPAND(printer, dialect->shared, NO_KIND,
                           number_text(printer, larger(routine->shared_bytes, 1))));

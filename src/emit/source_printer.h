@@ -66,5 +66,7 @@ void print_compare_exchange(Printer *printer, const Node *node);
 
 /* Prints a node of loop/matrix_codes.def, whole (emit/ptx.c). */
 void print_ptx_node(Printer *printer, const Node *node);
+/* Declares `shared` for a routine that pins_shared. */
+void print_pinned_shared(Printer *printer);
 
 #endif

@@ -102,6 +102,9 @@ typedef struct Routine {
     int resident_groups;
     int cluster_groups;  /* if above 1, so many groups in a row make a cluster */
     bool awaits_earlier; /* it has a LOOP_AWAIT_EARLIER; otherwise it waits at its start */
+    /* It keeps the address of shared memory in a register. The assembler would otherwise read a
+     * slow special register for it in every iteration. */
+    bool pins_shared;
     LIST(TensorMap) tensor_maps;
 } Routine;
 

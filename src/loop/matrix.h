@@ -7,7 +7,7 @@ typedef enum {
     WARPGROUP_TRANSPOSE_B = 1 << 1,
     WARPGROUP_OVERWRITE = 1 << 2, /* the accumulators count as zero */
     /* The same, but the assembler cannot tell. So it finishes with their old values first, where it
-     * would put that off and spill to have room for both. */
+     * would put that off and spill to have room for both. The routine pins_shared. */
     WARPGROUP_REUSE = 1 << 3,
 } WarpgroupFlags;
 

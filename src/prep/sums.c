@@ -112,11 +112,27 @@ static bool worth_an_mma(const Op *loop, const Op *product) {
     return is_scalar(result_of(product)) || real_axes(a) != real_axes(b);
 }
 
+/* Whether each iteration multiplies large tiles of narrow floats. A matrix unit takes those best
+ * one at a time, even if they are scaled before they are added. */
+static bool multiplies_narrow_tiles(const Op *loop) {
+    EACH_OP(op, loop->regions[0]) {
+        if (!is_matrix_product(op) || !is_narrow_float(operand(op, 0)->type))
+            continue;
+        int spans = 0;
+        for (int axis = 0; axis < result_of(op)->shape.rank; axis++)
+            spans += result_of(op)->shape.axes[axis].span != NULL;
+        if (spans > 1)
+            return true;
+    }
+    return false;
+}
+
 SummedProduct find_summed_product(const Dependents *dependents) {
     const Op *loop = dependents->loop;
     const Region *body = loop->regions[0];
     /* A sum over a span's tiles is made of their reductions, which are judged on their own. */
-    bool tiled = loop->code == OP_FOR && loop->counters.items[0].span;
+    bool tiled =
+        loop->code == OP_FOR && (loop->counters.items[0].span || multiplies_narrow_tiles(loop));
     for (Op *op = body->first; op && !tiled; op = walk_next(body, op)) {
         SummedProduct found = product_summed_by(dependents, op);
         if (found.product && worth_an_mma(loop, found.product))

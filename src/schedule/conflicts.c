@@ -77,3 +77,10 @@ bool atomics_are_unseen(const Scheduler *scheduler, const Op *program) {
     }
     return true;
 }
+
+bool may_be_written(const Scheduler *scheduler, const Op *program, const Tensor *tensor) {
+    EACH_OP(op, program->regions[0])
+        if (opcode_has(op->code, WRITES_MEMORY) && may_overlap(scheduler, op->tensor, tensor))
+            return true;
+    return false;
+}

@@ -7,6 +7,8 @@
 #include "schedule/rewrites.h"
 
 bool may_overlap(const Scheduler *scheduler, const Tensor *a, const Tensor *b);
+/* Whether the program stores into the tensor, or into one that may overlap it. */
+bool may_be_written(const Scheduler *scheduler, const Op *program, const Tensor *tensor);
 
 /* A store, and another access that may meet it. */
 typedef struct {

@@ -7,7 +7,10 @@
  * zeros past them, so loads outside still give 0.
  *
  * Those copies cannot convert either. So 8-bit floats that tensor cores take widened are widened on
- * their way into such a tensor, once, and not by the threads each time that they are loaded. */
+ * their way into such a tensor, once, and not by the threads each time that they are loaded.
+ *
+ * A product's scales, as in `Scale[m, block]`, are gathered too, and take a line of the cache for
+ * each element. Where rows and columns both have such, they get the same copy. */
 #include "prep/rewrite.h"
 #include "schedule/conflicts.h"
 #include "schedule/units.h"
@@ -83,13 +86,6 @@ static int any_run(const Value *index) {
     return NO_AXIS;
 }
 
-static bool may_be_written(const Scheduler *scheduler, const Op *program, const Tensor *tensor) {
-    EACH_OP(op, program->regions[0])
-        if (opcode_has(op->code, WRITES_MEMORY) && may_overlap(scheduler, op->tensor, tensor))
-            return true;
-    return false;
-}
-
 typedef struct {
     Op *load;
     Op *widening;      /* of the loaded tile, which the copy takes over; or NULL */
@@ -143,15 +139,10 @@ static bool find_relayout(const Scheduler *scheduler, const Op *program, int sid
     EACH_OP(op, program->regions[0]) {
         if (!is_matrix_product(op) || has_taps(op))
             continue;
-        int axes[MAX_RANK];
-        const Value *source = behind_views(operand(op, side), axes);
         const MatrixUnit *unit =
             scheduler->options->precise ? NULL : fastest_unit(scheduler->target->gpu, op);
-        int k = axes[result_of(op)->shape.rank];
-        if (k != NO_AXIS && unit_skips(unit, source)) {
-            source = behind_views(operand(source->op, 0), axes);
-            k = axes[k];
-        }
+        int k;
+        const Value *source = factor_source(unit, op, side, &k);
         bool widened = scheduler->target->gpu && defined_by(source, OP_CONVERT) &&
                        is_byte_float(operand(source->op, 0)->type) && is_narrow_float(source->type);
         *relayout = (Relayout){.widening = widened ? source->op : NULL,
@@ -168,20 +159,38 @@ static bool find_relayout(const Scheduler *scheduler, const Op *program, int sid
     return false;
 }
 
+static const Formula *copied_elements(const Scheduler *scheduler, const Relayout *relayout) {
+    Context *context = scheduler->builder.context;
+    const Tensor *tensor = relayout->load->tensor;
+    const Formula *elements = formula_number(context, chunk_lanes(relayout->type));
+    for (int a = 0; a < tensor->rank; a++) {
+        const Formula *extent = extent_formula(&scheduler->typical, tensor, a);
+        if (a == relayout->last)
+            extent = formula_with(context, FORMULA_DIVIDE_UP, extent, chunk_lanes(relayout->type));
+        elements = formula_of(context, FORMULA_MULTIPLY, elements, extent);
+    }
+    return elements;
+}
+
+/* Nor may it be empty, as the copy engine takes no such tensor. */
+static const Formula *copy_fits(const Scheduler *scheduler, const Relayout *relayout,
+                                const Formula *elements) {
+    Context *context = scheduler->builder.context;
+    int64_t most =
+        scheduler->target->gpu ? MOST_BYTES : CACHES_ON_CPU * scheduler->target->cpu.level3_bytes;
+    const Formula *fits =
+        formula_with(context, FORMULA_LESS, elements, (double)most / element_bytes(relayout->type));
+    return formula_of(context, FORMULA_MINIMUM, fits, elements);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, int side, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Relayout relayout;
     if (!find_relayout(scheduler, program, side, &relayout))
         return false;
     const Tensor *tensor = relayout.load->tensor;
-    const Formula *elements = formula_number(context, chunk_lanes(relayout.type));
-    for (int a = 0; a < tensor->rank; a++) {
-        const Formula *extent = extent_formula(&scheduler->typical, tensor, a);
-        if (a == relayout.last)
-            extent = formula_with(context, FORMULA_DIVIDE_UP, extent, chunk_lanes(relayout.type));
-        elements = formula_of(context, FORMULA_MULTIPLY, elements, extent);
-    }
-    elements = formula_named(context, elements, "copied");
+    const Formula *elements =
+        formula_named(context, copied_elements(scheduler, &relayout), "copied");
     Workload workload = measure_workload(scheduler, program);
     bool gathered = any_run(index_along_memory(scheduler, relayout.load)) == NO_AXIS;
     const Formula *loaded = formula_named(context,
@@ -195,12 +204,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
                                         formula_with(context, FORMULA_MULTIPLY, elements,
                                                      usable ? LEAST_REUSE_FOR_UNIT : LEAST_REUSE),
                                         scheduler->target->gpu ? LEAST_ON_GPU : LEAST_ON_CPU);
-    int64_t most =
-        scheduler->target->gpu ? MOST_BYTES : CACHES_ON_CPU * scheduler->target->cpu.level3_bytes;
-    const Formula *fits =
-        formula_with(context, FORMULA_LESS, elements, (double)most / element_bytes(relayout.type));
-    /* The copy engine takes no empty tensor. */
-    fits = formula_of(context, FORMULA_MINIMUM, fits, elements);
+    const Formula *fits = copy_fits(scheduler, &relayout, elements);
     offered[0] =
         (Alternative){.description = format_string(
                           context, "with %s %s first into aligned rows along axis %d", tensor->name,
@@ -258,10 +262,8 @@ static void build_copy(Scheduler *scheduler, Tensor *from, Tensor *to, int last)
     build_op(&inside, OP_YIELD, 0, NULL);
 }
 
-static void apply(Scheduler *scheduler, Op *program, int side) {
+static void copy_tensor(Scheduler *scheduler, Relayout relayout) {
     Builder *builder = &scheduler->builder;
-    Relayout relayout;
-    REQUIRE(builder->context, find_relayout(scheduler, program, side, &relayout));
     Tensor *tensor = relayout.load->tensor;
     Value *extents[MAX_TENSOR_RANK];
     for (int a = 0; a < tensor->rank; a++) {
@@ -296,6 +298,72 @@ static void apply(Scheduler *scheduler, Op *program, int side) {
     build_copy(scheduler, tensor, copy, relayout.last);
 }
 
+static void apply(Scheduler *scheduler, Op *program, int side) {
+    Relayout relayout;
+    REQUIRE(scheduler->builder.context, find_relayout(scheduler, program, side, &relayout));
+    copy_tensor(scheduler, relayout);
+}
+
+/* The tensor's axis along which a load takes a vector, if that is not contiguous; or NO_AXIS. */
+static int strided_axis(const Scheduler *scheduler, const Op *program, const Op *load) {
+    const Tensor *tensor = load->tensor;
+    if (tensor->scratch || __builtin_popcount(long_axes(result_of(load))) != 1 ||
+        may_be_written(scheduler, program, tensor))
+        return NO_AXIS;
+    for (int a = 0; a < tensor->rank; a++)
+        if (any_run(operand(load, a)) != NO_AXIS)
+            return scheduler->facts->tensors[tensor->parameter].unit_strides >> a & 1 ? NO_AXIS : a;
+    return NO_AXIS;
+}
+
+typedef LIST(Relayout) Relayouts;
+
+/* The strided vectors in the first loop that has any beside a product by wgmma. */
+static Relayouts find_strided_scales(const Scheduler *scheduler, const Op *program) {
+    Relayouts found = {0};
+    EACH_OP(mma, program->regions[0]) {
+        const MatrixUnit *unit = fastest_unit(scheduler->target->gpu, mma);
+        if (found.count || !unit || !unit->reads_shared || mma->parent->owner->code != OP_FOR ||
+            !is_matrix_product(mma) || scheduler->options->precise)
+            continue;
+        for (Op *op = mma->parent->first; op; op = op->next) {
+            int last = op->code == OP_LOAD ? strided_axis(scheduler, program, op) : NO_AXIS;
+            if (last != NO_AXIS && op->tensor->rank > 1)
+                PUSH(scheduler->builder.context, found,
+                     ((Relayout){op, .type = op->tensor->type, .last = last}));
+        }
+    }
+    return found;
+}
+
+static bool offer_scales(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    Context *context = scheduler->builder.context;
+    Relayouts scales = find_strided_scales(scheduler, program);
+    if (scales.count < 2) /* the lines of one mostly stay in the first cache level */
+        return false;
+    Workload workload = measure_workload(scheduler, program);
+    const Formula *guard = NULL;
+    for (const Relayout *scale = scales.items; scale < scales.items + scales.count; scale++) {
+        const Formula *elements = copied_elements(scheduler, scale);
+        const Formula *loaded = accessed_formula(&workload, scale->load);
+        const Formula *least = formula_with(
+            context, FORMULA_MAXIMUM,
+            formula_with(context, FORMULA_MULTIPLY, elements, LEAST_REUSE), LEAST_ON_GPU);
+        guard = formula_both(context, guard,
+                             formula_both(context, formula_of(context, FORMULA_LESS, least, loaded),
+                                          copy_fits(scheduler, scale, elements)));
+    }
+    offered[0] = (Alternative){"with a product's scales transposed first", .guard = guard};
+    offered[1] = (Alternative){.description = "with them loaded where they are"};
+    return true;
+}
+
+static void apply_scales(Scheduler *scheduler, Op *program) {
+    Relayouts scales = find_strided_scales(scheduler, program);
+    for (int i = 0; i < scales.count; i++)
+        copy_tensor(scheduler, scales.items[i]);
+}
+
 static bool offer_left(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     return offer(scheduler, program, 0, offered);
 }
@@ -322,3 +390,8 @@ const Rewrite copy_right_factors = {.name = "copy-right",
                                     .only_if_likely = true,
                                     .offer = offer_right,
                                     .apply = apply_right};
+const Rewrite copy_scales_first = {.name = "copy-scales",
+                                   .for_speed = true,
+                                   .only_if_likely = true,
+                                   .offer = offer_scales,
+                                   .apply = apply_scales};

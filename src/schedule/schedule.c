@@ -15,6 +15,7 @@
 
 /* In order: each sees the loops that those before it have made. Compensation comes last, as
  * it hides the sums that others look for. */
+/* clang-format off */
 static const Rewrite *const rewrites[] = {&widen_products,
                                           &take_softmax_online,
                                           &separate_products,
@@ -32,6 +33,8 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &reduce_thin_products,
                                           &take_whole_rows,
                                           &chain_products,
+                                          &compute_left_factors,
+                                          &compute_right_factors,
                                           &join_inner_loops,
                                           &span_memory_counters,
                                           &scan_running_values,
@@ -50,10 +53,13 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &cut_long_axes,
                                           &join_inner_loops,
                                           &load_addends_late,
+                                          &strip_factor_scales,
                                           &widen_factors,
+                                          &regroup_scales,
                                           &share_factors,
                                           &copy_left_factors,
                                           &copy_right_factors,
+                                          &copy_scales_first,
                                           &load_scales_early,
                                           &turn_long_loops_out,
                                           &split_loops,
@@ -67,6 +73,7 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &compensate_products,
                                           &compensate_sums,
                                           NULL};
+/* clang-format on */
 
 int pick_alternative(const Choice *choice, const Sizes *sizes) {
     int best = choice->alternatives.count - 1;

@@ -393,6 +393,17 @@ static const Formula *split_cost(const Workload *workload, const Split *split,
                         added * capacity_for(workload).loop_cycles);
 }
 
+/* Whether a load's tensor is contiguous along that axis of its tile. */
+static bool has_rows_along(const Scheduler *scheduler, const Op *load, int axis) {
+    const Tensor *tensor = load->tensor;
+    for (int a = 0; a < tensor->rank && axis != NO_AXIS; a++)
+        if (real_axes(operand(load, a)) >> axis & 1 &&
+            (tensor->scratch ? a == tensor->rank - 1
+                             : scheduler->facts->tensors[tensor->parameter].unit_strides >> a & 1))
+            return true;
+    return false;
+}
+
 /* Whether the planner can split the loop over a cluster of groups, which needs no second kernel and
  * no scratch memory: the program only multiplies aligned boxes on wgmma, and stores what it makes
  * of them. */
@@ -403,15 +414,19 @@ static bool suits_clusters(const Scheduler *scheduler, const Op *program) {
         loops += op->regions[0] != NULL;
         products += op->code == OP_MMA;
         if (op->code == OP_REDUCE || op->code == OP_ATOMIC ||
-            (op->code == OP_LOAD && is_integer(op->tensor->type)))
+            (op->code == OP_LOAD && is_integer(op->tensor->type) &&
+             element_bytes(op->tensor->type) > 1))
             return false;
         if (op->code != OP_MMA)
             continue;
-        if (!unit || !unit->reads_shared || !unit->transposes || !is_matrix_product(op))
+        if (!unit || !unit->reads_shared || !is_matrix_product(op))
             return false;
         for (int side = 0; side < 2; side++) {
-            const Value *factor = behind_views(operand(op, side), NULL);
-            if (!defined_by(factor, OP_LOAD) || factor->shape.rank != 2 ||
+            int depth;
+            const Value *factor = factor_source(unit, op, side, &depth);
+            if (!defined_by(factor, OP_LOAD) ||
+                !(unit->transposes || has_rows_along(scheduler, factor->op, depth)) ||
+                factor->shape.rank != 2 ||
                 !(factor->op->tensor->scratch ||
                   scheduler->facts->tensors[factor->op->tensor->parameter].aligned))
                 return false;

@@ -1,7 +1,13 @@
 #include "schedule/units.h"
 
+/* From a narrow float, or from a byte to a signed integer that holds it. */
 static bool is_widened(const Value *value) {
-    return defined_by(value, OP_CONVERT) && is_narrow_float(operand(value->op, 0)->type);
+    if (!defined_by(value, OP_CONVERT))
+        return false;
+    ElementType from = operand(value->op, 0)->type;
+    return is_float(value->type) ? is_narrow_float(from)
+                                 : (from == TYPE_I8 || from == TYPE_U8) && is_signed(value->type) &&
+                                       element_bytes(value->type) > 1;
 }
 
 /* A unit of f32 ignores the last 13 bits of a factor, so they must be known to be zero. */
@@ -27,4 +33,15 @@ bool unit_skips(const MatrixUnit *unit, const Value *value) {
     return unit &&
            (defined_by(value, OP_TF32) || (unit->left != unit->right && value->type != unit->left &&
                                            value->type != unit->right && is_widened(value)));
+}
+
+const Value *factor_source(const MatrixUnit *unit, const Op *mma, int side, int *depth) {
+    int axes[MAX_RANK];
+    const Value *source = behind_views(operand(mma, side), axes);
+    *depth = axes[result_of(mma)->shape.rank];
+    if (*depth != NO_AXIS && unit_skips(unit, source)) {
+        source = behind_views(operand(source->op, 0), axes);
+        *depth = axes[*depth];
+    }
+    return source;
 }

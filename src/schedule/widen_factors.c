@@ -6,22 +6,25 @@
 #include "schedule/rewrites.h"
 #include "schedule/units.h"
 
-/* As in `f32(a) @ f32(b)`, which asks for exact sums. f16 gives those too. */
-static bool takes_bytes_as_f32(const Op *op) {
+/* As in `f32(a) @ f32(b)`, which asks for exact sums. A 16-bit type that holds both gives those
+ * too; but not of two different 8-bit types, which would be taken for their plain product. */
+static bool find_type_between(const Op *op, ElementType *type) {
     const Value *a = behind_views(operand(op, 0), NULL), *b = behind_views(operand(op, 1), NULL);
-    return a->type == TYPE_F32 && defined_by(a, OP_CONVERT) && defined_by(b, OP_CONVERT) &&
-           is_byte_float(operand(a->op, 0)->type) &&
-           operand(a->op, 0)->type == operand(b->op, 0)->type;
+    if (a->type != TYPE_F32 || !defined_by(a, OP_CONVERT) || !defined_by(b, OP_CONVERT))
+        return false;
+    ElementType left = operand(a->op, 0)->type, right = operand(b->op, 0)->type;
+    *type = left == TYPE_BF16 || right == TYPE_BF16 ? TYPE_BF16 : TYPE_F16;
+    return is_narrow_float(left) && is_narrow_float(right) && holds_all_of(*type, left) &&
+           holds_all_of(*type, right) &&
+           !(is_byte_float(left) && is_byte_float(right) && left != right);
 }
 
 static bool find_wider_type(const Scheduler *scheduler, const Op *op, ElementType *type) {
     const Gpu *gpu = scheduler->target->gpu;
     if (!is_matrix_product(op))
         return false;
-    if (gpu && gpu->units.count && !scheduler->options->precise && takes_bytes_as_f32(op)) {
-        *type = TYPE_F16;
+    if (gpu && gpu->units.count && !scheduler->options->precise && find_type_between(op, type))
         return true;
-    }
     if (!is_byte_float(operand(op, 0)->type) || fastest_unit(gpu, op))
         return false;
     const Cpu *cpu = &scheduler->target->cpu;
@@ -41,9 +44,9 @@ static bool offer(const Scheduler *scheduler, const Op *loop, Alternative offere
         ElementType type;
         if (!find_wider_type(scheduler, op, &type))
             continue;
-        offered[0] = (Alternative){.description = format_string(scheduler->builder.context,
-                                                                "with 8-bit factors widened to %s",
-                                                                element_name(type))};
+        offered[0] = (Alternative){.description = format_string(
+                                       scheduler->builder.context,
+                                       "with narrow factors converted to %s", element_name(type))};
         offered[1] = (Alternative){.description = "with them converted for each term"};
         return true;
     }

@@ -27,7 +27,7 @@ static const Fragment wide_term[] = {{{K1, K2, M2, M0, M1}, {M3, K0}},
 
 /* Each architecture has a run of these rows. Factors of two types are also factors of the type that
  * holds both, so their rows come first. */
-enum { FROM_WGMMA = 0, FROM_FP8 = 9, FROM_F16 = 13, BEFORE_F64 = 18, WITH_F64 = 19 };
+enum { FROM_WGMMA = 0, FROM_FP8 = 11, FROM_F16 = 15, BEFORE_F64 = 22, WITH_F64 = 23 };
 
 /* clang-format off */
 static const MatrixUnit cuda_units[] = {
@@ -39,6 +39,8 @@ static const MatrixUnit cuda_units[] = {
     {"wgmma",    TYPE_F8E5M2, TYPE_F8E5M2, TYPE_F32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 128},
     {"wgmma",    TYPE_F16,    TYPE_F16,    TYPE_F32, 2, 2,     64, 8, 16, 128, true,  true,  two_terms,  0},
     {"wgmma",    TYPE_BF16,   TYPE_BF16,   TYPE_F32, 2, 2,     64, 8, 16, 128, true,  true,  two_terms,  0},
+    {"wgmma",    TYPE_I8,     TYPE_U8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
+    {"wgmma",    TYPE_U8,     TYPE_I8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
     {"wgmma",    TYPE_I8,     TYPE_I8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
     {"wgmma",    TYPE_U8,     TYPE_U8,     TYPE_I32, 4, 4,     64, 8, 32, 128, true,  false, four_terms, 0},
     {"wgmma",    TYPE_F32,    TYPE_F32,    TYPE_F32, 1, 1,     64, 8,  8, 128, true,  false, one_term,   0},
@@ -50,6 +52,8 @@ static const MatrixUnit cuda_units[] = {
     [FROM_F16] =
     {"mma.sync", TYPE_F16,    TYPE_F16,    TYPE_F32, 2, 1,     16, 8, 16,  32, false, true,  two_terms,  0},
     {"mma.sync", TYPE_BF16,   TYPE_BF16,   TYPE_F32, 2, 1,     16, 8, 16,  32, false, true,  two_terms,  0},
+    {"mma.sync", TYPE_I8,     TYPE_U8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
+    {"mma.sync", TYPE_U8,     TYPE_I8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
     {"mma.sync", TYPE_I8,     TYPE_I8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
     {"mma.sync", TYPE_U8,     TYPE_U8,     TYPE_I32, 4, 2,     16, 8, 32,  32, false, false, four_terms, 0},
     {"mma.sync", TYPE_F32,    TYPE_F32,    TYPE_F32, 1, 0.5,   16, 8,  8,  32, false, true,  one_term,   0},

@@ -16,7 +16,7 @@ static const char usage[] =
     "  --arch NAME     in place of each case's own\n"
     "  --stage NAME    only compile, as far as this stage of `emit`; that needs no device\n"
     "  --formats       draw only products with packed weights and small integers\n"
-    "  --products      draw only matrix products of bf16 and bytes\n"
+    "  --products      draw only matrix products of bf16 and bytes, on CUDA also with scales\n"
     "  --whole         draw only chains of products over whole axes\n"
     "  --first SEED    the first seed (0)\n"
     "  --count N       how many seeds (100); a case that is skipped or refused is drawn again\n"

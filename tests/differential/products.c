@@ -2,6 +2,8 @@
  * with either layout, batches, taps, shared factors, starts and epilogues. */
 #include "generator.h"
 
+#include <string.h>
+
 typedef struct {
     ElementType types[2], sum;
     bool whole;   /* K is one tile */
@@ -65,12 +67,67 @@ static void add_products(Generator *g, const Product *product, bool twice) {
         LINE("other += %s @ b", any_factor(g, product, 0));
 }
 
+/* Scales with the factor's own axis, and with k too if they come `before` the product. */
+static const char *any_scale(Generator *g, int side, int block, bool before) {
+    const char *own =
+        TEXT("(%s // %d)", side ? "n" : "m", CHANCE(30) ? NUMBER_OF(8, 2, 24, 128) : 1);
+    const char *depth = CHANCE(25) ? "0"
+                        : before   ? TEXT("k // %d", block)
+                                   : TEXT("k.start // %d", block);
+    const char *indexes[] = {TEXT("%s%s", own, before || !side ? "[:, None]" : ""), depth};
+    Size extents[] = {g->dimensions[side], literal_size(g, 12)};
+    int turned = CHANCE(30);
+    Tensor *tensor = tensor_of(g, "Scale", CHANCE(80) ? TYPE_F32 : TYPE_BF16, 2,
+                               (Size[]){extents[turned], extents[!turned]});
+    return TEXT("f32(%s[%s, %s])", tensor->name, indexes[turned], indexes[!turned]);
+}
+
+/* Products of bytes with scales for rows or blocks, before or after the product. */
+static void scaled_kernel_body(Generator *g) {
+    g->precise = false;
+    g->tolerance = element_table[TYPE_F16].tolerance; /* tensor cores keep few bits */
+    g->dimensions[2].value = CHANCE(85) ? 16 * (1 + DRAW(24)) : g->dimensions[2].value;
+    int block = NUMBER_OF(128, 128, 32, 64, 96);
+    bool before = CHANCE(30), integers = !before && CHANCE(25);
+    const char *factors[2], *scales = "";
+    for (int side = 0; side < 2; side++) {
+        ElementType type =
+            (ElementType)(integers ? NUMBER_OF(TYPE_I8, TYPE_U8)
+                                   : NUMBER_OF(TYPE_F8E4M3, TYPE_F8E4M3, TYPE_F8E5M2));
+        Tensor *tensor =
+            tensor_of(g, "X", type, 2, (Size[]){g->dimensions[side], g->dimensions[2]});
+        tensor->fill = FILL_SMALL;
+        factors[side] = TEXT("%s[%s, k]", tensor->name, side ? "n" : "m");
+        const char *scale = CHANCE(75) ? any_scale(g, side, block, before) : "0.5";
+        if (before)
+            factors[side] = TEXT("(f32(%s) * %s)", factors[side], scale);
+        else
+            scales = TEXT("%s * %s", scales, scale);
+    }
+    Tensor *y = tensor_of(g, "Y", TYPE_F32, 2, g->dimensions);
+    y->output = true;
+    g->indent = 1;
+    PUSH(g->context, g->unsized_spans, "n");
+    LINE("for m, n in parallel(tiles(M), tiles(N)):");
+    g->indent++;
+    LINE("acc = %s", ONE_OF("0", "0", "3"));
+    LINE("for k in tiles(K%s):", before && CHANCE(70) ? "" : TEXT(", %d", block));
+    g->indent++;
+    LINE("acc += %s(%s @ %s.T)%s", integers ? "f32" : "", factors[0], factors[1], scales);
+    g->indent--;
+    LINE("%s[m, n] = acc", y->name);
+}
+
 void product_kernel_body(Generator *g) {
     g->ordinary = true;
     g->type_variable = false;
     g->tolerance = 1e-4;
     for (int d = 0; d < 3; d++)
         g->dimensions[d].value = CHANCE(30) ? 16 * (1 + DRAW(9)) : 1 + DRAW(CHANCE(90) ? 100 : 300);
+    if (strcmp(g->target, "cuda") == 0 && CHANCE(40)) {
+        scaled_kernel_body(g);
+        return;
+    }
     Product product = {.types = {TYPE_BF16, TYPE_BF16}, .sum = TYPE_F32};
     for (int side = CHANCE(50) ? 2 : 0; side < 2; side++) {
         product.types[side] = (ElementType)NUMBER_OF(TYPE_I8, TYPE_U8);

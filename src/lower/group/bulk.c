@@ -18,6 +18,11 @@ static int readers(const Group *group, const Factor *factor) {
     return factor->sliced_axis ? group->plan->cluster.size : 1;
 }
 
+/* Whether every producer copies some of a stage. */
+static bool is_gathered(const Factor *factor) {
+    return factor->feed == FEED_GATHER || factor->scales.count;
+}
+
 /* How many factors have this one's ring, and how many groups release each of its stages. */
 typedef struct {
     int factors, groups;
@@ -66,7 +71,8 @@ void initialise_mbarriers(Group *group) {
             Node *full = mbarrier_of(group, factor, STAGE_FULL, put_i32(group, slot));
             Node *empty = mbarrier_of(group, factor, STAGE_EMPTY, put_i32(group, slot));
             INSTRUCT(group, LOOP_MBARRIER_INIT,
-                     factor->feed == FEED_BULK ? users.factors : group->plan->producer_threads,
+                     (factor->feed == FEED_BULK ? users.factors : 0) +
+                         (is_gathered(factor) ? group->plan->producer_threads : 0),
                      full);
             INSTRUCT(group, LOOP_MBARRIER_INIT, (group->plan->threads >> WARP_BITS) * users.groups,
                      empty);
@@ -102,20 +108,38 @@ static Node *await_mbarrier(Group *group, const Factor *factor, StageState state
     Node *slot = put_get(group->writer, ring->slot);
     Node *parity = put_with(group->writer, LOOP_XOR, put_get(group->writer, ring->parity),
                             state == STAGE_EMPTY);
-    if (!factor->leader)
-        INSTRUCT(group, LOOP_MBARRIER_WAIT, 0, mbarrier_of(group, factor, state, slot), parity);
+    if (factor->leader)
+        return slot;
+    if (ring->arrived)
+        begin_if(group->writer,
+                 put_with(group->writer, LOOP_EQUAL, put_get(group->writer, ring->arrived), 0));
+    INSTRUCT(group, LOOP_MBARRIER_WAIT, 0, mbarrier_of(group, factor, state, slot), parity);
+    end_blocks(group, ring->arrived != NULL);
     return slot;
 }
 
-static void step_ring(Group *group, const Factor *factor) {
+/* `parity` receives that slot's. */
+static Node *next_slot(Group *group, const Factor *factor, Node **parity) {
     Writer *writer = group->writer;
     const Ring *ring = &group->rings[factor->id];
     Node *next = put_with(writer, LOOP_ADD, put_get(writer, ring->slot), 1);
     Node *wraps = put_with(writer, LOOP_EQUAL, next, factor->buffer->stages);
-    put_set(writer, ring->slot, put_select(writer, wraps, put_i32(group, 0), next));
-    put_set(writer, ring->parity,
-            put_binary(writer, LOOP_XOR, put_get(writer, ring->parity),
-                       put_convert(writer, wraps, TYPE_I32)));
+    *parity = put_binary(writer, LOOP_XOR, put_get(writer, ring->parity),
+                         put_convert(writer, wraps, TYPE_I32));
+    return put_select(writer, wraps, put_i32(group, 0), next);
+}
+
+static void step_ring(Group *group, const Factor *factor) {
+    Node *parity, *slot = next_slot(group, factor, &parity);
+    put_set(group->writer, group->rings[factor->id].slot, slot);
+    put_set(group->writer, group->rings[factor->id].parity, parity);
+}
+
+Node *peek_at_ring(Group *group, const Factor *factor, Node **full) {
+    Node *parity, *slot = next_slot(group, factor, &parity);
+    *full = PUT(group->writer, LOOP_MBARRIER_TEST, scalar_kind(TYPE_I32),
+                mbarrier_of(group, factor, STAGE_FULL, slot), parity);
+    return slot;
 }
 
 void advance_ring(Group *group, const Factor *factor) {
@@ -326,7 +350,7 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *const *coo
     for (int i = 0; i < factor->vectors.count; i++)
         bytes += box_bytes(vectors[i]);
     bool shared = count_copiers(group, factor) > 1;
-    bool alone = begin_first_producer(group, group->plan->gathers || shared);
+    bool alone = begin_first_producer(group, shared);
     INSTRUCT(group, LOOP_MBARRIER_EXPECT, bytes, full);
     if (!shared)
         load_boxes(group, factor, coordinates, slot, full);
@@ -341,20 +365,25 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *const *coo
 static void produce_stage(Group *group, const Factor *factor) {
     /* A warp that has no share must not wait, as the ring could lap it. */
     bool alone =
-        begin_first_producer(group, group->plan->shares_pages && count_copiers(group, factor) == 1);
+        begin_first_producer(group, group->plan->gathers ? !is_gathered(factor)
+                                                         : group->plan->shares_pages &&
+                                                               count_copiers(group, factor) == 1);
     Node **coordinates = factor->feed == FEED_BULK ? locate_boxes(group, factor) : NULL;
     Node *slot = await_mbarrier(group, factor, STAGE_EMPTY);
     Node *full = mbarrier_of(group, factor, STAGE_FULL, slot);
     if (coordinates) {
+        bool first = begin_first_producer(group, is_gathered(factor));
         if (factor->trims)
             load_if_short(group, factor, stage_pointer(group, factor->buffer, slot), full,
                           readers(group, factor));
         start_bulk_load(group, factor, coordinates, slot, full);
-        end_blocks(group, factor->trims);
+        end_blocks(group, factor->trims + first);
+        copy_scales(group, factor, slot);
     } else {
         start_copies(group, factor, slot);
-        INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
     }
+    if (is_gathered(factor))
+        INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);
     end_blocks(group, alone);
     forget_elements(group->lowering);
 }

@@ -70,6 +70,4 @@ void lower_chained_loop(Group *group, const Op *op) {
     if (op->parent->owner == group->loop)
         pass_turn(group);
     await_chain(&chain, 0);
-    if (group->plan->split)
-        combine_parts(group, chain.runs.items, chain.runs.count);
 }

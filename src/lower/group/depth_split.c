@@ -80,9 +80,11 @@ static void add_sums(Group *group, Node *const *sums, int vector) {
 
 /* A thread has a sum for every other column. A short block is padded, so that every owner expects
  * the same number of bytes. */
-void combine_parts(Group *group, const ProductRun *runs, int count) {
+void combine_parts(Group *group, const Op *loop) {
     Writer *writer = group->writer;
-    int columns = step_for(group, runs[0].mma)->contraction->columns;
+    if (!group->plan->split || group->plan->split->loop != loop)
+        return;
+    int count = loop->results.count, columns = group->plan->split->all_columns;
     int block = (int)group->plan->split->columns, vectors = block / 2 / LANES;
     for (int receives = 0; receives < 2; receives++) {
         for (int column = 0; column < columns; column += block) {
@@ -93,7 +95,8 @@ void combine_parts(Group *group, const ProductRun *runs, int count) {
             for (int vector = 0; vector < count * vectors; vector++) {
                 int first = column / 2 + vector % vectors * LANES;
                 bool padding = 2 * first >= columns;
-                Node *const *sums = runs[vector / vectors].sums + (padding ? 0 : first);
+                Node *const *sums = group->registers[loop->results.items[vector / vectors]->id] +
+                                    (padding ? 0 : first);
                 if (receives && !padding)
                     add_sums(group, sums, vector);
                 else if (!receives)

@@ -209,7 +209,7 @@ static void lower_step(Group *group, const Op *op, const GroupStep *step) {
         store_rows(group, op);
     } else if (opcode_has(op->code, WRITES_MEMORY)) {
         lower_writing(group, op, step->thread_loop);
-    } else if (!step->loaded_ahead) {
+    } else if (!step->loaded_ahead && !step->staged) {
         lower_definition(group, op, step->thread_loop);
     }
 }

@@ -71,6 +71,7 @@ typedef struct {
     const Op *op;
     const GroupStep *step;
     Node *start, *stop, *stride, *trips;
+    Node *first;    /* the group's first trip; its last is before `trips` */
     Node *slot;     /* a variable: the stage of the present iteration's copies */
     Node **carried; /* the variables of the scalars, by result */
     Scales scales;
@@ -170,8 +171,8 @@ static void load_first_scales(Loop *loop) {
     loop->scales = declare_scales(loop->group, loop->op);
     if (!loop->scales.count)
         return;
-    begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, 0), loop->trips));
-    enter_trip(loop, put_i64(writer, 0));
+    begin_if(writer, put_binary(writer, LOOP_LESS, loop->first, loop->trips));
+    enter_trip(loop, loop->first);
     load_scales(loop->group, &loop->scales);
     end_block(writer);
 }
@@ -249,15 +250,19 @@ static void lower_guarded_trips(const Loop *loop, Node *first) {
 
 static void lower_trips(const Loop *loop) {
     Writer *writer = loop->group->writer;
-    Node *first = put_i64(writer, 0);
+    Node *first = loop->first;
     if (loop->step->guards.count) {
         lower_guarded_trips(loop, first);
         return;
     }
     first = loop->step->full_body ? lower_full_trips(loop, first) : first;
-    Node *trip = begin_for(writer, first, loop->trips, put_i64(writer, 1));
-    trip->count = 1;
-    lower_trip(loop, trip, false);
+    /* Counting up to 0 keeps the assembler from working out the bound again in each iteration. */
+    Node *origin = loop->step->adds_parts ? loop->trips : put_i64(writer, 0);
+    Node *count =
+        begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, origin),
+                  loop->step->adds_parts ? put_i64(writer, 0) : loop->trips, put_i64(writer, 1));
+    count->count = 1;
+    lower_trip(loop, put_binary(writer, LOOP_ADD, count, origin), false);
     end_block(writer);
 }
 
@@ -266,6 +271,7 @@ static void lower_counted_loop(Group *group, const Op *op) {
     Loop loop = {group, op, step_for(group, op), .start = scalar_of(lowering, operand(op, 0))};
     loop.stop = scalar_of(lowering, operand(op, 1));
     loop.trips = count_trips(lowering, op->counters.items[0], loop.start, loop.stop, &loop.stride);
+    loop.first = first_trip(group, op, &loop.trips);
     loop.carried = declare_scalars(lowering, op->results.count, op->results.items);
     carry(&loop, op);
     for (int i = 0; i < loop.step->guards.count; i++)
@@ -278,7 +284,11 @@ static void lower_counted_loop(Group *group, const Op *op) {
                  put_binary(group->writer, LOOP_LESS, put_i64(group->writer, 0), loop.trips));
         begin_deferral(group, loop.step);
     }
+    if (loop.step->looks_ahead_at)
+        begin_looking_ahead(group, op);
     lower_trips(&loop);
+    if (loop.step->looks_ahead_at)
+        end_looking_ahead(group);
     if (loop.step->deferred.mma) {
         enter_trip(&loop, put_with(group->writer, LOOP_ADD, loop.trips, -1));
         foresee_scalars(group, op->regions[0]);
@@ -312,6 +322,7 @@ void lower_control(Group *group, const Op *op) {
         lower_counted_loop(group, op);
     else
         lower_plain_op(group->lowering, op);
+    combine_parts(group, op);
     for (int i = 0; i < step->late_sums.count; i++)
         finish_late_sum(group, &step->late_sums.items[i]);
 }

@@ -14,7 +14,6 @@ typedef struct {
     int depth_axis;
     ElementType type; /* of the factors */
     Node **sums;      /* by register */
-    Node **part;      /* the variables that all parts share */
     Table loaded;     /* pieces of the factors, by pointer or by place */
 } Multiplication;
 
@@ -38,8 +37,7 @@ static Offsets source_offsets(const Factor *factor, Offsets offsets) {
     return source;
 }
 
-static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bases,
-                            Offsets offsets) {
+static Point factor_point(Group *group, const Factor *factor, Node *const *bases, Offsets offsets) {
     Point point = {.lanes = 1};
     for (int a = 0; a < factor->axes.rank; a++) {
         int axis = factor->axes.at[a];
@@ -47,6 +45,12 @@ static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bas
                                ? put_i32(group, 0)
                                : put_with(group->writer, LOOP_ADD, bases[axis], offsets.at[axis]);
     }
+    return point;
+}
+
+static Node *factor_pointer(Group *group, const Factor *factor, Node *const *bases,
+                            Offsets offsets) {
+    Point point = factor_point(group, factor, bases, offsets);
     return element_pointer(group, &factor->buffer->format, group->rings[factor->id].stage, &point);
 }
 
@@ -315,23 +319,35 @@ static void multiply_in_warps(Multiplication *product) {
 
 /* The fields are in units of 16 bytes: the address, the distance between panels at bit 16, that
  * between groups of 8 rows at bit 32, and the swizzle at bit 62. */
-static Node *descriptor_at(Multiplication *product, int side, int index, int64_t depth) {
-    Group *group = product->group;
+Node *describe_factor(Group *group, const Op *mma, int side, Node *stage) {
     Writer *writer = group->writer;
-    const Factor *factor = factor_of(product, side);
+    const GroupStep *step = step_for(group, mma);
+    const Factor *factor = &step->contraction->factors[side];
     const Format *format = &factor->buffer->format;
     Node *first = put_with(writer, LOOP_AND, group->warp_start, -(1 << WARPGROUP_THREAD_BITS));
     Node *bases[MAX_RANK];
-    for (int axis = 0; axis <= product->depth_axis; axis++)
-        bases[axis] = put_digits(group, &product->cursor.layout->threads, axis, first);
-    Node *pointer = factor_pointer(group, factor, bases, (Offsets){0});
+    for (int axis = 0; axis <= step->thread_loop->shape.rank; axis++)
+        bases[axis] = put_digits(group, &step->thread_loop->layout.threads, axis, first);
+    Point point = factor_point(group, factor, bases, (Offsets){0});
+    Node *pointer = element_pointer(group, format, stage, &point);
     Bits row = (Bits)format->swizzle_bytes / CHUNK_BYTES, mode = (Bits)(4 - bits_for((int64_t)row));
     Bits panel = is_transposed(factor) ? (Bits)format->rows * row : 1;
-    Node *origin = put_node(writer, (Node){.code = LOOP_DESCRIPTOR,
-                                           .kind = scalar_kind(TYPE_U64),
-                                           .operand_count = 1,
-                                           .operands = &pointer,
-                                           .bits = panel << 16 | 8 * row << 32 | mode << 62});
+    return put_node(writer, (Node){.code = LOOP_DESCRIPTOR,
+                                   .kind = scalar_kind(TYPE_U64),
+                                   .operand_count = 1,
+                                   .operands = &pointer,
+                                   .bits = panel << 16 | 8 * row << 32 | mode << 62});
+}
+
+static Node *descriptor_at(Multiplication *product, int side, int index, int64_t depth) {
+    Group *group = product->group;
+    Writer *writer = group->writer;
+    const Op *mma = product->contraction->op;
+    const Factor *factor = factor_of(product, side);
+    const Format *format = &factor->buffer->format;
+    Node *ahead = group->descriptors ? group->descriptors[2 * mma->id + side] : NULL;
+    Node *origin = ahead ? put_get(writer, ahead)
+                         : describe_factor(group, mma, side, group->rings[factor->id].stage);
     Offsets offsets = source_offsets(factor, offsets_at(product, index, depth));
     return put_with(writer, LOOP_ADD, origin,
                     format_offset(format, offsets.at) * format->element_bytes / CHUNK_BYTES);
@@ -444,19 +460,25 @@ static void multiply_in_warpgroups(Multiplication *product) {
 
 /* Adds the terms from `depth` to `end` up from zero, for the part that starts at register `first`.
  */
-static Node **multiply_part(Multiplication *product, int first, int64_t depth, int64_t end) {
+static Node **multiply_part(Multiplication *product, int first, int64_t depth, int64_t end,
+                            bool last) {
     Group *group = product->group;
     Writer *writer = group->writer;
     const GroupMma *contraction = product->contraction;
     int count = contraction->part_columns / 2, steps = (int)((end - depth) / contraction->step);
     Node **operands = NEW_ARRAY(group->context, Node *, 2 + count + steps + 1);
     Node **sums = operands + 2, **fragments = sums + count;
-    int64_t start = product->part[0] ? WARPGROUP_REUSE : WARPGROUP_OVERWRITE;
+    Nodes *part = &group->part;
+    bool reuses = part->count == count && is_visible(writer, part->items[0]) &&
+                  part->items[0]->kind.element == contraction->unit->sum;
+    int64_t start = reuses ? WARPGROUP_REUSE : WARPGROUP_OVERWRITE;
+    writer->routine->pins_shared = true;
+    part->count = reuses ? count : 0;
     for (int i = 0; i < count; i++) {
-        if (start == WARPGROUP_OVERWRITE)
-            product->part[i] =
-                declare_variable(writer, scalar_kind(result_of(contraction->op)->type));
-        sums[i] = product->part[i];
+        if (!reuses)
+            PUSH(group->context, *part,
+                 declare_variable(writer, scalar_kind(contraction->unit->sum)));
+        sums[i] = part->items[i];
     }
     for (int i = 0; factor_of(product, 0)->feed == FEED_REGISTERS && i < steps; i++)
         fragments[i] =
@@ -469,9 +491,18 @@ static Node **multiply_part(Multiplication *product, int first, int64_t depth, i
     }
     INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
     load_next_scales(group);
+    if (first == 0)
+        read_scales(group, contraction->op, false);
+    const Op *loop = contraction->op->parent->owner;
+    Nodes awaited = {0};
+    for (int i = 0; i < count + steps && sums[i]; i++)
+        PUSH(group->context, awaited, sums[i]);
+    if (last && step_for(group, loop)->looks_ahead_at == contraction->op)
+        look_ahead(group, loop, &awaited);
+    PUSH(group->context, awaited, NULL);
     if (step_for(group, contraction->op)->waits_for_peer && !group->peer_waits)
         wait_for_peer(group);
-    put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, sums);
+    put_counted(group, LOOP_WARPGROUP_END, NO_KIND, 0, awaited.items);
     Node **values = NEW_ARRAY(group->context, Node *, count);
     for (int i = 0; i < count; i++)
         values[i] = put_get(writer, sums[i]);
@@ -483,6 +514,8 @@ static void absorb_part(Multiplication *product, int first, int count) {
     const Cursor *cursor = &product->cursor;
     const Value *absorber = product->contraction->absorber;
     group->registers[result_of(product->contraction->op)->id] = product->sums;
+    read_scales(group, product->contraction->op, true);
+    forget_elements(group->lowering);
     EACH_POINT(index, cursor) {
         if (index < first || index >= first + count)
             continue;
@@ -500,7 +533,6 @@ static void multiply_in_parts(Multiplication *product) {
     int registers = register_count(product->cursor.layout), count = contraction->part_columns / 2;
     int strip = 1 << (contraction->product.columns.count - 1);
     int64_t terms = contraction->promotes ? contraction->unit->most_terms : contraction->depth;
-    product->part = NEW_ARRAY(group->context, Node *, count);
     if (contraction->absorber)
         group->registers[contraction->absorber->id] = NEW_ARRAY(group->context, Node *, registers);
     for (int64_t depth = 0; depth < contraction->depth; depth += terms) {
@@ -508,7 +540,8 @@ static void multiply_in_parts(Multiplication *product) {
         for (int first = 0, next; first < registers; first = next) {
             next = first % strip + count < contraction->columns / 2 ? first + count
                                                                     : (first / strip + 1) * strip;
-            Node **part = multiply_part(product, first, depth, end);
+            Node **part = multiply_part(product, first, depth, end,
+                                        next == registers && end == contraction->depth);
             Node **sums = product->sums + first;
             for (int i = 0; i < count; i++)
                 sums[i] = contraction->promotes && sums[i]

@@ -13,6 +13,7 @@
 typedef struct {
     Node *slot, *parity; /* variables, if it is produced */
     Node *stage;         /* a pointer to the one in use */
+    Node *arrived;       /* a variable, in a loop that looks ahead: the stage is known to be full */
 } Ring;
 
 typedef struct ProductRun ProductRun;
@@ -38,6 +39,10 @@ typedef struct {
     bool granted;               /* the body being written takes its loop's guards for granted */
     Deferral *deferral;         /* of the loop being written, or NULL */
     LIST(ProductRun) in_flight; /* the oldest first */
+    /* The variables of the last part of a product. Parts share them, or else the assembler would
+     * start several at once, and run out of registers. */
+    Nodes part;
+    Node **descriptors; /* in a loop that looks ahead, variables: two for each mma, by Op.id */
     bool peer_waits;
     const struct Scales
         *next_scales; /* that are still to be loaded, for the iteration at this counter */
@@ -217,6 +222,16 @@ void lower_speculating_body(Group *group, const Op *loop, void (*carry)(const vo
 void start_flight(Group *group, const Op *mma);
 void end_flights(Group *group, const Op *op);
 
+/* A loop that looks ahead (look_ahead.c): before it, while an iteration's last part runs, and after
+ * it. */
+void begin_looking_ahead(Group *group, const Op *loop);
+/* Adds the variables that it sets to `awaited`. A wait that names them keeps their work before it.
+ */
+void look_ahead(Group *group, const Op *loop, Nodes *awaited);
+void end_looking_ahead(Group *group);
+/* Of a factor's first element for the thread's warpgroup, in that stage (product.c). */
+Node *describe_factor(Group *group, const Op *mma, int side, Node *stage);
+
 /* Scales (scales.c). */
 
 /* A load that a loop makes an iteration ahead, into these variables, by register. */
@@ -240,6 +255,13 @@ void load_next_scales(Group *group);
 /* Gives their tiles what was loaded last. */
 void take_scales(Group *group, const Scales *scales);
 
+/* Staged scales (staged_scales.c). Every producer copies its share of a factor's. */
+void copy_scales(Group *group, const Factor *host, Node *slot);
+/* Gives the tiles of a product's scales their registers: those that need few, which is best done
+ * while it is in flight; or those that need `many`, which are best read just where they are used.
+ */
+void read_scales(Group *group, const Op *mma, bool many);
+
 /* Private copies (private_atomics.c): before the group's first program, and after its last. */
 void open_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
 void close_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
@@ -261,6 +283,8 @@ void release_factor(Group *group, const Factor *factor);
 void release_addends(Group *group, const Region *region);
 /* In a chained loop the ring moves on first, and the stage before the present one is released. */
 void advance_ring(Group *group, const Factor *factor);
+/* The slot after the ring's present one. `full` receives an i32: whether that is full already. */
+Node *peek_at_ring(Group *group, const Factor *factor, Node **full);
 void release_stage(Group *group, const Factor *factor, Node *slot);
 void start_copies(Group *group, const Factor *factor, Node *slot);
 /* Computes the addresses of the copies and drops them, so that what a loop does not change is made
@@ -316,7 +340,8 @@ void pass_turn(Group *group);
 /* The group's first iteration of a loop; also lowers *trips to the end of its share. */
 Node *first_trip(Group *group, const Op *loop, Node **trips);
 void expect_parts(Group *group);
-void combine_parts(Group *group, const ProductRun *runs, int count);
+/* After a loop. Both do nothing unless it is the one that is split. */
+void combine_parts(Group *group, const Op *loop);
 /* Whether the warpgroup holds the whole sums of that column; NULL if all do. */
 Node *owns_column(Group *group, int64_t column);
 

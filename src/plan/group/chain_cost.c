@@ -69,7 +69,8 @@ static const Formula *straddles_lines(const Planner *planner, const Factor *fact
 /* What a warpgroup takes for an iteration by itself: it waits for each part, and loads its scales.
  */
 static double parts_cycles(const Planner *planner, const GroupMma *contraction) {
-    enum { PART_WAIT = 150, SCALE_CYCLES = 20 };
+    enum { PART_WAIT = 100, SCALE_CYCLES = 20, STAGED_SCALE_CYCLES = 10 };
+    const double column_cycles = 1.1; /* to add one to the sums */
     const MatrixUnit *unit = contraction->unit;
     const ThreadLoop *sums = step_of(planner, contraction->op)->thread_loop;
     double terms = contraction->promotes ? fmin(unit->most_terms, (double)contraction->depth)
@@ -77,15 +78,16 @@ static double parts_cycles(const Planner *planner, const GroupMma *contraction) 
     double parts = 2.0 * live_registers(&sums->layout, &sums->extents) / contraction->part_columns *
                    (double)contraction->depth / terms;
     double cycles =
-        parts *
-        (PART_WAIT + contraction->part_columns *
-                         (0.5 + unit->rows * terms / (planner->gpu->rates.matrix * unit->rate)));
+        parts * (PART_WAIT + contraction->part_columns *
+                                 (column_cycles +
+                                  unit->rows * terms / (planner->gpu->rates.matrix * unit->rate)));
     for (const Op *op = contraction->op->parent->first; op; op = op->next) {
         const ThreadLoop *load = op->code == OP_LOAD ? step_of(planner, op)->thread_loop : NULL;
         if (load && !step_of(planner, op)->loaded_ahead)
-            cycles += SCALE_CYCLES * (register_count(&load->layout) >>
-                                      __builtin_popcount((unsigned)repeated_registers(
-                                          planner->plan, op, &load->layout)));
+            cycles +=
+                (step_of(planner, op)->staged ? STAGED_SCALE_CYCLES : SCALE_CYCLES) *
+                (register_count(&load->layout) >> __builtin_popcount((unsigned)repeated_registers(
+                                                      planner->plan, op, &load->layout)));
     }
     return cycles;
 }
@@ -94,17 +96,18 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
     Trip trip = {.fetched = formula_number(context, 0)};
+    double in_parts = 0;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
         double rows = (double)(INT64_C(1) << each->product.rows.count), depth = (double)each->depth;
         trip.products +=
             rows * each->columns * depth / (planner->gpu->rates.matrix * each->unit->rate);
         int parts = each->part_columns ? each->columns / each->part_columns : 1;
-        if (each->part_columns)
-            trip.products = fmax(trip.products, parts_cycles(planner, each));
+        in_parts += each->part_columns ? parts_cycles(planner, each) : 0;
         trip.reading += rows / each->unit->rows * (parts * each->unit->rows + each->columns) *
                         depth * element_bytes(each->unit->left);
     }
+    trip.products = fmax(trip.products, in_parts);
     for (int i = 0; i < group->factors.count; i++) {
         const Factor *factor = group->factors.items[i];
         if (factor->feed != FEED_BULK || factor->place->parent == planner->body)
@@ -192,7 +195,9 @@ const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     Trip trip = measure_trip(planner, sizes);
     double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
                         fmax(trip.loaded / costs.intake, costs.least_trip));
-    alone = fmax(alone, load_cycles / fmax(group->stages - 1, 1));
+    /* Warpgroups that add parts run one behind the other, and so hold a stage for longer. */
+    double refill = load_cycles + (step_of(planner, chain)->adds_parts ? 0.75 * trip.products : 0);
+    alone = fmax(alone, refill / fmax(group->stages - 1, 1));
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), costs.level2);
     const Formula *loop = OF(MULTIPLY, trips, WITH(MAXIMUM, fetching, alone));

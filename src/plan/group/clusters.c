@@ -77,43 +77,49 @@ static bool only_streams(const Planner *planner) {
         const Factor *factor = planner->group->factors.items[i];
         if (factor->place->parent == planner->body && !is_addend(factor))
             return false;
-        buffers += factor->feed == FEED_BULK;
+        buffers += (factor->feed == FEED_BULK) + factor->scales.count;
     }
     return buffers + (planner->first_pieces != NULL) == planner->group->buffers.count;
-}
-
-/* Such a loop waits for each part, but is as good as chained where another warpgroup fills in. */
-static bool adds_parts(const Planner *planner, const Op *loop) {
-    const GroupMma *first =
-        planner->contractions.count == 1 ? planner->contractions.items[0] : NULL;
-    return first && first->part_columns && first->op->parent->owner == loop &&
-           loop->results.count == 1 && step_of(planner, loop)->feeds && !planner->form.teams;
 }
 
 const Op *lone_chain(const Planner *planner) {
     const Op *chain = NULL;
     for (const Op *op = planner->body->first; op != planner->body->last; op = op->next) {
         const GroupStep *step = step_of(planner, op);
-        if ((step->chained || adds_parts(planner, op)) && !chain)
+        if ((step->chained || (step->adds_parts && !planner->form.teams)) && !chain)
             chain = op;
         else if (!(step->pieces && op->code == OP_STORE) && !can_be_lazy(op) &&
                  (step->thread_loop || op->regions[0] || !op->results.count))
             return NULL;
     }
-    for (int i = 0; i < planner->contractions.count; i++) {
-        const GroupMma *each = planner->contractions.items[i];
-        if (!each->unit || (each->swapped && each->unit->left != each->unit->right))
+    for (int i = 0; i < planner->contractions.count; i++)
+        if (!planner->contractions.items[i]->unit)
             return NULL;
-    }
     return only_streams(planner) ? chain : NULL;
+}
+
+/* Whether each result of a loop that adds_parts is a sum, of terms that do not depend on it. */
+static bool only_adds(const Planner *planner, const Op *loop) {
+    const Region *body = loop->regions[0];
+    for (int i = 1; i < body->arguments.count; i++) {
+        const Uses *uses = uses_of(planner->plan->analysis, body->arguments.items[i]);
+        const Op *op = uses->count == 1 ? uses->items[0].op : NULL;
+        bool adds =
+            op && (op->code == OP_ADD || ((op->code == OP_MMA || op->code == OP_MULTIPLY_ADD) &&
+                                          uses->items[0].index == 2));
+        if (!adds || result_of(op) != operand(body->last, i) ||
+            uses_of(planner->plan->analysis, result_of(op))->count > 1)
+            return false;
+    }
+    return true;
 }
 
 static bool plan_depth_split(Planner *planner) {
     const Op *loop = lone_chain(planner);
-    if (!loop || !step_of(planner, loop)->chained)
+    if (!loop || !(step_of(planner, loop)->chained || only_adds(planner, loop)))
         return false;
     const GroupMma *first = planner->contractions.items[0];
-    DepthSplit split = {loop, owned_columns(planner, first->columns),
+    DepthSplit split = {loop, owned_columns(planner, first->columns), first->columns,
                         .owners = block_owners(planner)};
     bool suits =
         split.columns % 8 == 0 &&

@@ -198,7 +198,8 @@ static void choose_unit(const Planner *planner, GroupMma *contraction) {
     const MatrixUnit *fastest = fastest_unit(planner->gpu, contraction->op);
     for (int i = 0; fastest && i < units.count && !contraction->unit; i++) {
         const MatrixUnit *unit = &units.items[i];
-        if (unit->left != fastest->left || unit->right != fastest->right)
+        if (unit->left != (contraction->swapped ? fastest->right : fastest->left) ||
+            unit->right != (contraction->swapped ? fastest->left : fastest->right))
             continue;
         const char *obstacle = why_not_unit(planner, contraction, unit);
         contraction->reason = obstacle ? obstacle : contraction->reason;

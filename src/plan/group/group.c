@@ -60,6 +60,7 @@ bool plan_candidate(Planner *planner) {
     plan_conversions(planner);
     plan_parts(planner);
     plan_loops(planner);
+    plan_staged_scales(planner);
     plan_overlap(planner);
     plan_flights(planner);
     if (!plan_cluster(planner) || !plan_teams(planner) || !plan_resources(planner))
@@ -405,12 +406,13 @@ void size_products(Search *search, int64_t rows, int64_t columns, int64_t depth_
         size_role(search, op, ROLE_ROW, rows);
         size_role(search, op, ROLE_COLUMN, columns);
         size_role(search, op, ROLE_BATCH, 1);
-        size_axis(search, left->shape.axes[left->shape.rank - 1],
-                  depth_bytes / element_bytes(left->type));
+        const MatrixUnit *unit = fastest_unit(search->gpu, op);
+        int bytes = element_bytes(unit ? unit->left : left->type);
+        size_axis(search, left->shape.axes[left->shape.rank - 1], depth_bytes / bytes);
         /* Copies want every tile to start on a chunk, even if there is likely to be only one. */
-        if (open && fastest_unit(search->gpu, op))
+        if (open && unit)
             span_plan(search, depth)->size =
-                larger(span_plan(search, depth)->size, CHUNK_BYTES / element_bytes(left->type));
+                larger(span_plan(search, depth)->size, CHUNK_BYTES / bytes);
     }
     grow_remaining_spans(search);
 }

@@ -105,6 +105,16 @@ typedef enum {
     FEED_BULK,   /* copied by the copy engine, which a producer drives */
 } Feed;
 
+enum { COPIED_WORD_BYTES = 4 };
+
+/* A vector that scales a product in each iteration. Its buffer has one word for each run of equal
+ * elements. */
+typedef struct {
+    const Op *load;
+    int axis, run_bits;
+    GroupBuffer *buffer;
+} StagedScale;
+
 /* One of the two multiplied operands of an mma, with its views taken off. */
 typedef struct Factor {
     int id; /* a shared one has its original's */
@@ -124,12 +134,14 @@ typedef struct Factor {
     bool evict_first; /* likewise: no other program or iteration loads the same box */
     int sliced_axis; /* if not 0, a cluster cuts the box there, and each group multicasts a slice */
     LIST(struct Factor *)
-    vectors;         /* other loads, which fill buffers of their own under its mbarriers */
+    vectors;                  /* other loads, which fill buffers of their own under its mbarriers */
+    LIST(StagedScale) scales; /* likewise, but all the producers copy those */
     uint32_t depths; /* the bit set of the axes that it or a factor that shares it contracts */
     bool kept;       /* a later contraction shares it, and releases the stage */
     bool trims;      /* a short tile has a shorter box, on this axis of the box: */
     int trimmed_axis;
-    /* The factors of a chained loop have one ring of mbarriers, which is the first one's. */
+    /* The factors of a chained loop, or of one that adds parts, have one ring of mbarriers, which
+     * is the first one's. */
     struct Factor *leader;
     bool followed;           /* by another of that ring */
     int64_t mbarrier_offset; /* if produced: a full mbarrier for each stage, then the empty ones */
@@ -255,6 +267,7 @@ typedef struct {
     bool early;  /* a load of a small tile, which is made before the chained loop that it follows */
     bool leaves; /* an assert whose failure ends the group; others are only reported */
     bool loaded_ahead; /* a load that the iteration before makes */
+    bool staged;       /* the load of a StagedScale */
     bool ordered;      /* an access that another in the program may conflict with */
     int chunk_axis;    /* an access: the axis along which it goes in aligned 16 bytes, or NO_AXIS */
     bool in_order;     /* a reduction that one thread folds from first to last */
@@ -268,6 +281,12 @@ typedef struct {
     /* It only adds wgmma products onto its sums. An iteration's run on into the next, which then
      * releases their stages. */
     bool chained;
+    /* Each result takes in the parts of one product. It waits for each part, but is as good as
+     * chained where another warpgroup fills in. */
+    bool adds_parts;
+    /* If not NULL, the product under whose last part the threads get ready for the next iteration.
+     */
+    const Op *looks_ahead_at;
     bool full_body;          /* a body of its own for the leading full tiles */
     LIST(Guard) guards;      /* what that body takes for granted */
     Deferred deferred;       /* if its mma is not NULL */
@@ -297,7 +316,8 @@ typedef struct {
  */
 typedef struct {
     const Op *loop;
-    int64_t columns;     /* the last block may have fewer */
+    int64_t columns; /* the last block may have fewer */
+    int all_columns;
     int owners;          /* of each block: one for each warpgroup, or one for all */
     int64_t bytes;       /* that an owner receives */
     GroupBuffer *buffer; /* for those, and then an mbarrier */

@@ -14,7 +14,9 @@ static void plan_full_body(Planner *planner, const Op *loop) {
         if (is_sequential_loop(op))
             return;
         const GroupStep *step = step_of(planner, op);
-        masks |= step->thread_loop && !step->contraction;
+        bool scale = op->code == OP_LOAD && step_of(planner, loop)->adds_parts &&
+                     !span_axes(&result_of(op)->shape, loop->counters.items[0].span);
+        masks |= step->thread_loop && !step->contraction && !scale;
         for (int i = 0; i < step->factors.count; i++)
             masks |= step->factors.items[i]->feed <= FEED_THREADS &&
                      step->factors.items[i]->feed != FEED_SHARED;
@@ -58,6 +60,18 @@ static bool can_chain(const Planner *planner, const Op *loop) {
            products == loop->results.count && planner->plan->options->stages != 1;
 }
 
+static bool adds_parts(const Planner *planner, const Op *loop) {
+    bool all = step_of(planner, loop)->feeds && loop->results.count &&
+               loop->results.count == planner->contractions.count;
+    for (int i = 0; all && i < planner->contractions.count; i++) {
+        const GroupMma *each = planner->contractions.items[i];
+        const Tile *sums = planner->group->tiles[loop->results.items[i]->id];
+        all = each->part_columns && each->op->parent->owner == loop && sums && sums->in_registers &&
+              same_shape(&sums->value->shape, &result_of(each->op)->shape);
+    }
+    return all;
+}
+
 /* Its factors are all awaited at once and released at once, so one ring of mbarriers will do. */
 static void join_rings(Planner *planner, const Op *chain) {
     Factor *first = NULL, *last = NULL;
@@ -71,6 +85,18 @@ static void join_rings(Planner *planner, const Op *chain) {
         first = first ? first : factor;
         last = factor;
     }
+}
+
+/* The last product must have a factor from the copy engine, which then releases the joint stage. */
+static void plan_look_ahead(Planner *planner, const Op *loop) {
+    const GroupMma *last = planner->contractions.items[planner->contractions.count - 1];
+    bool releases = false;
+    for (int side = 0; side < 2; side++)
+        releases |= last->factors[side].feed == FEED_BULK && last->factors[side].place == last->op;
+    if (!releases)
+        return;
+    join_rings(planner, loop);
+    step_of(planner, loop)->looks_ahead_at = last->op;
 }
 
 /* A bias, say, which would otherwise keep the whole epilogue waiting for memory. */
@@ -173,10 +199,13 @@ void plan_loops(Planner *planner) {
     }
     EACH_OP(op, planner->body) {
         if (op->code == OP_FOR) {
+            step_of(planner, op)->adds_parts = adds_parts(planner, op);
             plan_full_body(planner, op);
             step_of(planner, op)->chained = can_chain(planner, op);
             if (step_of(planner, op)->chained)
                 join_rings(planner, op);
+            if (step_of(planner, op)->adds_parts)
+                plan_look_ahead(planner, op);
             if (step_of(planner, op)->chained && op->parent == planner->body && planner->form.lone)
                 load_early(planner, op);
         }

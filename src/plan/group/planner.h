@@ -68,6 +68,7 @@ void plan_addends(Planner *planner);
 void plan_conversions(Planner *planner);
 void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
+void plan_staged_scales(Planner *planner);
 void plan_flights(Planner *planner);
 /* False if the loop cannot have the form that is asked for. */
 bool plan_cluster(Planner *planner);

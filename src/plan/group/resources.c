@@ -1,6 +1,8 @@
 /* Shared memory, the global workspace, registers, and how many groups a multiprocessor holds. */
 #include "plan/group/planner.h"
 
+#include "prep/rewrite.h"
+
 enum {
     WARPGROUP_THREADS = 128,
     REGISTER_BANKS = 4, /* a multiprocessor's warps are dealt out among them */
@@ -95,6 +97,8 @@ static int64_t set_stages(Planner *planner, int stages) {
             planner->group->stages = factor->buffer->stages = stages;
         for (int j = 0; j < factor->vectors.count; j++)
             factor->vectors.items[j]->buffer->stages = stages;
+        for (int j = 0; j < factor->scales.count; j++)
+            factor->scales.items[j].buffer->stages = stages;
         factor->mbarrier_offset = factor->leader ? factor->leader->mbarrier_offset : mbarrier_bytes;
         if (is_produced(factor) && !factor->leader)
             mbarrier_bytes += 2 * factor->buffer->stages * MBARRIER_BYTES;
@@ -182,7 +186,7 @@ static bool has_four_warpgroups(const Planner *planner) {
 
 /* Products are what stay long in registers; one that adds onto another takes its place. */
 static int estimate_registers(const Planner *planner) {
-    int sums = 0, factors = 0;
+    int sums = 0, factors = 0, part = 0;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *contraction = planner->contractions.items[i];
         const ThreadLoop *thread_loop = step_of(planner, contraction->op)->thread_loop;
@@ -190,14 +194,19 @@ static int estimate_registers(const Planner *planner) {
         int words = element_bytes(result_of(contraction->op)->type) / 4;
         if (!defined_by(operand(contraction->op, 2), OP_MMA))
             sums += sum_registers(planner, contraction->op);
+        /* Without an absorber, the whole product lies beside the sums that it is added to. */
+        if (step_of(planner, contraction->op->parent->owner)->adds_parts &&
+            !contraction->absorber && is_number(operand(contraction->op, 2), 0))
+            sums += sum_registers(planner, contraction->op);
         /* While a part is in flight, few other values are. */
-        sums += (int)larger(0, contraction->part_columns / 2 - REGISTER_GRANULE);
+        part = (int)larger(part, contraction->part_columns / 2 - REGISTER_GRANULE);
         const ThreadLoop *left = contraction->factors[0].thread_loop;
         int64_t held = reads_shared(contraction) ? 0 : 4 * words << (bits_for(live) + 1) / 2;
         if (contraction->factors[0].feed == FEED_REGISTERS)
             held = live_registers(&left->layout, &left->extents) / 2;
         factors = (int)larger(factors, smaller(held, 48));
     }
+    sums += part;
     for (const Op *op = planner->body->first; op; op = op->next)
         if (step_of(planner, op)->early)
             sums += live_registers(&step_of(planner, op)->thread_loop->layout,
@@ -255,7 +264,8 @@ bool reserve_registers(Planner *planner, int count) {
 static void plan_producer(Planner *planner) {
     GroupPlan *group = planner->group;
     for (int i = 0; i < group->factors.count; i++) {
-        group->gathers |= group->factors.items[i]->feed == FEED_GATHER;
+        group->gathers |=
+            group->factors.items[i]->feed == FEED_GATHER || group->factors.items[i]->scales.count;
         if (is_produced(group->factors.items[i]))
             group->producer_threads = group->gathers ? WARPGROUP_THREADS : 1 << WARP_BITS;
     }

@@ -76,15 +76,16 @@ Term *float_part(Graph *graph, Term *term, ElementType type, int part, int parts
     }
     if (parts == 1)
         return narrowed(graph, term, type);
+    /* Where nothing is left, the next part is a trace of the whole, far below its last place. A
+     * part of 0 would make NaN of an infinite factor. */
+    Term *trace = binary_term(graph, OP_MULTIPLY, TYPE_F32, term,
+                              constant_term(graph, TYPE_F32, f32_as_bits(0x1p-40F)));
     for (int i = 0; i < part; i++) {
         Term *leading = leading_bits(graph, term);
         Term *rest = binary_term(graph, OP_SUBTRACT, TYPE_F32, term, leading);
-        /* An infinity is all in its first part. */
         Term *whole =
             operation_term(graph, OP_EQUAL, TYPE_F32, TYPE_BOOL, (Term *[]){term, leading});
-        term = i ? rest
-                 : operation_term(graph, OP_SELECT, TYPE_F32, TYPE_F32,
-                                  (Term *[]){whole, constant_term(graph, TYPE_F32, 0), rest});
+        term = operation_term(graph, OP_SELECT, TYPE_F32, TYPE_F32, (Term *[]){whole, trace, rest});
     }
     Term *high =
         binary_term(graph, OP_SHIFT_RIGHT, TYPE_I32, reinterpreted(graph, term, TYPE_F32, TYPE_I32),
