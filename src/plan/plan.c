@@ -30,18 +30,47 @@ static bool known_stride(const Plan *plan, const Tensor *tensor, int axis, int64
     return tensor->scratch || *stride;
 }
 
-bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step) {
+/* A parameter whose last axis has unit stride is most likely row-major. */
+static bool likely_stride(const Plan *plan, const Tensor *tensor, int axis, int64_t *stride) {
+    if (known_stride(plan, tensor, axis, stride))
+        return true;
+    if (tensor->scratch || unit_axis(plan, tensor) != tensor->rank - 1)
+        return false;
+    *stride = 1;
+    for (int a = axis + 1; a < tensor->rank; a++) {
+        const Extent *extent = plan->function->signature->parameters[tensor->parameter].extents[a];
+        int64_t length = extent->kind == EXTENT_LITERAL ? extent->value
+                         : extent->kind == EXTENT_DIMENSION
+                             ? plan->function->instance.pinned[extent->value]
+                             : UNKNOWN_SIZE;
+        if (length == UNKNOWN_SIZE || __builtin_mul_overflow(*stride, length, stride))
+            return false;
+    }
+    return true;
+}
+
+typedef bool (*FindStride)(const Plan *plan, const Tensor *tensor, int axis, int64_t *stride);
+
+static bool step_by(FindStride find, const Plan *plan, const Op *access, int axis, int64_t *step) {
     *step = 0;
     for (int a = 0; a < access->tensor->rank; a++) {
         int64_t slope, stride;
         if (!slope_along(plan->analysis, index_operand(access, a), axis, &slope))
             return false;
-        if (slope && (!known_stride(plan, access->tensor, a, &stride) ||
+        if (slope && (!find(plan, access->tensor, a, &stride) ||
                       __builtin_mul_overflow(slope, stride, &slope) ||
                       __builtin_add_overflow(*step, slope, step)))
             return false;
     }
     return true;
+}
+
+bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step) {
+    return step_by(known_stride, plan, access, axis, step);
+}
+
+bool likely_memory_step(const Plan *plan, const Op *access, int axis, int64_t *step) {
+    return step_by(likely_stride, plan, access, axis, step);
 }
 
 static bool follows_an_iota(const Value *value, int depth) {

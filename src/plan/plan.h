@@ -118,6 +118,8 @@ int64_t given_stride(const Plan *plan, const Tensor *tensor, int axis);
 /* Whether stepping along `axis` of an access's shape moves through memory by a constant number
  * of elements, which is 0 where the access does not vary. */
 bool memory_step(const Plan *plan, const Op *access, int axis, int64_t *step);
+/* The same if the tensor is row-major, which only a choice that affects speed alone may assume. */
+bool likely_memory_step(const Plan *plan, const Op *access, int axis, int64_t *step);
 /* Whether a gather is likely to name consecutive elements in most vectors, as when an index is
  * clipped or wrapped at an edge. */
 bool is_mostly_consecutive(const Plan *plan, const Op *access);

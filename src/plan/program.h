@@ -110,6 +110,15 @@ typedef struct {
     int lines;            /* so many in each step of K */
 } AmxFeed;
 
+/* The blocks that multiply by one tile of a tensor bring the worker's next into the second cache.
+ */
+typedef struct {
+    const Op *load;    /* whose tiles follow one another in memory; or NULL */
+    int64_t steps;     /* of K, between two rounds of prefetches */
+    int k_axis;        /* of the load */
+    uint32_t row_axes; /* the bits of the result's axes along which blocks read the tile again */
+} Fetch;
+
 /* The one description of an mma, which both the resource plan and the lowering read. A block of
  * outputs shares one loop over K. */
 typedef struct {
@@ -128,6 +137,8 @@ typedef struct {
     bool packs[2];   /* the operand is copied into the layout that the block reads best */
     bool prefetches; /* the next block's rows, of what is read or kept in a tensor */
     bool streams[2]; /* the operand's next tile along K is prefetched while this one is read */
+    const Op *in_panels; /* a load that lies as its packed copy would, and is read there; or NULL */
+    Fetch fetch;
     /* Unless NULL, it is read in `narrow` columns when it has more than cached_bytes. */
     const Tensor *streamed;
     int64_t cached_bytes;
@@ -152,6 +163,7 @@ typedef struct {
     Nest *moves;              /* of a loop or a yield: for each value that it passes on */
     Nest copy;                /* of a put: for the unchanged elements */
     Contraction *contraction; /* of an mma */
+    const Value *finishes;    /* and the sums to which its blocks apply the epilogue */
     const Value *fills;       /* of a reduce: a tile that it computes and stores on its way */
     bool deferred;            /* that tile's own step; or a store that has nothing left to do */
     int spare; /* of a long sort: the slot for merging; of a decoding loop: the first of its two */

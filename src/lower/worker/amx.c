@@ -196,18 +196,13 @@ static Cursor begin_cursor(Worker *worker, const Product *product) {
 }
 
 static void step_cursor(Writer *writer, const Cursor *cursor, int lines) {
-    enum { SECOND_CACHE = 2 };
     if (!cursor->stride)
         return;
     Node *left = put_get(writer, cursor->rows_left);
     begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, left, 0));
     Node *row = put_get(writer, cursor->row), *at = put_get(writer, cursor->at);
     for (int line = 0; line < lines; line++) {
-        Node *pointer = put_offset(writer, row, at);
-        put_node(writer, (Node){.code = LOOP_PREFETCH,
-                                .operand_count = 1,
-                                .operands = &pointer,
-                                .count = SECOND_CACHE});
+        put_prefetch(writer, put_offset(writer, row, at));
         at = put_with(writer, LOOP_ADD, at, CPU_LINE_BYTES);
     }
     Node *ends = put_binary(writer, LOOP_LESS_EQUAL, cursor->row_bytes, at);

@@ -154,19 +154,22 @@ Node *memory_distance(Worker *worker, const Op *access, int axis, int64_t steps)
     return distance;
 }
 
+void put_prefetch(Writer *writer, Node *pointer) {
+    enum { SECOND_CACHE = 2 };
+    put_node(writer, (Node){.code = LOOP_PREFETCH,
+                            .operand_count = 1,
+                            .operands = &pointer,
+                            .count = SECOND_CACHE});
+}
+
 void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
                     int bytes) {
-    enum { SECOND_CACHE = 2 };
     Writer *writer = worker->writer;
     Address address = lower_address(worker->lowering, access, point);
     Node *distance = memory_distance(worker, access, axis, steps);
     if (!distance)
         return;
     distance = put_with(writer, LOOP_ADD, distance, bytes / element_bytes(access->tensor->type));
-    Node *pointer = put_offset(writer, put_offset(writer, address.base, distance),
-                               put_extract(writer, address.offset.node, 0));
-    put_node(writer, (Node){.code = LOOP_PREFETCH,
-                            .operand_count = 1,
-                            .operands = &pointer,
-                            .count = SECOND_CACHE});
+    put_prefetch(writer, put_offset(writer, put_offset(writer, address.base, distance),
+                                    put_extract(writer, address.offset.node, 0)));
 }

@@ -20,6 +20,7 @@ typedef struct {
     Node **accumulators; /* variables, row by row */
     Node **mixed;        /* beside each, if the products are halved */
     Node *unstarted; /* if not NULL: whether the outputs are still to take their buffer's start */
+    Fetcher fetcher;
 } Kernel;
 
 static Point row_point(Worker *worker, const Kernel *kernel, int row) {
@@ -370,6 +371,15 @@ static void loop_over_k(Worker *worker, Kernel *kernel, Node *start, Node *count
     Writer *writer = worker->writer;
     LongSums sums = begin_long_sums(worker->lowering, kernel->op, most_steps(worker, kernel),
                                     kernel->accumulators, accumulator_count(kernel));
+    const Fetch *fetch = &kernel->plan->fetch;
+    if (fetch->load) {
+        Node *zero = put_i64(writer, 0);
+        Node *done = begin_for(writer, zero, count, put_i64(writer, fetch->steps));
+        start = put_binary(writer, LOOP_ADD, start, done);
+        count = put_with(writer, LOOP_MINIMUM, put_binary(writer, LOOP_SUBTRACT, count, done),
+                         fetch->steps);
+        fetch_lines(worker, fetch, kernel->fetcher);
+    }
     Node *index =
         begin_for(writer, put_i64(writer, 0), count, put_i64(writer, kernel->plan->terms));
     index->name = "k_loop";
@@ -377,6 +387,8 @@ static void loop_over_k(Worker *worker, Kernel *kernel, Node *start, Node *count
               kernel);
     step_long_sums(writer, &sums);
     end_block(writer);
+    if (fetch->load)
+        end_block(writer);
     end_long_sums(writer, &sums);
 }
 
@@ -515,6 +527,43 @@ static void prefetch_operand(Worker *worker, const Kernel *kernel, int side) {
     }
 }
 
+static void write_sums(Worker *worker, const Kernel *kernel, Node *const *sums) {
+    for (int i = 0; i < outputs_of(kernel).count; i++) {
+        Point point = nth_output(worker, kernel, i);
+        write_value(worker, result_of(kernel->op), &point, sums[i]);
+    }
+}
+
+static void write_epilogue(Worker *worker, const Kernel *kernel, Node *const *sums) {
+    Lowering *lowering = worker->lowering;
+    const Op *store = worker->program->buffers[result_of(kernel->op)->id]->store;
+    for (int i = 0; i < outputs_of(kernel).count; i++) {
+        Point point = nth_output(worker, kernel, i);
+        worker->sums = sums[i];
+        Node *value =
+            spread(lowering, lower_element(lowering, operand(store, 0), &point), point.lanes);
+        worker->sums = NULL;
+        store_to_tensor(worker, store, &point, value);
+    }
+    forget_elements(lowering);
+}
+
+static void write_outputs(Worker *worker, const Kernel *kernel, Node *const *sums) {
+    const Value *finished = worker->program->steps[kernel->op->id].finishes;
+    const Span *rounds =
+        finished && finished->op != kernel->op ? finished->op->counters.items[0].span : NULL;
+    const SpanPlan *tiles = rounds ? &worker->lowering->plan->spans[rounds->id] : NULL;
+    if (!tiles || (tiles->exact && tiles->count <= tiles->size)) {
+        (finished ? write_epilogue : write_sums)(worker, kernel, sums);
+        return;
+    }
+    begin_if(worker->writer, is_last_tile(worker, rounds));
+    write_epilogue(worker, kernel, sums);
+    begin_else(worker->writer);
+    write_sums(worker, kernel, sums);
+    end_block(worker->writer);
+}
+
 /* A ragged block repeats its last row. All are read before any is written, so that is harmless. */
 static void run_block(Worker *worker, Run columns, void *data) {
     Writer *writer = worker->writer;
@@ -552,10 +601,7 @@ static void run_block(Worker *worker, Run columns, void *data) {
     }
     if (!outer)
         finish_dots(worker, kernel, sums);
-    for (int i = 0; i < outputs_of(kernel).count; i++) {
-        Point point = nth_output(worker, kernel, i);
-        write_value(worker, result_of(kernel->op), &point, sums[i]);
-    }
+    write_outputs(worker, kernel, sums);
 }
 
 static Axis axis_or_single(const Shape *shape, int axis) {
@@ -648,6 +694,8 @@ void lower_cpu_contraction(Worker *worker, const Op *op) {
     kernel.unstarted = take_unstarted(worker, op);
     if (plan->unit && plan->form == FORM_OUTER && is_float(plan->unit->sum))
         clear_odd_terms(worker, &kernel);
+    if (plan->fetch.load)
+        kernel.fetcher = begin_fetch(worker, op);
     Point origin = origin_point(worker);
     for_points(worker, kernel.shape,
                all_axes(kernel.shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis),

@@ -60,7 +60,7 @@ static void store_in_pieces(Worker *worker, const Address *address, Node *value,
 }
 
 /* Some processors take ten times as long to store under a mask, even a full one. */
-static void store_to_tensor(Worker *worker, const Op *store, const Point *point, Node *value) {
+void store_to_tensor(Worker *worker, const Op *store, const Point *point, Node *value) {
     Lowering *lowering = worker->lowering;
     if (worker->whole) {
         Point whole = *point;

@@ -121,7 +121,11 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     leave_if_stopped(lowering);
     enter_program(lowering, &launch->programs,
                   counters > 1 ? count_on(lowering, &launch->programs, variables) : &index);
-    lower_program(lowering, loop);
+    Node *others = put_with(writer, LOOP_SUBTRACT, capture(lowering, launch->workers), 1);
+    Node *ends_chunk = put_binary(writer, LOOP_EQUAL, put_with(writer, LOOP_ADD, index, 1), end);
+    lower_program(lowering, loop,
+                  put_select(writer, ends_chunk, put_binary(writer, LOOP_MULTIPLY, others, chunk),
+                             put_i64(writer, 0)));
     end_block(writer);
     Node *owned = put_binary(writer, LOOP_MULTIPLY, capture(lowering, launch->workers), chunk);
     put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, count, owned));

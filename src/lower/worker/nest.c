@@ -116,6 +116,13 @@ void for_padded_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visi
     for_runs_of(worker, reach, blocking, visit_padded, &padding);
 }
 
+Node *is_last_tile(Worker *worker, const Span *span) {
+    Lowering *lowering = worker->lowering;
+    Node *start = scalar_of(lowering, span->loop->regions[0]->arguments.items[0]);
+    return put_binary(worker->writer, LOOP_LESS_EQUAL, scalar_of(lowering, operand(span->loop, 1)),
+                      put_binary(worker->writer, LOOP_ADD, start, lowering->lengths[span->id]));
+}
+
 Node *clamped_index(Worker *worker, Run run, int64_t offset) {
     Writer *writer = worker->writer;
     Node *index = put_with(writer, LOOP_ADD, run.start, smaller(offset, run.size - 1));

@@ -14,6 +14,8 @@ static bool is_stored(Lowering *lowering, const Value *value) {
 
 static Lanes read_stored(Lowering *lowering, const Value *value, const Point *point) {
     Worker *worker = lowering->mapping;
+    if (worker->sums)
+        return uniform(worker->sums);
     Node *held = load_buffer(worker, worker->program->buffers[value->id], point);
     return uniform(lower_convert(lowering, held, value->type));
 }
@@ -68,6 +70,8 @@ static void lower_accumulating_loop(Worker *worker, const Op *loop) {
         begin_if(writer, put_get(writer, worker->unstarted[buffer->owner->id]));
         fill_with_tile(worker, buffer, operand(loop, first_carried_operand(loop) + i), false,
                        worker->program->steps[loop->id].moves[i]);
+        if (buffer->store && operand(buffer->store, 0) != loop->results.items[i])
+            lower_tile_write(worker, buffer->store);
         end_block(writer);
         worker->unstarted[buffer->owner->id] = NULL;
     }
@@ -128,10 +132,11 @@ static void lower_body(Lowering *lowering, void *loop) {
     lower_region(lowering, ((const LoopPlan *)loop)->loop->regions[0]);
 }
 
-void lower_program(Lowering *lowering, const LoopPlan *loop) {
+void lower_program(Lowering *lowering, const LoopPlan *loop, Node *programs_skipped) {
     static const Mapper mapper = {is_stored, read_stored, lower_root, move_tiles, NULL};
     Routine *routine = lowering->writer->routine;
-    Worker worker = {lowering, lowering->writer, loop->program, {0}, lowering->marks, NULL};
+    Worker worker = {lowering, lowering->writer, loop->program,
+                     {0},      lowering->marks,  .programs_skipped = programs_skipped};
     routine->loop_number = loop_number(lowering->plan, loop->loop);
     for (int i = 0; i < loop->snapshots.count; i++)
         PUSH(lowering->context, routine->slots,

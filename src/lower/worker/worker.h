@@ -15,6 +15,8 @@ typedef struct {
     Node *
         *unstarted; /* by the owner's Value.id: a variable, true while a buffer awaits its start */
     Node *whole; /* at a row's edge, if not NULL: whether the point's mask lets all lanes through */
+    Node *sums;  /* in an epilogue, if not NULL: what the one stored tile that it reads holds */
+    Node *programs_skipped; /* likely, between this program and the worker's next; NULL on a GPU */
 } Worker;
 
 /* Buffers (buffer.c). */
@@ -29,10 +31,24 @@ void write_value(Worker *worker, const Value *value, const Point *point, Node *n
 /* In elements, from what an access touches to what it does `steps` further along an axis; NULL if
  * that varies. */
 Node *memory_distance(Worker *worker, const Op *access, int axis, int64_t steps);
+/* Into the second cache. The pointer may point anywhere. */
+void put_prefetch(Writer *writer, Node *pointer);
 /* Prefetches `bytes` past what an access touches `steps` further along an axis, if that is a
  * constant distance away. */
 void prefetch_ahead(Worker *worker, const Op *access, const Point *point, int axis, int64_t steps,
                     int bytes);
+
+/* Fetching a contraction's next tile (fetch.c). */
+
+typedef struct {
+    Node *tile; /* a pointer */
+    /* In elements: the length of each part of it, what a round fetches of that, and a variable. */
+    Node *part, *stride, *done;
+} Fetcher;
+
+Fetcher begin_fetch(Worker *worker, const Op *mma);
+/* One round. */
+void fetch_lines(Worker *worker, const Fetch *fetch, Fetcher fetcher);
 
 /* Interiors (interior.c). */
 
@@ -79,6 +95,8 @@ void for_runs_of(Worker *worker, Reach reach, Blocking blocking, VisitRun visit,
  * block. Every run has a limit. */
 void for_padded_runs(Worker *worker, Axis axis, Blocking blocking, VisitRun visit, void *data);
 
+/* In the body of a sequential loop over tiles. */
+Node *is_last_tile(Worker *worker, const Span *span);
 /* Index `offset` of a run, or the last that exists. */
 Node *clamped_index(Worker *worker, Run run, int64_t offset);
 /* `base` with `lanes` lanes along `axis`, from index `offset` of a run. */
@@ -115,6 +133,7 @@ Node *read_terms(Worker *worker, const Value *value, bool computed, const Point 
 void copy_buffer(Worker *worker, const Buffer *to, const Buffer *from, Nest nest);
 /* Stores zeros at one index of an axis, which may lie in its padding. */
 void clear_plane(Worker *worker, const Buffer *buffer, int axis, Node *index);
+void store_to_tensor(Worker *worker, const Op *store, const Point *point, Node *value);
 void lower_tile_write(Worker *worker, const Op *op); /* a store or an atomic */
 void lower_cpu_put(Worker *worker, const Op *op);
 

@@ -1,9 +1,15 @@
 /* A tile that a loop only ever multiplies onto needs neither to be filled first nor, if it is then
- * stored as it is, to be copied out: the contractions start it themselves, and may keep it in the
- * tensor all along. */
+ * stored, to be copied out: the contractions start it themselves, and may keep it in the tensor all
+ * along. A little elementwise work before the store, the epilogue, is done by each block of the
+ * last contraction while its sums are still in registers. */
 #include "plan/worker/candidate.h"
 
-enum { INDEX_DEPTH = 8 };
+enum {
+    INDEX_DEPTH = 8,
+    EPILOGUE_DEPTH = 12,
+    LONGEST_EPILOGUE =
+        10, /* instructions: each accumulator has a copy, and longer ones gain little */
+};
 
 static const Buffer *buffer_of(const Candidate *candidate, const Value *value) {
     return candidate->program->buffers[value->id];
@@ -42,16 +48,20 @@ static const Op *contraction_chain(const Candidate *candidate, const Op *loop, i
     return mma;
 }
 
-static bool is_known_before(const Candidate *candidate, const Value *value, const Op *loop,
-                            int depth) {
+/* Whether it could be computed at `first`, given the tile `sums`, which may be NULL. */
+static bool is_known_before(const Candidate *candidate, const Value *value, const Op *first,
+                            const Value *sums, int depth) {
     const Op *op = value->op;
     Analysis *analysis = candidate->plan->analysis;
+    if (value == sums)
+        return true;
     if (is_scalar(value))
-        return !op || order_of(analysis, op) < order_of(analysis, loop);
-    if (!depth || candidate->program->tiles[value->id].storage != TILE_LAZY)
+        return !op || order_of(analysis, op) < order_of(analysis, first);
+    StorageClass storage = candidate->program->tiles[value->id].storage;
+    if (!depth || storage == TILE_STORED || (storage == TILE_FORWARDED && !sums))
         return false;
     for (int i = 0; i < op->operands.count; i++)
-        if (!is_known_before(candidate, operand(op, i), loop, depth - 1))
+        if (!is_known_before(candidate, operand(op, i), first, sums, depth - 1))
             return false;
     return true;
 }
@@ -64,23 +74,61 @@ static bool has_tensor_to_itself(const Candidate *candidate, const Op *store) {
     return true;
 }
 
-static const Op *final_store(const Candidate *candidate, const Op *loop, const Value *result,
-                             const Op *mma) {
-    const Plan *plan = candidate->plan;
-    const TileStorage *tile = &candidate->program->tiles[result->id];
-    const Op *store = tile->reads.count ? tile->reads.items[0].root : NULL;
+/* The store that alone reads a tile, at its own points; or NULL. */
+static const Op *only_store(const Candidate *candidate, const Value *sums) {
+    const Reads *reads = &candidate->program->tiles[sums->id].reads;
+    for (int r = 0; r < reads->count; r++) {
+        Read read = reads->items[r];
+        if (read.root != reads->items[0].root || read.root->code != OP_STORE || read.operand ||
+            !read.same_point || read.root->parent != sums->op->parent)
+            return NULL;
+    }
+    return reads->count ? reads->items[0].root : NULL;
+}
+
+/* Whether a block knows that it is the last to add to its sums. */
+static bool knows_last_round(const Op *loop) {
+    Bits goes_on;
+    return loop->code == OP_FOR && loop->counters.items[0].span &&
+           is_constant(operand(loop->regions[0]->last, 0), &goes_on) && goes_on;
+}
+
+static bool suits_epilogue(Candidate *candidate, const Op *mma, const Value *sums,
+                           const Op *store) {
     const Contraction *contraction = candidate->program->steps[mma->id].contraction;
-    int axis = contraction->column_axis;
-    if (!store || contraction->padded || store->code != OP_STORE || store->parent != loop->parent ||
-        !feeds_only(candidate, result, store, 0) || plan->target->device != DEVICE_CPU ||
-        tile_elements(plan, &result->shape) <= plan->options->register_tile || axis == NO_AXIS ||
+    if (contraction->form != FORM_OUTER || store->tensor->type != sums->type ||
+        (sums->op != mma && !knows_last_round(sums->op)))
+        return false;
+    /* Its loads happen earlier than they are written. */
+    for (const Op *op = sums->op; op != store; op = walk_next(store->parent, op))
+        if (opcode_has(op->code, WRITES_MEMORY) || op->code == OP_ASSERT)
+            return false;
+    Work work = work_along(candidate, operand(store, 0), contraction->column_axis, false);
+    return work.instructions <= LONGEST_EPILOGUE && !work.gathers && !work.branches &&
+           is_known_before(candidate, operand(store, 0), sums->op, sums, EPILOGUE_DEPTH);
+}
+
+/* `sums` is the result of the mma, or of the loop round it. */
+static void keep_in_tensor(Candidate *candidate, const Op *mma, const Value *sums) {
+    const Plan *plan = candidate->plan;
+    const Op *store = only_store(candidate, sums);
+    Step *step = &candidate->program->steps[mma->id];
+    int axis = step->contraction->column_axis;
+    if (!store || step->contraction->padded || plan->target->device != DEVICE_CPU ||
+        tile_elements(plan, &sums->shape) <= plan->options->register_tile || axis == NO_AXIS ||
         access_class(plan, store, axis) != ACCESS_CONTIGUOUS ||
         !one_to_one(plan->analysis, store) || !has_tensor_to_itself(candidate, store))
-        return NULL;
+        return;
     for (int i = first_index(store); i < store->operands.count; i++)
-        if (!is_known_before(candidate, operand(store, i), loop, INDEX_DEPTH))
-            return NULL;
-    return store;
+        if (!is_known_before(candidate, operand(store, i), sums->op, NULL, INDEX_DEPTH))
+            return;
+    if (operand(store, 0) != sums || sums->op == mma) {
+        if (!suits_epilogue(candidate, mma, sums, store))
+            return;
+        step->finishes = sums;
+    }
+    candidate->program->buffers[sums->id]->store = store;
+    candidate->program->steps[store->id].deferred = true;
 }
 
 void plan_accumulator(Candidate *candidate, const Op *loop, int carried) {
@@ -95,5 +143,11 @@ void plan_accumulator(Candidate *candidate, const Op *loop, int carried) {
     buffer->loop = loop;
     /* A nest comes back to its sums so often that the masks at a tensor's edge would show. */
     if (mma->parent->owner == loop)
-        buffer->store = final_store(candidate, loop, result, mma);
+        keep_in_tensor(candidate, mma, result);
+}
+
+void plan_lone_product(Candidate *candidate, const Op *mma) {
+    const Buffer *buffer = buffer_of(candidate, result_of(mma));
+    if (buffer && buffer->owner == result_of(mma))
+        keep_in_tensor(candidate, mma, result_of(mma));
 }

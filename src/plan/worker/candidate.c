@@ -232,6 +232,8 @@ static void plan_contraction(Candidate *candidate, const Op *op, Contraction *co
         buffer_for(candidate, result_of(op))->layout.inner != step->contraction->column_axis)
         costed.cycles += 2 * elements_of(candidate, &result_of(op)->shape);
     charge(candidate, op, costed);
+    plan_lone_product(candidate, op);
+    candidate->streamed += panel_cache_bytes(candidate, op, step->contraction);
 }
 
 static void plan_region(Candidate *candidate, const Region *region, Contraction *const *shaped);
@@ -284,9 +286,17 @@ static void plan_put(Candidate *candidate, const Op *op) {
     step->nest = charge(candidate, op, best_write(candidate, op));
 }
 
-static bool is_kept_in_tensor(const Candidate *candidate, const Op *store) {
-    const Buffer *buffer = candidate->program->buffers[operand(store, 0)->id];
-    return buffer && buffer->store == store;
+/* The contraction stores its sums itself. The nest serves where that is in a loop that never ran.
+ */
+static void plan_deferred_store(Candidate *candidate, const Op *store) {
+    const Value *value = operand(store, 0);
+    int axis = contiguous_axis(candidate->plan, store);
+    candidate->program->steps[store->id].nest = (Nest){.axis = axis, .source = axis, .width = 1};
+    if (!is_stored(candidate, value))
+        charge(
+            candidate, store,
+            (Costed){.cycles = elements_of(candidate, &value->shape) / candidate->program->lanes *
+                               work_along(candidate, value, axis, false).instructions / 3});
 }
 
 static void plan_op(Candidate *candidate, const Op *op, Contraction *const *shaped) {
@@ -309,8 +319,8 @@ static void plan_op(Candidate *candidate, const Op *op, Contraction *const *shap
         plan_contraction(candidate, op, shaped);
     } else if (code == OP_REDUCE || code == OP_ARG_REDUCE) {
         plan_reduction(candidate, op);
-    } else if (code == OP_STORE && is_kept_in_tensor(candidate, op)) {
-        step->deferred = true;
+    } else if (code == OP_STORE && step->deferred) {
+        plan_deferred_store(candidate, op);
     } else if (code == OP_PUT) {
         plan_put(candidate, op);
     } else if (opcode_has(code, WRITES_MEMORY) || code == OP_SCAN || is_sort(op)) {

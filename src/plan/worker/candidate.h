@@ -112,11 +112,23 @@ Shape window_shape(const Candidate *candidate, const Shape *shape, const Window 
 typedef LIST(Orientation) Orientations;
 /* The first is the default. */
 Orientations orientations_of(const Candidate *candidate, const Op *mma);
+/* How many indexes the axis is expected to cover, over all its tiles. */
+int64_t count_along(const Candidate *candidate, Axis axis);
 /* For a few rows against a large matrix: the result's axis along that matrix. Else NO_AXIS. */
 int large_matrix_axis(const Candidate *candidate, const Op *mma);
 /* Picks the blocks and the packing, and records what that demands of the operands. */
 Contraction *shape_contraction(Candidate *candidate, const Op *mma);
 Costed contraction_cost(Candidate *candidate, const Op *mma, const Contraction *plan);
+
+/* Panels (panels.c). */
+
+/* Whether a tensor holds a tile much as a packed copy would: in rows of a few whole cache lines. */
+bool lies_in_panels(const Candidate *candidate, const Value *tile, int inner);
+/* For the factor that has the columns. Its load is NULL if that would not pay. */
+Fetch plan_fetch(const Candidate *candidate, const Op *mma, const Contraction *plan, int side);
+/* What the second cache must hold where a panel is read in place: it, the next, and the other
+ * factor, unless that has a buffer. */
+double panel_cache_bytes(const Candidate *candidate, const Op *mma, const Contraction *plan);
 
 /* The AMX form (amx.c). */
 
@@ -139,6 +151,8 @@ bool find_squares(const Candidate *candidate, const Op *mma, Contraction *plan);
 
 /* Sets the start, loop and store of one carried tile's buffer, where they apply. */
 void plan_accumulator(Candidate *candidate, const Op *loop, int carried);
+/* Sets the store of a contraction that starts a tile of its own. */
+void plan_lone_product(Candidate *candidate, const Op *mma);
 
 /* Candidates (candidate.c). */
 

@@ -81,7 +81,7 @@ Orientations orientations_of(const Candidate *candidate, const Op *mma) {
     return orientations;
 }
 
-static int64_t count_along(const Candidate *candidate, Axis axis) {
+int64_t count_along(const Candidate *candidate, Axis axis) {
     return axis.span ? candidate->plan->spans[axis.span->id].count : axis.length;
 }
 
@@ -147,6 +147,11 @@ static bool is_forwarded(const Candidate *candidate, const Operand *read) {
 static bool has_whole_rows(const Candidate *candidate, const Value *tile, int inner) {
     const Span *span = inner == NO_AXIS ? NULL : tile->shape.axes[inner].span;
     return !span || candidate->plan->spans[span->id].size >= candidate->plan->spans[span->id].most;
+}
+
+static bool reads_panels(const Candidate *candidate, const Contraction *plan, const Operand *read) {
+    return plan->form == FORM_OUTER && read->along != NO_AXIS && is_forwarded(candidate, read) &&
+           lies_in_panels(candidate, read->source, read->inner);
 }
 
 static bool fits_first_cache(const Candidate *candidate, const Value *tile) {
@@ -244,6 +249,8 @@ static double reading_work(Candidate *candidate, const Op *mma, const Contractio
     if (is_forwarded(candidate, &read) && read.along == NO_AXIS &&
         !has_near_scalars(candidate, mma, plan, side))
         work += FAR_SCALAR_WORK;
+    if (reads_panels(candidate, plan, &read))
+        return work;
     /* A filter's vectors are a strip of many rows, which every block of pixels reads again. */
     if (is_forwarded(candidate, &read) && read.along != NO_AXIS && has_taps(mma) &&
         is_matrix_product(mma) && !fits_first_cache(candidate, read.source))
@@ -355,7 +362,8 @@ static void split(const Candidate *candidate, const Op *mma, int axis, Blocking 
 static double lost_streams(const Candidate *candidate, const Op *mma, const Contraction *plan,
                            int side) {
     Operand read = operand_in(candidate, mma, plan, side);
-    if (plan->packs[side] || !is_forwarded(candidate, &read))
+    if (plan->packs[side] || !is_forwarded(candidate, &read) ||
+        reads_panels(candidate, plan, &read))
         return 0;
     if (read.along != NO_AXIS)
         return (blocks_of(candidate, mma, plan->column_axis, plan->columns) - 1) /
@@ -470,8 +478,7 @@ static void try_blocks(Shaper *shaper, Contraction plan, double packing) {
             /* Fewer accumulators than keep the multipliers busy would take no less time. */
             plan.rows = (Blocking){.size = rows,
                                    .tail = smaller(rows, divide_up(BUSY_ACCUMULATORS, columns))};
-            plan.rows.balanced =
-                outer && is_box(shape) && candidate->plan->target->device == DEVICE_CPU;
+            plan.rows.balanced = outer && candidate->plan->target->device == DEVICE_CPU;
             if (passes_matrix(candidate, shaper->mma, &plan) && hides_memory(shaper->mma, &plan))
                 plan.rows.tail = 2; /* a row that is not there would show */
             plan.columns = (Blocking){.size = columns * unit, .tail = outer ? unit : columns};
@@ -500,10 +507,19 @@ static bool is_read_once(Candidate *candidate, const Op *mma, const Contraction 
             limit_of(candidate, outputs(mma), plan->row_axis) <= plan->rows.size);
 }
 
+static bool has_whole_vectors(const Candidate *candidate, Axis axis, int lanes) {
+    if (!axis.span)
+        return axis.length % lanes == 0;
+    const SpanPlan *span = &candidate->plan->spans[axis.span->id];
+    return span->exact && span->count % lanes == 0 && span->size % lanes == 0;
+}
+
 /* Short rows come so often in a box that its ragged vectors should not need blocks of their own. */
 static bool may_pad(const Candidate *candidate, const Op *mma, const Contraction *plan) {
     bool pads =
         plan->form == FORM_OUTER && plan->lanes > 1 && (is_box(outputs(mma)) || has_taps(mma));
+    pads =
+        pads && !has_whole_vectors(candidate, outputs(mma)->axes[plan->column_axis], plan->lanes);
     for (int side = 0; side < 2; side++)
         pads &= plan->packs[side] || !varies(candidate, mma, side, plan->column_axis);
     return pads;
@@ -697,6 +713,17 @@ static bool gains_from_spacing(Candidate *candidate, const Op *mma, const Contra
     return false;
 }
 
+/* For the factor that every block of rows reads again. */
+static void plan_column_factor(const Candidate *candidate, const Op *mma, Contraction *plan,
+                               int side) {
+    Operand read = operand_in(candidate, mma, plan, side);
+    if (!plan->packs[side] && reads_panels(candidate, plan, &read))
+        plan->in_panels = read.source->op;
+    if (plan->form == FORM_OUTER && !plan->unit && plan->rolled && read.along != NO_AXIS &&
+        !plan->fetch.load)
+        plan->fetch = plan_fetch(candidate, mma, plan, side);
+}
+
 Contraction *shape_contraction(Candidate *candidate, const Op *mma) {
     const Shape *shape = outputs(mma);
     Orientation choice = candidate->orientations[mma->id];
@@ -738,6 +765,7 @@ Contraction *shape_contraction(Candidate *candidate, const Op *mma) {
             best->streams[side] = cpu_of(candidate)->wants_prefetch;
             read_memory_by_lines(candidate, mma, best, side);
         }
+        plan_column_factor(candidate, mma, best, side);
         demand_operand(candidate, mma, best, side);
     }
     return best;

@@ -119,6 +119,9 @@ static void report_contraction(const Candidate *candidate, const Op *mma) {
         if (plan->packs[side] || plan->streams[side])
             text_print(&text, "; %s %s", plan->packs[side] ? "packs" : "prefetches",
                        tile_name(candidate, behind_views(operand(mma, side), NULL)));
+    if (plan->fetch.load)
+        text_print(&text, "; fetches the next tile of %s meanwhile",
+                   plan->fetch.load->tensor->name);
     if (has_taps(mma))
         text_print(&text, "; each step has %" PRId64 " taps", tap_count(mma));
     if (plan->streamed)
@@ -196,7 +199,11 @@ static void report_op(const Candidate *candidate, const Op *op) {
                 "the store to %s takes its rows as one, if they follow one another in every tensor",
                 op->tensor->name),
             "they are short");
-    if (op->code == OP_STORE && step->deferred)
+    if (op->code == OP_STORE && step->deferred && !program->buffers[operand(op, 0)->id])
+        note(candidate, op,
+             format_string(context, "the contraction stores each block to %s", op->tensor->name),
+             "little work lies between, which it does in registers");
+    else if (op->code == OP_STORE && step->deferred)
         note(candidate, op,
              format_string(context, "%s accumulates straight in %s",
                            tile_name(candidate, operand(op, 0)), op->tensor->name),
