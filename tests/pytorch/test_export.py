@@ -185,3 +185,25 @@ def test_the_c_program_classifies_as_pytorch_does(tilec, examples, tmp_path):
     best, labels = wanted[0].topk(5), (tmp_path / "labels.txt").read_text().splitlines()
     assert [line[8:] for line in printed] == [labels[index] for index in best.indices]
     assert [float(line[:7]) for line in printed] == pytest.approx(best.values.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(5, 20, 2, batch_first=True, bidirectional=True),
+        lambda: nn.GRU(5, 20, batch_first=True, bias=False),
+        lambda: nn.RNN(5, 70, nonlinearity="relu", batch_first=True),
+    ],
+    ids=["lstm", "gru", "rnn"],
+)
+def test_a_recurrent_layer_takes_any_length(tmp_path, make):
+    model = make().eval()
+    path = export(model, torch.randn(1, 6, 5), tmp_path)
+    assert "input: f32[batch, sequence, 5]" in path.read_text()
+    assert_agrees(path, model, torch.randn(3, 9, 5))
+
+
+def test_pooling_leaves_short_lengths_free(tmp_path):
+    model = nn.Sequential(nn.MaxPool1d(2), nn.Conv1d(3, 2, 3, stride=2, padding=1)).eval()
+    path = export(model, torch.randn(2, 3, 20), tmp_path, free={"input": {2: "length"}})
+    assert_agrees(path, model, torch.randn(2, 3, 5))

@@ -1,5 +1,6 @@
 """Names from the model, for the tensors of an exported file."""
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ from tilec.torch._generator.expression import TYPE_NAMES
 from tilec.torch._generator.tiles import Names
 
 _LONGEST = 200
+_LONGEST_LOCAL = 24
 _BUILT_IN = "kernel", "math", "max", "min", "range", "scratch"
 _RESERVED = *keyword.kwlist, *TYPE_NAMES.values(), *_BUILT_IN
 
@@ -22,7 +24,15 @@ class Identifiers(Names):
     def like(self, wanted: str) -> str:
         name = re.sub(r"[\W_]+", "_", wanted, flags=re.ASCII).strip("_")[-_LONGEST:]
         name = name if name[:1].isalpha() else f"layer_{name}".rstrip("_")
-        return self.new(*(name + suffix for suffix in ("", *(f"_{n}" for n in range(2, 10)))))
+        numbered = (f"{name}_{count}" for count in itertools.count(2))
+        return self.new(next(x for x in itertools.chain([name], numbered) if x not in self._used))
+
+    def local(self, wanted: str) -> str:
+        """Without the outermost modules of a long name: the weights beside it show those."""
+        parts = wanted.split(".")
+        ends = [".".join(parts[at:]) for at, part in enumerate(parts) if not part.isdigit()]
+        short = [end for end in ends if len(end) <= _LONGEST_LOCAL] or ends[-1:] or [wanted]
+        return self.like(wanted if len(wanted) <= _LONGEST_LOCAL else short[0])
 
 
 def result_name(launch: Launch) -> str:

@@ -5,6 +5,9 @@ import contextlib
 import functools
 import inspect
 import re
+import string
+import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,10 +16,10 @@ import torch
 from torch.export import Dim
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
-from torch.utils._sympy.printers import PythonPrinter
 
 from tilec._core import Error
-from tilec.torch._export.conditions import find_conditions
+from tilec.torch._export.conditions import condition_text, find_conditions
+from tilec.torch._export.substitutes import Substitutes
 from tilec.torch._generator import decompositions
 
 aten = torch.ops.aten
@@ -119,9 +122,11 @@ def _export(model: Any, example: _Example, axes: list[dict[int, str]]) -> tuple[
             leaf = leaf.detach().clone(memory_format=torch.contiguous_format)
             shapes[leaf] = dict.fromkeys(free, Dim.AUTO)
         leaves.append(leaf)
-    exported = torch.export.export(
-        model, *example.call(leaves), dynamic_shapes=shapes, strict=False
-    )
+    with Substitutes(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")  # of nn.RNN
+        exported = torch.export.export(
+            model, *example.call(leaves), dynamic_shapes=shapes, strict=False
+        )
     return exported.run_decompositions(dict(decompositions())), leaves
 
 
@@ -160,6 +165,7 @@ def _trace(model: Any, example: _Example, axes: list[dict[int, str]], chosen: bo
     for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs):
         if node not in names:
             names[node], weights[node] = spec.target, stored[spec.target].detach()
+            node.meta["replaceable"] = weights[node].device.type == "cpu"
     places: dict[Any, list[tuple[int, int]]] = {}  # of each symbol's dimension: input and axis
     axes_by_name: dict[str, list[tuple[int, int]]] = {}
     dimensions: dict[str, Dimension] = {}
@@ -183,8 +189,18 @@ def _trace(model: Any, example: _Example, axes: list[dict[int, str]], chosen: bo
             "a size of 1 cannot be free in this model, which treats it apart from the others"
         )
     _drop_size_checks(module)
-    texts = [PythonPrinter().doprint(test) for test in conditions]
+    texts = [*map(condition_text, conditions)]
+    dimensions = dimensions if chosen else _renumbered(dimensions)
     return Trace(module, names, weights, _own_outputs(exported), dimensions, texts)
+
+
+def _renumbered(dimensions: Mapping[str, Dimension]) -> dict[str, Dimension]:
+    """Without the gaps that are left by sizes which the model fixes."""
+    counts, names = Counter[str](), {}
+    for name in dict.fromkeys(each.name for each in dimensions.values()):
+        counts[word := name.rstrip(string.digits)] += 1
+        names[name] = f"{word}{counts[word]}" if counts[word] > 1 else word
+    return {symbol: each._replace(name=names[each.name]) for symbol, each in dimensions.items()}
 
 
 def _agrees(
@@ -206,7 +222,9 @@ def _agrees(
     specs = exported.graph_signature.input_specs
     flat = [next(given) if x.kind == InputKind.USER_INPUT else stored[x.target] for x in specs]
     try:
-        traced, wanted = exported.graph_module(*flat), model(*arguments, **keywords)
+        traced = exported.graph_module(*flat)
+        with Substitutes():
+            wanted = model(*arguments, **keywords)
         for ours, theirs in zip(traced, pytree.tree_leaves(wanted), strict=True):
             if isinstance(theirs, torch.Tensor):
                 share = (

@@ -139,7 +139,7 @@ class _Writer:
         for view in new:
             if view.buffer not in self.tensors:
                 word = "hidden" if view.buffer in self.overwritten else wanted
-                self.tensors[view.buffer] = _Tensor(self.names.like(word), view.shape)
+                self.tensors[view.buffer] = _Tensor(self.names.local(word), view.shape)
                 shape = f"({self.sizes(view.shape)},)" if view.shape else "()"
                 kind = TYPE_NAMES[view.buffer.dtype]
                 shape = shape.replace(",)", ")") if len(view.shape) > 1 else shape

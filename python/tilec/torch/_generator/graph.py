@@ -135,6 +135,7 @@ class GraphLowering:
         name = self.builder.name(name)
         if isinstance(example, torch.Tensor) and not _obstacle(example):
             held = Buffer(name, *self._layout(example), example.device, _label(name), frozen)
+            held.replaceable = node.meta.get("replaceable", False)
             self._values[node] = Value.stored(held)
         else:
             held = Opaque(name)

@@ -55,8 +55,10 @@ def channels_last(rank: int) -> list[int]:
 
 
 def _image(builder: Builder, x: Value) -> Callable[..., Expression]:
-    """The element at an image, a channel and a pixel, which is 0 outside."""
-    buffer = builder.store(x, channels_last(x.rank)).buffer
+    """The element at an image, a channel and a pixel, which is 0 outside. A CPU reads a few
+    channels as well in planes, and would be slow to interleave them."""
+    is_photograph = builder.on_cpu and hint(x.shape[1]) <= _FEW_CHANNELS
+    buffer = (is_photograph and x.buffer) or builder.store(x, channels_last(x.rank)).buffer
     if buffer is None:  # it has no elements
         return x.at
     return lambda *at: load(buffer, at, range(2, x.rank))
@@ -98,8 +100,14 @@ class _Channels:
             order = [*range(1, weight.rank), 0]
             across = builder.store(weight, order, "Weight")
             return lambda *taps: across.at(self.group, *taps, 0, 0)
-        element = laid_out(builder, weight, self.made, hint(weight.shape[-2]) > _FEW_CHANNELS)
-        return lambda *taps: element(self.group, *taps, self.summed)
+        if not builder.on_cpu or hint(weight.shape[-2]) <= _FEW_CHANNELS:
+            plain = laid_out(builder, weight, self.made, in_panels=False)
+            return lambda *taps: plain(self.group, *taps, self.summed)
+        last = weight.rank - 1  # a CPU goes through the taps for each channel
+        panels = laid_out(
+            builder, weight.permute([0, last - 1, *range(1, last - 1), last]), self.made
+        )
+        return lambda *taps: panels(self.group, self.summed, *taps)
 
 
 def _convolve_patches(

@@ -1,6 +1,7 @@
 """Matrix products, and the preparing of factors that convolutions and attention share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,13 +27,15 @@ from tilec.torch._generator.index import (
     divisions,
     hint,
     only_variables,
+    product,
     slope,
     variables_of,
 )
 from tilec.torch._generator.lowerings.registry import lowers, number
 from tilec.torch._generator.steps import Store
 
-_PANEL = 32  # columns of a weight that lie together
+_PANELS = 64, 48, 32  # columns of a weight that lie together: the wider, the faster
+_MANY_PANELS = 8
 _FEW_ROWS = 2
 _MANY_USES = 256
 _LINE_BYTES = 128
@@ -85,34 +88,41 @@ def contraction(
     return dot(variables, a, b)
 
 
+def _panel_for(width: int) -> int:
+    """A last panel that is not full takes slower code, which shows where there are only a few."""
+    ragged = _PANELS[0] if width > _MANY_PANELS * _PANELS[0] else _PANELS[-1]
+    return next((panel for panel in _PANELS if width % panel == 0), ragged)
+
+
 def laid_out(
     builder: Builder, weight: Value, column: Index, in_panels: bool = True
 ) -> Callable[..., Expression]:
     """Copies a factor whose last axis is the product's columns into the order in which it is read.
     Gives its element at the other indexes, and at `column`."""
     *outer, width = weight.shape
-    if not (in_panels and builder.on_cpu and isinstance(column, Variable) and hint(width) > _PANEL):
+    panel = _panel_for(hint(width))
+    if not (in_panels and builder.on_cpu and isinstance(column, Variable) and hint(width) > panel):
         order = [*range(weight.rank)]
         if uses_tf32(builder, weight.dtype):  # whose terms tensor cores want side by side
             order[-2:] = reversed(order[-2:])
         plain = builder.store(weight, order, "Weight")
         return lambda *at: plain.at(*at, column)
     # The columns after the last are never read.
-    shape = ceil_divide(width, _PANEL), *outer, _PANEL
-    panels = Value.of(shape, lambda at: weight.at(*at[1:-1], at[0] * _PANEL + at[-1]))
+    shape = ceil_divide(width, panel), *outer, panel
+    panels = Value.of(shape, lambda at: weight.at(*at[1:-1], at[0] * panel + at[-1]))
     panels = builder.store(panels, range(panels.rank), "Weight")
-    column.tile_size = _PANEL
-    return lambda *at: panels.at(column // _PANEL, *at, column % _PANEL)
+    column.tile_size = panel
+    return lambda *at: panels.at(column // panel, *at, column % panel)
 
 
 def is_best_in_place(weight: Value, rows: Index) -> bool:
-    """Whether a copy of a matrix would be no faster: it has the layout of a `Linear`'s weight, with
-    each column contiguous, or it is only streamed through once."""
+    """Whether a copy of a matrix would not pay: it is only streamed through once, or it has the
+    layout of a `Linear`'s weight, which packs quickly, and the copy would double its memory."""
     if weight.element.kind != "load":
         return False
-    terms = axes_of(weight.shape)[0]
-    along_terms = isinstance(terms, Variable) and slope(weight.element.detail.offset, terms) == 1
-    return along_terms or hint(rows) <= _FEW_ROWS
+    terms, access = axes_of(weight.shape)[0], weight.element.detail
+    along_terms = isinstance(terms, Variable) and slope(access.offset, terms) == 1
+    return (along_terms and not access.buffer.replaceable) or hint(rows) <= _FEW_ROWS
 
 
 def product_result(
@@ -130,6 +140,16 @@ def product_result(
     return Value.stored(buffer)
 
 
+def _without_repeats(x: Value) -> Value:
+    """One matrix for a batch of equal ones, as a `Linear` makes for an input that is transposed."""
+    first = Value.of(x.shape[-2:], lambda at: x.at(*[0] * (x.rank - 2), *at))
+    return (
+        replace(first, origins=x.origins)
+        if x.rank > 2 and first.at(*axes_of(x.shape)) is x.element
+        else x
+    )
+
+
 def _multiply(builder: Builder, a: Value, b: Value) -> Value:
     """In the type that sums are kept in."""
     if a.dtype != b.dtype or a.dtype == torch.bool:
@@ -144,7 +164,8 @@ def _multiply(builder: Builder, a: Value, b: Value) -> Value:
     )
     a, b = _with_aligned_rows(builder, a, shape[-1]), _with_aligned_rows(builder, b, rows)
     a = factor(builder, a, (-2, -1))
-    if b.frozen and builder.on_cpu and not (batches or a.frozen or is_best_in_place(b, rows)):
+    b, uses = _without_repeats(b) if builder.on_cpu else b, product([*batches, rows])
+    if b.frozen and builder.on_cpu and not (b.rank > 2 or a.frozen or is_best_in_place(b, uses)):
         right = laid_out(builder, b, n)(k)
     else:
         right = factor(builder, b, (-2, -1)).at(*batch, k, n)
