@@ -390,7 +390,8 @@ Costed contraction_cost(Candidate *candidate, const Op *mma, const Contraction *
     double terms = terms_of(candidate, mma);
     double vectors = elements_of(candidate, shape) / plan->lanes;
 
-    Costed costed = {.accesses = 2 * vectors + 0.02 * vectors * terms / (double)plan->rows.size};
+    double exposed = plan->in_panels ? 0.06 : 0.02; /* of the loads, to a slower cache */
+    Costed costed = {.accesses = 2 * vectors + exposed * vectors * terms / (double)plan->rows.size};
     for (int r = 0; r < BLOCK_KINDS; r++)
         for (int c = 0; c < BLOCK_KINDS; c++)
             if (rows[r].count > 0 && columns[c].count > 0)

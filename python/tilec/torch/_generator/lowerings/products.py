@@ -36,7 +36,8 @@ from tilec.torch._generator.steps import Store
 
 _PANELS = 64, 48, 32  # columns of a weight that lie together: the wider, the faster
 _MANY_PANELS = 8
-_FEW_ROWS = 2
+_FEW_ROWS, _MANY_ROWS = 2, 2048
+_SMALL_MATRIX = 2**15  # elements
 _MANY_USES = 256
 _LINE_BYTES = 128
 
@@ -117,12 +118,14 @@ def laid_out(
 
 def is_best_in_place(weight: Value, rows: Index) -> bool:
     """Whether a copy of a matrix would not pay: it is only streamed through once, or it has the
-    layout of a `Linear`'s weight, which packs quickly, and the copy would double its memory."""
+    layout of a `Linear`'s weight, which packs quickly, and the copy would double its memory. A
+    small one under many rows is better without panels, which would write the result in strips."""
     if weight.element.kind != "load":
         return False
     terms, access = axes_of(weight.shape)[0], weight.element.detail
     along_terms = isinstance(terms, Variable) and slope(access.offset, terms) == 1
-    return (along_terms and not access.buffer.replaceable) or hint(rows) <= _FEW_ROWS
+    is_small = hint(product(weight.shape)) <= _SMALL_MATRIX and hint(rows) >= _MANY_ROWS
+    return (along_terms and (is_small or not access.buffer.replaceable)) or hint(rows) <= _FEW_ROWS
 
 
 def product_result(
