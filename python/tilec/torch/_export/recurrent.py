@@ -93,7 +93,8 @@ def run_layers(cell: str, x: Any, firsts: Any, parameters: Any, *options: Any) -
         return None
     if training and dropout:
         return None
-    x, lasts = x.transpose(0, 1) if batch_first else x, []
+    x = x.transpose(0, 1) if batch_first else x
+    lasts: list[Any] = []
     for _ in range(layers):
         outputs = []
         for backwards in directions:
