@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include "numpy.h"
 #include "pytorch.h"
 
 const char *argument_name(const Arguments *arguments, int place) {
@@ -171,11 +172,14 @@ static bool is_slow_to_clear(const Slot *like, const tilec_shape *shape) {
 
 /* With no Python code on the way. NULL, with no exception set, leaves it to Library.make. */
 static PyObject *make_directly(const Slot *like, const tilec_shape *shape, bool clear) {
-    PyObject *zeros = library_field(like, LIBRARY_NUMPY_ZEROS);
-    if (!zeros)
+    PyObject *capsule = library_field(like, LIBRARY_NUMPY_API);
+    if (!capsule)
         return make_plain_output(like, shape, clear);
+    void (*const *api)(void) = PyCapsule_GetPointer(capsule, NULL);
     char letter = numpy_letter(shape->type);
-    return letter && clear ? PyObject_CallFunction(zeros, "NC", extent_tuple(shape), letter) : NULL;
+    NumpyType *type =
+        api && letter && clear ? ((NumpyTypeOfLetter *)api[NUMPY_TYPE_OF_LETTER])(letter) : NULL;
+    return type ? ((NumpyZeros *)api[NUMPY_ZEROS])(shape->rank, shape->extents, type, 0) : NULL;
 }
 
 static PyObject *make_output(const Program *program, const Slot *like, const tilec_shape *shape,

@@ -23,6 +23,12 @@ typedef struct {
     unsigned flags;
 } NumpyArray;
 
+/* Places in the table of functions that is its C API. */
+enum { NUMPY_TYPE_OF_LETTER = 45, NUMPY_ZEROS = 183 };
+typedef NumpyType *NumpyTypeOfLetter(int letter);
+/* It takes over the reference to the type. */
+typedef PyObject *NumpyZeros(int rank, const int64_t *shape, NumpyType *type, int by_columns);
+
 enum { NUMPY_LAST_OWN_TYPE = 23 };
 #define NUMPY_WRITEABLE 0x400U
 #define NUMPY_WARNS_ON_WRITE 0x80000000U /* as what numpy.broadcast_arrays returns does */

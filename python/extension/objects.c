@@ -197,7 +197,7 @@ static bool read_from_library(Slot *slot, tilec_argument *argument) {
     if (api && api->view && (!slot->output || is_mutable(slot)))
         return api->view(slot->object, &slot->tensor) == 0 && keep_tensor(slot, false, argument);
     const NumpyArray *array = (const NumpyArray *)slot->object;
-    if (library_field(slot, LIBRARY_NUMPY_ZEROS) && has_common_type(array))
+    if (library_field(slot, LIBRARY_NUMPY_API) && has_common_type(array))
         return read_numpy(slot, array, argument);
     if (library_field(slot, LIBRARY_BUFFER) == Py_True) {
         if (PyObject_GetBuffer(slot->object, &slot->buffer, PyBUF_RECORDS_RO) == 0)

@@ -11,6 +11,7 @@ from tilec import _core
 from tilec._symbols import ELEMENT_TYPES, element_name
 
 Shape = tuple[int, ...]
+_NUMPY_CORES = {"1": "numpy.core", "2": "numpy._core"}  # by major version
 # Before DLPack 1.0 a capsule could not say that it is read-only, as JAX's and TensorFlow's are.
 _MUTABLE_LIBRARIES = {"dpctl", "dpnp", "mxnet", "paddle", "tvm", "tvm_ffi", "warp"}
 
@@ -90,7 +91,7 @@ class Library(NamedTuple):
 
     number: Callable[[Any], object] = _number  # for a place that is not a tensor's
     exchange: object = None  # DLPack's C exchange API, the first choice
-    numpy_zeros: object = None  # numpy.zeros, if it has the layout of extension/numpy.h
+    numpy_api: object = None  # NumPy's C API, in the versions that extension/numpy.h describes
     buffer: bool = False  # whether to try the buffer protocol next
     export: Callable[[Any], object] = _export  # the last resort
     mutable: bool = False  # whether its arrays may be written without saying so
@@ -150,10 +151,10 @@ def _library_of(kind: type) -> Library:
         if hasattr(kind, "mask"):
             return Library(_refuse_mask, export=_refuse_mask)
         is_array = issubclass(kind, numpy.ndarray)
-        known = is_array and numpy.__version__.startswith(("1.", "2."))
+        core = _NUMPY_CORES.get(numpy.__version__.partition(".")[0]) if is_array else None
         return Library(
             _numpy_number,
-            numpy_zeros=numpy.zeros if known else None,
+            numpy_api=sys.modules[f"{core}._multiarray_umath"]._ARRAY_API if core else None,
             buffer=is_array,
             export=_export_numpy,
             make=_make_in_numpy,
