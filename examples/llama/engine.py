@@ -6,8 +6,10 @@ NumPy holds the tensors on the CPU, and PyTorch on a GPU. Neither computes anyth
 import ctypes
 import functools
 import itertools
+import mmap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,17 @@ from tile_source import MAX_ROWS, MODEL_SIZES, kernel_source
 from weights import Part, Weights
 
 Sampling = tuple[float, float, int]  # the temperature, min_p and the seed
+
+
+def release_compiler_memory() -> None:
+    """Gives back the free heap, and the pages of the compiler's code, which return on demand."""
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, access = line.split()[:2]
+        if access == b"r-xp" and b"/libtilec.so" in line:
+            start, end = (int(each, 16) for each in addresses.split(b"-"))
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 class Engine:
@@ -141,7 +154,7 @@ class Engine:
         length = steps[-1].shape[1]
         return self._step(steps[-1], first, slice(length - 1, None, length), layers)
 
-    def _rehearse(self, prompt: Sequence[int]) -> None:
+    def _rehearse(self, prompt: Sequence[int], sampling: Sampling) -> None:
         """Compiles for the prompt and for decoding, by running a layer of each mix of formats.
 
         Few weights are in memory yet, so the compiler's own does not come on top of them all.
@@ -151,16 +164,18 @@ class Engine:
         self.lengths[0] = 0
         step = self._steps(prompt, 0)[0]
         for tokens, wanted in [(step, None), (step[:, :1], slice(None))]:
-            self._step(tokens, 0, wanted, list(distinct.values()))
+            logits = self._step(tokens, 0, wanted, list(distinct.values()))
+            if wanted:
+                self.kernels["sample"](logits, *sampling, 0)
             self.lengths[0] = 0
-            ctypes.CDLL(None).malloc_trim(0)
+            release_compiler_memory()
 
     def generate(
         self, prompt: Sequence[int], temperature: float = 0, min_p: float = 0.05, seed: int = 0
     ) -> Iterator[int]:
         """Starts the first sequence anew, and yields its tokens until the context is full."""
-        self._rehearse(prompt)
         sampling = temperature, min_p, seed
+        self._rehearse(prompt, sampling)
         first = self._draw(prompt, sampling)
         decode = self.decode_by_graph if self.device.startswith("cuda") else self._decode
         for token in itertools.chain([first], decode(first, sampling)):
