@@ -205,6 +205,8 @@ ODD_LOOPS = {
             T = array([[1, 2, 3], [4, 5, 6], [7, 8, 9]])
             w = W[n, 0, b, :] & 1
             acc += X[m, b, :] @ f32(T[w, 2] * T[2, w]).T""",
+    "a sum of products": """
+            acc += f32((i32(i8(X[m, b, None, :] * 9)) * (W[n, 0, b, :] >> 4)).sum(-1))""",
     "an unsigned tile that is replaced": """
             acc = u32(i8(X[m, b, :] * 9) @ W[n, 0, b, :].T & 255)""",
 }
@@ -291,6 +293,22 @@ def test_a_record_that_ends_outside_has_zeros_there(tilec, tmp_path):
     (tmp_path / "kernel.tile").write_text(source)
     given = [tmp_path / "kernel.tile", "M=1", "N=21", "K=64"]
     assert "decoding form" in tilec("explain", *given).stdout
+    tilec("run", *given, "--verify")
+
+
+def test_programs_of_one_output_are_joined_to_be_decoded(tilec, tmp_path):
+    (tmp_path / "kernel.tile").write_text("""
+@kernel
+def product(X: i8[B, 32], W: u8[N, B, 16], Y: i32[N]):
+    for n in parallel(N):
+        acc = 0
+        for b in range(B):
+            packed = W[n, b, :].reshape(2, 8)
+            acc += X[b, :] @ concatenate((packed & 15, packed >> 4), -1).reshape(32)
+        Y[n] = acc
+""")
+    given = [tmp_path / "kernel.tile", "N=43", "B=3"]
+    assert "decoding form along n" in tilec("explain", *given).stdout
     tilec("run", *given, "--verify")
 
 

@@ -184,7 +184,9 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
         const Value *result = result_of(op);
         const Span *terms =
             op->code == OP_MMA ? operand(op, 0)->shape.axes[result->shape.rank].span : NULL;
-        if (terms && (terms == span || region_within(terms->loop->parent, loop->regions[0])))
+        /* A tile of blocks is reshaped into terms: of a known count, or in a loop of their own. */
+        if (terms ? terms == span || region_within(terms->loop->parent, loop->regions[0])
+                  : op->code == OP_MMA && span->size)
             contracts |=
                 result->type == TYPE_I32 ||
                 (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <=

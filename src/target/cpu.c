@@ -200,6 +200,7 @@ Cpu host_cpu(Context *context, const char *name, const char *features) {
                                  getauxval(AT_HWCAP2) & HWCAP2_BF16 ? ",+bf16" : "");
 #endif
     find_units(&cpu);
+    cpu.splits_vectors = !strcmp(name, "znver1");
     cpu.level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, cpu.level1_bytes);
     /* The last cache is shared with cores that are not ours to count, but a core's part of it
      * grows with its own cache. */

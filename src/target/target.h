@@ -23,6 +23,7 @@ typedef struct {
     bool scaling;           /* multiplies a vector by powers of two in one instruction */
     bool wide_multiply;     /* multiplies vectors of 64-bit integers in one instruction */
     bool broadcasts;        /* an instruction can take one element for all lanes of an operand */
+    bool splits_vectors;    /* it takes two cycles for each, so fewer sums side by side fill it */
     MatrixUnits units;      /* dot products, on whole vectors */
     MatrixUnits squares;    /* products of two rows by two columns, in one vector */
     MatrixUnits amx;        /* products of whole matrices, in registers of their own */

@@ -184,6 +184,8 @@ static void decoding_kernel(Generator *g) {
             LINE("w = %s", float_codes(g));
         if (type == TYPE_F32 && CHANCE(70))
             LINE("%s += %s @ (f32(w) * %s[:, None]%s).T", sum, factor, scale, ONE_OF("", " - 3"));
+        else if (type != TYPE_F32 && !whole && CHANCE(25))
+            LINE("%s += f32((i32(%s)[..., None, :] * w).sum(-1)) * %s", sum, factor, scale);
         else
             LINE("%s += %s(%s) * %s", sum, whole ? "i32" : "f32",
                  by_row || CHANCE(70) ? TEXT("%s @ w.T", factor) : TEXT("(w @ %s.T).T", factor),

@@ -27,6 +27,14 @@ static int64_t count_along(const Plan *plan, const Shape *shape, int axis) {
     return span ? plan->spans[span->id].count : shape->axes[axis].length;
 }
 
+bool sums_products(const Op *op) {
+    if (op->code == OP_MMA)
+        return true;
+    const Value *terms = op->code == OP_REDUCE && op->combiner == OP_ADD ? operand(op, 0) : NULL;
+    return terms && is_integer(terms->type) && defined_by(terms, OP_CONVERT) &&
+           defined_by(operand(terms->op, 0), OP_MULTIPLY);
+}
+
 /* Whether it only computes tiles of one shape, by contracting something that it loads as codes. */
 static bool may_decode(const Op *loop) {
     const Region *body = loop->regions[0];
@@ -48,7 +56,7 @@ static bool may_decode(const Op *loop) {
             return false;
         /* Narrow floats have instructions of their own. */
         narrow = narrow || (op->code == OP_MMA && is_byte_float(operand(op, 0)->type));
-        contracts = contracts || op->code == OP_MMA;
+        contracts = contracts || sums_products(op);
         loads = loads || loads_codes(op);
     }
     return contracts && loads && !narrow;
@@ -259,8 +267,10 @@ static void choose_blocks(const Plan *plan, Decoding *decoding) {
 static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding, bool plain) {
     int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
     EACH_OP(op, decoding->loop->regions[0]) {
-        if (op->code != OP_MMA)
+        if (!sums_products(op))
             continue;
+        if (op->code != OP_MMA)
+            return false;
         Axis k = operand(op, 0)->shape.axes[result_of(op)->shape.rank];
         int64_t terms = k.span ? plan->spans[k.span->id].size : k.length;
         if (!cpu_multiplies_matrices(&plan->target->cpu, rows, terms ? terms : INT64_MAX, plain))
@@ -284,12 +294,11 @@ static bool has_better_form(const Plan *plan, const Decoding *decoding) {
         floats &= is_float(record->place->value->type) && !record->looked_up;
         narrow |= record->crossed && record->end < 4;
     }
-    /* 8-bit floats widen faster along K, unless many rows then add up their lanes for each block.
-     */
+    /* 8-bit floats widen faster along K, unless many rows then sum lanes for each block. */
     if (floats && !gathers && (plain || !decoding->many_rows))
         return true;
     /* Vectors of narrow elements need no transposing there. */
-    if (narrow)
+    if (narrow && decoding->fields <= record_bytes(decoding))
         return !by_fours;
     int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
     EACH_OP(op, decoding->loop->regions[0])

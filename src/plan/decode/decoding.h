@@ -74,6 +74,9 @@ typedef struct Decoding {
     int rounds;      /* the most in a stretch */
 } Decoding;
 
+/* An mma; or (i32(x) * w).sum(-1), which is none because its sum is wider than its terms. */
+bool sums_products(const Op *op);
+
 /* NULL unless it is such a loop, and gains from this. `tiles` is its program's storage. */
 const Decoding *plan_decoding(const Plan *plan, const Op *loop, const TileStorage *tiles);
 

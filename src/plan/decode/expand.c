@@ -82,6 +82,11 @@ static Term *operand_term(Expander *expander, const Op *op, int index, const Pla
     return expand(expander, operand(op, index), place->scope, place->at);
 }
 
+static ProductRules product_rules(const Expander *expander, bool apart) {
+    return (ProductRules){&expander->plan->target->cpu, expander->plan->options->precise,
+                          !expander->decoding->many_rows, apart};
+}
+
 static Term *expand_elementwise(Expander *expander, const Op *op, const Place *place) {
     Term *operands[3] = {0};
     int count = op->operands.count;
@@ -89,6 +94,10 @@ static Term *expand_elementwise(Expander *expander, const Op *op, const Place *p
         if (!(operands[i] = operand_term(expander, op, i, place)))
             return NULL;
     const TermRules *rules = expander->decoding->rules;
+    if (!rules && op->code == OP_CONVERT && is_float(result_of(op)->type)) {
+        ProductRules apart = product_rules(expander, true);
+        operands[0] = gathered_products(expander->graph, &apart, operands[0]);
+    }
     Term *simpler = rules ? rules->simplify(expander->decoding, op, operands)
                           : simplify_division(expander->plan, expander->decoding, op, operands);
     if (simpler)
@@ -372,9 +381,7 @@ static Term *expand_contraction(Expander *expander, const Op *op, const Place *p
                                                   factors[weights], (int)count);
     expander->decoding->products += (int)count;
     bool apart = !(varies[weights] & BY_ROW) && !(varies[!weights] & BY_COLUMN);
-    const Cpu *cpu = &expander->plan->target->cpu;
-    ProductRules rules = {&cpu->units, cpu->vector_bytes / 4, expander->plan->options->precise,
-                          !expander->decoding->many_rows, apart};
+    ProductRules rules = product_rules(expander, apart);
     return product_term(graph, &rules, type, start, factors[!weights], factors[weights],
                         (int)count);
 }

@@ -355,7 +355,7 @@ static void convert_all(Graph *graph, const ProductRules *rules, Term **rows, Te
             return;
         conversion.scales &= weights[k]->code == OP_CONVERT && weights[k]->operands[0] == codes[k];
     }
-    if (rules->lanes < SHUFFLED_ENTRIES || !look_up_lanes(&conversion)) {
+    if (rules->cpu->vector_bytes / 4 < SHUFFLED_ENTRIES || !look_up_lanes(&conversion)) {
         memset(floats, 0, count * sizeof *floats);
         bool in_place = convert_in_place(&conversion);
         if (!rules->precise)

@@ -91,7 +91,7 @@ static bool try_fit(Fit *fit, Interval rows, Interval weights, int64_t written_o
 
 /* Splitting takes a few more multiplications than 16-bit factors do, but less decoding. */
 static Fit find_fit(const ProductRules *rules, Interval rows, Interval weights, int64_t offset) {
-    const MatrixUnits *units = rules->units;
+    const MatrixUnits *units = &rules->cpu->units;
     Fit best = {0};
     for (int i = 0; i < 2 * units->count; i++) {
         Fit fit = {.unit = &units->items[i / 2], .weights_right = i % 2};
@@ -256,6 +256,43 @@ Term *plus_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b) 
         return make_term(graph, (Term){TERM_OPERATION, type, OP_MULTIPLY_ADD, .count = 3,
                                        .operands = (Term *[]){a, b, sum}, .range = sum->range});
     return binary_term(graph, OP_ADD, type, sum, binary_term(graph, OP_MULTIPLY, type, a, b));
+}
+
+typedef struct {
+    Terms rows, columns, others;
+} Summands;
+
+/* Returns false if they are too many. */
+static bool find_summands(Graph *graph, Term *term, Summands *summands, int *budget) {
+    bool integer =
+        term->kind == TERM_OPERATION && term->type == TYPE_I32 && term->varies == BY_BOTH;
+    if (--*budget < 0)
+        return false;
+    if (integer && term->code == OP_ADD)
+        return find_summands(graph, term->operands[0], summands, budget) &&
+               find_summands(graph, term->operands[1], summands, budget);
+    for (int side = 0; side < 2 && integer && term->code == OP_MULTIPLY; side++) {
+        if (term->operands[side]->varies == BY_ROW && term->operands[!side]->varies == BY_COLUMN) {
+            PUSH(graph->context, summands->rows, term->operands[side]);
+            PUSH(graph->context, summands->columns, term->operands[!side]);
+            return true;
+        }
+    }
+    PUSH(graph->context, summands->others, term);
+    return true;
+}
+
+Term *gathered_products(Graph *graph, const ProductRules *rules, Term *sum) {
+    enum { LEAST_PRODUCTS = 8, MOST_TERMS = 1024 };
+    Summands summands = {0};
+    if (!find_summands(graph, sum, &summands, &(int){MOST_TERMS}) ||
+        summands.rows.count < LEAST_PRODUCTS)
+        return sum;
+    Term *total = integer_product(graph, rules, TYPE_I32, summands.rows.items,
+                                  summands.columns.items, summands.rows.count);
+    for (int i = 0; total && i < summands.others.count; i++)
+        total = binary_term(graph, OP_ADD, TYPE_I32, total, summands.others.items[i]);
+    return total ? total : sum;
 }
 
 Term *product_term(Graph *graph, const ProductRules *rules, ElementType type, Term *start,

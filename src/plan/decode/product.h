@@ -5,8 +5,7 @@
 #include "plan/decode/term.h"
 
 typedef struct {
-    const MatrixUnits *units;
-    int lanes;
+    const Cpu *cpu;
     bool precise;
     bool one_row; /* so the weights are used once, and nothing else hides a sum's latency */
     bool apart;   /* no column changes the rows' factors, and no row the columns' */
@@ -15,6 +14,8 @@ typedef struct {
 /* start + rows[0] * columns[0] + ... */
 Term *product_term(Graph *graph, const ProductRules *rules, ElementType type, Term *start,
                    Term **rows, Term **columns, int count);
+/* An equal term, in which the products that an i32 adds up one by one are one such product. */
+Term *gathered_products(Graph *graph, const ProductRules *rules, Term *sum);
 /* How many pairs of such products a 16-bit sum is sure to hold; 0 if even one may saturate. */
 int longest_chain(Interval a, Interval b);
 /* Of integers that no column changes, or NULL if it may not fit i32. */

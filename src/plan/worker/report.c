@@ -142,7 +142,7 @@ static void report_decoding(const Candidate *candidate, const Decoding *decoding
     MmaReport report = {.group = decoding->rows * decoding->vectors,
                         .description = describe_decoding(candidate->plan, decoding)};
     EACH_OP(op, decoding->loop->regions[0]) {
-        if (op->code != OP_MMA || op->position.line == report.line)
+        if (!sums_products(op) || op->position.line == report.line)
             continue;
         report.line = op->position.line;
         PUSH(candidate->plan->context, candidate->loop->mmas, report);
