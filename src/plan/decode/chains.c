@@ -67,7 +67,8 @@ static int run_length(const Parts *parts, int count) {
 static Term *chained_product(Graph *graph, const ProductRules *rules, ElementType type, Term **rows,
                              Term **weights, int count) {
     Term *chains[CHAINS] = {0};
-    int used = (int)smaller(rules->cpu->splits_vectors ? CHAINS / 2 : CHAINS, divide_up(count, SHORTEST_CHAIN));
+    int used = (int)smaller(rules->cpu->splits_vectors ? CHAINS / 2 : CHAINS,
+                            divide_up(count, SHORTEST_CHAIN));
     if (type == TYPE_F32 && rules->apart)
         convert_codes(graph, rules, rows, weights, count);
     for (int k = 0; k < count; k++) {
