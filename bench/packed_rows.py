@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import tilec
+from checkpoints import MAKERS
 from contest import GRAPH_CALLS, Contest, DeviceTimer, Entrant, Row, Settings
 from formats import FORMATS
 
@@ -62,12 +63,29 @@ def q4_0(name: str, settings: Settings, m: int, n: int, k: int) -> Contest:
     return Contest(in_turn(call, blocks), data.peers, data.expected, 2 * TOLERANCE, DeviceTimer())
 
 
+def checkpoint(name: str, settings: Settings, m: int, n: int, k: int) -> Contest:
+    """A kernel of checkpoints.tile, beside the product of the same weights in bf16."""
+    with torch.device("cuda"):
+        tensors, weights = MAKERS[name](n, k, torch.bfloat16)
+        x, y = torch.randn(m, k).bfloat16(), torch.empty(m, n).bfloat16()
+    kernel = getattr(tilec.load(Path(__file__).with_name("checkpoints.tile")), name)
+    call = partial(kernel.options(**settings.options), x)
+    ours = in_turn(lambda codes: call(codes, *tensors[1:], y), tensors[0])
+    peers = {"torch.mm of bf16": in_turn(lambda w: torch.mm(x, w.T), weights.bfloat16())}
+    return Contest(ours, peers, x.float() @ weights.T, 2 * TOLERANCE, DeviceTimer())
+
+
 ROWS = [
     *(Row("matmul int4", int4_matmul, (rows, 14336, 4096), 1.0) for rows in (1, 16)),
     *(Row("matmul int4", int4_matmul, (rows, 14336, 4096), None) for rows in (64, 512, 4096)),
     *(
         Row(f"matmul Q4_0 {name}", partial(q4_0, name), (rows, 14336, 4096), None)
         for name in ("dequantised", "integer")
+        for rows in (1, 16, 512)
+    ),
+    *(
+        Row(f"checkpoint {name}", partial(checkpoint, name), (rows, 14336, 4096), None)
+        for name in MAKERS
         for rows in (1, 16, 512)
     ),
 ]

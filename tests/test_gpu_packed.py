@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from formats import FORMATS, random_blocks  # noqa: E402
 
 GGUF = package.load(ROOT / "bench" / "formats.tile")
 OTHERS = package.load(ROOT / "tests" / "kernels" / "packed.tile")
+CHECKPOINTS = package.load(ROOT / "bench" / "checkpoints.tile")
 INT4 = package.load(ROOT / "examples" / "quantised.tile").int4_matmul
 RANDOM = np.random.default_rng(0)
 
@@ -41,6 +43,36 @@ def gguf_call(name, exact, m, n):
 def call(kernel, *tensors, **constants):
     return kernel, tensors, constants
 
+
+def checkpoint_call(name, m, n, t=bfloat16):
+    """384 terms; 392 where a format's groups allow a short last round."""
+    n += -n % 8
+
+    def words(*shape):
+        return codes(*shape, type=np.int32)
+
+    def scales(*shape):
+        return normal(*shape, type=t)
+
+    k, weights = {
+        "awq": lambda: (392, [words(392, n // 8), words(4, n // 8), scales(4, n)]),
+        "gptq": lambda: (384, [words(48, n), words(3, n // 8), scales(3, n)]),
+        "gptq_ordered": lambda: (392, [words(49, n), words(392) % 5, scales(4, n)]),
+        "mlx": lambda: (392, [codes(n, 49, type=np.uint32), scales(n, 7), scales(n, 7)]),
+        "three_bits": lambda: (392, [words(n, 40), scales(n)]),
+        "trits": lambda: (392, [codes(n, 79), normal(1)]),
+        "bitnet": lambda: (392, [codes(n // 4, 392), normal(1)]),
+        "signs": lambda: (384, [codes(n, 48), scales(n, 3)]),
+        "int8": lambda: (392, [codes(n, 392, type=np.int8), scales(n)]),
+        "fp8_blocks": lambda: (392, [normal(n, 392, type=float8_e4m3fn), normal(-(-n // 128), 4)]),
+        "row_tables": lambda: (392, [codes(n, 196), scales(n, 16)]),
+        "codebook": lambda: (392, [codes(n, 98), scales(256, 4), scales(n)]),
+    }[name]()
+    return call(getattr(CHECKPOINTS, name), scales(m, k), *weights)
+
+
+COPIED = "awq", "gptq", "mlx", "three_bits", "trits", "bitnet", "signs", "int8"
+PARTLY_LOADED = "gptq_ordered", "fp8_blocks", "row_tables", "codebook"
 
 # Their lengths leave short last tiles, and rows that start off every boundary.
 CALLS = {
@@ -75,6 +107,21 @@ CALLS = {
         )
         for t in (bfloat16, np.float16, float8_e4m3fn)
     },
+    **{name: partial(checkpoint_call, name) for name in COPIED + PARTLY_LOADED},
+    **{
+        f"{name} float16": partial(checkpoint_call, name, t=np.float16) for name in ("awq", "signs")
+    },
+    "merged": lambda m, n: call(
+        OTHERS.merged, normal(m, 9, 32, type=bfloat16), random_blocks(FORMATS["Q4_0"], n, 9)
+    ),
+    "normed": lambda m, n: call(
+        OTHERS.normed, normal(m, 9, 32), codes(9 * n, 36, type=np.int8) & -2
+    ),
+    "scalars": lambda m, n: call(OTHERS.scalars, normal(m, 9, 32), codes(n, 9, 16), normal(n, 9)),
+    "formula": lambda m, n: call(OTHERS.formula, normal(m, 9, 32), codes(n, 9, 20)),
+    "two of four": lambda m, n: call(
+        OTHERS.two_of_four, normal(m, 9, 32), codes(n, 9, 8, 2, type=np.int8), codes(n, 9, 8)
+    ),
     "own table": lambda m, n: call(OTHERS.own_table, normal(21, 32), codes(21, n, 12), normal(8)),
     "long table": lambda m, n: call(
         OTHERS.long_table, normal(m, 300, type=bfloat16), codes(n, 300)
@@ -114,7 +161,21 @@ def assert_right(kernel, tensors, constants, **options):
 def test_any_format_is_decoded_in_registers(name):
     text = explained(*CALLS[name](1, 300))
     assert "mapped to packed" in text and "mapped to group" not in text
-    assert "not copied" not in text
+    assert "decoding form along m" not in text
+    assert ("not copied" in text) == (name in PARTLY_LOADED)
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "rows", "unit"),
+    [
+        ("gptq", "sm_90a", 256, "wgmma"),
+        ("int4 bfloat16", "sm_90a", 128, "wgmma"),
+        ("gptq", "sm_80", 64, "mma.sync"),
+    ],
+)
+def test_many_rows_get_as_large_a_tile_as_the_registers_hold(name, arch, rows, unit):
+    text = explained(*CALLS[name](1024, 4096), arch=arch)
+    assert f" m = {rows}: " in text and f"along n: {unit} " in text
 
 
 @pytest.mark.parametrize(("m", "n"), [(1, 21), (13, 48), (70, 150)])
@@ -124,14 +185,15 @@ def test_cuda_agrees_with_the_interpreter(tilec, name, m, n):
     assert_right(*CALLS[name](m, n))
 
 
-@pytest.mark.parametrize("name", ["Q4_0", "Q6_K exact", "int4 bfloat16"])
+@pytest.mark.parametrize("name", ["Q4_0", "Q6_K exact", "int4 bfloat16", "awq", "experts"])
 @pytest.mark.parametrize(
     "options",
     [
         {"tile": "m=1,n=128"},
         {"tile": "m=16,n=128", "stages": 2},
         {"tile": "m=64,n=128"},
-        {"tile": "m=100,n=24", "warps": 2},
+        {"tile": "m=128,n=128", "stages": 2},
+        {"tile": "m=100,n=20", "warps": 2},
     ],
     ids=str,
 )
@@ -140,6 +202,26 @@ def test_cuda_takes_any_tiles(tilec, name, options):
     made = CALLS[name](20, 272)
     assert "mapped to packed" in explained(*made, **options)
     assert_right(*made, **options)
+
+
+@pytest.mark.parametrize("name", ["gptq", "int4 bfloat16", "Q4_K"])
+def test_cuda_fills_the_largest_tiles(tilec, name):
+    tilec.require("cuda")
+    kernel, (x, *weights), constants = CALLS[name](5, 4096)
+    many = [
+        np.concatenate([each] * 200) for each in ([x, weights.pop(0)] if name == "Q4_K" else [x])
+    ]
+    actual = kernel.options(target="cuda")(*many, *weights, **constants).astype(np.float32)
+    expected = kernel(*(each[:5] for each in many), *weights, **constants).astype(np.float32)
+    assert np.abs(actual.reshape(200, 5, -1) - expected).max() <= 8e-3 * np.abs(expected).max()
+
+
+def test_cuda_checks_an_assert_of_every_round(tilec):
+    tilec.require("cuda")
+    kernel, (x, w), _ = CALLS["normed"](1, 40)
+    w[8, 35] = 77
+    with pytest.raises(package.Error, match="assert"):
+        kernel.options(target="cuda")(x, w)
 
 
 def test_cuda_loses_no_bit_of_an_f32_activation(tilec):
@@ -160,6 +242,12 @@ def test_cuda_keeps_an_infinite_factor_of_a_product_in_parts(tilec, dtype):
     with np.errstate(invalid="ignore"):
         expected = (x[:, None] * w.astype(np.float32)).sum(-1)
     np.testing.assert_array_equal(OTHERS.widened.options(target="cuda")(x, w), expected)
+
+
+def test_explain_says_what_keeps_a_product_off_the_packed_mapping():
+    sizes = {"M": 1, "J": 64, "K": 256, "G": 2, "T": "bf16"}
+    text = str(CHECKPOINTS.awq_words.options(target="cuda", arch="sm_90a").explain(**sizes))
+    assert "the packed mapping: " in text and "mapped to packed" not in text
 
 
 def test_a_very_long_sum_is_still_compensated():

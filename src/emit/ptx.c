@@ -224,7 +224,7 @@ static const char *warpgroup_edge(Statement *statement, const Node *node) {
                          node->count);
 }
 
-/* In a text, $0 to $2 are the node's operands, $r its result, $m its tensor map and $c its count.
+/* In a text, $0 to $3 are the node's operands, $r its result, $m its tensor map and $c its count.
  */
 static const struct {
     Code code;
@@ -267,6 +267,8 @@ static const struct {
     {LOOP_MBARRIER_TEST, .text = "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 "
                                  "done, [$0], $1; selp.u32 $r, 1, 0, done; }"},
     {LOOP_SEND, .write = send_to_group},
+    {LOOP_BULK_COPY, .text = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                             "[$0], [$1], $2, [$3];"},
     {LOOP_PREFETCH_MAP, .text = "prefetch.tensormap [$m];"},
     {LOOP_BULK_LOAD, .write = bulk_load},
     {LOOP_BULK_STREAM, .write = bulk_stream},

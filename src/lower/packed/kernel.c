@@ -21,13 +21,14 @@ static Lanes read_result(Lowering *lowering, const Value *value, const Point *po
     Packer *packer = lowering->mapping;
     Writer *writer = packer->writer;
     const Pipeline *pipeline = pipeline_of(packer->plan, value->op);
-    const Decoding *decoding = &pipeline->loop->decoding;
     int shares = packer->plan->shares.round_warps;
-    Node *row = decoding->row_axis == NO_AXIS
-                    ? put_int(packer, 0)
-                    : put_convert(writer, point->at[decoding->row_axis].node, TYPE_I32);
-    Node *column = put_convert(writer, point->at[decoding->column_axis].node, TYPE_I32),
-         *sum = NULL;
+    Node *row = put_int(packer, 0), *column = row, *sum = NULL;
+    for (int a = 0; a < value->shape.rank; a++) {
+        Axis axis = value->shape.axes[a];
+        if (!is_unit_axis(axis))
+            *(axis.span == packer->plan->column_span ? &column : &row) =
+                put_convert(writer, point->at[a].node, TYPE_I32);
+    }
     for (int i = 0; i < shares; i++) {
         Node *pointer = result_pointer(packer, pipeline, put_int(packer, value->index * shares + i),
                                        row, column, value->type);
@@ -42,25 +43,46 @@ static void share_write(Packer *packer, const Op *write) {
     Lowering *lowering = packer->lowering;
     Writer *writer = packer->writer;
     const Shape *shape = accessed_shape(write);
-    Node *rest = begin_for(writer, put_convert(writer, packer->thread, TYPE_I64),
-                           put_i64(writer, tile_elements(lowering->plan, shape)),
-                           put_i64(writer, packer->plan->threads));
+    Node *rest =
+        begin_for(writer, packer->thread, put_int(packer, tile_elements(lowering->plan, shape)),
+                  put_int(packer, writer->routine->threads));
     Node *inside = put_bool(writer, true);
     Point point = {.lanes = 1};
     for (int a = shape->rank - 1; a >= 0; a--) {
         int64_t limit = larger(axis_limit(lowering->plan, shape->axes[a]), 1);
-        point.at[a] = uniform(put_remainder(writer, rest, limit));
+        point.at[a] = uniform(put_convert(writer, put_remainder(writer, rest, limit), TYPE_I64));
         rest = put_quotient(writer, rest, limit);
         inside = put_binary(
             writer, LOOP_AND, inside,
             put_binary(writer, LOOP_LESS, point.at[a].node, axis_length(lowering, shape->axes[a])));
     }
-    begin_if(writer, inside);
+    point.mask = inside;
     lower_write(lowering, write, &point);
-    end_block(writer);
     end_block(writer);
     if (write->next != write->parent->last) /* a later store may have the same elements */
         PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
+}
+
+/* The threads share out the rounds. One that fails goes on, as the others wait for it at barriers.
+ */
+static void check_rounds(Packer *packer) {
+    Writer *writer = packer->writer;
+    const Decoding *decoding = &packer->loop->decoding;
+    Term *const *condition = decoding->asserted.items;
+    for (const Op *op = decoding->loop->regions[0]->first; op; op = op->next) {
+        if (op->code != OP_ASSERT)
+            continue;
+        Node *number = begin_for(writer, put_convert(writer, packer->thread, TYPE_I64),
+                                 packer->trips, put_i64(writer, writer->routine->threads));
+        number->count = 1;
+        Round round = round_at(packer, number, false);
+        Site site = site_at(&round, NULL, NULL);
+        begin_if(writer, put_not(writer, value_of(&site, *condition++)));
+        report_failure(packer->lowering, op);
+        end_block(writer);
+        end_block(writer);
+        forget_elements(packer->lowering);
+    }
 }
 
 static bool lower_op(Lowering *lowering, const Op *op) {
@@ -68,6 +90,7 @@ static bool lower_op(Lowering *lowering, const Op *op) {
     if (op->code == OP_FOR) {
         enter_loop(packer, pipeline_of(packer->plan, op));
         (packer->loop->by_lanes ? run_loop_by_lanes : run_loop)(packer);
+        check_rounds(packer);
     } else if (opcode_has(op->code, WRITES_MEMORY)) {
         share_write(packer, op);
     } else {
@@ -93,6 +116,8 @@ static void place_thread(Packer *packer) {
     Writer *writer = packer->writer;
     const WarpShares *shares = &packer->plan->shares;
     Node *warp = put_quotient(writer, packer->thread, WARP_THREADS);
+    /* This shows the assembler that the threads of a warp take the same branches. */
+    warp = packer->warp = PUT(writer, LOOP_WARP_READ, warp->kind, warp, put_int(packer, 0));
     int columns = thread_columns(packer->plan);
     packer->lane = put_remainder(writer, packer->thread, QUAD);
     packer->quad = put_remainder(writer, put_quotient(writer, packer->thread, QUAD), QUADS);
@@ -132,7 +157,7 @@ void lower_packed_loop(Lowering *host, const LoopPlan *planned) {
     Programs programs = count_programs(host, planned->loop);
     Node *workspace = launch_row_kernel(host, plan, &programs);
     Node *first = begin_for(entry, put_i64(entry, 0), programs.count, put_i64(entry, MOST_GROUPS));
-    Packer *packer = begin_packer(host, plan, plan->threads);
+    Packer *packer = begin_packer(host, plan, plan->threads + plan->producers);
     packer->writer->routine->shared_bytes = plan->shared_bytes;
     packer->writer->routine->resident_groups = plan->resident;
     packer->workspace = workspace;

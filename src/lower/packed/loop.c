@@ -3,173 +3,8 @@
  *     for each stretch of rounds
  *         wait for its stage, and start to fill the one that the last stretch has left
  *         for each of the warp's rounds: the mixed terms, onto sums in registers
- *     write the sums to shared memory
- *
- * A thread has the sums of its columns in two of each eight rows, as the instruction gives them. */
-#include "lower/packed/state.h"
-
-enum { ROW_BLOCKS_AT_ONCE = 2, SHORT_ROUND_DOTS = 8 };
-
-typedef struct {
-    Packer *packer;
-    int blocks, pair, columns; /* of eight rows; the thread's rows in each; its columns */
-    Node **sums;               /* variables: by carried tile, block, row and column */
-    Node *rows;                /* the program's in the workspace, if they are there */
-} Sums;
-
-/* The thread's outputs in some blocks of rows, during one round. */
-typedef struct {
-    const Sums *sums;
-    const Round *round;
-    Site *columns;
-    Node *rows;
-    int first_block, count;
-    Node **mixed; /* for each mixed term in turn */
-} Outputs;
-
-static int output_count(const Sums *sums) {
-    return sums->blocks * sums->pair * sums->columns;
-}
-
-static Node *row_of(const Sums *sums, int output) {
-    Packer *packer = sums->packer;
-    int row = output / sums->columns;
-    return put_with(packer->writer, LOOP_ADD,
-                    add_times(packer->writer, packer->first_row, packer->lane, 2),
-                    row / sums->pair * QUADS + row % sums->pair);
-}
-
-static Node *column_of(Packer *packer, int slot) {
-    return put_with(packer->writer, LOOP_ADD, packer->first_column,
-                    column_offset(packer->plan, slot));
-}
-
-static Node **mixed_of(const Outputs *outputs, const Term *term) {
-    return outputs->mixed + (int64_t)outputs->sums->packer->loop->places[term->id] * outputs->count;
-}
-
-static Node *read_term(const Outputs *outputs, const Term *term, int output) {
-    const Sums *sums = outputs->sums;
-    int row = output / sums->columns;
-    if (term->varies == BY_BOTH)
-        return mixed_of(outputs, term)[output];
-    if (term->kind == TERM_CONSTANT || term->varies & BY_COLUMN)
-        return value_of(&outputs->columns[output % sums->columns], term);
-    return read_row_scalar(outputs->round, outputs->rows, term,
-                           outputs->first_block + row / sums->pair, row % sums->pair);
-}
-
-static Node *weight_fragment(const Outputs *outputs, const Term *dot, int slot) {
-    Writer *writer = outputs->sums->packer->writer;
-    Node *words[5] = {0};
-    for (int i = 0; i < 4; i++) {
-        Site *site = &outputs->columns[slot + i % 2];
-        Node *mask = as_word(writer, value_of(outputs->columns, dot->operands[DOT_MASKS + i / 2]));
-        words[i] = as_word(writer, value_of(site, dot->operands[DOT_WEIGHTS + i / 2]));
-        if (mask->code != LOOP_CONSTANT || mask->bits != UINT32_MAX)
-            words[i] = put_binary(writer, LOOP_AND, words[i], mask);
-    }
-    return put_operands(writer, LOOP_VECTOR, vector_kind(TYPE_U32, 4), words);
-}
-
-static Node *row_fragment(const Outputs *outputs, const Term *dot, int block) {
-    Writer *writer = outputs->sums->packer->writer;
-    Node *words[2];
-    for (int i = 0; i < 2; i++) {
-        const Term *word = dot->operands[DOT_ROWS + i];
-        words[i] = word->kind == TERM_CONSTANT ? as_word(writer, value_of(outputs->columns, word))
-                                               : read_row_word(outputs->round, outputs->rows, word,
-                                                               outputs->first_block + block);
-    }
-    return PUT(writer, LOOP_VECTOR, vector_kind(TYPE_U32, 2), words[0], words[1]);
-}
-
-/* For the second row where there is none. What the last instruction left there needs no move. */
-static Node *unused_sum(Writer *writer, Node *used) {
-    return used->code == LOOP_EXTRACT && used->operands[0]->code == LOOP_WARP_MMA
-               ? put_extract(writer, used->operands[0], (int)used->count + 1)
-               : put_constant(writer, used->kind, 0);
-}
-
-static void run_dot(const Outputs *outputs, const Term *dot) {
-    const Sums *sums = outputs->sums;
-    Packer *packer = sums->packer;
-    Writer *writer = packer->writer;
-    int each = sums->pair * sums->columns;
-    for (int slot = 0; slot < sums->columns; slot += 2) {
-        for (int block = 0; block < outputs->count / each; block++) {
-            Node *before[5] = {0};
-            int places[4];
-            for (int i = 0; i < 4; i++) {
-                places[i] = block * each + i % 2 * sums->columns + slot + i / 2;
-                before[i] = i % 2 && sums->pair == 1
-                                ? unused_sum(writer, before[i - 1])
-                                : read_term(outputs, dot->operands[DOT_SUM], places[i]);
-            }
-            Node *operands[] = {
-                weight_fragment(outputs, dot, slot), row_fragment(outputs, dot, block),
-                put_operands(writer, LOOP_VECTOR, vector_kind(dot->type, 4), before)};
-            Node *after = put_node(
-                writer, (Node){.code = LOOP_WARP_MMA,
-                               .kind = operands[2]->kind,
-                               .operand_count = 3,
-                               .operands = operands,
-                               .bits = (Bits)(dot->unit - packer->plan->gpu->units.items)});
-            for (int i = 0; i < 4; i++)
-                if (i % 2 < sums->pair)
-                    mixed_of(outputs, dot)[places[i]] = put_extract(writer, after, i);
-        }
-    }
-}
-
-static void run_outputs(const Outputs *outputs) {
-    const Sums *sums = outputs->sums;
-    Packer *packer = sums->packer;
-    const PackedLoop *loop = packer->loop;
-    int first = outputs->first_block * sums->pair * sums->columns;
-    for (int m = 0; m < loop->mixed.count; m++) {
-        const Term *term = loop->mixed.items[m];
-        if (term->kind == TERM_DOT)
-            run_dot(outputs, term);
-        for (int i = 0; term->kind != TERM_DOT && i < outputs->count; i++) {
-            Node *operands[MAX_TENSOR_RANK] = {0};
-            for (int k = 0; k < term->count; k++)
-                operands[k] = read_term(outputs, term->operands[k], i);
-            Site site = term->kind == TERM_LEAF ? site_at(outputs->round, row_of(sums, first + i),
-                                                          column_of(packer, i % sums->columns))
-                                                : outputs->columns[0];
-            mixed_of(outputs, term)[i] =
-                term->kind == TERM_CARRIED
-                    ? put_get(packer->writer,
-                              sums->sums[term->bits * output_count(sums) + first + i])
-                    : compute_value(&site, term, operands);
-        }
-    }
-    for (int r = 0; r < loop->decoding.loop->results.count; r++)
-        for (int i = 0; i < outputs->count; i++)
-            put_set(packer->writer, sums->sums[r * output_count(sums) + first + i],
-                    read_term(outputs, loop->decoding.results[r], i));
-}
-
-/* A short round's weights are kept while its rows go by, and a long one's rows while its weights
- * do.
- */
-static void run_round(const Sums *sums, const Round *round, Node *rows) {
-    Packer *packer = sums->packer;
-    Site *columns = NEW_ARRAY(packer->context, Site, sums->columns);
-    for (int slot = 0; slot < sums->columns; slot++) {
-        columns[slot] = site_at(round, NULL, column_of(packer, slot));
-        columns[slot].slot = slot;
-    }
-    int blocks = packer->loop->dots <= SHORT_ROUND_DOTS
-                     ? (int)smaller(sums->blocks, ROW_BLOCKS_AT_ONCE)
-                     : sums->blocks;
-    int count = blocks * sums->pair * sums->columns;
-    for (int first = 0; first < sums->blocks; first += blocks)
-        run_outputs(
-            &(Outputs){sums, round, columns, rows, first, count,
-                       NEW_ARRAY(packer->context, Node *, packer->loop->mixed.count * count)});
-}
+ *     write the sums to shared memory */
+#include "lower/packed/outputs.h"
 
 /* A stretch's place among the rounds, and in shared memory. */
 typedef struct {
@@ -186,7 +21,7 @@ static Node *rows_of_stretch(const Sums *sums, const Stretch *stretch) {
     if (pipeline->feed == ROWS_IN_PLACE)
         return put_offset(writer, sums->rows,
                           put_with(writer, LOOP_MULTIPLY, stretch->first, pipeline->round_bytes));
-    Node *start = pipeline->feed == ROWS_COPIED
+    Node *start = pipeline->feed != ROWS_COMPUTED
                       ? stretch->stage
                       : add_times(writer, put_int(packer, pipeline->offset), stretch->computed,
                                   pipeline->rounds * pipeline->round_bytes);
@@ -256,12 +91,16 @@ static void copy_rows(const Sums *sums, Node *first, Node *stage) {
     Node *rounds = rounds_from(packer, first, packer->trips, 1);
     Node *left = put_binary(writer, LOOP_SUBTRACT,
                             put_with(writer, LOOP_MULTIPLY, rounds, pipeline->round_bytes), own);
-    for (int64_t at = 0; at < pipeline->rounds * pipeline->round_bytes;
-         at += (int64_t)packer->plan->threads * COPY_BYTES) {
-        begin_if(writer, put_binary(writer, LOOP_LESS, put_int(packer, at), left));
+    int64_t bytes = pipeline->rounds * pipeline->round_bytes;
+    int64_t step = (int64_t)packer->plan->threads * COPY_BYTES;
+    for (int64_t at = 0; at < bytes; at += step) {
+        bool always = at + step <= pipeline->round_bytes;
+        if (!always)
+            begin_if(writer, put_binary(writer, LOOP_LESS, put_int(packer, at), left));
         PUT(writer, LOOP_COPY, NO_KIND, put_offset(writer, to, put_int(packer, at)),
             put_offset(writer, from, put_int(packer, at)), put_int(packer, COPY_BYTES));
-        end_block(writer);
+        if (!always)
+            end_block(writer);
     }
 }
 
@@ -366,7 +205,6 @@ static void write_sums(const Sums *sums) {
                   sum, NULL);
     }
     end_block(writer);
-    PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
 }
 
 Node *result_pointer(Packer *packer, const Pipeline *pipeline, Node *share, Node *row, Node *column,
@@ -378,7 +216,7 @@ Node *result_pointer(Packer *packer, const Pipeline *pipeline, Node *share, Node
     return put_offset(writer, shared_at(packer, put_int(packer, pipeline->offset), type), place);
 }
 
-void run_loop(Packer *packer) {
+static Sums start_sums(Packer *packer) {
     Writer *writer = packer->writer;
     const WarpShares *shares = &packer->plan->shares;
     const Values *results = &packer->loop->decoding.loop->results;
@@ -390,8 +228,135 @@ void run_loop(Packer *packer) {
     for (int i = 0; i < results->count * count; i++)
         sums.sums[i] = put_variable(
             writer, put_constant(writer, scalar_kind(results->items[i / count]->type), 0));
+    Round *first = NEW(packer->context, Round);
+    *first = round_at(packer, put_i64(writer, 0), true);
+    sums.steady = NEW_ARRAY(packer->context, Site, sums.columns);
+    for (int slot = 0; slot < sums.columns; slot++) {
+        sums.steady[slot] = site_at(first, NULL, column_of(packer, slot));
+        for (int i = 0; i < packer->loop->steady.count; i++)
+            value_of(&sums.steady[slot], packer->loop->steady.items[i]);
+    }
     load_tables(packer);
     find_lines(packer);
+    return sums;
+}
+
+/* Each stage has two mbarriers, which tell when it has been filled, and when emptied. */
+enum { FILLED, EMPTIED };
+
+static Node *mbarrier_at(Packer *packer, Node *slot, int which) {
+    Node *all = shared_at(packer, put_int(packer, packer->pipeline->mbarriers_offset), TYPE_U64);
+    return put_offset(packer->writer, all,
+                      add_times(packer->writer, put_int(packer, which), slot, 2));
+}
+
+/* Each producer arrives when its copies end, each of their warps for what it has stored, and one
+ * for the rows. */
+static void start_mbarriers(Packer *packer) {
+    Writer *writer = packer->writer;
+    const PackedPlan *plan = packer->plan;
+    int arrivals[] = {[FILLED] = plan->producers + plan->producers / WARP_THREADS + 1,
+                      [EMPTIED] = plan->threads / WARP_THREADS};
+    begin_if(writer, put_with(writer, LOOP_LESS, packer->thread, packer->pipeline->stages));
+    for (int which = FILLED; which <= EMPTIED; which++) {
+        Node *own = mbarrier_at(packer, packer->thread, which);
+        put_node(writer, (Node){.code = LOOP_MBARRIER_INIT,
+                                .operand_count = 1,
+                                .operands = &own,
+                                .count = arrivals[which]});
+    }
+    end_block(writer);
+    PUT(writer, LOOP_ASYNC_FENCE, NO_KIND, NULL);
+    PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
+}
+
+/* Opens a loop over the stretches, each of which waits until its stage is as `awaited` says. Gives
+ * in `slot` that stage's number. */
+static Node *begin_stretches(Packer *packer, int awaited, Node **slot) {
+    Writer *writer = packer->writer;
+    Node *turn = put_variable(writer, put_int(packer, 0));
+    Node *parity = put_variable(writer, put_int(packer, awaited == EMPTIED));
+    Node *first = begin_for(writer, put_i64(writer, 0), packer->trips,
+                            put_i64(writer, packer->pipeline->rounds));
+    first->count = 1;
+    *slot = put_get(writer, turn);
+    Node *next = next_in_turn(writer, *slot, packer->pipeline->stages),
+         *phase = put_get(writer, parity);
+    PUT(writer, LOOP_MBARRIER_WAIT, NO_KIND, mbarrier_at(packer, *slot, awaited), phase);
+    put_set(writer, turn, next);
+    put_set(writer, parity,
+            put_binary(writer, LOOP_XOR, phase,
+                       put_convert(writer, put_with(writer, LOOP_EQUAL, next, 0), TYPE_I32)));
+    return first;
+}
+
+static void produce(Packer *packer) {
+    Writer *writer = packer->writer;
+    const Pipeline *pipeline = packer->pipeline;
+    Node *rows = staged_rows(packer), *slot;
+    find_lines(packer);
+    Node *first = begin_stretches(packer, EMPTIED, &slot);
+    Node *stage = stage_at(packer, slot), *filled = mbarrier_at(packer, slot, FILLED);
+    begin_if(writer, put_with(writer, LOOP_EQUAL, packer->thread, packer->plan->threads));
+    Node *bytes = put_with(writer, LOOP_MULTIPLY, rounds_from(packer, first, packer->trips, 1),
+                           pipeline->round_bytes);
+    PUT(writer, LOOP_MBARRIER_EXPECT_SOME, NO_KIND, filled, bytes);
+    PUT(writer, LOOP_BULK_COPY, NO_KIND,
+        shared_at(packer, put_with(writer, LOOP_ADD, stage, pipeline->rows_offset), TYPE_U8),
+        put_offset(writer, rows, put_with(writer, LOOP_MULTIPLY, first, pipeline->round_bytes)),
+        bytes, filled);
+    end_block(writer);
+    copy_streams(packer, first, stage);
+    PUT(writer, LOOP_MBARRIER_COPIED, NO_KIND, filled);
+    PUT(writer, LOOP_MBARRIER_ARRIVE, NO_KIND, filled);
+    end_block(writer);
+}
+
+static void consume(Packer *packer) {
+    Writer *writer = packer->writer;
+    Sums sums = start_sums(packer);
+    Node *slot, *first = begin_stretches(packer, FILLED, &slot);
+    run_stretch(&sums, &(Stretch){first, .stage = stage_at(packer, slot)});
+    PUT(writer, LOOP_MBARRIER_ARRIVE, NO_KIND, mbarrier_at(packer, slot, EMPTIED));
+    end_block(writer);
+    put_node(writer, (Node){.code = LOOP_PARTIAL_BARRIER, .count = packer->plan->threads});
+    write_sums(&sums);
+}
+
+static void change_registers(Packer *packer, int from, int to) {
+    if (from != to)
+        put_node(
+            packer->writer,
+            (Node){.code = to > from ? LOOP_TAKE_REGISTERS : LOOP_GIVE_REGISTERS, .count = to});
+}
+
+/* The producers take their registers back only when the others have had them. */
+static void run_with_producers(Packer *packer) {
+    Writer *writer = packer->writer;
+    RegisterShares registers = packer->plan->registers;
+    start_mbarriers(packer);
+    begin_if(writer,
+             put_with(writer, LOOP_LESS, packer->warp, packer->plan->threads / WARP_THREADS));
+    change_registers(packer, registers.usual, registers.consumer);
+    consume(packer);
+    change_registers(packer, registers.consumer, registers.usual);
+    PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
+    begin_else(writer);
+    forget_elements(packer->lowering);
+    change_registers(packer, registers.usual, registers.producer);
+    produce(packer);
+    PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
+    change_registers(packer, registers.producer, registers.usual);
+    end_block(writer);
+}
+
+void run_loop(Packer *packer) {
+    if (packer->plan->producers) {
+        run_with_producers(packer);
+        return;
+    }
+    Sums sums = start_sums(packer);
     run_stretches(&sums);
     write_sums(&sums);
+    PUT(packer->writer, LOOP_BARRIER, NO_KIND, NULL);
 }

@@ -1,5 +1,6 @@
-/* The activations of a round, as the warps read them. Four words of each thread of a quad lie
- * together, for one row after another; then come the scalars, each for all rows. */
+/* The activations of a round, as the instructions read them. For warps, four words of each thread
+ * of a quad lie together, for one row after another. For warpgroups one word of each does, which
+ * makes eight rows a core matrix. Then come the scalars, each for all rows. */
 #include "lower/packed/state.h"
 
 enum { WORDS = COPY_BYTES / 4, ROW_BYTES = QUAD * COPY_BYTES, ROW_KERNEL_THREADS = 64 };
@@ -17,29 +18,34 @@ static void store_at_byte(Packer *packer, Node *bytes, Node *offset, Node *value
                             .count = 4L * value->kind.lanes});
 }
 
+static Node *lane_word(Site *site, int place, int lane) {
+    Packer *packer = site->round->packer;
+    const Terms *words = &packer->loop->row_words;
+    const Term *word = words->items[smaller(place, words->count - 1)];
+    return as_word(packer->writer, value_of(site, word->count ? word->operands[lane] : word));
+}
+
 static void write_row(const Round *round, Node *row, Node *bytes) {
     Packer *packer = round->packer;
     Writer *writer = packer->writer;
-    const Terms *words = &packer->loop->row_words, *scalars = &packer->loop->row_scalars;
+    const Terms *scalars = &packer->loop->row_scalars;
+    int words = (int)round_up(packer->loop->row_words.count, WORDS);
     int64_t rows = packer->plan->shares.rows;
+    bool cores = packer->plan->producers;
     Site site = site_at(round, row, NULL);
     /* No store comes between the loads, so that they are all on their way at once. */
-    for (int i = 0; i < words->count * QUAD; i++)
-        value_of(&site, words->items[i / QUAD]->operands[i % QUAD]);
+    for (int i = 0; i < words * QUAD; i++)
+        lane_word(&site, i / QUAD, i % QUAD);
     for (int i = 0; i < scalars->count; i++)
         value_of(&site, scalars->items[i]);
-    for (int first = 0; first < words->count; first += WORDS) {
-        for (int lane = 0; lane < QUAD; lane++) {
-            Node *four[WORDS + 1] = {0};
-            for (int i = 0; i < WORDS; i++) {
-                const Term *word = words->items[smaller(first + i, words->count - 1)];
-                four[i] = as_word(writer, value_of(&site, word->operands[lane]));
-            }
-            Node *offset =
-                put_int(packer, first / WORDS * rows * ROW_BYTES + (int64_t)lane * COPY_BYTES);
-            store_at_byte(packer, bytes, add_times(writer, offset, row, ROW_BYTES),
-                          put_operands(writer, LOOP_VECTOR, vector_kind(TYPE_U32, WORDS), four));
-        }
+    for (int place = 0; place < words; place++) {
+        int own = place % WORDS, first = place - own;
+        Node *four[WORDS + 1] = {0};
+        for (int i = 0; i < WORDS; i++)
+            four[i] = cores ? lane_word(&site, place, i) : lane_word(&site, first + i, own);
+        Node *offset = put_int(packer, (cores ? place * rows : first * rows + own) * COPY_BYTES);
+        store_at_byte(packer, bytes, add_times(writer, offset, row, cores ? COPY_BYTES : ROW_BYTES),
+                      put_operands(writer, LOOP_VECTOR, vector_kind(TYPE_U32, WORDS), four));
     }
     for (int i = 0; i < scalars->count; i++)
         store_at_byte(
@@ -79,6 +85,24 @@ Node *read_row_word(const Round *round, Node *bytes, const Term *word, int block
     return put_extract(writer,
                        load_once(round, put_offset(writer, bytes, own), offset, TYPE_U32, WORDS),
                        (int)(place % WORDS));
+}
+
+/* Its fields count in 16 bytes: at bit 16 from the dot's first word to its second, which may wrap
+ * round, and at bit 32 from eight rows to the next. */
+Node *rows_descriptor(const Round *round, Node *bytes, const Term *dot) {
+    enum { FIELD_MASK = 0x3fff };
+    Packer *packer = round->packer;
+    int64_t rows = packer->plan->shares.rows, places[2];
+    for (int i = 0; i < 2; i++)
+        places[i] = rows * packer->loop->places[dot->operands[DOT_ROWS + i]->id];
+    Bits fields = (Bits)((places[1] - places[0]) & FIELD_MASK) << 16 | (Bits)QUADS << 32;
+    Node *origin = put_node(packer->writer, (Node){.code = LOOP_DESCRIPTOR,
+                                                   .kind = scalar_kind(TYPE_U64),
+                                                   .operand_count = 1,
+                                                   .operands = &bytes,
+                                                   .bits = fields});
+    return put_with(packer->writer, LOOP_ADD, origin,
+                    round->unrolled * packer->pipeline->round_bytes / COPY_BYTES + places[0]);
 }
 
 Node *read_row_scalar(const Round *round, Node *bytes, const Term *scalar, int block, int second) {

@@ -21,9 +21,9 @@ typedef struct {
     Lowering *lowering;
     Writer *writer;
     const PackedPlan *plan;
-    Node *thread, *lane, *quad; /* `lane` is its place in the quad */
-    Node *first_row;            /* of the warp */
-    Node *first_column;         /* of the thread */
+    Node *thread, *warp, *lane, *quad; /* `lane` is its place in the quad */
+    Node *first_row;                   /* of the warp */
+    Node *first_column;                /* of the thread */
     Node *round_warp;
     Node *workspace; /* the entry's */
     Node *row_tile;  /* i64: numbers the programs that differ in more than their columns */
@@ -132,6 +132,7 @@ Node *launch_row_kernel(Lowering *host, const PackedPlan *plan, const Programs *
 /* The present loop's bytes for the program, in the workspace. */
 Node *staged_rows(Packer *packer);
 Node *read_row_word(const Round *round, Node *bytes, const Term *word, int block);
+Node *rows_descriptor(const Round *round, Node *bytes, const Term *dot);
 Node *read_row_scalar(const Round *round, Node *bytes, const Term *scalar, int block, int second);
 
 /* Loops (loop.c). */

@@ -9,23 +9,33 @@ static const Stream *stream_at(const Packer *packer, int number) {
     return &packer->loop->streams.items[number];
 }
 
+static int copying_threads(const Packer *packer) {
+    return packer->plan->producers ? packer->plan->producers : packer->plan->threads;
+}
+
+static Node *copying_thread(Packer *packer) {
+    return put_with(packer->writer, LOOP_SUBTRACT, packer->thread,
+                    packer->plan->producers ? packer->plan->threads : 0);
+}
+
 /* The threads that share a line. */
 static int copiers_of(const Packer *packer, const StreamStage *stage) {
     int copiers = 1;
     while (copiers * COPY_BYTES < stage->pitch - COPY_BYTES &&
-           (copiers < LEAST_COPIERS || 2 * copiers * stage->lines <= packer->plan->threads))
+           (copiers < LEAST_COPIERS || 2 * copiers * stage->lines <= copying_threads(packer)))
         copiers *= 2;
     return copiers;
 }
 
 static int lines_of_thread(const Packer *packer, const StreamStage *stage) {
-    return (int)divide_up(stage->lines, packer->plan->threads / copiers_of(packer, stage));
+    return (int)divide_up(stage->lines, copying_threads(packer) / copiers_of(packer, stage));
 }
 
 static Node *copied_line(Packer *packer, const StreamStage *stage, int which) {
     int copiers = copiers_of(packer, stage);
-    return put_with(packer->writer, LOOP_ADD, put_quotient(packer->writer, packer->thread, copiers),
-                    (int64_t)which * (packer->plan->threads / copiers));
+    return put_with(packer->writer, LOOP_ADD,
+                    put_quotient(packer->writer, copying_thread(packer), copiers),
+                    (int64_t)which * (copying_threads(packer) / copiers));
 }
 
 static Node *stride_bytes(Packer *packer, const Tensor *tensor, int axis) {
@@ -229,7 +239,7 @@ static Copy locate_copy(Packer *packer, int number, const Line *origin, Node *li
                  .place = add_times(writer, put_with(writer, LOOP_ADD, stage_start, stage->offset),
                                     line, stage->pitch),
                  .copiers = copiers_of(packer, stage)};
-    copy.copier = put_remainder(writer, packer->thread, copy.copiers);
+    copy.copier = put_remainder(writer, copying_thread(packer), copy.copiers);
     Node *further = put_with(writer, LOOP_MULTIPLY, first, stream->step);
     int each = stream->high - stream->low + 1;
     if (stream->crossed && each != stream->step)
@@ -256,7 +266,7 @@ static void copy_with_checks(Packer *packer, int number, Node *first, Node *stag
     const Stream *stream = stream_at(packer, number);
     const StreamStage *stage = &packer->pipeline->streams[number];
     Node *line = begin_for(writer, copied_line(packer, stage, 0), put_int(packer, stage->lines),
-                           put_int(packer, packer->plan->threads / copiers_of(packer, stage)));
+                           put_int(packer, copying_threads(packer) / copiers_of(packer, stage)));
     line->count = 1;
     Line origin = line_of(packer, stream, stream->crossed ? NULL : line);
     Copy copy = locate_copy(packer, number, &origin, line, first, stage_start);
@@ -279,8 +289,9 @@ static Node *last_plain_start(Packer *packer, int number, const Line *line) {
                              other_axes_inside(packer, stream, line));
     if (stream->crossed) {
         Line next = line_further(packer, stream, *line, put_i64(writer, 1));
-        Node *last = put_with(writer, LOOP_ADD, line->indexes[stream->line_axis],
-                              packer->plan->shares.columns - 1);
+        Node *last =
+            put_with(writer, LOOP_ADD, line->indexes[stream->line_axis],
+                     packer->pipeline->streams[number].line_bytes / stream->item_bytes - 1);
         plain =
             put_both(writer, put_binary(writer, LOOP_AND, plain, is_dense(packer, number, &next)),
                      is_inside(packer, tensor, stream->line_axis, last));
@@ -336,7 +347,7 @@ static void copy_plainly(Packer *packer, int number, int which, Node *first, Nod
     Node *from =
         put_offset(writer, first_byte(packer, stream->tensor), add_times(writer, offset, start, 1));
     Node *to = shared_at(packer, put_binary(writer, LOOP_ADD, copy.place, own), TYPE_U8);
-    Node *exists = (which + 1) * (packer->plan->threads / copy.copiers) > stage->lines
+    Node *exists = (which + 1) * (copying_threads(packer) / copy.copiers) > stage->lines
                        ? put_with(writer, LOOP_LESS, line, stage->lines)
                        : NULL;
     for (int at = 0; at < stage->line_bytes + COPY_BYTES - stage->granule;
@@ -384,7 +395,23 @@ typedef struct {
     Node *bytes;
     int64_t multiple; /* in bits, of that and of the lanes' distances */
     int64_t fixed;    /* in bytes */
+    bool common;      /* a word there has the items of several of the thread's columns */
 } Whereabouts;
+
+/* In a crossed line whose items each serve several columns: that of the thread's first column, or
+ * of one so much further. */
+static Node *shared_item(Packer *packer, int number, int64_t further) {
+    Writer *writer = packer->writer;
+    const Stream *stream = stream_at(packer, number);
+    Node *column = put_with(writer, LOOP_ADD, packer->first_column, further);
+    if (!packer->pipeline->streams[number].straddles)
+        return put_quotient(writer, column, stream->sharers);
+    Node *own = line_of(packer, stream, column).indexes[stream->line_axis];
+    return put_convert(
+        writer,
+        put_binary(writer, LOOP_SUBTRACT, own, packer->read[number]->indexes[stream->line_axis]),
+        TYPE_I32);
+}
 
 static Whereabouts locate_source(const Site *site, const BitSource *source) {
     const Round *round = site->round;
@@ -410,10 +437,22 @@ static Whereabouts locate_source(const Site *site, const BitSource *source) {
     Node *further =
         add_times(writer, put_with(writer, LOOP_ADD, lanes, line), round->number, stream->step);
     Node *skew = skew_of(packer, source->stream, packer->read[source->stream], further);
-    where.bytes = add_times(writer, add_times(writer, skew, packer->first_column, item),
-                            add_times(writer, lanes, round->in_stage, each), stage->pitch);
-    where.multiple |= 8 * item * (packer->plan->adjacent ? thread_columns(packer->plan) : 1);
-    where.fixed = ((int64_t)round->unrolled * each + line) * stage->pitch + column * item;
+    where.bytes =
+        add_times(writer, skew, add_times(writer, lanes, round->in_stage, each), stage->pitch);
+    where.fixed = ((int64_t)round->unrolled * each + line) * stage->pitch;
+    int64_t neighbours = packer->plan->adjacent ? thread_columns(packer->plan) : 1;
+    Node *place = packer->first_column;
+    if (stream->sharers == 1) {
+        where.fixed += column * item;
+        where.multiple |= 8 * item * neighbours;
+        where.common = packer->plan->adjacent && item < 4;
+    } else {
+        bool together =
+            packer->plan->adjacent && !stage->straddles && stream->sharers % neighbours == 0;
+        place = shared_item(packer, source->stream, together ? 0 : column);
+        where.multiple |= 8 * item;
+    }
+    where.bytes = add_times(writer, where.bytes, place, item);
     return where;
 }
 
@@ -422,25 +461,26 @@ Node *source_word(Site *site, Literal literal, int *bit) {
     Packer *packer = round->packer;
     Writer *writer = packer->writer;
     const BitSource *source = &packer->loop->sources.items[literal_record(literal)];
-    const Stream *stream = stream_at(packer, source->stream);
     Whereabouts where = locate_source(site, source);
     int64_t fixed = where.fixed + packer->pipeline->streams[source->stream].offset;
     int64_t alignment = where.multiple & -where.multiple, first = fixed + source->first;
     int size = source->end - source->first;
-    bool shared = stream->crossed && packer->plan->adjacent && stream->item_bytes < 4;
     /* Words start where the source does, unless they can be read as they lie. */
-    int64_t origin = alignment >= WORD_BITS || shared ? 0 : first % 4;
+    int64_t origin = alignment >= WORD_BITS || where.common ? 0 : first % 4;
     int64_t position = 8 * (fixed - origin) + literal_bit(literal);
-    int64_t offset = position / WORD_BITS * 4;
-    *bit = (int)(position % WORD_BITS);
+    bool pair = where.common && alignment == WORD_BITS / 2 && thread_columns(packer->plan) == 2;
+    int width = pair ? WORD_BITS / 2 : WORD_BITS;
+    int64_t offset = position / width * (width / 8);
+    *bit = (int)(position % width);
 
     Node *stage = shared_at(packer, round->stage, TYPE_U8),
          *lanes = by_lane(packer, source->lane_bits);
-    bool narrow = !shared && size <= 2 && alignment >= 8L * size && first % size == 0;
+    bool narrow =
+        pair || (!where.common && size <= 2 && alignment >= 8L * size && first % size == 0);
     if (alignment >= WORD_BITS || narrow) {
         Node *bytes =
             put_binary(writer, LOOP_ADD, where.bytes, put_with(writer, LOOP_SHIFT_RIGHT, lanes, 3));
-        ElementType type = alignment >= WORD_BITS ? TYPE_U32 : integer_type(size, false);
+        ElementType type = alignment >= WORD_BITS ? TYPE_U32 : integer_type(pair ? 2 : size, false);
         return put_convert(
             writer, load_once(round, put_offset(writer, stage, bytes), offset + origin, type, 1),
             TYPE_U32);

@@ -158,7 +158,7 @@ void load_tables(Packer *packer) {
     packer->tables = NEW_ARRAY(packer->context, Node *, tables->count);
     for (int i = 0; i < tables->count; i++) {
         const Term *table = tables->items[i];
-        Node *entries[SHUFFLED_ENTRIES] = {0};
+        Node *entries[WARP_THREADS] = {0};
         for (int k = 0; k < table->count; k++)
             entries[k] = as_word(writer, value_of(&site, table->operands[k]));
         Node *own = put_with(writer, LOOP_AND, packer->thread, (1 << index_bits(table)) - 1);
@@ -188,7 +188,7 @@ static Node *look_up(Site *site, const Term *term) {
     Packer *packer = site->round->packer;
     Writer *writer = packer->writer;
     const Term *index = term->operands[0], *table = term->operands[1];
-    if (table->count > SHUFFLED_ENTRIES)
+    if (table->count > WARP_THREADS)
         return gather_entry(site, table, value_of(site, index));
     Literal literals[WORD_BITS];
     for (int bit = 0; index->field && bit < WORD_BITS; bit++)

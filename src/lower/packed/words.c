@@ -118,15 +118,15 @@ Node *field_value(Site *site, const Term *field) {
                       put_convert(writer, low, field->type));
 }
 
-/* The low bits of fields and constants side by side, with some set; NULL if one is neither. */
-static Node *join_fields(Site *site, Term *const *terms, int count, uint32_t ones) {
+/* The low bits of fields and constants side by side; NULL if one is neither. */
+static Node *join_fields(Site *site, Term *const *terms, int count) {
     Literal literals[WORD_BITS] = {0}, own[FIELD_BITS];
     int width = WORD_BITS / count;
     for (int i = 0; i < count; i++) {
         if (!literals_of(terms[i], own))
             return NULL;
         for (int bit = 0; bit < width; bit++)
-            literals[i * width + bit] = ones >> (i * width + bit) & 1 ? LITERAL_ONE : own[bit];
+            literals[i * width + bit] = own[bit];
     }
     return assemble_word(site, literals);
 }
@@ -181,6 +181,34 @@ static bool fills_parts(Term *const *terms, int count) {
     return range.low >= 0 && range.high >> WORD_BITS / count == 0;
 }
 
+/* Codes that one mask takes out of words, after one shift that only the running thread knows; or
+ * NULL. If the words are short they are shifted together too. */
+static Node *masked_word(Site *site, Term *const *terms, int count) {
+    Writer *writer = site->round->packer->writer;
+    Term *words[4], *masks[4], *whole[4], *shifts[4];
+    if (!operands_of(terms, count, OP_AND, 0, words) ||
+        !operands_of(terms, count, OP_AND, 1, masks))
+        return NULL;
+    int width = WORD_BITS / count;
+    bool together = operands_of(words, count, OP_SHIFT_RIGHT, 0, whole) &&
+                    operands_of(words, count, OP_SHIFT_RIGHT, 1, shifts) &&
+                    fills_parts(whole, count);
+    uint32_t mask = 0;
+    for (int i = 0; i < count; i++) {
+        if (masks[i]->kind != TERM_CONSTANT || masks[i]->bits >> width)
+            return NULL;
+        mask |= (uint32_t)masks[i]->bits << i * width;
+        together = together && shifts[i] == shifts[0] && shifts[i]->range.low >= 0 &&
+                   shifts[i]->range.high < width &&
+                   !(masks[i]->bits << shifts[i]->range.high >> width);
+    }
+    Node *word = together ? join_fields(site, whole, count) : NULL;
+    word = word ? put_binary(writer, LOOP_SHIFT_RIGHT, word,
+                             as_word(writer, value_of(site, shifts[0])))
+                : join_scalars(site, words, count);
+    return put_with(writer, LOOP_AND, word, mask);
+}
+
 /* The sum of each integer times the weight of its part's lowest bit, modulo 2**32. Where the
  * integers fit their parts that is their word, and it is linear in them, so carries on the way do
  * no harm. NULL unless they are made of fields. */
@@ -195,7 +223,8 @@ static Node *weighted_sum(Site *site, Term *const *terms, int count, int depth) 
     }
     if (constants == count)
         return put_u32(writer, constant);
-    Node *word = fills_parts(terms, count) ? join_fields(site, terms, count, 0) : NULL;
+    Node *word = fills_parts(terms, count) ? join_fields(site, terms, count) : NULL;
+    word = word ? word : masked_word(site, terms, count);
     Opcode code = terms[0]->code;
     if (word || !depth || terms[0]->type != TYPE_I32 ||
         (code != OP_ADD && code != OP_SUBTRACT && code != OP_MULTIPLY) ||
@@ -213,7 +242,7 @@ static Node *weighted_sum(Site *site, Term *const *terms, int count, int depth) 
 }
 
 static Node *integer_word(Site *site, Term *const *terms, int count) {
-    Node *word = terms[0]->varies & BY_COLUMN ? join_fields(site, terms, count, 0) : NULL;
+    Node *word = terms[0]->varies & BY_COLUMN ? join_fields(site, terms, count) : NULL;
     if (!word && fills_parts(terms, count))
         word = weighted_sum(site, terms, count, DEEPEST_WORD);
     return word ? word : join_scalars(site, terms, count);
@@ -253,6 +282,19 @@ static bool count_from_least(Term *const *codes, Literal *literals, int64_t *lea
     return top < HALF_BITS;
 }
 
+/* A zero point that both codes subtract, if it is from 0 to `most`; or NULL. Leaves what they
+ * subtract it from. */
+static Term *peel_zero_point(Term **codes, int64_t most) {
+    Term *left[2], *right[2];
+    if (!operands_of(codes, 2, OP_SUBTRACT, 0, left) ||
+        !operands_of(codes, 2, OP_SUBTRACT, 1, right) || right[0] != right[1] ||
+        right[0]->range.low < 0 || right[0]->range.high > most ||
+        range_of_terms(left, 2).low != 0 || range_of_terms(left, 2).high >= most)
+        return NULL;
+    memcpy((void *)codes, (const void *)left, sizeof left);
+    return right[0];
+}
+
 /* Under an exponent that gives its lowest bit the weight 1, a code is a float as it stands, but for
  * the leading 1. A code with one bit more than the fraction is two such floats. NULL for any
  * longer. */
@@ -262,6 +304,7 @@ static Node *codes_as_floats(Site *site, Term *const *terms, ElementType type) {
     int64_t offset = peel_constant(&codes[0]), leading = (int64_t)1 << fraction_bits(type);
     if (offset != peel_constant(&codes[1]))
         return NULL;
+    Term *zero_point = offset ? NULL : peel_zero_point(codes, leading);
     Interval range = range_of_terms(codes, 2);
     Literal literals[WORD_BITS];
     int64_t least = range.low;
@@ -282,8 +325,13 @@ static Node *codes_as_floats(Site *site, Term *const *terms, ElementType type) {
     if (!word)
         return NULL;
     if (!fields)
-        word = put_with(writer, LOOP_ADD, word, (longer ? 0 : exponents) - least * BOTH_HALVES);
+        word = put_with(writer, LOOP_OR, put_with(writer, LOOP_ADD, word, -least * BOTH_HALVES),
+                        longer ? 0 : exponents);
     Node *added = put_u32(writer, pair_bits(type, rest));
+    if (zero_point) /* among these floats, the next integer is the next float */
+        added = put_binary(writer, LOOP_ADD, added,
+                           put_with(writer, LOOP_MULTIPLY,
+                                    as_word(writer, value_of(site, zero_point)), BOTH_HALVES));
     if (longer) {
         added = pair_sum(writer, type, added, 1,
                          mask_in(writer, word, top, put_u32(writer, exponents)));
@@ -294,14 +342,41 @@ static Node *codes_as_floats(Site *site, Term *const *terms, ElementType type) {
 
 static Node *float_word(Site *site, Term *const *terms, int depth);
 
+static Node *join_widened(Site *site, Term *const *terms, ElementType type, int depth);
+
+/* Two selections that each go by one bit of memory, among floats of that type or f32; or NULL. */
+static Node *selected_word(Site *site, Term *const *terms, ElementType type, int depth) {
+    Writer *writer = site->round->packer->writer;
+    Term *conditions[2], *choices[2];
+    Node *words[2];
+    if (!depth || !operands_of(terms, 2, OP_SELECT, 0, conditions) || !conditions[0]->field ||
+        !conditions[1]->field)
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        operands_of(terms, 2, OP_SELECT, 1 + i, choices);
+        words[i] = terms[0]->type == type ? float_word(site, choices, depth - 1)
+                                          : join_widened(site, choices, type, depth - 1);
+        if (!words[i])
+            return NULL;
+    }
+    Node *mask = put_with(writer, LOOP_MULTIPLY, join_fields(site, conditions, 2), UINT16_MAX);
+    Node *differences = put_binary(writer, LOOP_XOR, words[0], words[1]);
+    return put_binary(writer, LOOP_XOR, words[1], put_binary(writer, LOOP_AND, differences, mask));
+}
+
 /* Two f32 that are exactly of a narrower type, in that; or NULL. */
 static Node *join_widened(Site *site, Term *const *terms, ElementType type, int depth) {
+    Writer *writer = site->round->packer->writer;
     Term *from[2];
     if (terms[0]->kind == TERM_CONSTANT && terms[0] == terms[1] &&
         holds_number(type, bits_as_f32(terms[0]->bits)))
-        return put_u32(site->round->packer->writer, pair_bits(type, bits_as_f32(terms[0]->bits)));
+        return put_u32(writer, pair_bits(type, bits_as_f32(terms[0]->bits)));
+    if (depth && operands_of(terms, 2, OP_NEGATE, 0, from)) {
+        Node *word = join_widened(site, from, type, depth - 1);
+        return word ? put_with(writer, LOOP_XOR, word, pair_bits(type, -0.0)) : NULL;
+    }
     if (!operands_of(terms, 2, OP_CONVERT, 0, from))
-        return NULL;
+        return selected_word(site, terms, type, depth);
     Interval range = range_of_terms(from, 2);
     if (from[0]->type == TYPE_I32 && range.low >= -(2 << fraction_bits(type)) &&
         range.high <= 2 << fraction_bits(type))
@@ -316,7 +391,7 @@ static Node *pair_arithmetic(Site *site, Term *const *terms, ElementType type, i
     Term *left[2], *right[2];
     if ((code != OP_ADD && code != OP_SUBTRACT && code != OP_MULTIPLY) ||
         !operands_of(terms, 2, code, 0, left) || !operands_of(terms, 2, code, 1, right))
-        return NULL;
+        return join_widened(site, terms, type, depth);
     Node *a = join_widened(site, left, type, depth), *b = join_widened(site, right, type, depth);
     if (!a || !b)
         return NULL;
@@ -330,7 +405,9 @@ static Node *float_word(Site *site, Term *const *terms, int depth) {
     Writer *writer = packer->writer;
     ElementType type = terms[0]->type;
     Term *from[2], *raw[2];
-    Node *word = NULL;
+    Node *word = terms[0] != terms[1] ? selected_word(site, terms, type, depth) : NULL;
+    if (word)
+        return word;
     if (terms[0] != terms[1] && operands_of(terms, 2, OP_BITCAST, 0, from) &&
         operands_of(from, 2, OP_CONVERT, 0, raw) && raw[0]->type == TYPE_I32)
         return integer_word(site, raw, 2);

@@ -31,7 +31,8 @@ typedef struct {
 
 struct Decoding;
 
-/* How a GPU's planner makes the terms that differ from a CPU's. Each but the last may give NULL. */
+/* How a GPU's planner makes the terms that differ from a CPU's. Each but the last two may give
+ * NULL. */
 typedef struct {
     Term *(*load)(struct Decoding *decoding, const Op *load, Term **indexes);
     Term *(*product)(struct Decoding *decoding, const Op *mma, Term *start, Term **rows,
@@ -41,6 +42,8 @@ typedef struct {
     /* A term of a reduction, which is `otherwise` if a short tile ends before that coordinate. */
     Term *(*within)(struct Decoding *decoding, Axis axis, int64_t coordinate, ElementType type,
                     Term *term, Term *otherwise);
+    /* The element `to` of a take, which is `term` unless a short tile ends before `from`. */
+    Term *(*taken)(struct Decoding *decoding, const Place *to, const Place *from, Term *term);
 } TermRules;
 
 typedef struct Decoding {
@@ -50,6 +53,9 @@ typedef struct Decoding {
     int64_t tile_size;         /* that the loop's own span must have, if it has one */
     int64_t *lengths; /* by Span.id: that one's, and those of the spans inside the loop; else 0 */
     const TermRules *rules; /* NULL on a CPU */
+    /* With rules. By Span.id: the present tile's length, if it may be short. */
+    Term **short_lengths;
+    Terms asserted; /* by each assert that stands directly in the loop */
     Graph graph;
     Term **results; /* the next value of each carried tile */
     LIST(Record *) records;

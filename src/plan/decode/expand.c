@@ -200,8 +200,10 @@ static Term *expand_take(Expander *expander, const Op *op, const Place *place) {
         chosen = index;
         axis = a;
     }
-    return chosen ? expand_lookup(expander, op, chosen, there, axis)
-                  : operand_term(expander, op, 0, &there);
+    const TermRules *rules = expander->decoding->rules;
+    Term *term = chosen ? expand_lookup(expander, op, chosen, there, axis)
+                        : operand_term(expander, op, 0, &there);
+    return term && rules ? rules->taken(expander->decoding, place, &there, term) : term;
 }
 
 /* Tries each element of the assigned part that may lie here: its axes of run-time length stand for
@@ -226,7 +228,9 @@ static Term *expand_put(Expander *expander, const Op *op, const Place *place) {
             Term *index = operand_term(expander, op, 2 + a, &there);
             int64_t coordinate;
             if (!index || !as_coordinate(expander, index, whole->axes[a], &coordinate) ||
-                (coordinate != place->at[a] && (coordinate < 0 || place->at[a] < 0)))
+                (coordinate != place->at[a] &&
+                 (coordinate < 0 || place->at[a] < 0 ||
+                  (whole->axes[a].span && span_axes(part, whole->axes[a].span)))))
                 return NULL;
             here = here && coordinate == place->at[a];
         }
@@ -444,6 +448,14 @@ static Term *expand_loop(Expander *expander, const Op *loop, const Place *place)
     Counter counter = loop->counters.items[0];
     Term *start = operand_term(expander, loop, 0, place), *base = NULL;
     Term *stop = operand_term(expander, loop, 1, place);
+    if (expander->decoding->rules && counter.span && start && stop && stop->kind != TERM_CONSTANT &&
+        start == integer_term(expander->graph, 0) && !stop->varies && stop->range.low > 0) {
+        Term **length = &expander->decoding->short_lengths[counter.span->id];
+        if (*length && *length != stop)
+            return NULL;
+        *length = stop;
+        stop = integer_term(expander->graph, stop->range.high);
+    }
     if (expander->decoding->rules && start && stop && start->kind != TERM_CONSTANT) {
         int64_t first = peel_constant(&start), end = peel_constant(&stop);
         base = start;
@@ -486,6 +498,17 @@ static Term *expand_branch(Expander *expander, const Op *op, const Place *place)
                   scope_for(expander, (Scope){.region = taken, .parent = place->scope}), place->at);
 }
 
+/* The output's own coordinates, in a carried tile. On a GPU that may lack some of its axes. */
+static void own_coordinates(const Decoding *decoding, const Shape *shape, int64_t *at) {
+    for (int a = 0; a < shape->rank; a++) {
+        int own = a;
+        for (int other = 0; !same_shape(shape, decoding->shape) && other < decoding->shape->rank;
+             other++)
+            own = same_axis(shape->axes[a], decoding->shape->axes[other]) ? other : own;
+        at[a] = ~(int64_t)own;
+    }
+}
+
 static Term *expand_argument(Expander *expander, const Place *place) {
     const Value *value = place->value;
     const Scope *scope = place->scope;
@@ -496,8 +519,10 @@ static Term *expand_argument(Expander *expander, const Place *place) {
         return value->index ? expand_carried(expander, place)
                             : integer_term(expander->graph, scope->counter);
     /* An output may read only itself. */
+    int64_t own[MAX_RANK];
+    own_coordinates(expander->decoding, &value->shape, own);
     for (int a = 0; a < value->shape.rank; a++)
-        if (place->at[a] != ~(int64_t)a && !is_unit_axis(value->shape.axes[a]))
+        if (place->at[a] != own[a] && !is_unit_axis(value->shape.axes[a]))
             return NULL;
     if (!value->index)
         return NULL;
@@ -528,6 +553,9 @@ static Term *expand_op(Expander *expander, const Op *op, const Place *place) {
             at[a] = op->axes[a] < 0 ? 0 : place->at[op->axes[a]];
         return expand(expander, operand(op, 0), place->scope, at);
     }
+    if (code == OP_LENGTH && expander->decoding->rules &&
+        expander->decoding->short_lengths[op->span->id])
+        return expander->decoding->short_lengths[op->span->id];
     if (code == OP_LENGTH) {
         int64_t length = length_of(expander, (Axis){op->span, 0});
         return length < 0 ? NULL : integer_term(expander->graph, length);
@@ -563,8 +591,8 @@ static bool stays_whole(const Expander *expander, const Place *place) {
     bool stored = !place->scope && expander->tiles[value->id].storage == TILE_STORED;
     if (expander->arithmetic[value->id] || defined_by(value, OP_VIEW))
         return stored && (!expander->known[value->id] || follows_output(place));
-    if (expander->decoding->rules)
-        return !place->scope;
+    if (expander->decoding->rules) /* a conversion shows how few bits a float has */
+        return !place->scope && !defined_by(value, OP_CONVERT);
     return !place->scope || (expander->decoding->plain[value->id] && !defined_by(value, OP_TAKE) &&
                              !(variation(expander, place) & BY_COLUMN));
 }
@@ -639,12 +667,15 @@ bool expand_round(const Plan *plan, const TileStorage *tiles, Decoding *decoding
     if (span)
         decoding->lengths[span->id] = decoding->tile_size;
     classify_values(&expander);
-    int64_t at[MAX_RANK];
-    for (int a = 0; a < MAX_RANK; a++)
-        at[a] = ~(int64_t)a;
+    int64_t at[MAX_RANK] = {0};
+    const Scope *scope = scope_for(&expander, (Scope){.region = body});
     decoding->results = NEW_ARRAY(context, Term *, count);
-    for (int i = 0; i < count; i++)
-        decoding->results[i] = expand(&expander, operand(body->last, 1 + i),
-                                      scope_for(&expander, (Scope){.region = body}), at);
+    for (int i = 0; i < count; i++) {
+        own_coordinates(decoding, &operand(body->last, 1 + i)->shape, at);
+        decoding->results[i] = expand(&expander, operand(body->last, 1 + i), scope, at);
+    }
+    for (const Op *op = body->first; op; op = op->next)
+        if (op->code == OP_ASSERT)
+            PUSH(context, decoding->asserted, expand(&expander, operand(op, 0), scope, at));
     return !expander.failed;
 }

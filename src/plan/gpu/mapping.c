@@ -185,7 +185,8 @@ static void plan_segments(Plan *plan, LoopPlan *loop, const Formula *mean) {
 
 void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     refuse_what_is_lacking(plan, loop->loop);
-    if (plan_packed(plan, loop))
+    const char *obstacle;
+    if (plan_packed(plan, loop, &obstacle))
         return;
     GridPlan *grid = NEW(plan->context, GridPlan);
     loop->mapping = choose_mapping(plan, loop->loop, grid, &loop->reason);
@@ -201,4 +202,8 @@ void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     } else {
         plan_thread(plan, loop);
     }
+    if (obstacle)
+        note_decision(plan, loop,
+                      (Decision){loop->loop->position.line, "the packed mapping", obstacle,
+                                 .rejected = true});
 }

@@ -108,7 +108,8 @@ const Formula *plan_whole(Context *context, const Version *version, const Target
     EACH_OP(op, loop->regions[0])
         start_spans_of(plan, op, named);
     LoopPlan planned = {.loop = loop};
-    if (!plan_packed(plan, &planned))
+    const char *obstacle;
+    if (!plan_packed(plan, &planned, &obstacle))
         return NULL;
     return formula_of(context, FORMULA_LESS, formula_number(context, LONGEST_PACKED_SUM),
                       packed_terms(plan, planned.packed));

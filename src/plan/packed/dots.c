@@ -15,31 +15,23 @@ static Graph *graph_of(PackedLoop *loop) {
     return &loop->decoding.graph;
 }
 
-static Term *live_term(PackedLoop *loop, Axis axis, int64_t coordinate) {
-    if (!loop->ragged || !coordinate || axis.span != loop->decoding.loop->counters.items[0].span)
-        return NULL;
-    return operation_term(graph_of(loop), OP_LESS, TYPE_I64, TYPE_BOOL,
-                          (Term *[]){integer_term(graph_of(loop), coordinate), loop->length});
-}
-
-static Term *if_live(Graph *graph, Term *live, ElementType type, Term *term, Term *otherwise) {
-    return live ? operation_term(graph, OP_SELECT, type, type, (Term *[]){live, term, otherwise})
-                : term;
-}
-
-Term *within_tile(Decoding *decoding, Axis axis, int64_t coordinate, ElementType type, Term *term,
-                  Term *otherwise) {
-    return if_live(&decoding->graph, live_term((PackedLoop *)decoding, axis, coordinate), type,
-                   term, otherwise);
-}
-
-static const MatrixUnit *find_unit(const PackedLoop *loop, ElementType weights, ElementType rows) {
-    const MatrixUnits *units = &loop->plan->target->gpu->units;
+const MatrixUnit *dot_unit(const Gpu *gpu, ElementType type, int warps) {
+    const MatrixUnits *units = &gpu->units;
     for (const MatrixUnit *unit = units->items; unit < units->items + units->count; unit++)
-        if (unit->threads == WARP_THREADS && unit->left == weights && unit->right == rows &&
-            unit->rows == 2 * QUADS && unit->depth == 2 * QUAD * unit->terms)
+        if (unit->threads == warps * WARP_THREADS && unit->left == type && unit->right == type &&
+            unit->rows == warps * 2 * QUADS && unit->depth == 2 * QUAD * unit->terms)
             return unit;
     return NULL;
+}
+
+int chain_length(const PackedLoop *loop, int first) {
+    Term *const *dots = loop->mixed.items + first;
+    int length = 1;
+    while (first + length < loop->mixed.count && dots[length]->kind == TERM_DOT &&
+           dots[length]->operands[DOT_SUM] == dots[length - 1] &&
+           loop->readers[dots[length - 1]->id] == 1)
+        length++;
+    return length;
 }
 
 static bool is_zero(const Term *term) {
@@ -145,7 +137,7 @@ static Term *add_narrow_floats(PackedLoop *loop, Term *sum, const Product *produ
     if (halves)
         dealt.row_parts = dealt.weight_parts = 1;
     ElementType type = halves ? TYPE_F16 : TYPE_BF16;
-    if (!(dealt.unit = find_unit(loop, type, type)))
+    if (!(dealt.unit = dot_unit(loop->plan->target->gpu, type, 1)))
         return NULL;
     Term *zero = constant_term(graph, TYPE_F32, 0);
     bool splits = dealt.row_parts + dealt.weight_parts > 2;
@@ -231,6 +223,7 @@ static Term *add_floats(PackedLoop *loop, Term *sum, Product *products, int coun
         return add_narrow_floats(loop, sum, products, count);
     Term *total = NULL, *live = products[0].live;
     for (int k = 0; k < run; k++) {
+        live = either_live(graph, live, products[k].live);
         products[k].weight = products[k].weight->operands[affine.own];
         total = k ? binary_term(graph, OP_ADD, TYPE_F32, total, products[k].row) : products[k].row;
     }
@@ -256,7 +249,7 @@ static Term *sum_of_integers(PackedLoop *loop, ElementType type, Product *produc
     }
     Interval left = range_of_all(rows, count), right = range_of_all(weights, count);
     ElementType bytes = fits_type(left, TYPE_I8) ? TYPE_I8 : TYPE_U8;
-    Dealt dealt = {.unit = find_unit(loop, bytes, bytes)};
+    Dealt dealt = {.unit = dot_unit(loop->plan->target->gpu, bytes, 1)};
     if (!dealt.unit || !fits_type(left, bytes) || !fits_type(right, TYPE_I16) ||
         right.high - right.low > UINT8_MAX || element_bytes(type) < 4)
         return NULL;
@@ -283,9 +276,7 @@ static Term *sum_of_integers(PackedLoop *loop, ElementType type, Product *produc
     return sum;
 }
 
-/* NULL unless matrix instructions can take it. */
-static Term *add_by_unit(PackedLoop *loop, ElementType type, Term *start, Product *products,
-                         int count) {
+Term *add_as_dots(PackedLoop *loop, ElementType type, Term *start, Product *products, int count) {
     unsigned by_rows = 0, by_weights = 0;
     for (int k = 0; k < count; k++) {
         by_rows |= products[k].row->varies;
@@ -293,6 +284,8 @@ static Term *add_by_unit(PackedLoop *loop, ElementType type, Term *start, Produc
     }
     if (loop->by_lanes || by_weights != BY_COLUMN || by_rows & BY_COLUMN || count < SHORTEST_DOT)
         return NULL;
+    for (int k = 0; k < count; k++)
+        products[k].weight = tabulated(loop, products[k].weight);
     if (type == TYPE_F32)
         return add_floats(loop, start, products, count);
     Term *sum = is_signed(type) ? sum_of_integers(loop, type, products, count) : NULL;
@@ -309,30 +302,16 @@ Term *dot_terms(Decoding *decoding, const Op *mma, Term *start, Term **rows, Ter
     Product *products = NEW_ARRAY(graph->context, Product, count);
     unsigned varies = 0;
     for (int k = 0; k < count; k++) {
-        Term *live = live_term(loop, depth, k);
+        Term *live = live_term(decoding, depth, k);
         products[k] = (Product){if_live(graph, live, type, rows[k], zero), weights[k], live, 0};
         varies |= weights[k]->varies;
     }
     loop->terms += varies & BY_COLUMN ? count : 0;
-    Term *sum = add_by_unit(loop, type, start, products, count);
+    Term *sum = add_as_dots(loop, type, start, products, count);
     if (sum || (varies & BY_COLUMN && count > LONGEST_PLAIN_SUM))
         return sum;
     for (int k = 0; k < count; k++)
         start = add_product(graph, type, start, products[k].row,
                             if_live(graph, products[k].live, type, weights[k], zero));
     return start;
-}
-
-Term *sum_as_dot(Decoding *decoding, ElementType type, Term **terms, int count) {
-    Product *products = NEW_ARRAY(decoding->graph.context, Product, count);
-    for (int k = 0; k < count; k++) {
-        if (terms[k]->kind != TERM_OPERATION || terms[k]->code != OP_MULTIPLY ||
-            terms[k]->type != TYPE_F32)
-            return NULL;
-        int weight = terms[k]->operands[1]->varies & BY_COLUMN ? 1 : 0;
-        products[k] =
-            (Product){.row = terms[k]->operands[!weight], .weight = terms[k]->operands[weight]};
-    }
-    return add_by_unit((PackedLoop *)decoding, type, constant_term(&decoding->graph, type, 0),
-                       products, count);
 }

@@ -9,6 +9,7 @@
  * threads, a quad, share a column. So the terms of a contraction are dealt out into four sets that
  * the same code decodes, each from other bits. The activations are put in the order that this
  * gives, once for many columns. Warps share out a tile's rows, its columns, and a stretch's rounds.
+ * A warpgroup's instruction takes the weights in the same registers, so one plan serves both.
  */
 #ifndef TILEC_PLAN_PACKED_PACKED_H
 #define TILEC_PLAN_PACKED_PACKED_H
@@ -20,6 +21,7 @@ enum {
     QUAD = 4,
     QUADS = 8, /* of a warp; so one instruction has that many rows, and twice as many columns */
     WARP_THREADS = QUAD * QUADS,
+    WARPGROUP_WARPS = 4,
     COPY_BYTES = GPU_VECTOR_BYTES,
 };
 
@@ -39,8 +41,9 @@ typedef struct {
     Term *indexes[MAX_TENSOR_RANK];   /* NULL for an axis within an item */
     int64_t extents[MAX_TENSOR_RANK]; /* of those axes */
     int round_axis, line_axis;
-    bool crossed; /* a line has an item for each column; otherwise each column has a line */
-    int64_t step; /* of the index on the round axis, from one round to the next */
+    bool crossed;    /* a line has an item for each column; otherwise each column has a line */
+    int64_t sharers; /* of a crossed stream: how many neighbouring columns have one item */
+    int64_t step;    /* of the index on the round axis, from one round to the next */
     /* A round reads from `anchor + low` to `anchor + high` beyond that index. */
     int64_t anchor;
     int low, high;
@@ -61,20 +64,21 @@ typedef struct {
     int64_t step;                      /* of the counter */
     int64_t usual_rounds, most_rounds; /* by the size classes */
     bool by_lanes; /* it has no streams and no dots: each thread takes whole rounds */
-    bool ragged;   /* the last round may be short */
-    Term *length;  /* of the present round's tile: the one leaf that has no place */
+    bool ragged;   /* the last round may be short; its length is the one leaf that has no place */
     LIST(Stream) streams;
     LIST(BitSource) sources;
-    Table merged;
-    int terms;     /* of a round's contractions */
-    int row_parts; /* the most narrow floats that an activation is split into */
+    Table merged, tabulated; /* what merge_lanes and tabulated have given */
+    int terms;               /* of a round's contractions */
+    int row_parts;           /* the most narrow floats that an activation is split into */
 
     /* The live terms that change with the output; and those of their operands that no column
      * changes: the activations' words, and others. */
     Terms mixed, row_words, row_scalars;
-    Terms loads;  /* those that no column changes; or with `by_lanes`, all */
+    Terms loads;  /* those of the activations; or with `by_lanes`, all */
+    Terms steady; /* those of a column that no round changes, if they are few */
     Terms tables; /* those that are held in registers */
     int *places;  /* by Term.id, in its list */
+    int *readers; /* by Term.id: the live terms and the results that have it as an operand */
     int dots, row_work, direct_loads;
 } PackedLoop;
 
@@ -90,13 +94,15 @@ typedef struct {
     /* A line lies as far beyond a multiple of 16 bytes as it does in the tensor. This is a multiple
      * of `granule`, and 0 if that is 16. */
     int granule;
+    bool straddles; /* a tile may begin among the columns that share an item */
     int64_t offset;
 } StreamStage;
 
 typedef enum {
     ROWS_COMPUTED, /* by each group, into shared memory, for many stretches at a time */
     ROWS_COPIED,   /* by a kernel before this one, and from its workspace into each stage */
-    ROWS_IN_PLACE, /* likewise, but they are read from the workspace */
+    ROWS_IN_BULK,  /* likewise, by one bulk copy, which a producer starts */
+    ROWS_IN_PLACE, /* by that kernel, and they are read from its workspace */
 } RowFeed;
 
 /* How one loop runs. */
@@ -109,8 +115,14 @@ typedef struct {
     int computed_stretches;
     int64_t round_bytes; /* of the rows: each four words for all rows and lanes, then the scalars */
     /* In shared memory. The loop's results take the place of its stages. */
-    int64_t offset, stage_bytes, rows_offset;
+    int64_t offset, stage_bytes, rows_offset, mbarriers_offset;
 } Pipeline;
+
+/* Of one thread. During a loop the producers lend some to the others, unless all three are equal.
+ */
+typedef struct {
+    int usual, consumer, producer;
+} RegisterShares;
 
 typedef struct PackedPlan {
     const Gpu *gpu;
@@ -119,7 +131,11 @@ typedef struct PackedPlan {
     WarpShares shares;
     bool adjacent; /* a thread's columns are neighbours; otherwise they are QUADS apart */
     LIST(Pipeline) pipelines;
-    int threads, resident;
+    int threads, resident; /* the former do not count the producers */
+    /* If not 0, so many more threads start all the copies. The others then multiply in warpgroups:
+     * four warps side by side, each of which has all the rows. */
+    int producers;
+    RegisterShares registers;
     int64_t shared_bytes;
 } PackedPlan;
 
@@ -136,8 +152,9 @@ static inline int64_t result_elements(const PackedPlan *plan) {
 
 /* A quick test, which any loop that plan_packed takes passes. */
 bool may_be_packed(const Target *target, const PlanOptions *options, const Op *program);
-/* Returns false, and changes nothing, unless the parallel loop is such a program. */
-bool plan_packed(Plan *plan, LoopPlan *loop);
+/* Returns false, and changes nothing, unless the parallel loop is such a program. If it only looks
+ * like one, `obstacle` then says why it is not. */
+bool plan_packed(Plan *plan, LoopPlan *loop, const char **obstacle);
 
 /* The terms of its longest sum. */
 const Formula *packed_terms(const Plan *plan, const PackedPlan *packed);
@@ -145,6 +162,10 @@ const Formula *packed_terms(const Plan *plan, const PackedPlan *packed);
 /* A number that divides an index in all rounds and programs, or 0 if the index is. With `at_first`
  * only the tile's first column counts. */
 int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first);
+/* The matrix unit for factors of that type, which so many warps run together; or NULL. */
+const MatrixUnit *dot_unit(const Gpu *gpu, ElementType type, int warps);
+/* How many dots, from the mixed term `first` on, each add onto one that nothing else reads. */
+int chain_length(const PackedLoop *loop, int first);
 /* Whether a float holds that number. */
 bool holds_number(ElementType type, double number);
 

@@ -5,7 +5,9 @@ enum {
     KIB = 1024,
     MOST_TILE_SIZE = 256,
     MOST_WARPS = 16,
+    CORE_MATRIX_BYTES = QUADS * COPY_BYTES,
     USUAL_STAGES = 4,
+    MOST_STAGES = 16,
     THREAD_STAGE_BYTES = 80, /* what a stage grows to, for each thread */
     LARGEST_STAGE = 56 * KIB,
     LARGEST_ROW_STAGE = 32 * KIB,
@@ -14,11 +16,15 @@ enum {
         128, /* terms, whose weights a thread can keep while several blocks of rows go by */
     LIGHT_ROW_WORK = 800, /* operations, for which a group can wait on one thread */
     MOST_LANE_ROUNDS = 4,
+    SUM_REGISTERS = 128, /* of a thread in a warpgroup */
     /* Of a multiprocessor. Their registers are what few rows, or many, need. */
     THREADS_FOR_FEW_ROWS = 512,
     THREADS_FOR_MANY_ROWS = 256,
     THREADS_FOR_INTEGERS = 384, /* of many rows and short rounds, whose sums wait to be converted */
 };
+
+/* Three warpgroups share the 512 registers that a multiprocessor has for each of their threads. */
+static const RegisterShares lent_registers = {168, 224, 56};
 
 int power_of_two_from(int64_t least) {
     int power = 1;
@@ -27,11 +33,45 @@ int power_of_two_from(int64_t least) {
     return power;
 }
 
-int most_warp_rows(const PackedProgram *program) {
-    for (int i = 0; i < program->loops.count; i++)
-        if (program->loops.items[i]->terms > SHORT_ROUND)
-            return 4 * QUADS;
-    return 8 * QUADS;
+/* The most mixed terms whose values are needed at one time. */
+static int most_live_terms(const PackedLoop *loop) {
+    int *unread = NEW_ARRAY(loop->plan->context, int, loop->mixed.count);
+    int live = loop->decoding.loop->results.count, most = live;
+    for (int m = 0; m < loop->mixed.count; m++) {
+        const Term *term = loop->mixed.items[m];
+        unread[m] = loop->readers[term->id];
+        live += term->kind != TERM_CARRIED;
+        for (int i = 0; i < term->count; i++)
+            live -= term->operands[i]->varies == BY_BOTH &&
+                    !--unread[loop->places[term->operands[i]->id]];
+        most = (int)larger(most, live);
+    }
+    return most;
+}
+
+/* A warpgroup waits for each chain of dots. After a short one it has much else to do, which it
+ * overlaps with the next only if the registers hold the sums of both. */
+static int most_warpgroup_rows(const PackedLoop *loop) {
+    int longest = 0;
+    for (int m = 0; m < loop->mixed.count; m++)
+        if (loop->mixed.items[m]->kind == TERM_DOT)
+            longest = (int)larger(longest, chain_length(loop, m));
+    int live = most_live_terms(loop);
+    return 2 * SUM_REGISTERS / power_of_two_from(live + (live > 1 && longest == 1));
+}
+
+int most_warp_rows(const PackedProgram *program, bool by_warpgroups) {
+    int most = MOST_TILE_SIZE;
+    for (int i = 0; i < program->loops.count; i++) {
+        const PackedLoop *loop = program->loops.items[i];
+        int by_warps = loop->terms > SHORT_ROUND ? 4 * QUADS : 8 * QUADS;
+        most = (int)smaller(most, by_warpgroups ? most_warpgroup_rows(loop) : by_warps);
+    }
+    return (int)larger(most, QUADS);
+}
+
+int64_t column_bits(const Stream *stream) {
+    return 8 * stream->step * stream->item_bytes / (stream->crossed ? stream->sharers : 1);
 }
 
 bool wants_adjacent_columns(const PackedProgram *program) {
@@ -39,17 +79,17 @@ bool wants_adjacent_columns(const PackedProgram *program) {
     const Stream *largest = NULL;
     for (int i = 0; i < loop->streams.count; i++) {
         const Stream *stream = &loop->streams.items[i];
-        if (!largest || stream->step * stream->item_bytes > largest->step * largest->item_bytes)
+        if (!largest || column_bits(stream) > column_bits(largest))
             largest = stream;
     }
-    return largest && largest->crossed && largest->item_bytes < 4;
+    return largest && largest->crossed && largest->item_bytes < 4 * largest->sharers;
 }
 
-static int weight_bytes(const PackedLoop *loop) {
-    int64_t bytes = 0;
+static int64_t weight_bytes(const PackedLoop *loop) {
+    int64_t bits = 0;
     for (int i = 0; i < loop->streams.count; i++)
-        bytes += loop->streams.items[i].step * loop->streams.items[i].item_bytes;
-    return (int)bytes;
+        bits += column_bits(&loop->streams.items[i]);
+    return bits / 8;
 }
 
 /* The largest power of two, up to the size of a copy, that divides a number. */
@@ -64,10 +104,15 @@ static StreamStage stage_stream(const Plan *plan, const PackedPlan *packed,
                          (int)(((pipeline->rounds - 1) * stream->step + beyond) * item) +
                              stream->used_bytes,
                          .granule = (int)smaller(alignment_of(item), 4)};
-    int64_t starts = index_multiple(plan, pipeline->loop, stream->indexes[stream->line_axis], true);
+    const Term *along = stream->indexes[stream->line_axis];
+    int64_t starts = index_multiple(plan, pipeline->loop, along, stream->crossed);
     if (stream->crossed) {
+        stage.straddles =
+            stream->sharers > 1 &&
+            index_multiple(plan, pipeline->loop, along->operands[0], true) % stream->sharers;
         stage.lines = (int)(pipeline->rounds * (beyond + 1));
-        stage.line_bytes = (int)(packed->shares.columns * item);
+        stage.line_bytes =
+            (int)((divide_up(packed->shares.columns, stream->sharers) + stage.straddles) * item);
     } else {
         starts |= (stream->anchor + stream->low) | pipeline->rounds * stream->step;
     }
@@ -91,21 +136,26 @@ static void lay_out_stage(const Plan *plan, const PackedPlan *packed, Pipeline *
         bytes += (int64_t)stage->lines * stage->pitch;
     }
     /* A word that is not aligned is read as two, and the second may lie past the last line. */
-    pipeline->rows_offset = pipeline->stage_bytes = bytes + COPY_BYTES;
+    int alignment = packed->producers ? CORE_MATRIX_BYTES : COPY_BYTES;
+    pipeline->rows_offset = pipeline->stage_bytes = round_up(bytes + COPY_BYTES, alignment);
     int64_t words = round_up(loop->row_words.count, 4) * QUAD + loop->row_scalars.count;
-    pipeline->round_bytes = round_up(4 * words * packed->shares.rows, COPY_BYTES);
+    pipeline->round_bytes = round_up(4 * words * packed->shares.rows, alignment);
     int64_t rows = pipeline->rounds * pipeline->round_bytes;
-    pipeline->feed = packed->shares.rows == 1 && loop->row_work <= LIGHT_ROW_WORK ? ROWS_COMPUTED
-                     : rows <= LARGEST_ROW_STAGE                                  ? ROWS_COPIED
-                                                                                  : ROWS_IN_PLACE;
-    pipeline->stage_bytes += pipeline->feed == ROWS_COPIED ? rows : 0;
+    if (packed->producers)
+        pipeline->feed = ROWS_IN_BULK;
+    else if (packed->shares.rows == 1 && loop->row_work <= LIGHT_ROW_WORK)
+        pipeline->feed = ROWS_COMPUTED;
+    else
+        pipeline->feed = rows <= LARGEST_ROW_STAGE ? ROWS_COPIED : ROWS_IN_PLACE;
+    pipeline->stage_bytes +=
+        pipeline->feed == ROWS_COPIED || pipeline->feed == ROWS_IN_BULK ? rows : 0;
 }
 
 static void choose_stages(const Plan *plan, const PackedPlan *packed, Pipeline *pipeline) {
     const PackedLoop *loop = pipeline->loop;
     const WarpShares *shares = &packed->shares;
     int64_t round = (int64_t)shares->columns * shares->round_warps * weight_bytes(loop);
-    int most_terms = shares->rows <= FEW_ROWS ? SHORT_ROUND : SHORT_ROUND / 2;
+    int most_terms = shares->rows <= FEW_ROWS || packed->producers ? SHORT_ROUND : SHORT_ROUND / 2;
     pipeline->warp_rounds = 1;
     while (round * 2 * pipeline->warp_rounds <= (int64_t)THREAD_STAGE_BYTES * packed->threads &&
            2 * pipeline->warp_rounds * loop->terms <= most_terms)
@@ -114,6 +164,10 @@ static void choose_stages(const Plan *plan, const PackedPlan *packed, Pipeline *
     int64_t share =
         packed->gpu->multiprocessor_shared_bytes / packed->resident - RESERVED_SHARED_BYTES;
     int64_t room = smaller(packed->gpu->shared_bytes, share) - pipeline->offset;
+    while (packed->producers && pipeline->warp_rounds > 1 && 3 * pipeline->stage_bytes > room) {
+        pipeline->warp_rounds /= 2;
+        lay_out_stage(plan, packed, pipeline);
+    }
     if (pipeline->feed == ROWS_COMPUTED) {
         int64_t each = larger(pipeline->rounds * pipeline->round_bytes, 1);
         int64_t bytes = larger(room - 3 * pipeline->stage_bytes, COMPUTED_BYTES / 4);
@@ -122,22 +176,31 @@ static void choose_stages(const Plan *plan, const PackedPlan *packed, Pipeline *
             (int)larger(smaller(divide_up(loop->most_rounds, pipeline->rounds), bytes / each), 1);
         room -= pipeline->computed_stretches * each;
     }
-    int64_t stages = plan->options->stages == OPTION_AUTO ? USUAL_STAGES : plan->options->stages;
+    int64_t stages = plan->options->stages == OPTION_AUTO
+                         ? USUAL_STAGES
+                         : smaller(plan->options->stages, MOST_STAGES);
     pipeline->stages = (int)larger(smaller(stages, room / pipeline->stage_bytes), 2);
     if (pipeline->feed == ROWS_COMPUTED)
         pipeline->rows_offset = pipeline->stages * pipeline->stage_bytes;
+}
+
+/* By their registers. */
+static int resident_groups(const PackedProgram *program, const PackedPlan *packed) {
+    const PackedLoop *first = program->loops.items[0];
+    bool converts = !first->row_parts && first->terms <= SHORT_ROUND;
+    int busy = packed->shares.rows <= FEW_ROWS ? THREADS_FOR_FEW_ROWS
+               : converts                      ? THREADS_FOR_INTEGERS
+                                               : THREADS_FOR_MANY_ROWS;
+    return packed->producers ? 1 : (int)larger(busy / packed->threads, 1);
 }
 
 /* With the shares that the plan has. Returns whether they fit. */
 static bool try_shares(const Plan *plan, const PackedProgram *program, PackedPlan *packed) {
     const WarpShares *shares = &packed->shares;
     packed->threads = WARP_THREADS * shares->row_warps * shares->column_warps * shares->round_warps;
-    const PackedLoop *first = program->loops.items[0];
-    bool converts = !first->row_parts && first->terms <= SHORT_ROUND;
-    int busy = shares->rows <= FEW_ROWS ? THREADS_FOR_FEW_ROWS
-               : converts               ? THREADS_FOR_INTEGERS
-                                        : THREADS_FOR_MANY_ROWS;
-    packed->resident = (int)larger(busy / packed->threads, 1);
+    packed->resident = resident_groups(program, packed);
+    packed->registers =
+        packed->threads == 2 * packed->producers ? lent_registers : (RegisterShares){0};
     packed->pipelines.count = 0;
     packed->shared_bytes = 0;
     int64_t offset = 0;
@@ -148,6 +211,9 @@ static bool try_shares(const Plan *plan, const PackedProgram *program, PackedPla
             int64_t each = loop->usual_rounds / WARP_THREADS / shares->round_warps;
             pipeline.warp_rounds = (int)larger(smaller(each, MOST_LANE_ROUNDS), 1);
         } else {
+            pipeline.mbarriers_offset = offset;
+            pipeline.offset = offset +=
+                packed->producers ? 2L * MOST_STAGES * (int64_t)sizeof(uint64_t) : 0;
             choose_stages(plan, packed, &pipeline);
         }
         int64_t ring = pipeline.stages * pipeline.stage_bytes +
@@ -158,7 +224,7 @@ static bool try_shares(const Plan *plan, const PackedProgram *program, PackedPla
         packed->shared_bytes = larger(packed->shared_bytes, offset + larger(ring, results));
         offset += results;
         PUSH(plan->context, packed->pipelines, pipeline);
-        if (pipeline.stage_bytes > LARGEST_STAGE && shares->round_warps > 1)
+        if (pipeline.stage_bytes > LARGEST_STAGE && !packed->producers && shares->round_warps > 1)
             return false;
     }
     int64_t fitting =
@@ -178,14 +244,23 @@ const PackedPlan *plan_pipelines(const Plan *plan, const PackedProgram *program,
     int64_t side_by_side = program->by_lanes ? 1 : QUADS; /* a warp's threads, along the columns */
     shares->rows = rows == 1 ? 1 : power_of_two_from(larger(rows, QUADS));
     shares->columns = power_of_two_from(program->by_lanes ? columns : larger(columns, 2L * QUADS));
-    shares->row_warps = (int)divide_up(shares->rows, most_warp_rows(program));
     shares->column_warps = (int)divide_up(shares->columns, tiling.thread_columns * side_by_side);
-    int tile_warps = shares->row_warps * shares->column_warps;
+    shares->row_warps = (int)divide_up(shares->rows, most_warp_rows(program, tiling.by_warpgroups));
+    int tile_warps = shares->row_warps * shares->column_warps, most_warps = MOST_WARPS;
+    if (tiling.by_warpgroups) {
+        if (!dot_unit(packed->gpu, TYPE_BF16, WARPGROUP_WARPS) ||
+            shares->column_warps % WARPGROUP_WARPS || shares->row_warps > 1 || shares->rows < QUADS)
+            return NULL;
+        packed->producers = WARPGROUP_WARPS * WARP_THREADS;
+        /* Four warpgroups have registers only for short rounds of few rows. */
+        if (shares->rows > FEW_ROWS || program->loops.items[0]->terms > SHORT_ROUND)
+            most_warps = 2 * WARPGROUP_WARPS;
+    }
     int64_t warps = plan->options->warps == OPTION_AUTO ? tiling.warps : plan->options->warps;
     int64_t useful = program->loops.items[0]->usual_rounds / (program->by_lanes ? WARP_THREADS : 1);
     shares->round_warps =
-        power_of_two_from(smaller(smaller(warps, MOST_WARPS) / tile_warps, useful));
-    for (; shares->round_warps && tile_warps <= MOST_WARPS; shares->round_warps /= 2)
+        power_of_two_from(smaller(smaller(warps, most_warps) / tile_warps, useful));
+    for (; shares->round_warps && tile_warps <= most_warps; shares->round_warps /= 2)
         if (try_shares(plan, program, packed))
             return packed;
     return NULL;

@@ -10,6 +10,7 @@ static const char *describe_product(Context *context, const PackedPlan *packed,
     for (int i = 0; !unit && i < loop->mixed.count; i++)
         unit = loop->mixed.items[i]->unit;
     REQUIRE(context, unit);
+    unit = packed->producers ? dot_unit(packed->gpu, unit->left, WARPGROUP_WARPS) : unit;
     text_print(&text, "decoding form along %s: %s on %s, with the weights decoded in registers",
                packed->column_span->name, unit->name, element_name(unit->left));
     if (loop->row_parts > 1)
@@ -24,6 +25,7 @@ static void report_pipeline(const Plan *plan, const Pipeline *pipeline, LoopPlan
     static const char *const feeds[] = {
         [ROWS_COMPUTED] = "each group puts the activations in order for itself",
         [ROWS_COPIED] = "a kernel before it puts the activations in order, and they are copied too",
+        [ROWS_IN_BULK] = "a kernel before it puts the activations in order, for bulk copies",
         [ROWS_IN_PLACE] = "a kernel before it puts the activations in order"};
     Context *context = plan->context;
     const PackedLoop *packed = pipeline->loop;

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_STREAMS = 8, LONGEST_STEP_BYTES = 1024, DEEPEST_INDEX = 12 };
+enum { LONGEST_STEP_BYTES = 1024, DEEPEST_INDEX = 12 };
 
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
@@ -53,7 +53,7 @@ static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term 
     if (small_constant(index, &value))
         return llabs(value);
     if (index->kind == TERM_LEAF)
-        return leaf_multiple(plan, loop, index, at_first);
+        return index->place ? leaf_multiple(plan, loop, index, at_first) : 1;
     if (!is_index_operation(index) || index->count != 2 || !depth)
         return 1;
     int64_t left = multiple_of(plan, loop, index->operands[0], at_first, depth - 1);
@@ -98,13 +98,14 @@ static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int
     *slope = 0;
     if (pace == EACH_COLUMN && !(index->varies & BY_COLUMN))
         return true;
-    if (index->kind == TERM_LEAF) {
+    if (index->kind == TERM_LEAF && index->place) {
         const Value *value = index->place->value;
         bool counts = value == loop->decoding.loop->regions[0]->arguments.items[0];
         *slope = pace == EACH_COLUMN ? 1 : counts ? loop->step : 0;
         return pace == EACH_ROUND || defined_by(value, OP_IOTA);
     }
-    if (index->kind == TERM_FIELD || index->kind == TERM_LOOKUP || !depth)
+    if (index->kind == TERM_LEAF || index->kind == TERM_FIELD || index->kind == TERM_LOOKUP ||
+        !depth)
         return false;
     int64_t slopes[2] = {0};
     bool steady = true;
@@ -130,6 +131,17 @@ static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int
     return llabs(*slope) <= INT32_MAX;
 }
 
+/* How many neighbouring columns have one value of an index that counts along them; or 0. */
+static int64_t sharers_of(const PackedLoop *loop, const Term *index) {
+    int64_t divisor =
+                is_index_operation(index) ? factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT) : 0,
+            slope;
+    const Term *counted = divisor > 1 ? index->operands[0] : index;
+    return find_slope(loop, counted, EACH_COLUMN, DEEPEST_INDEX, &slope) && slope == 1
+               ? larger(divisor, 1)
+               : 0;
+}
+
 /* Finds the one axis that the rounds move along, and the one that lines run along. */
 static bool find_axes(const PackedLoop *loop, Term *const *indexes, int unit, Stream *stream) {
     int column_axis = NO_AXIS, column_axes = 0;
@@ -137,42 +149,51 @@ static bool find_axes(const PackedLoop *loop, Term *const *indexes, int unit, St
     for (int a = 0; a < stream->tensor->rank; a++) {
         int64_t slope;
         if (!find_slope(loop, indexes[a], EACH_ROUND, DEEPEST_INDEX, &slope) || slope < 0 ||
-            (slope && (stream->round_axis != NO_AXIS || indexes[a]->varies)))
+            (slope && stream->round_axis != NO_AXIS))
             return false;
         if (slope) {
             stream->round_axis = a;
             stream->step = slope;
         }
         column_axes += indexes[a]->varies != 0;
-        if (indexes[a]->varies &&
-            find_slope(loop, indexes[a], EACH_COLUMN, DEEPEST_INDEX, &slope) && slope == 1)
-            column_axis = a;
+        column_axis = indexes[a]->varies ? a : column_axis;
     }
-    stream->crossed = column_axes == 1 && column_axis != NO_AXIS &&
-                      abs(column_axis - unit) < abs(stream->round_axis - unit);
+    stream->sharers = column_axes == 1 ? sharers_of(loop, indexes[column_axis]) : 0;
+    stream->crossed = stream->sharers && abs(column_axis - unit) < abs(stream->round_axis - unit);
     stream->line_axis = stream->crossed ? column_axis : stream->round_axis;
     return stream->round_axis != NO_AXIS;
+}
+
+/* 0 if only a launch knows it. */
+static int64_t known_extent(const Plan *plan, const Tensor *tensor, int axis) {
+    Bits bits;
+    if (tensor->scratch)
+        return is_constant(operand(tensor->scratch, axis), &bits) ? (int64_t)bits : 0;
+    const Extent *extent = plan->function->signature->parameters[tensor->parameter].extents[axis];
+    int64_t length = extent->kind == EXTENT_LITERAL ? extent->value
+                     : extent->kind == EXTENT_DIMENSION
+                         ? plan->function->instance.pinned[extent->value]
+                         : UNKNOWN_SIZE;
+    return length == UNKNOWN_SIZE ? 0 : length;
 }
 
 /* The axes from the lines' to the unit axis make an item. Its bytes stay 0 if only a launch knows
  * them. Gives where the element lies in it. */
 static bool find_item(const PackedLoop *loop, Term *const *indexes, int unit, Stream *stream,
                       int *byte) {
-    Estimator estimator = plan_estimator(loop->plan);
     int64_t bytes = element_bytes(stream->tensor->type), index;
     int towards = unit < stream->line_axis ? 1 : -1;
     *byte = 0;
     for (int a = unit; a != stream->line_axis; a += towards) {
-        const Formula *extent = extent_formula(&estimator, stream->tensor, a);
-        bool known = extent->kind == FORMULA_NUMBER;
-        if (!small_constant(indexes[a], &index) || index < 0 || !bytes || (!known && a != unit) ||
-            (known && (double)index >= extent->number) ||
-            (known ? extent->number : (double)index) * (double)bytes > LONGEST_STEP_BYTES)
+        int64_t extent = known_extent(loop->plan, stream->tensor, a);
+        if (!small_constant(indexes[a], &index) || index < 0 || !bytes || extent < 0 ||
+            (extent ? index >= extent : a != unit) ||
+            larger(extent, index) > LONGEST_STEP_BYTES / bytes)
             return false;
         *byte += (int)(index * bytes);
-        stream->extents[a] = known ? (int64_t)extent->number : 0;
+        stream->extents[a] = extent;
         stream->indexes[a] = NULL;
-        bytes *= stream->extents[a];
+        bytes *= extent;
     }
     stream->item_bytes = (int)bytes;
     return stream->step * larger(bytes, 1) <= LONGEST_STEP_BYTES;
