@@ -62,10 +62,15 @@ def test_only_sums_of_parts_are_split_over_a_cluster(name, split):
     assert ("each group sums a part" in plan) == split
 
 
+def test_the_depth_of_one_row_is_split_too():
+    plan = explained(KERNELS.gated, {"tile": "n=64", "cluster": 8}, M=1, T="f8e4m3", L=32)
+    assert "each group sums a part" in plan
+
+
 SHAPES = [
     ((1500, 3000, 656), {}),
     ((300, 520, 1040), {"tile": "m=128,n=256", "cluster": 2, "split": 1}),
-    ((1, 1000, 2064), {}),
+    ((1, 1000, 2064), {"cluster": 8}),
     ((20, 520, 2064), {"tile": "m=32,n=64", "cluster": 4}),
     ((130, 200, 272), {"tile": "m=64,n=128", "cluster": 8}),
 ]

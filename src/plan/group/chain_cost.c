@@ -42,6 +42,8 @@ static const struct {
 
 enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
 static const double load_cycles = 1500; /* from a stage's release until it is full again */
+/* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
+static const double held_cycles = 700;
 
 #define OF(kind, a, b) formula_of(context, FORMULA_##kind, a, b)
 #define WITH(kind, a, b) formula_with(context, FORMULA_##kind, a, b)
@@ -195,8 +197,7 @@ const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     Trip trip = measure_trip(planner, sizes);
     double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
                         fmax(trip.loaded / costs.intake, costs.least_trip));
-    /* Warpgroups that add parts run one behind the other, and so hold a stage for longer. */
-    double refill = load_cycles + (step_of(planner, chain)->adds_parts ? 0.75 * trip.products : 0);
+    double refill = load_cycles + (step_of(planner, chain)->adds_parts ? held_cycles : 0);
     alone = fmax(alone, refill / fmax(group->stages - 1, 1));
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), costs.level2);

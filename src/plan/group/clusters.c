@@ -66,6 +66,8 @@ int64_t owned_columns(const Planner *planner, int64_t columns) {
     if (!is_split(planner))
         return columns;
     int64_t blocks = planner->form.cluster.size / block_owners(planner);
+    if (columns <= SWIZZLE_ROWS * blocks) /* some groups then only send */
+        return SWIZZLE_ROWS;
     return columns % blocks ? round_up(divide_up(columns, blocks), 2 * SWIZZLE_ROWS)
                             : columns / blocks;
 }
@@ -123,7 +125,7 @@ static bool plan_depth_split(Planner *planner) {
                         .owners = block_owners(planner)};
     bool suits =
         split.columns % 8 == 0 &&
-        divide_up(first->columns, split.columns) * split.owners == planner->form.cluster.size;
+        divide_up(first->columns, split.columns) * split.owners <= planner->form.cluster.size;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
         const ThreadLoop *sums = step_of(planner, each->op)->thread_loop;
@@ -135,7 +137,7 @@ static bool plan_depth_split(Planner *planner) {
     }
     EACH_OP(op, planner->body) {
         const GroupStep *step = step_of(planner, op);
-        suits &= !step->pieces ||
+        suits &= !step->pieces || first->columns == SWIZZLE_ROWS ||
                  ((split.columns == first->columns || split.columns % step->pieces->columns == 0) &&
                   step->thread_loop->extents.at[step->pieces->column_axis] == first->columns);
     }

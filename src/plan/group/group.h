@@ -311,8 +311,8 @@ typedef struct {
 } Cluster;
 
 /* Each group runs its share of a chained loop's iterations. A warpgroup's sums are cut into blocks
- * of so many columns, and each group owns one block, of one warpgroup or of both: it adds up and
- * stores that.
+ * of so many columns, and each group owns at most one block, of one warpgroup or of both: it adds
+ * up and stores that.
  */
 typedef struct {
     const Op *loop;
