@@ -115,9 +115,9 @@ static Value *strip_scales(Builder *builder, Value *value, int axis, Scales *sca
     Value *bare = strip_scales(builder, operand(op, 0), axis_behind_view(op, axis), scales);
     Shape slice = value->shape;
     slice.axes[axis] = (Axis){.length = 1};
-    for (Scale *scale = scales->items + first; scale < scales->items + scales->count; scale++)
-        if (!is_scalar(scale->value))
-            scale->value = build_view(builder, scale->value, &slice, op->axes);
+    for (int i = first; i < scales->count; i++)
+        if (!is_scalar(scales->items[i].value))
+            scales->items[i].value = build_view(builder, scales->items[i].value, &slice, op->axes);
     return build_view(builder, bare, &value->shape, op->axes);
 }
 

@@ -94,6 +94,21 @@ static double parts_cycles(const Planner *planner, const GroupMma *contraction) 
     return cycles;
 }
 
+/* What the producers take for an iteration's scales, where each word lies in a line of its own. */
+static double gathering_cycles(const Planner *planner) {
+    enum { CACHED_LINES = 192 /* beside full shared memory */, HIT_CYCLES = 4, MISS_CYCLES = 6 };
+    double words = 0;
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        for (int s = 0; s < factor->scales.count; s++) {
+            const StagedScale *scale = &factor->scales.items[s];
+            if (contiguous_axis(planner->plan, scale->load) != scale->axis)
+                words += (double)scale->buffer->format.extents.at[0];
+        }
+    }
+    return words * (words > CACHED_LINES ? MISS_CYCLES : HIT_CYCLES);
+}
+
 static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
@@ -109,7 +124,7 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         trip.reading += rows / each->unit->rows * (parts * each->unit->rows + each->columns) *
                         depth * element_bytes(each->unit->left);
     }
-    trip.products = fmax(trip.products, in_parts);
+    trip.products = fmax(trip.products, fmax(in_parts, gathering_cycles(planner)));
     for (int i = 0; i < group->factors.count; i++) {
         const Factor *factor = group->factors.items[i];
         if (factor->feed != FEED_BULK || factor->place->parent == planner->body)
