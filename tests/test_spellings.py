@@ -97,6 +97,11 @@ def add_rows(X: i32[M, N], Y: i32[N], Count: i32[2]):
         atomic_add(Count[0 * m.index + N % 2], 1)
 
 @kernel
+def rolled(X: i32[M, N], Y: i32[M, N]):
+    for m in parallel(M):
+        Y[m] = roll(X[m], 21) - 2 * roll(X[m] + 1, -32)
+
+@kernel
 def whole_image(X: i32[H, W], Y: i64[H - 2, W]):
     for _ in parallel(1):
         x = X[:, :] - X[:, :].sum(1, keepdims=True)
@@ -213,6 +218,12 @@ def test_private_copy_is_updated_at_one_place_again_and_again(precise):
     y, count = KERNELS.add_rows.options(math="precise" if precise else "default")(x)
     np.testing.assert_array_equal(y, x.sum(0))
     np.testing.assert_array_equal(count, [0, 300])
+
+
+def test_rolls_of_long_rows():
+    x = integers(2, 333)
+    expected = np.roll(x, 21, 1) - 2 * np.roll(x + 1, -32, 1)
+    np.testing.assert_array_equal(KERNELS.rolled(x), expected)
 
 
 def test_long_parts_that_end_within_a_vector():

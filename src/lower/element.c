@@ -275,7 +275,7 @@ Point indexed_point(Lowering *lowering, const Op *op, const Point *point, Node *
     return there;
 }
 
-static Lanes compute_take(Lowering *lowering, const Op *op, const Point *point) {
+static Lanes take_lanes(Lowering *lowering, const Op *op, const Point *point) {
     Node *inside;
     Point there = indexed_point(lowering, op, point, &inside);
     Lanes zero = zero_of(lowering, result_of(op)->type);
@@ -286,6 +286,53 @@ static Lanes compute_take(Lowering *lowering, const Op *op, const Point *point) 
         return value;
     return uniform(
         put_select(lowering->writer, inside, settle(lowering, value, point->lanes), zero.node));
+}
+
+/* Of an index such as `where(i < 3, i + n, i)`, as a roll has: the select, if its condition changes
+ * at most once along the axis, and both of its choices count up by one. Otherwise NULL. */
+static const Op *wrapping_select(Lowering *lowering, const Value *index, int axis) {
+    Analysis *analysis = lowering->plan->analysis;
+    int axes[MAX_RANK];
+    const Op *select = behind_views(index, axes)->op;
+    if (is_scalar(index) || axes[axis] == NO_AXIS || !select || select->code != OP_SELECT ||
+        !defined_by(operand(select, 0), OP_LESS))
+        return NULL;
+    const Op *test = operand(select, 0)->op;
+    const Value *parts[] = {operand(test, 1), operand(test, 0), operand(select, 1), operand(select, 2)};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        int64_t slope;
+        if (!fits_i32(lowering, parts[i]) || !slope_along(analysis, parts[i], axes[axis], &slope) ||
+            slope != (i > 0))
+            return NULL;
+    }
+    return select;
+}
+
+/* On a CPU, the vectors that do not hold the place where an index wraps are plain ones. */
+static Lanes compute_take(Lowering *lowering, const Op *op, const Point *point) {
+    Writer *writer = lowering->writer;
+    int axis = result_of(op)->shape.rank - 1;
+    const Value *index = operand(op, op->operands.count - 1);
+    if (lowering->on_gpu || axis < 0 || !point->regular || point->mask || point->at[axis].step != 1 ||
+        point->at[axis].node->code == LOOP_CONSTANT || !wrapping_select(lowering, index, axis))
+        return take_lanes(lowering, op, point);
+    Node *ends[2];
+    for (int i = 0; i < 2; i++) {
+        Point end = *point;
+        end.lanes = 1;
+        end.at[axis] = uniform(shift_lanes(lowering, point->at[axis], i ? point->lanes - 1 : 0).node);
+        ends[i] = lower_element(lowering, index, &end).node;
+    }
+    Node *result = declare_variable(writer, vector_kind(result_of(op)->type, point->lanes));
+    begin_if(writer, put_with(writer, LOOP_EQUAL, put_binary(writer, LOOP_SUBTRACT, ends[1], ends[0]),
+                              point->lanes - 1));
+    remember_element(lowering, index, point, (Lanes){ends[0], 1});
+    put_set(writer, result, spread(lowering, take_lanes(lowering, op, point), point->lanes));
+    forget_elements(lowering);
+    begin_else(writer);
+    put_set(writer, result, spread(lowering, take_lanes(lowering, op, point), point->lanes));
+    end_block(writer);
+    return uniform(put_get(writer, result));
 }
 
 static Lanes compute_array(Lowering *lowering, const Op *op, const Point *point) {
