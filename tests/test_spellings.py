@@ -102,6 +102,12 @@ def rolled(X: i32[M, N], Y: i32[M, N]):
         Y[m] = roll(X[m], 21) - 2 * roll(X[m] + 1, -32)
 
 @kernel
+def whole_attention(Q: f32[L, D], K: f32[L, D], Y: f32[L, D]):
+    for _ in parallel(1):
+        scores = tril(Q @ K.T)
+        Y[:, :] = (scores - scores.max(-1, keepdims=True)) @ K
+
+@kernel
 def whole_image(X: i32[H, W], Y: i64[H - 2, W]):
     for _ in parallel(1):
         x = X[:, :] - X[:, :].sum(1, keepdims=True)
@@ -236,6 +242,14 @@ def test_large_array_is_cut_into_programs():
     centred = x - x.sum(1, keepdims=True)
     np.testing.assert_array_equal(KERNELS.whole_image(x), centred[2:] - centred[:-2])
     assert "cut into tiles  <-" in KERNELS.whole_image.explain(x)
+
+
+def test_only_the_stored_one_of_two_equal_axes_is_cut():
+    q, k = RANDOM.integers(-3, 3, (2, 190, 9)).astype(np.float32)
+    scores = np.tril(q @ k.T)
+    expected = (scores - scores.max(-1, keepdims=True)) @ k
+    np.testing.assert_array_equal(KERNELS.whole_attention(q, k), expected)
+    assert KERNELS.whole_attention.emit("scheduled", q, k).count("tiles(") == 1
 
 
 def test_product_of_whole_axes_is_blocked():

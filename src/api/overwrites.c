@@ -3,6 +3,8 @@
 #include "analysis/analysis.h"
 #include "bind/gather.h"
 #include "compile/pipeline.h"
+#include "ir/clone.h"
+#include "prep/prep.h"
 #include "runtime/launch_cache.h"
 
 #include <string.h>
@@ -57,7 +59,8 @@ static void work_out(Context *context, void *data) {
     Question *question = data;
     Kernel *kernel = as_kernel(question->request.kernel);
     Compilation compilation = start_compilation(context, kernel, &question->arguments);
-    const Function *function = checked_function(&compilation);
+    Function *function = clone_function(context, checked_function(&compilation));
+    tidy_function(context, function, "overwrites"); /* both ways of a branch then share one store */
     Facts facts = no_facts(context, function->signature);
     facts.small = question->arguments.small; /* so that a bound such as 2 * N cannot wrap */
     Analysis *analysis = analyse(context, function, &facts);

@@ -19,6 +19,10 @@ uint32_t cut_axes_of(const Cutter *cutter, const Shape *shape) {
     return axes;
 }
 
+uint32_t cut_among_combined(const Cutter *cutter, const Shape *shape, uint32_t axes) {
+    return cutter->rules->stored_axes ? 0 : cut_axes_of(cutter, shape) & axes;
+}
+
 Shape piece_shape(const Shape *whole, const Window *windows) {
     Shape shape = *whole;
     for (int axis = 0; axis < shape.rank; axis++)
@@ -79,7 +83,7 @@ static Value *piece_of_view(Cutter *cutter, Op *op, const Window *windows) {
             !is_padding_of(other, own))
             assert_lengths_agree(cutter, op, own, other);
         inner[axis] = windows[op->axes[axis]];
-        if (is_cut(cutter, own) && !inner[axis].positions)
+        if (is_cut(cutter, own) && !inner[axis].positions && !cutter->rules->stored_axes)
             inner[axis].positions = build_iota(builder, other);
     }
     Value *tile = piece_of(cutter, operand(op, 0), inner);
@@ -248,6 +252,11 @@ Value *piece_of(Cutter *cutter, Value *value, const Window *windows) {
     if (!cut_axes_of(cutter, &value->shape))
         return value;
     PieceKey key = piece_key(cutter, value, windows);
+    bool windowed = false;
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        windowed |= key.windows[axis].positions != NULL;
+    if (cutter->rules->stored_axes && !windowed)
+        return value;
     Value *made = table_get(&cutter->pieces, &key, sizeof key);
     if (made)
         return made;
@@ -285,6 +294,8 @@ static void write_step(Cutter *cutter, const Op *op, const Window *windows, Valu
 }
 
 static bool uses_up_cut_axes(const Cutter *cutter, const Op *op) {
+    if (cutter->rules->stored_axes)
+        return op->code == OP_STORE;
     bool takes = false;
     for (int i = 0; i < op->operands.count; i++)
         takes |= cut_axes_of(cutter, &operand(op, i)->shape) != 0;
@@ -361,8 +372,9 @@ static Value *cut_user(Cutter *cutter, Op *op) {
         return build_piece(cutter, result_of(op), windows);
     const Shape *shape = accessed_shape(op);
     Value *changed = put ? operand(op, 0) : NULL;
-    over_pieces(cutter, op, shape, cut_axes_of(cutter, shape), windows, (Values){&changed, put, 1},
-                write_step);
+    uint32_t axes =
+        cutter->rules->stored_axes ? cutter->rules->stored_axes : cut_axes_of(cutter, shape);
+    over_pieces(cutter, op, shape, axes, windows, (Values){&changed, put, 1}, write_step);
     return changed;
 }
 

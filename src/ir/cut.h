@@ -49,6 +49,9 @@ typedef struct {
     int64_t long_length; /* known axes of this length or more are cut too; 0 for none */
     bool exactly;        /* but no longer ones */
     const Op *program;   /* if not NULL, only those in this parallel loop */
+    /* If not 0, only this bit set of a store's axes is cut, and those that lead to them. Other axes
+     * of that length stay whole. */
+    uint32_t stored_axes;
     /* Optional: says more than that a value is the same as itself. */
     IndexRelation (*relate)(void *data, const Value *a, const Value *b);
     void *data;

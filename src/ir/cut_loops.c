@@ -129,7 +129,7 @@ Value *piece_of_reduction(Cutter *cutter, const Op *op, const Window *kept) {
     for (int axis = 0, place = 0; axis < tile->shape.rank; axis++)
         if (!(op->reduced >> axis & 1))
             windows[axis] = kept[place++];
-    uint32_t axes = cut_axes_of(cutter, &tile->shape) & op->reduced;
+    uint32_t axes = cut_among_combined(cutter, &tile->shape, op->reduced);
     if (!axes)
         return reduced_piece(cutter, op, op->code, windows);
     bool places = op->code == OP_ARG_REDUCE;
@@ -165,7 +165,7 @@ Value *piece_of_contraction(Cutter *cutter, const Op *op, const Window *kept) {
     Window windows[MAX_RANK] = {0};
     memcpy(windows, kept, (size_t)contracted * sizeof *windows);
     Value *start = piece_of(cutter, operand(op, 2), kept);
-    over_pieces(cutter, op, factor, cut_axes_of(cutter, factor) & 1U << contracted, windows,
+    over_pieces(cutter, op, factor, cut_among_combined(cutter, factor, 1U << contracted), windows,
                 (Values){&start, 1, 1}, contract_step);
     return start;
 }

@@ -53,6 +53,8 @@ static inline Value *build_line(Builder *builder, Value *line, const Shape *shap
 
 /* cut.c */
 uint32_t cut_axes_of(const Cutter *cutter, const Shape *shape); /* a bit set */
+/* Those among the axes that a reduction or a contraction combines. */
+uint32_t cut_among_combined(const Cutter *cutter, const Shape *shape, uint32_t axes);
 Shape piece_shape(const Shape *whole, const Window *windows);
 /* The operation on other operands; `shape` is NULL if it has no result. */
 Op *build_alike(Builder *builder, const Op *op, const Shape *shape, Value *const *operands);

@@ -298,7 +298,8 @@ static const Op *wrapping_select(Lowering *lowering, const Value *index, int axi
         !defined_by(operand(select, 0), OP_LESS))
         return NULL;
     const Op *test = operand(select, 0)->op;
-    const Value *parts[] = {operand(test, 1), operand(test, 0), operand(select, 1), operand(select, 2)};
+    const Value *parts[] = {operand(test, 1), operand(test, 0), operand(select, 1),
+                            operand(select, 2)};
     for (int i = 0; i < COUNT_OF(parts); i++) {
         int64_t slope;
         if (!fits_i32(lowering, parts[i]) || !slope_along(analysis, parts[i], axes[axis], &slope) ||
@@ -313,19 +314,22 @@ static Lanes compute_take(Lowering *lowering, const Op *op, const Point *point) 
     Writer *writer = lowering->writer;
     int axis = result_of(op)->shape.rank - 1;
     const Value *index = operand(op, op->operands.count - 1);
-    if (lowering->on_gpu || axis < 0 || !point->regular || point->mask || point->at[axis].step != 1 ||
-        point->at[axis].node->code == LOOP_CONSTANT || !wrapping_select(lowering, index, axis))
+    if (lowering->on_gpu || axis < 0 || !point->regular || point->mask ||
+        point->at[axis].step != 1 || point->at[axis].node->code == LOOP_CONSTANT ||
+        !wrapping_select(lowering, index, axis))
         return take_lanes(lowering, op, point);
     Node *ends[2];
     for (int i = 0; i < 2; i++) {
         Point end = *point;
         end.lanes = 1;
-        end.at[axis] = uniform(shift_lanes(lowering, point->at[axis], i ? point->lanes - 1 : 0).node);
+        end.at[axis] =
+            uniform(shift_lanes(lowering, point->at[axis], i ? point->lanes - 1 : 0).node);
         ends[i] = lower_element(lowering, index, &end).node;
     }
     Node *result = declare_variable(writer, vector_kind(result_of(op)->type, point->lanes));
-    begin_if(writer, put_with(writer, LOOP_EQUAL, put_binary(writer, LOOP_SUBTRACT, ends[1], ends[0]),
-                              point->lanes - 1));
+    begin_if(writer,
+             put_with(writer, LOOP_EQUAL, put_binary(writer, LOOP_SUBTRACT, ends[1], ends[0]),
+                      point->lanes - 1));
     remember_element(lowering, index, point, (Lanes){ends[0], 1});
     put_set(writer, result, spread(lowering, take_lanes(lowering, op, point), point->lanes));
     forget_elements(lowering);

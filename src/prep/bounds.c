@@ -64,6 +64,28 @@ static bool tighten_program(Rewriter *rewriter, Op *program) {
     return false;
 }
 
+/* If all programs go the same way, the branch goes round their loop, and hides nothing in it. */
+static bool lift_guard(Rewriter *rewriter, Op *program) {
+    Op *guard =
+        program->code == OP_PARALLEL && program->binding == BIND_NONE ? guard_of(program) : NULL;
+    if (!guard || defined_within(operand(guard, 0), program->regions[0]))
+        return false;
+    Builder *builder = &rewriter->builder;
+    Op *branch = build_branch(builder, operand(guard, 0));
+    stand_before(builder, guard);
+    inline_region(builder, guard->regions[0]);
+    remove_op(guard);
+    remove_op(program);
+    stand_before(builder, branch->regions[0]->last);
+    insert_op(builder, program);
+    return true;
+}
+
+void lift_guards(Prep *prep) {
+    hoist_invariants(prep);
+    rewrite(prep->context, prep->function, lift_guard, NULL, NULL);
+}
+
 void tighten_bounds(Prep *prep) {
     rewrite(prep->context, prep->function, tighten_program, NULL, NULL);
 }

@@ -13,10 +13,15 @@
 #include "schedule/long_axes.h"
 #include "schedule/split.h"
 
-enum { LARGE_TILE = 1 << 15, CUTTABLE_AXIS = 16, WHOLE_SIDE = 256 };
+enum {
+    LARGE_TILE = 1 << 15,
+    CUTTABLE_AXIS = 16,
+    WHOLE_SIDE = 256, /* of a product */
+    SMALL_SIDE = 64,  /* the same if its result has no span, by which threads could share it */
+};
 
-/* Whether some operation combines elements along an axis of this length. If that were cut too,
- * what lies before it would be computed again for each use. */
+/* Whether some operation combines elements along an axis of this length. If that is the one that is
+ * cut, what lies before it is computed twice. */
 static bool combines_along(const Op *program, int64_t length) {
     EACH_OP(op, program->regions[0])
         for (uint32_t axes = combined_axes(op); axes; axes &= axes - 1)
@@ -34,7 +39,9 @@ static CutRules choose_cut(const Op *program) {
     int64_t largest = 0, longest = 0;
     bool multiplies = false;
     EACH_OP(op, program->regions[0]) {
-        const Shape *shape = is_access(op) ? accessed_shape(op) : &(Shape){0};
+        const Shape *shape = is_access(op)        ? accessed_shape(op)
+                             : op->code == OP_MMA ? &result_of(op)->shape
+                                                  : &(Shape){0};
         largest = larger(largest, known_elements(shape));
         for (int a = 0; a < shape->rank; a++)
             longest = larger(longest, shape->axes[a].length);
@@ -42,15 +49,18 @@ static CutRules choose_cut(const Op *program) {
             return rules;
         multiplies |= op->code == OP_MMA && is_float(result_of(op)->type);
     }
-    if (multiplies && only_multiplies_loads(program) && longest > WHOLE_SIDE)
-        return (CutRules){WHOLE_SIDE + 1, false, .program = program};
     const Shape *shape = accessed_shape(store);
-    for (int a = 0; a < shape->rank && !rules.long_length && largest >= LARGE_TILE; a++) {
+    bool tiled = false;
+    for (int a = 0; a < shape->rank; a++)
+        tiled |= shape->axes[a].span != NULL;
+    int64_t side = tiled ? WHOLE_SIDE : SMALL_SIDE;
+    if (multiplies && only_multiplies_loads(program) && longest > side)
+        return (CutRules){side + 1, false, .program = program};
+    for (int a = 0; a < shape->rank && !shape->axes[a].span && largest >= LARGE_TILE; a++) {
         int64_t length = shape->axes[a].length;
-        if (shape->axes[a].span)
-            break;
-        if (length >= CUTTABLE_AXIS && !combines_along(program, length))
-            rules.long_length = length;
+        if (length >= CUTTABLE_AXIS &&
+            (multiplies ? a + 1 < shape->rank : !combines_along(program, length)))
+            return (CutRules){length, true, program, .stored_axes = 1U << a};
     }
     return rules;
 }
