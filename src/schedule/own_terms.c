@@ -314,3 +314,29 @@ static void apply(Scheduler *scheduler, Op *program) {
 
 const Rewrite fold_own_terms = {
     .name = "own-terms", .for_speed = true, .only_if_likely = true, .offer = offer, .apply = apply};
+
+static bool is_small_window(const Scheduler *scheduler, const Op *fold) {
+    const Shape *shape = &operand(fold, 0)->shape;
+    for (int a = 0; a < shape->rank; a++)
+        if (fold->reduced >> a & 1 && shape->axes[a].span)
+            return false;
+    Survey survey = survey_fold(scheduler, fold);
+    return fold->code == OP_REDUCE && __builtin_popcount(fold->reduced) > 1 &&
+           !is_scalar(result_of(fold)) && known_terms(fold) && known_terms(fold) <= WRITTEN_TERMS &&
+           survey.sliceable && survey.inner_terms == 1;
+}
+
+static bool offer_windows(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] = (Alternative){.description = "with the terms of its small windows written out"};
+    offered[1] = (Alternative){.description = "with loops over those terms"};
+    if (scheduler->target->gpu || scheduler->options->precise || !stored_shape(program))
+        return false;
+    EACH_OP(op, program->regions[0])
+        if (is_own_fold(op) && !is_small_window(scheduler, op))
+            return false;
+    return writes_are_final(scheduler, program);
+}
+
+/* On a CPU the terms then fuse with the store, as those of loops that prep has written out do. */
+const Rewrite write_out_windows = {
+    .name = "small-windows", .for_speed = true, .offer = offer_windows, .apply = apply};

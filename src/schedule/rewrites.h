@@ -42,7 +42,7 @@ extern const Rewrite compute_left_factors, compute_right_factors, strip_factor_s
     regroup_scales, copy_scales_first;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
 extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_integers,
-    add_short_sums, cut_whole_arrays;
+    add_short_sums, cut_whole_arrays, write_out_windows;
 extern const Rewrite load_scales_early, load_addends_late, carry_stored_products;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;

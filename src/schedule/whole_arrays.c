@@ -65,12 +65,31 @@ static CutRules choose_cut(const Op *program) {
     return rules;
 }
 
+/* A few rows that go through several products, as through a perceptron, have only the deepest one's
+ * terms to share out. */
+static CutRules choose_depth(const Op *program) {
+    int64_t deepest = 0;
+    EACH_OP(op, program->regions[0])
+        if (is_matrix_product(op) && is_float(result_of(op)->type) && !has_taps(op))
+            deepest = larger(deepest, operand(op, 0)->shape.axes[result_of(op)->shape.rank].length);
+    return (CutRules){deepest > WHOLE_SIDE ? deepest : 0, true, .program = program};
+}
+
+static CutRules choose_rules(const Op *program) {
+    CutRules rules = choose_cut(program);
+    return rules.long_length ? rules : choose_depth(program);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     offered[0] = (Alternative){.description = "with its large arrays cut into tiles"};
     offered[1] = (Alternative){.description = "with those arrays whole"};
     if (scheduler->target->gpu || scheduler->options->precise || program->binding != BIND_NONE)
         return false;
-    CutRules rules = choose_cut(program);
+    CutRules rules = choose_rules(program);
+    if (rules.long_length && !choose_cut(program).long_length) {
+        Workload workload = measure_workload(scheduler, program);
+        offered[0].guard = idles_formula(&workload);
+    }
     return rules.long_length && writes_are_final(scheduler, program) && can_cut(scheduler, rules);
 }
 
@@ -86,9 +105,10 @@ static Op *loop_of_pieces(const Op *program) {
 
 static void apply(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
-    CutRules rules = choose_cut(program);
+    CutRules rules = choose_rules(program);
+    bool joins = choose_cut(program).long_length != 0;
     cut_axes(builder->context, builder->function, &rules);
-    for (Op *loop; (loop = loop_of_pieces(program));) {
+    for (Op *loop; joins && (loop = loop_of_pieces(program));) {
         for (int i = 0; i < 2; i++) {
             stand_before(builder, program);
             loop->operands.items[i] = build_integer(builder, (int64_t)operand(loop, i)->op->bits);
