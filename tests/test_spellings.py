@@ -108,6 +108,11 @@ def whole_attention(Q: f32[L, D], K: f32[L, D], Y: f32[L, D]):
         Y[:, :] = (scores - scores.max(-1, keepdims=True)) @ K
 
 @kernel
+def box_sums(X: u8[H, W, 3], Y: i32[H - 2, W - 2, 3]):
+    for y, x in parallel(H - 2, W - 2):
+        Y[y, x] = X[y : y + 3, x : x + 3].sum((0, 1))
+
+@kernel
 def whole_image(X: i32[H, W], Y: i64[H - 2, W]):
     for _ in parallel(1):
         x = X[:, :] - X[:, :].sum(1, keepdims=True)
@@ -230,6 +235,13 @@ def test_rolls_of_long_rows():
     x = integers(2, 333)
     expected = np.roll(x, 21, 1) - 2 * np.roll(x + 1, -32, 1)
     np.testing.assert_array_equal(KERNELS.rolled(x), expected)
+
+
+def test_small_window_is_written_out():
+    x = integers(4, 45, 3, dtype=np.uint8)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (0, 1))
+    np.testing.assert_array_equal(KERNELS.box_sums(x), windows.sum((-1, -2)))
+    assert "reduce" not in KERNELS.box_sums.emit("scheduled", x)
 
 
 def test_long_parts_that_end_within_a_vector():

@@ -76,8 +76,9 @@ typedef struct {
     bool unrolled; /* no loops, so that every index is a constant */
     bool padded;   /* it touches only buffers, whose padding lets all vectors share one body */
     bool interior; /* the vectors of a row that need no bounds checks have a loop of their own */
-    bool scouts;   /* of an arg_reduce: a quick pass first finds the step that holds the winner */
-    int ahead;     /* if not 0, tensors are prefetched this many steps on along `ahead_axis` */
+    bool scalar_tail; /* what whole vectors leave of a row is taken one element at a time */
+    bool scouts; /* of an arg_reduce: a quick pass first finds the step that holds the winner */
+    int ahead;   /* if not 0, tensors are prefetched this many steps on along `ahead_axis` */
     int ahead_axis;
     Join join;
     Window window; /* of the buffer that it fills */

@@ -12,9 +12,18 @@
 
 enum {
     SHORT_TILE = 32,
+    SHORT_LOOP = 64,
     SHORT_REDUCTION = 256, /* up to here, a row waits long for what is computed from its sum */
     NO_COUNTER = -1,
 };
+
+/* By the class of its size, so that no launch that shares this variant would decide otherwise. */
+static bool is_short_loop(const Scheduler *scheduler, const Span *span) {
+    Estimator by_class = scheduler->most;
+    by_class.classes = scheduler->facts->size_classes;
+    return span->loop->code == OP_FOR && !is_sized(scheduler, span) &&
+           count_formula(&by_class, span->loop, 0)->number <= SHORT_LOOP;
+}
 
 /* Whether its tiles are small, or it has none and goes through a short row. A scalar program with a
  * branch may be right to skip most of its work. */
@@ -30,7 +39,7 @@ static bool has_little_work(const Scheduler *scheduler, const Op *program) {
             continue;
         const Shape *shape = accessed_shape(op);
         for (int a = 0; a < shape->rank; a++)
-            if (shape->axes[a].span)
+            if (shape->axes[a].span && !is_short_loop(scheduler, shape->axes[a].span))
                 return false;
         largest = shape->rank ? larger(largest, known_elements(shape)) : largest;
         short_rows |=
@@ -60,6 +69,19 @@ static bool shares_atomic(const Dependents *dependents) {
     return false;
 }
 
+/* Whether each program multiplies a vector of its own by one and the same matrix. Prep has joined
+ * such programs, unless the vector is reshaped, as by `tensordot`. */
+static bool shares_matrix(const Dependents *dependents) {
+    EACH_OP(op, dependents->loop->regions[0])
+        for (int side = 0; op->code == OP_MMA && side < 2; side++)
+            if (!is_matrix_product(op) && is_float(result_of(op)->type) &&
+                defined_by(behind_views(operand(op, side), NULL), OP_RESHAPE) &&
+                is_dependent(dependents, operand(op, side)) &&
+                !is_dependent(dependents, operand(op, !side)))
+                return true;
+    return false;
+}
+
 static int joined_counter(const Scheduler *scheduler, Op *program) {
     bool is_short = has_little_work(scheduler, program);
     int joined = NO_COUNTER;
@@ -68,11 +90,11 @@ static int joined_counter(const Scheduler *scheduler, Op *program) {
         if (program->counters.items[i].span || (count->kind == FORMULA_NUMBER && count->number < 2))
             continue;
         Dependents dependents = find_dependents(scheduler->builder.context, program, i);
-        if (!can_widen(&dependents))
+        if (!can_widen_at_all(&dependents))
             continue;
         if (takes_columns(scheduler, &dependents))
             return i;
-        joined = is_short || shares_atomic(&dependents) ? i : joined;
+        joined = is_short || shares_atomic(&dependents) || shares_matrix(&dependents) ? i : joined;
     }
     return joined;
 }

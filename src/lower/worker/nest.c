@@ -178,7 +178,8 @@ static void enter_run(Worker *worker, Run run, void *data) {
     int axis = walk->order[walk->level], width = walk->width;
     Point first = walk->points[0];
     if (axis == walk->nest.axis) {
-        int lanes = lanes_along(worker->program, walk->reaches[axis].most);
+        bool scalar = walk->nest.scalar_tail && run.size == 1;
+        int lanes = scalar ? 1 : lanes_along(worker->program, walk->reaches[axis].most);
         walk->width = (int)divide_up(run.size, lanes);
         for (int i = 0; i < walk->width; i++)
             walk->points[i] = vector_point(worker, &first, axis, run, (int64_t)i * lanes, lanes);
@@ -243,6 +244,7 @@ static void walk_on(Worker *worker, Walk *walk) {
         blocking.size = blocking.tail * walk->nest.width;
         blocking.middle = walk->nest.width == MOST_PARTIALS ? blocking.size / 2 : 0;
         blocking.all_ragged = walk->nest.padded && walk->nest.width == 1;
+        blocking.tail = walk->nest.scalar_tail ? 1 : blocking.tail;
     }
     if (a == walk->nest.axis && walk->interior && walk->level == walk->count - 1)
         walk_row(worker, walk, walk->reaches[a].length, blocking);

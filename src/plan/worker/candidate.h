@@ -60,8 +60,9 @@ typedef struct {
     bool branches; /* an access needs a mask that the processor lacks, so its code is long */
     bool checks;   /* an index that steps evenly along the vectors is not proved inside */
     bool gathers;
-    bool streams; /* an access steps evenly along every axis, so a prefetcher could follow it */
-    bool evicts;  /* one goes down a column that is too long for the cache */
+    bool shuffles; /* an access steps by a few elements, and a mask would make that a gather */
+    bool streams;  /* an access steps evenly along every axis, so a prefetcher could follow it */
+    bool evicts;   /* one goes down a column that is too long for the cache */
 } Work;
 
 /* Of reading a tile with vectors along an axis, or with `computed` of computing it afresh. */

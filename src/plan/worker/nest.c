@@ -144,6 +144,7 @@ static void add_access(Candidate *candidate, const Op *access, int axis, Work *w
         turn_if_crosswise(candidate, access, axis);
     work->touches_tensor = true;
     work->streams |= moves == ACCESS_CONTIGUOUS && steps_evenly(plan, access);
+    work->shuffles |= shuffled;
     work->gathers |= moves == ACCESS_GATHERED && !tested;
     work->instructions += tested                              ? 8
                           : moves <= ACCESS_CONTIGUOUS        ? 1
@@ -399,6 +400,7 @@ static Work sum_of(Work a, Work b) {
                   a.branches || b.branches,
                   a.checks || b.checks,
                   a.gathers || b.gathers,
+                  a.shuffles || b.shuffles,
                   a.streams || b.streams,
                   a.evicts || b.evicts};
 }
@@ -549,6 +551,14 @@ Costed best_write(Candidate *candidate, const Op *op) {
             costed.cycles = cost_straight(candidate, &joined, axis, writing).cycles;
         }
         keep_cheaper(&best, costed);
+    }
+    if (op->code == OP_STORE && best.nest.axis != NO_AXIS && best.nest.axis == best.nest.source &&
+        !best.nest.interior && shape->axes[best.nest.axis].span &&
+        (work_along(candidate, value, best.nest.axis, false).shuffles ||
+         writing_along(candidate, op, best.nest.axis).shuffles)) {
+        best.nest.scalar_tail = true;
+        best.nest.unrolled = false;
+        best.nest.width = 1;
     }
     /* A row's edges come after its interior, out of order. */
     best.nest.interior &= op->code == OP_STORE && one_to_one(candidate->plan->analysis, op);
