@@ -26,6 +26,7 @@ CASES = {
     "nearest": ("M=9 K=270 N=301", SEPARATE, CUT),
     "loss": ("M=9 K=20 N=301", ONLINE),
     "probabilities": ("M=9 K=270 N=301", SEPARATE),
+    "attention_gradients": ("B=2 L=260 D=16", ONLINE, SEPARATE),
     "shifted_by_tile": ("M=9 K=270 N=40", SEPARATE),
 }
 

@@ -12,6 +12,7 @@
  * (The views that line the rows up are left out.) */
 #include "ir/scalar.h"
 #include "prep/rewrite.h"
+#include "schedule/slicer.h"
 #include "schedule/whole_products.h"
 
 #include <float.h>
@@ -329,15 +330,6 @@ static Op *build_loop(const Softmax *softmax) {
     return loop;
 }
 
-/* Makes the operation one that gives `value` as it is, for simplify to remove. */
-static void pass_on(Op *op, Value *value) {
-    op->code = OP_VIEW;
-    op->operands.count = 1;
-    op->operands.items[0] = value;
-    for (int axis = 0; axis < value->shape.rank; axis++)
-        op->axes[axis] = axis;
-}
-
 /* A row whose scores are all -inf has a total of 0, where the whole row gives NaN. */
 static void apply(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
@@ -348,8 +340,8 @@ static void apply(Scheduler *scheduler, Op *program) {
     stand_before(builder, softmax.maximum);
     ElementType type = results[0]->type;
     Value *empty = build_binary(builder, OP_EQUAL, results[1], build_float(builder, type, 0));
-    pass_on(softmax.top->op,
-            build_select(builder, empty, build_float(builder, type, -INFINITY), results[0]));
+    forward_result(softmax.top->op,
+                   build_select(builder, empty, build_float(builder, type, -INFINITY), results[0]));
     for (int i = 0; i < softmax.sums.count; i++) {
         const WeightedSum *sum = &softmax.sums.items[i];
         const Op *normaliser = sum->normaliser;
@@ -362,7 +354,7 @@ static void apply(Scheduler *scheduler, Op *program) {
             total = build_binary(builder, normaliser->code, total,
                                  is_scalar(factor) ? factor : along_rows(builder, factor, sum));
         }
-        pass_on(sum->op, total);
+        forward_result(sum->op, total);
     }
 }
 

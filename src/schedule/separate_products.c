@@ -179,11 +179,14 @@ static Value *find_separable(const Scheduler *scheduler, const Op *program) {
     Builder builder = scheduler->builder;
     const Region *body = program->regions[0];
     Value *reduction = NULL;
+    const int *uses = count_uses(builder.context, builder.function);
     for (const Op *op = body->first; op && !opcode_has(op->code, WRITES_MEMORY);
          op = walk_next(body, op)) {
         for (int i = 0; op->parent == body && i < op->results.count; i++) {
             Value *value = op->results.items[i];
-            if (!combines(op) && op->code != OP_FOR && !is_repeated_factor(program, value))
+            /* A loop may still carry a value that has been replaced. */
+            if (!uses[value->id] ||
+                (!combines(op) && op->code != OP_FOR && !is_repeated_factor(program, value)))
                 continue;
             Slice slice = slice_of(&builder, program, (Piece){value, NO_AXIS});
             if (!find_counters(&slice, value))

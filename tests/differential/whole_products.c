@@ -46,6 +46,16 @@ static void multiply(Generator *g, Chain *chain, const char *first) {
     chain->width = to;
 }
 
+/* As in a backward pass, it contracts the rows. */
+static void store_columns(Generator *g, const Chain *chain) {
+    Size extents[] = {literal_size(g, 3), g->dimensions[0], g->dimensions[DIMENSION_COUNT - 1]};
+    const char *other = input(g, chain->input, 3, extents);
+    extents[1] = g->dimensions[chain->width];
+    Tensor *y = named_tensor(g, "Y", TYPE_F32, 3, extents);
+    y->output = y->rough = true;
+    LINE("%s[b] = x.T @ %s[b]", y->name, other);
+}
+
 static void work_on_rows(Generator *g, const Chain *chain) {
     Size width = g->dimensions[chain->width];
     int kind = DRAW(8);
@@ -57,6 +67,8 @@ static void work_on_rows(Generator *g, const Chain *chain) {
         LINE("x = x + %s[:]", input(g, chain->input, 1, &width));
     } else if (kind == 3) {
         store(g, chain, ONE_OF("x.max(-1)", "(x * x).sum(-1)", "x[:, 0]"), false);
+    } else if (kind == 4 && *chain->rows == ':') {
+        store_columns(g, chain);
     } else if (kind == 4) {
         store(g, chain, "x", true);
     } else {
@@ -69,6 +81,8 @@ static void work_on_rows(Generator *g, const Chain *chain) {
         if (CHANCE(30))
             store(g, chain, "(top + log(total))[:, 0]", false);
         LINE("x = %s", ONE_OF("x / total", "x * (4 / total)", "x / (total + top * top)", "2 * x"));
+        if (CHANCE(25))
+            LINE("x = x * (1 + (x * arange(%s)).sum(-1, keepdims=True) / 512)", width.text);
     }
 }
 
@@ -99,6 +113,8 @@ void whole_product_kernel_body(Generator *g) {
         for (int steps = DRAW(3); steps > 0; steps--)
             work_on_rows(g, &chain);
     }
+    if (*chain.rows == ':' && CHANCE(50))
+        store_columns(g, &chain);
     bool whole = CHANCE(70);
     store(g, &chain, whole ? "x" : "(x * x).sum(-1)", whole);
 }
