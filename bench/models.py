@@ -45,6 +45,7 @@ def entrant(name: str, model: Any, inputs: Any, options: argparse.Namespace) -> 
         model = torch.compile(model, backend=chosen, mode=options.mode)
 
     def step() -> Any:
+        inductor_config.freezing = name == "inductor" and not options.train  # Dynamo reads it too
         with torch.set_grad_enabled(options.train):
             output = model(*inputs)
             if options.train:
@@ -213,7 +214,6 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.allow_tf32 = False
-    inductor_config.freezing = not options.train
     names = options.models or (["bert", "gpt2"] if options.train else list(MODELS))
     if options.alone or options.cold:
         for name in names:

@@ -1,8 +1,9 @@
 """The back end of `torch.compile(model, backend="tilec")`.
 
 Dynamo captures a graph, and AOTAutograd makes functional graphs of it for inference or for the two
-passes of training. It also replays what the model did to its inputs in place. Each graph is given
-to the generator, and runs as a Python function that launches the kernels.
+passes of training. It also replays what the model did to its inputs in place. For plain inference,
+`_tracer.py` is quicker. Each graph is given to the generator, and runs as a Python function that
+launches the kernels.
 """
 
 import functools
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from functorch.compile import min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from tilec._core import Error
 from tilec._kernel import Kernel
@@ -26,6 +28,7 @@ from tilec.torch._generator.steps import Fallback
 from tilec.torch._precompile import precompile
 from tilec.torch._report import GraphReport, Left, note_run
 from tilec.torch._runner import Runner, load_kernel
+from tilec.torch._tracer import trace
 from tilec.torch._weights import FoldedWeights, is_worth_watching
 
 Options = tuple[tuple[str, Any], ...]
@@ -50,48 +53,51 @@ def backend(
     if chosen.pop("cuda_graphs", mode in ("reduce-overhead", "max-autotune")):
         from tilec.torch._cuda_graphs import Recorder  # which imports much of Inductor
 
-        recorder = Recorder()
+        recorder = Recorder([place for place, x in enumerate(examples) if _is_static(x)])
     kernel_options = tuple(sorted(chosen.items()))
     load_kernel("@kernel\ndef options(Y: f32[1]):\n    Y[0] = 0", kernel_options)  # checks them
 
     sources = _Sources(module, examples)
     saved_orders: dict[str, list[int]] = {}  # from the forward graph to the backward one
+
+    def compile_graph(kind: str, graph: Any, _: Any = None) -> CompiledGraph:
+        names = sources.names(graph) if kind != "backward" else {}
+        updated = _updated_inputs(graph) if kind == "inference" else {}
+        weights = sources.weights(graph) if kind == "inference" and freeze else []
+        frozen = {node for node in weights if node not in updated}
+        make = functools.partial(
+            generate, graph, frozen, names, updated=updated, traps=True, saved_orders=saved_orders
+        )
+        with torch.utils._python_dispatch._disable_current_modes():
+            program, kernels = _accepted_program(make, kernel_options)
+            if not chosen.keys() & {"target", "arch"}:
+                precompile(program.launches, kernels)
+            compiled = CompiledGraph(kind, program, kernels)
+        saved_orders.update(program.saved_orders)
+        if recorder:
+            compiled.run = recorder.replaying(kind, graph, program, compiled.run)
+        return compiled
+
     redirect_attention(module)
-
-    def compiler(kind: str) -> Any:
-        def compile_graph(graph: Any, _: Any) -> CompiledGraph:
-            names = sources.names(graph) if kind != "backward" else {}
-            updated = _updated_inputs(graph) if kind == "inference" else {}
-            weights = sources.weights(graph) if kind == "inference" and freeze else []
-            frozen = {node for node in weights if node not in updated}
-            make = functools.partial(
-                generate,
-                graph,
-                frozen,
-                names,
-                updated=updated,
-                traps=True,
-                saved_orders=saved_orders,
-            )
-            with torch.utils._python_dispatch._disable_current_modes():
-                program, kernels = _accepted_program(make, kernel_options)
-                if not chosen.keys() & {"target", "arch"}:
-                    precompile(program.launches, kernels)
-                compiled = CompiledGraph(kind, program, kernels)
-            saved_orders.update(program.saved_orders)
-            if recorder:
-                compiled.run = recorder.replaying(kind, graph, program, compiled.run)
-            return compiled
-
-        return compile_graph
-
+    if traced := trace(module, examples):
+        return _unboxed(compile_graph("inference", traced))
     return aot_autograd(
-        inference_compiler=compiler("inference"),
-        fw_compiler=compiler("forward"),
-        bw_compiler=compiler("backward"),
+        inference_compiler=functools.partial(compile_graph, "inference"),
+        fw_compiler=functools.partial(compile_graph, "forward"),
+        bw_compiler=functools.partial(compile_graph, "backward"),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(module, examples)
+
+
+def _unboxed(compiled: "CompiledGraph") -> Callable[..., list[Any]]:
+    """Autocast's casts are in the graph already."""
+
+    def run(*arguments: Any) -> list[Any]:
+        with torch._C._DisableAutocast():
+            return compiled([*arguments])
+
+    return run
 
 
 def _forget_cuda_graphs() -> None:
@@ -114,7 +120,7 @@ class _Sources:
 
     def _source(self, node: Any) -> tuple[str, bool]:
         origin = node.meta.get("desc")
-        if type(origin).__name__ == "PlainAOTInput":
+        if isinstance(origin, PlainAOTInput):
             return self._inputs[int(origin.idx)]
         return self._attributes.get(getattr(origin, "target", ""), (node.name, False))
 
@@ -134,15 +140,18 @@ def _updated_inputs(graph: Any) -> dict[Any, Any]:
     (output,) = graph.graph.find_nodes(op="output")
     return {
         inputs[role.mutated_input]: node
-        for role, node in zip(output.meta["desc"], output.args[0])
+        for role, node in zip(output.meta.get("desc", ()), output.args[0])
         if hasattr(role, "mutated_input") and role.mutated_input in inputs
     }
 
 
+def _is_static(given: Any) -> bool:
+    return isinstance(given, torch.nn.Parameter) or hasattr(given, "_dynamo_static_input_type")
+
+
 def _is_weight(given: Any, attribute: bool = False) -> bool:
     """Whether it is a module's parameter or buffer, that may be folded."""
-    is_static = attribute or hasattr(given, "_dynamo_static_input_type")
-    is_own = type(given) is torch.nn.Parameter or (type(given) is torch.Tensor and is_static)
+    is_own = type(given) in (torch.Tensor, torch.nn.Parameter) and (attribute or _is_static(given))
     return is_own and given.layout == torch.strided and is_worth_watching(given)
 
 

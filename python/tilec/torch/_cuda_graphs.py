@@ -40,9 +40,11 @@ def _unread(program: Program) -> set[int]:
 
 
 class Recorder:
-    """Serves the graphs that AOTAutograd makes of one of Dynamo's."""
+    """Serves the graphs that are made of one of Dynamo's, whose inputs at the `static` places keep
+    their addresses."""
 
-    def __init__(self) -> None:
+    def __init__(self, static: Collection[int]) -> None:
+        self._static = static
         self._forward_device: int | None = None  # if the forward graph is recorded
 
     def replaying(self, kind: str, graph: Any, program: Program, run: Run) -> Run:
@@ -57,7 +59,8 @@ class Recorder:
             static: Collection[int] = range(count_tangents(graph))
         else:
             self._forward_device = device
-            static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+            renumbered = torch._guards.TracingContext.get().fw_metadata  # by AOTAutograd
+            static = renumbered.static_input_indices if renumbered else self._static
         return _Replay(kind, graph, program, run, device, {*static})
 
 

@@ -127,7 +127,7 @@ def _export(model: Any, example: _Example, axes: list[dict[int, str]]) -> tuple[
         exported = torch.export.export(
             model, *example.call(leaves), dynamic_shapes=shapes, strict=False
         )
-    return exported.run_decompositions(dict(decompositions())), leaves
+    return exported.run_decompositions(dict(decompositions(composites=True))), leaves
 
 
 def _user_inputs(exported: Any) -> list[Any]:

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.sizes import Sizes
@@ -198,7 +198,7 @@ def _replaced(function: Callable[..., Any], operator: Any, *arguments: Any, **ke
     named = dict(zip((each.name for each in operator._schema.arguments), arguments)) | keywords
     if not _is_served(operator, named):
         return NotImplemented
-    with disable_proxy_modes_tracing():
+    with _disable_current_modes():
         examples = operator(*arguments, **keywords)
     results = function(operator, named, list(examples))
     return results if results is NotImplemented else tuple(results)

@@ -4,7 +4,11 @@ import functools
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import (
+    _core_aten_decompositions_post_autograd,
+    core_aten_decompositions,
+    get_decompositions,
+)
 
 from tilec.torch._generator.attention_operators import attention_decompositions
 from tilec.torch._generator.lowerings import LOWERINGS
@@ -26,8 +30,11 @@ _NEVER = "bernoulli isin _trilinear"
 
 
 @functools.cache
-def decompositions() -> dict[Any, Any]:
-    table = dict(core_aten_decompositions())
+def decompositions(composites: bool = False) -> dict[Any, Any]:
+    """Tracing takes the composite operators apart anyway, and listing them is slow. An export keeps
+    those that are not listed."""
+    core = core_aten_decompositions if composites else _core_aten_decompositions_post_autograd
+    table = dict(core())
     table |= get_decompositions([getattr(aten, name) for name in _ALSO.split()])
     table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
