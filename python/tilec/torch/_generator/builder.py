@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -40,7 +40,7 @@ from tilec.torch._generator.index import (
     unravel,
     variables_of,
 )
-from tilec.torch._generator.steps import Check, Nest, Seed, Step, Store, Trap
+from tilec.torch._generator.steps import Call, Check, Nest, Seed, Step, Store, Trap
 
 _RECOMPUTED = 2  # the most that an element may cost if it is to be computed more than once
 _RECOMPUTED_FROM_INDEXES = 8  # the same where it loads nothing, as for a causal mask
@@ -273,6 +273,30 @@ class Builder:
                 buffer.label = label or source_buffer.label
             self.fill(buffer, value)
         return Value.stored(self._stored[key])
+
+    def call(
+        self,
+        title: str,
+        body: str,
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, Buffer],
+        **sizes: Index,
+    ) -> list[Value]:
+        """Adds a kernel that is written out, with the text of each parameter as its key. Gives its
+        outputs."""
+        tensors = [*map(self._as_tensor, inputs.values())]
+        tensors += [(buffer, range(len(buffer.shape))) for buffer in outputs.values()]
+        step = Call(title, (*inputs, *outputs), body, tensors, sizes, [self.node], len(outputs))
+        self.steps.append(step)
+        return [*map(Value.stored, outputs.values())]
+
+    def _as_tensor(self, value: Value) -> tuple[Buffer, Sequence[int]]:
+        """A buffer, and the order of its axes that gives the value. A transposed weight is not
+        copied."""
+        order = value.memory_order()
+        buffer = self.store(value.permute(order), range(value.rank)).buffer
+        assert buffer
+        return buffer, [order.index(axis) for axis in range(value.rank)]
 
     def shared(self, value: Value) -> Value:
         """The value for a reader that takes each element several times."""

@@ -1,6 +1,7 @@
 """Which operators PyTorch rewrites in simpler ones before a graph is lowered."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,11 +23,19 @@ _ALSO = """
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _softmax addmv batch_norm_backward dist
     elu grid_sampler_2d hardtanh leaky_relu narrow_copy native_batch_norm native_group_norm
-    permute_copy unbind_copy upsample_bicubic2d upsample_bilinear2d
+    permute_copy tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d
     upsample_nearest2d upsample_trilinear3d view_copy
 """
 # These would come out slower, or with other random numbers, than PyTorch's own.
 _NEVER = "bernoulli isin _trilinear"
+
+
+def _replication_backward(gradient: Any, x: Any, widths: Sequence[int]) -> Any:
+    for axis, before in zip(reversed(range(x.ndim)), widths[::2]):
+        places = torch.arange(gradient.shape[axis], device=x.device) - before
+        zeros = gradient.new_zeros([*gradient.shape[:axis], *x.shape[axis:]])
+        gradient = zeros.index_add(axis, places.clamp(0, x.shape[axis] - 1), gradient)
+    return gradient
 
 
 @functools.cache
@@ -39,6 +48,8 @@ def decompositions(composites: bool = False) -> dict[Any, Any]:
     table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
+    for rank in "123":
+        table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_backward
     never = {getattr(aten, name) for name in _NEVER.split()}
     return {
         operator: function

@@ -46,6 +46,7 @@ _LONGEST_TEXT = 56  # of a value without a name
 _LONGEST_UNROLLED = 3
 _ROUNDS_TO_INFINITY = torch.finfo(torch.float32).max * (1 + 2**-25)
 _METHODS = {"+": "sum", "*": "prod", "maximum": "max", "minimum": "min"}
+_ATOMICS = {"+": "atomic_add", "maximum": "atomic_max", "minimum": "atomic_min"}
 _TOTALS = {"+": "total", "*": "product", "maximum": "top", "minimum": "least"}
 
 
@@ -205,10 +206,16 @@ class _Writer:
         value = self.value(store.value)
         place = self.element(store.place)
         text = value.aligned(place.axes).text
-        if store.adds and not self.nest.on_cpu:
-            self.emit(f"atomic_add({place.text}, {text})")
+        if store.combine and not self.nest.on_cpu:
+            self.emit(f"{_ATOMICS[store.combine]}({place.text}, {text})")
         else:
-            self.emit(f"{place.text} {'+=' if store.adds else '='} {text}")
+            self.update(place.text, store.combine, text)
+
+    def update(self, place: str, combine: str, value: str) -> None:
+        if combine in ("minimum", "maximum"):
+            self.emit(f"{place} = {combine}({place}, {value})")
+        else:
+            self.emit(f"{place} {combine}= {value}")
 
     # Indexes
 
@@ -435,11 +442,8 @@ class _Writer:
         }
         with self.loops(first.bound, operands):
             for part, total in totals.items():
-                term, combine = self.term(part), part.detail or "+"
-                if combine in PRECEDENCE:
-                    self.emit(f"{total.text} {combine}= {term.text}")
-                else:
-                    self.emit(f"{total.text} = {combine}({total.text}, {term.text})")
+                term = self.term(part)
+                self.update(total.text, part.detail or "+", term.text)
                 totals[part] = Tile(total.text, term.axes)
         self.scopes[-1].update(totals)
 

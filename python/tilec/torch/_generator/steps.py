@@ -13,7 +13,7 @@ from tilec.torch._generator.index import Index, Symbol, Variable
 class Store(NamedTuple):
     place: Access
     value: Expression
-    adds: bool = False  # to what is there
+    combine: str = ""  # with what is there: "+", "*", "minimum" or "maximum"
 
 
 class Check(NamedTuple):
@@ -62,23 +62,24 @@ class Nest:
 
 @dataclass(eq=False)
 class Call:
-    """A kernel that is written out, which nothing is fused with. It writes the last of its tensors
-    whole, and takes each with its axes in the order given."""
+    """A kernel that is written out, which nothing is fused with. It takes each tensor with its axes
+    in the order given, and writes the last few."""
 
     title: str
     parameters: tuple[str, ...]
     body: str
     tensors: Sequence[tuple[Buffer, Sequence[int]]]
-    sizes: dict[str, Index]  # the dimensions that only its output has
+    sizes: dict[str, Index]  # the dimensions that only its outputs have
     origins: list[Any]
+    outputs: int = 1
 
     @property
     def reads(self) -> list[Buffer]:
-        return [buffer for buffer, _ in self.tensors[:-1]]
+        return [buffer for buffer, _ in self.tensors[: -self.outputs]]
 
     @property
     def writes(self) -> list[Buffer]:
-        return [self.tensors[-1][0]]
+        return [buffer for buffer, _ in self.tensors[-self.outputs :]]
 
 
 @dataclass(eq=False)

@@ -13,7 +13,9 @@ from tilec.torch._generator.lowerings import (  # noqa: F401  (each registers it
     pooling,
     products,
     reductions,
+    segments,
     shapes,
+    sorting,
 )
 from tilec.torch._generator.lowerings.registry import LOWERINGS
 

@@ -118,6 +118,13 @@ def _ignoring_nan(extreme: str) -> Function:
     return lambda a, b: call(f"f{extreme}" if a.dtype.is_floating_point else f"{extreme}imum", a, b)
 
 
+def _mish(x: Expression) -> Expression:
+    """`x * tanh(log(1 + exp(x)))`, with one `exp`. Past 20 the `tanh` rounds to 1."""
+    grown = call("exp", call("minimum", x, 20))
+    square = grown * (grown + 2)
+    return x * (square / (square + 2))
+
+
 _SAME_NAME = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sigmoid erf
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh atan2 hypot minimum maximum"""
 _ARITHMETIC: dict[str, Function] = {
@@ -128,6 +135,8 @@ _ARITHMETIC: dict[str, Function] = {
     "sign": _sign,
     "reciprocal": lambda x: 1 / x,
     "relu": lambda x: call("maximum", x, 0),
+    "mish": _mish,
+    "silu": lambda x: x * call("sigmoid", x),
     "fmin": _ignoring_nan("min"),
     "fmax": _ignoring_nan("max"),
     "mul.Tensor mul.Scalar": _named("*"),

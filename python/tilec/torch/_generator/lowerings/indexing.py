@@ -13,19 +13,22 @@ from tilec.torch._generator.expression import (
     as_index,
     call,
     cost,
+    identity,
     index_value,
     where,
+    wide,
 )
 from tilec.torch._generator.index import Index, Shape, counter, hint, product
 from tilec.torch._generator.lowerings.reductions import reduced
-from tilec.torch._generator.lowerings.registry import axis_of, lowers, number, with_axis
+from tilec.torch._generator.lowerings.registry import axis_of, fixed, lowers, number, with_axis
 from tilec.torch._generator.steps import Store
 
 OUT_OF_RANGE = "index out of range"
 _FEW_ROWS, _LONG_QUEUE = 8, 64
+_COMBINES = {"sum": "+", "mean": "+", "prod": "*", "amin": "minimum", "amax": "maximum"}
 
 
-def _checked(builder: Builder, index: Value, extent: Index, wraps: bool = False) -> Value:
+def checked(builder: Builder, index: Value, extent: Index, wraps: bool = False) -> Value:
     """The indexes, of which a negative one counts from the end if it `wraps`."""
     if index.dtype not in (torch.int32, torch.int64):
         raise Unsupported("it indexes with a mask")
@@ -49,7 +52,7 @@ def _with_an_axis(x: Value) -> Value:
 @lowers("embedding")
 def embedding(builder: Builder, table: Value, ids: Value, *_: Any) -> Value:
     rows, table = table.shape[0], _gathered(builder, table)
-    ids = _checked(builder, ids, rows)
+    ids = checked(builder, ids, rows)
     return Value.of(
         builder.result.shape, lambda at: table.at(as_index(ids.at(*at[:-1]), rows), at[-1])
     )
@@ -58,7 +61,7 @@ def embedding(builder: Builder, table: Value, ids: Value, *_: Any) -> Value:
 @lowers("index_select")
 def index_select(builder: Builder, x: Value, dim: int, index: Value) -> Value:
     x, axis = _with_an_axis(_gathered(builder, x)), axis_of(x, dim)
-    index, size = _with_an_axis(_checked(builder, index, x.shape[axis])), x.shape[axis]
+    index, size = _with_an_axis(checked(builder, index, x.shape[axis])), x.shape[axis]
     picked = Value.of(
         with_axis(x.shape, axis, index.shape[0]),
         lambda at: x.at(*with_axis(at, axis, as_index(index.at(at[axis]), size))),
@@ -71,7 +74,7 @@ def gather(builder: Builder, x: Value, dim: int, index: Value, sparse_grad: bool
     if 0 in index.shape:
         return Value(builder.result.shape, number(0, x.dtype))
     x, axis = _with_an_axis(_gathered(builder, x)), axis_of(x, dim)
-    index, size = _with_an_axis(_checked(builder, index, x.shape[axis])), x.shape[axis]
+    index, size = _with_an_axis(checked(builder, index, x.shape[axis])), x.shape[axis]
     picked = Value.of(
         index.shape, lambda at: x.at(*with_axis(at, axis, as_index(index.at(*at), size)))
     )
@@ -84,7 +87,7 @@ def _advanced(
     """The shape of `x[indexes]`, which of its axes are the indexes', and each element's place in
     x."""
     given = {
-        a: _checked(builder, i, shape[a], True) for a, i in enumerate(indexes) if i is not None
+        a: checked(builder, i, shape[a], True) for a, i in enumerate(indexes) if i is not None
     }
     rank = max(index.rank for index in given.values())
     padded = [(1,) * (rank - index.rank) + index.shape for index in given.values()]
@@ -146,14 +149,14 @@ def _scatter(
     repeating: Sequence[int],
     place: Callable[[Shape], Shape],
     value: Callable[[Shape], Expression],
-    adds: bool,
+    combine: str,
 ) -> Value:
-    if adds and x.dtype == torch.bool and not builder.on_cpu:
-        raise Unsupported("it adds bools")
+    if not builder.on_cpu and (combine == "*" or (combine and x.dtype == torch.bool)):
+        raise Unsupported("no atomic multiplies, or takes bools")
     buffer = _copy_of(builder, x)
 
     def write(at: Shape) -> Store:
-        return Store(Access(buffer, place(at)), value(at).to(x.dtype), adds)
+        return Store(Access(buffer, place(at)), value(at).to(x.dtype), combine)
 
     return scatter_into(builder, buffer, shape, repeating, write).reshape(builder.result.shape)
 
@@ -171,7 +174,8 @@ def index_put(
     extra = [0] * values.rank
     if accumulate and len(indexes) == 1 and _is_contended(builder, x, shape):
         return _sums_by_row(builder, x, Value.of(shape, lambda at: values.at(*extra, *at)), place)
-    return _scatter(builder, x, shape, chosen, place, lambda at: values.at(*extra, *at), accumulate)
+    combine = "+" if accumulate else ""
+    return _scatter(builder, x, shape, chosen, place, lambda at: values.at(*extra, *at), combine)
 
 
 def _is_contended(builder: Builder, x: Value, shape: Shape) -> bool:
@@ -196,12 +200,12 @@ def _sums_by_row(
 
 
 def _along_an_axis(
-    builder: Builder, x: Value, dim: int, index: Value, source: Any, adds: bool
+    builder: Builder, x: Value, dim: int, index: Value, source: Any, combine: str
 ) -> Value:
     if 0 in index.shape:
         return x
     x, axis = _with_an_axis(x), axis_of(x, dim)
-    index = _with_an_axis(_checked(builder, index, x.shape[axis]))
+    index = _with_an_axis(checked(builder, index, x.shape[axis]))
 
     def place(at: Shape) -> Shape:
         return with_axis(at, axis, as_index(index.at(*at), x.shape[axis]))
@@ -209,34 +213,75 @@ def _along_an_axis(
     def value(at: Shape) -> Expression:
         return source.at(*at) if isinstance(source, Value) else number(source, x.dtype)
 
-    return _scatter(builder, x, index.shape, [axis], place, value, adds)
+    return _scatter(builder, x, index.shape, [axis], place, value, combine)
 
 
 @lowers("scatter.src scatter.value")
 def scatter(builder: Builder, x: Value, dim: int, index: Value, source: Any) -> Value:
-    return _along_an_axis(builder, x, dim, index, source, adds=False)
+    return _along_an_axis(builder, x, dim, index, source, "")
 
 
 @lowers("scatter_add")
 def scatter_add(builder: Builder, x: Value, dim: int, index: Value, source: Value) -> Value:
-    return _along_an_axis(builder, x, dim, index, source, adds=True)
+    return _along_an_axis(builder, x, dim, index, source, "+")
+
+
+@lowers("scatter_reduce.two")
+def scatter_reduce(
+    builder: Builder,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str,
+    include_self: bool = True,
+) -> Value:
+    combine, builder.may_overwrite = _COMBINES[reduce], False
+    if not include_self:
+        x = _along_an_axis(builder, x, dim, index, identity(combine, x.dtype).detail, "")
+    total = _along_an_axis(builder, x, dim, index, source, combine)
+    if reduce != "mean":
+        return total
+    counts = Value(x.shape, number(include_self, torch.int32))
+    count = call("maximum", _along_an_axis(builder, counts, dim, index, 1, "+").element, 1)
+    divide = "/" if x.dtype.is_floating_point else "//"
+    return total.map(lambda e: call(divide, e.widened(), count.to(wide(e.dtype))).to(e.dtype))
+
+
+@lowers("histc")
+def histogram(builder: Builder, x: Value, bins: int = 100, min: Any = 0, max: Any = 0) -> Value:
+    if fixed(min) == fixed(max):
+        raise Unsupported("its range comes from data")
+    exact = wide(x.dtype) if x.dtype.is_floating_point else torch.int64
+    x, counts = x.reshape([product(x.shape)]), builder.buffer([fixed(bins)], torch.int32)
+    builder.fill(counts, Value(counts.shape, number(0, counts.dtype)))
+
+    def count(at: Shape) -> Store:
+        element = x.at(*at).to(exact)
+        place = call("/" if exact.is_floating_point else "//", (element - min) * bins, max - min)
+        place = call("minimum", place.to(torch.int64), bins - 1)
+        is_inside = call(">=", element, min) & call("<=", element, max)
+        return Store(Access(counts, (as_index(place, bins),)), is_inside.to(counts.dtype), "+")
+
+    total = scatter_into(builder, counts, x.shape, [0], count)
+    return total.map(lambda element: element.to(builder.result.dtype))
 
 
 def _whole_slices(
-    builder: Builder, x: Value, dim: int, index: Value, source: Value, adds: bool
+    builder: Builder, x: Value, dim: int, index: Value, source: Value, combine: str
 ) -> Value:
     x, source, axis = _with_an_axis(x), _with_an_axis(source), axis_of(x, dim)
-    index = _with_an_axis(_checked(builder, index, x.shape[axis]))
+    index = _with_an_axis(checked(builder, index, x.shape[axis]))
 
     def place(at: Shape) -> Shape:
         return with_axis(at, axis, as_index(index.at(at[axis]), x.shape[axis]))
 
-    return _scatter(builder, x, source.shape, [axis], place, lambda at: source.at(*at), adds)
+    return _scatter(builder, x, source.shape, [axis], place, lambda at: source.at(*at), combine)
 
 
 @lowers("index_copy")
 def index_copy(builder: Builder, x: Value, dim: int, index: Value, source: Value) -> Value:
-    return _whole_slices(builder, x, dim, index, source, adds=False)
+    return _whole_slices(builder, x, dim, index, source, "")
 
 
 @lowers("index_add")
@@ -244,4 +289,4 @@ def index_add(
     builder: Builder, x: Value, dim: int, index: Value, source: Value, alpha: Any = 1
 ) -> Value:
     scaled = source.map(lambda e: (e.widened() * number(alpha, e.widened().dtype)).to(e.dtype))
-    return _whole_slices(builder, x, dim, index, scaled, adds=True)
+    return _whole_slices(builder, x, dim, index, scaled, "+")

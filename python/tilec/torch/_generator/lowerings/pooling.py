@@ -197,7 +197,7 @@ def max_pool_backward(builder: Builder, gradient: Value, x: Value, *arguments: A
 
     def write(at: Shape) -> Store:
         pixel = unravel(as_index(places.at(*at), product(x.shape[split:])), x.shape[split:])
-        return Store(Access(buffer, (*at[:split], *pixel)), gradient.at(*at).widened(), adds=True)
+        return Store(Access(buffer, (*at[:split], *pixel)), gradient.at(*at).widened(), "+")
 
     total = scatter_into(builder, buffer, gradient.shape, range(split, x.rank), write)
     return total.map(lambda element: element.to(x.dtype))
@@ -221,7 +221,7 @@ def average_pool_backward(builder: Builder, gradient: Value, x: Value, *argument
         pixel, inside = _seen(windows, at[x.rank :])
         share = gradient.at(*at[: x.rank]).widened() / _divisor(windows, divisor, buffer.dtype)
         place = Access(buffer, (*at[:split], *pixel), frozenset(range(split, x.rank)))
-        return Store(place, where(inside, share, 0), adds=True)
+        return Store(place, where(inside, share, 0), "+")
 
     shape = (*gradient.shape, *(window.taps for window in windows_at((0,) * len(image))))
     total = scatter_into(builder, buffer, shape, range(split, len(shape)), write)

@@ -75,21 +75,24 @@ _INWARD = """\
                 Y[{reach} * r + s, b, p, q, c] = value"""
 _OUTWARD = """\
     mix = lambda m: {scheme.outward}
+    Spoilt = scratch(1, i32)
     for b, p, q, c in parallel(N, P, Q, tiles(C, 16)):
         sums = [X[point, b, p, q, c] for point in range({reach} * {reach})]
         rows = [mix(sums[{reach} * r : {reach} * (r + 1)]) for r in range({reach})]
         for s in unroll({side}):
             for r, value in enumerate(mix([row[s] for row in rows])):
                 Y[b, {side} * p + r, {side} * q + s, c] = value
-        # Every pixel reaches one of these. What is not finite has spread, so sum the taps directly.
         if not isfinite(sum(X[point, b, p, q, c] for point in {witnesses})).all():
-            for place in range({side} * {side}):
-                h, w, acc = {side} * p + place // {side}, {side} * q + place % {side}, 0
-                for tap in range(9):
-                    r, s = tap // 3, tap % 3
-                    for d in range(D):
-                        acc += Image[b, h + r - {pads[0]}, w + s - {pads[1]}, d] * Taps[c, d, r, s]
-                Y[b, h, w, c] = acc"""
+            atomic_max(Spoilt[0], 1)  # every pixel reaches one of those points
+    if Spoilt[0]:  # what is not finite has spread over its square, so sum those taps directly
+        for b, h, w, f in parallel(N, H, W, C):
+            if not isfinite(Y[b, h, w, f]):
+                acc, top, left, term = 0, h - {pads[0]}, w - {pads[1]}, 0
+                while term < 9 * D:  # as a `for`, it would take long to optimise, and is seldom run
+                    d, r, s = term // 9, term // 3 % 3, term % 3
+                    acc += Image[b, top + r, left + s, d] * Taps[f, d, r, s]
+                    term += 1
+                Y[b, h, w, f] = acc"""
 
 # Costs, in the time of one multiply-add of a matrix product.
 _READ_WEIGHT = 10
