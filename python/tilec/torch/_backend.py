@@ -10,6 +10,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from tilec._core import Error
 from tilec._kernel import Kernel
 from tilec.torch._generator import Launch, Program, decompositions, generate
-from tilec.torch._generator.attention_operators import redirect_attention
+from tilec.torch._generator.decompositions import redirect
 from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE
@@ -70,15 +71,15 @@ def backend(
         )
         with torch.utils._python_dispatch._disable_current_modes():
             program, kernels = _accepted_program(make, kernel_options)
-            if not chosen.keys() & {"target", "arch"}:
-                precompile(program.launches, kernels)
-            compiled = CompiledGraph(kind, program, kernels)
+            has_target = chosen.keys() & {"target", "arch"}
+            compiling = [] if has_target else precompile(program.launches, kernels)
+            compiled = CompiledGraph(kind, program, kernels, compiling)
         saved_orders.update(program.saved_orders)
         if recorder:
             compiled.run = recorder.replaying(kind, graph, program, compiled.run)
         return compiled
 
-    redirect_attention(module)
+    redirect(module)
     if traced := trace(module, examples):
         return _unboxed(compile_graph("inference", traced))
     return aot_autograd(
@@ -190,7 +191,14 @@ def _left(step: Fallback) -> Left:
 
 
 class CompiledGraph:
-    def __init__(self, kind: str, program: Program, kernels: Mapping[str, Kernel]) -> None:
+    def __init__(
+        self,
+        kind: str,
+        program: Program,
+        kernels: Mapping[str, Kernel],
+        compiling: Sequence[Future[None]],
+    ) -> None:
+        self._compiling = compiling
         self._boxed_call = True  # it takes its arguments as a list, which it may empty
         folded = {buffer for launch in program.folding for buffer in launch.reads}
         for held in program.inputs:
@@ -206,6 +214,9 @@ class CompiledGraph:
         self.report = GraphReport(kind, program.source, [each.kernel for each in launches], left)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        if self._compiling:
+            wait(self._compiling)
+            self._compiling = ()
         seconds = note_run(self.report)
         run = self.run if seconds is None else self._runner.timed(seconds)
         try:

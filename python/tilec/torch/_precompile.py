@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -34,8 +34,9 @@ def _stand_ins(launch: Launch) -> list[Any]:
     return tensors
 
 
-def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> None:
-    """No kernel may have a target of its own, since it would copy its tensors there."""
+def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> list[Future[None]]:
+    """Only starts, since Dynamo has its guards still to build. No kernel may have a target of its
+    own, since it would copy its tensors there."""
 
     def prepare(launch: Launch) -> None:
         numbers = {name: hint(size) for name, size in launch.sizes.items()}
@@ -45,5 +46,8 @@ def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> Non
             kernels[launch.kernel]._program().prepare(*_stand_ins(launch), **numbers)
 
     distinct = {(each.kernel, *map(_layout, each.tensors)): each for each in launches}
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
-        list(threads.map(prepare, distinct.values()))
+    slowest_first = sorted(distinct.values(), key=lambda each: -len(kernels[each.kernel]._text()))
+    threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+    started = [threads.submit(prepare, launch) for launch in slowest_first]
+    threads.shutdown(wait=False)
+    return started

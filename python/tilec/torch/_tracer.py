@@ -13,7 +13,8 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._subclasses import FakeTensor
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -49,7 +50,7 @@ def trace(captured: Any, examples: Sequence[Any]) -> Any:
     if recorder.declines or has_gradients or not keeps_state:
         return None
     recorder.graph.eliminate_dead_code()
-    return GraphModule(recorder.constants, recorder.graph)
+    return _LazyGraphModule(recorder.constants, recorder.graph)
 
 
 def _is_plain_inference(captured: Any, examples: Sequence[Any]) -> bool:

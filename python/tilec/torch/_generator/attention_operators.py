@@ -232,24 +232,12 @@ def _can_redirect(node: Any) -> bool:
     return not is_empty and all(statically_known_true(a == b) for a, b in pairs)
 
 
-def redirect_attention(captured: Any) -> None:
-    """Takes the choice of a kind from PyTorch in one of Dynamo's graphs. It would pad and convert
-    masks, and for many it would store all the scores."""
-    for module in captured.modules():
-        if not isinstance(module, torch.fx.GraphModule):
-            continue
-        target = torch.nn.functional.scaled_dot_product_attention
-        calls = module.graph.find_nodes(op="call_function", target=target)
-        for node in filter(_can_redirect, calls):
-            example = node.meta["example_value"]
-            with module.graph.inserting_before(node):
-                arguments = example.dtype, _order(example), *node.args
-                new = module.graph.call_function(_redirected, arguments, node.kwargs)
-            new.meta = node.meta
-            node.replace_all_uses_with(new)
-            module.graph.erase_node(node)
-        if calls:
-            module.recompile()
+def redirect_attention(node: Any) -> None:
+    """Takes the choice of a kind from PyTorch, which would pad and convert masks, and for many
+    would store all the scores."""
+    if _can_redirect(node):
+        example = node.meta["example_value"]
+        node.target, node.args = _redirected, (example.dtype, _order(example), *node.args)
 
 
 def attention_decompositions() -> dict[Any, Callable[..., Any]]:

@@ -33,6 +33,7 @@ from tilec.torch._generator.index import (
     dense_strides,
     divisions,
     hint,
+    largest_step,
     only_variables,
     product,
     ravel,
@@ -127,14 +128,16 @@ class Value:
         return Value(shape, element, self.origins, source)
 
     def memory_order(self) -> list[int]:
-        """The order of the axes in the first load that runs evenly along all of them."""
+        """The order of the axes in the first load that runs along all of them, if possible
+        evenly."""
         variables = axes_of(self.shape)
-        for access in loads(self.element):
-            position = access.offset
-            steps = [slope(position, v) if isinstance(v, Variable) else 1 for v in variables]
-            sizes = [abs(hint(step)) for step in steps if step is not None and step != 0]
-            if len(sizes) == self.rank:
-                return sorted(range(self.rank), key=lambda axis: -sizes[axis])
+        positions = [access.offset for access in loads(self.element)]
+        for step in (slope, largest_step):
+            for position in positions:
+                steps = [step(position, v) if isinstance(v, Variable) else 1 for v in variables]
+                sizes = [abs(hint(each)) for each in steps if each is not None and each != 0]
+                if len(sizes) == self.rank:
+                    return sorted(range(self.rank), key=lambda axis: -sizes[axis])
         return list(range(self.rank))
 
 

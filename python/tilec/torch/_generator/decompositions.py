@@ -11,8 +11,9 @@ from torch._decomp import (
     get_decompositions,
 )
 
-from tilec.torch._generator.attention_operators import attention_decompositions
+from tilec.torch._generator.attention_operators import attention_decompositions, redirect_attention
 from tilec.torch._generator.lowerings import LOWERINGS
+from tilec.torch._generator.recurrent_cells import gru_cell, lstm_cell
 from tilec.torch._generator.transformer_layers import encoder_layer, multi_head_attention
 
 aten = torch.ops.aten
@@ -22,12 +23,25 @@ _ALSO = """
     _addmm_activation _batch_norm_with_update_functional _log_softmax
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _softmax addmv batch_norm_backward dist
-    elu grid_sampler_2d hardtanh leaky_relu narrow_copy native_batch_norm native_group_norm
+    elu grid_sampler_2d hardtanh leaky_relu narrow_copy native_batch_norm linalg_vector_norm
     permute_copy tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d
     upsample_nearest2d upsample_trilinear3d view_copy
 """
 # These would come out slower, or with other random numbers, than PyTorch's own.
 _NEVER = "bernoulli isin _trilinear"
+_CELLS = {torch.lstm_cell: lstm_cell, torch.gru_cell: gru_cell}
+
+
+def redirect(captured: Any) -> None:
+    """Replaces calls in one of Dynamo's graphs that have to be taken apart before autograd sees
+    them."""
+    for module in (each for each in captured.modules() if isinstance(each, torch.fx.GraphModule)):
+        for node in module.graph.nodes:
+            if node.target is torch.nn.functional.scaled_dot_product_attention:
+                redirect_attention(node)
+            elif node.target in _CELLS and not node.kwargs:
+                node.target = _CELLS[node.target]
+        module.recompile()
 
 
 def _replication_backward(gradient: Any, x: Any, widths: Sequence[int]) -> Any:

@@ -254,6 +254,12 @@ def slope(index: Index, variable: Variable) -> Index | None:
     return None if any(variable in variables_of(*atoms) for atoms in parts) else step
 
 
+def largest_step(index: Index, variable: Variable) -> Index:
+    """The greatest factor of any part that depends on the variable: 8 for `v // 2 * 8 + v % 2`."""
+    steps = (x for atoms, x in coefficients(index).items() if variable in variables_of(*atoms))
+    return max(steps, key=lambda step: abs(hint(step)), default=0)
+
+
 def replace(index: Index, change: Callable[[Atom], Index | None]) -> Index:
     """`change` gives what an atom becomes, or None to look inside it."""
     if isinstance(index, int):

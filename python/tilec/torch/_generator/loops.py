@@ -2,16 +2,18 @@
 each buffer in which its indexes are plain. Tile sizes are left to the compiler."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tilec.torch._generator.expression import Access, Buffer, Rewriter, loads, walk
 from tilec.torch._generator.fusion import vector_variable
 from tilec.torch._generator.index import (
     Index,
+    Remainder,
     Shape,
     Style,
     Variable,
+    coefficients,
     divisions,
     hint,
     product,
@@ -96,11 +98,42 @@ def _can_merge(nest: Nest, a: Variable, b: Variable) -> bool:
     return all(inner is not None and outer == inner * b.extent for outer, inner in steps)
 
 
-def merge_loops(nest: Nest) -> None:
+def _replace_loops(nest: Nest, old: Mapping[Variable, Index], new: Sequence[Variable]) -> None:
+    """The new variables take the place of the last of the old ones."""
+    rewrite, last = Rewriter(old), [*old][-1]
+
+    def replaced(variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        runs = (new if each == last else () if each in old else (each,) for each in variables)
+        return tuple(itertools.chain.from_iterable(runs))
+
+    nest.outer, nest.inner = replaced(nest.outer), replaced(nest.inner)
+    nest.checks = [check._replace(holds=rewrite(check.holds)) for check in nest.checks]
+    nest.stores = [
+        store._replace(place=rewrite.access(store.place), value=rewrite(store.value))
+        for store in nest.stores
+    ]
+
+
+def _hidden_run(nest: Nest) -> tuple[Variable, Index] | None:
+    """A variable and a divisor, if the largest tensor is contiguous along their remainder. So it is
+    with the channels of an instance norm, which counts images and channels as one."""
+    largest = max(_accesses(nest), key=lambda access: hint(access.buffer.size), default=None)
+    for atoms, step in coefficients(largest.offset).items() if largest else ():
+        atom = atoms[0] if step == 1 and len(atoms) == 1 else None
+        if isinstance(atom, Remainder) and isinstance(whole := atom.left, Variable):
+            return (whole, atom.right) if whole.extent % atom.right == 0 else None
+    return None
+
+
+def arrange_loops(nest: Nest) -> None:
     """Puts the loops in the order of memory, and makes one of two that every tensor runs through
     as one."""
     if nest.kind == "product" or any(each.style for each in (*nest.outer, *nest.inner)):
         return
+    if hidden := _hidden_run(nest):
+        whole, run = hidden
+        high, low = Variable(whole.extent // run), Variable(run)
+        _replace_loops(nest, {whole: high * run + low}, [high, low])
     nest.outer, nest.inner = _in_memory_order(nest.outer, nest), _in_memory_order(nest.inner, nest)
     while True:
         pairs = (*itertools.pairwise(nest.outer), *itertools.pairwise(nest.inner))
@@ -108,14 +141,7 @@ def merge_loops(nest: Nest) -> None:
         if a is None or b is None:
             return
         both = Variable(a.extent * b.extent)
-        rewrite = Rewriter({a: both // b.extent, b: both % b.extent})
-        nest.outer = tuple(both if each == b else each for each in nest.outer if each != a)
-        nest.inner = tuple(both if each == b else each for each in nest.inner if each != a)
-        nest.checks = [check._replace(holds=rewrite(check.holds)) for check in nest.checks]
-        nest.stores = [
-            store._replace(place=rewrite.access(store.place), value=rewrite(store.value))
-            for store in nest.stores
-        ]
+        _replace_loops(nest, {a: both // b.extent, b: both % b.extent}, [both])
 
 
 def choose_styles(nest: Nest) -> dict[Variable, Style]:

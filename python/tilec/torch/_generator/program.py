@@ -12,7 +12,7 @@ from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.fusion import fuse, prune
 from tilec.torch._generator.graph import GraphLowering
 from tilec.torch._generator.index import Index
-from tilec.torch._generator.loops import View, merge_loops
+from tilec.torch._generator.loops import View, arrange_loops
 from tilec.torch._generator.source import definition, write
 from tilec.torch._generator.steps import (
     Alias,
@@ -148,7 +148,7 @@ class _Kernels:
         return self._by_text[parameters, body]
 
     def launch(self, nest: Nest, title: str = "") -> Launch:
-        merge_loops(nest)
+        arrange_loops(nest)
         reads, writes = list(dict.fromkeys(nest.reads)), list(dict.fromkeys(nest.writes))
         source = write(nest)
         name = self._define(title or _title(nest), source.parameters, source.body)

@@ -23,6 +23,7 @@ from tilec.torch._generator.lowerings.sorting import places_among
 from tilec.torch._generator.steps import Store
 
 _SUM, _MEAN = 0, 1  # modes of a bag
+_BLOCK = 128  # rows of a group that a GPU's program takes at a time
 
 _BAGS = """\
     for b, d in parallel(B, tiles(D)):
@@ -33,8 +34,10 @@ _BAGS = """\
         Y[b, d] = {result}"""
 
 _SPLIT_ROWS = """\
-    for e, n in parallel(E, tiles(N)):
-        for m in tiles(range(max(Ends[e - 1], 0), min(Ends[e], M))):
+    for e, part, n in parallel(E, {parts}, tiles(N)):
+        start, stop = max(Ends[e - 1], 0), min(Ends[e], M)
+        rows = cdiv(stop - start, {parts} * {block}) * {block}
+        for m in tiles(range(start + part * rows, min(start + (part + 1) * rows, stop))):
             acc = f32(0.0)
             for k in tiles(K):
                 acc += A[m, k] @ B[e, k, n]
@@ -173,4 +176,6 @@ def grouped_product(
         "Ends: i32[E]": offs,
     }
     outputs = {f"Y: {TYPE_NAMES[dtype]}[{'E, ' * (not by_rows)}M, N]": builder.buffer(shape, dtype)}
-    return builder.call("grouped_mm", _SPLIT_ROWS if by_rows else _SPLIT_TERMS, inputs, outputs)[0]
+    parts = 1 if builder.on_cpu else f"(M // (E * {_BLOCK}) + 1)"
+    body = _SPLIT_ROWS.format(parts=parts, block=_BLOCK) if by_rows else _SPLIT_TERMS
+    return builder.call("grouped_mm", body, inputs, outputs)[0]
