@@ -166,7 +166,7 @@ def _divisions(store: Store) -> int:
 
 def is_frozen(roots: Sequence[Expression], extents: Iterable[Index]) -> bool:
     """Whether it is made of weights, and of nothing that can differ between calls."""
-    parts = list(walk(*roots))
+    parts = walk(*roots)
     buffers = [part.detail.buffer for part in parts if part.kind == "load"]
     if not buffers or not all(buffer.frozen for buffer in buffers):
         return False

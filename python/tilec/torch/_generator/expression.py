@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,7 +97,8 @@ class Expression:
     """
 
     __slots__ = (
-        "__weakref__", "bound", "children", "detail", "dtype", "free", "kind", "operands", "serial",
+        "__weakref__", "below", "bound", "children", "detail", "dtype", "free", "kind", "operands",
+        "serial",
     )  # fmt: skip
     _serials = itertools.count()
 
@@ -112,6 +113,7 @@ class Expression:
         self.kind, self.dtype, self.operands, self.detail = kind, dtype, operands, detail
         self.bound, self.serial = bound, next(self._serials)
         self.children: tuple[Expression, ...] = operands + computed_indexes(self.indexes)
+        self.below: dict[Expression, None] = dict.fromkeys(walk(*self.children))
         free = variables_of(*self.indexes).union(*(operand.free for operand in operands))
         self.free: frozenset[Variable] = free.union(bound) if kind == "scan" else free - {*bound}
 
@@ -195,7 +197,8 @@ class Computed(Atom):
 
 
 def computed_indexes(indexes: Iterable[Index]) -> tuple[Expression, ...]:
-    atoms = (atom for index in indexes for atom in atoms_of(index))
+    compound = (index for index in indexes if not isinstance(index, int | Variable))
+    atoms = (atom for index in compound for atom in atoms_of(index))
     return tuple(atom.value for atom in atoms if isinstance(atom, Computed))
 
 
@@ -279,7 +282,8 @@ def is_inside(index: Index, extent: Index) -> Expression:
 
 def load(buffer: Buffer, index: Sequence[Index], padded: Iterable[int] = ()) -> Expression:
     ends = list(zip(index, buffer.shape))
-    if any(proves_ordered(at, -1) or proves_ordered(size, at) for at, size in ends):
+    doubtful = (each for each in ends if not isinstance(each[0], Variable) or each[1] == 0)
+    if any(proves_ordered(at, -1) or proves_ordered(size, at) for at, size in doubtful):
         return constant(0, buffer.dtype)
     padded = frozenset(axis for axis in padded if not proves_inside(*ends[axis]))
     kept = (
@@ -372,17 +376,13 @@ def attend(
     return weighted, _make("logsumexp", scores.dtype, (scores, visible), None, (key,))
 
 
-def walk(*roots: Expression) -> Iterator[Expression]:
+def walk(*roots: Expression) -> list[Expression]:
     """Each part once, after its own parts."""
-    seen: set[Expression] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        part, finished = stack.pop()
-        if finished:
-            yield part
-        elif part not in seen:
-            seen.add(part)
-            stack += [(part, True), *((child, False) for child in reversed(part.children))]
+    parts: dict[Expression, None] = {}
+    for root in roots:
+        parts |= root.below
+        parts[root] = None
+    return [*parts]
 
 
 def loads(*roots: Expression) -> list[Access]:

@@ -140,7 +140,7 @@ def _absorb(host: Nest, guest: Nest, writers: Counter[object]) -> bool:
     if host.kind == "closed" or (host.kind == "product" and guest.kind == "rows"):
         return False
     roots = [*host.roots, *guest.roots]
-    if sum(1 for _ in walk(*roots)) > _MOST_OPERATIONS:
+    if len(walk(*roots)) > _MOST_OPERATIONS:
         return False
     if len({access.buffer for access in loads(*roots)}) > _MOST_TENSORS:
         return False

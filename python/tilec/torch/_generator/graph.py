@@ -6,6 +6,7 @@ and shares memory with exactly the tensors that it would in eager. One that is o
 backward graph need not be, and keeps the layout that suits the kernels.
 """
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -43,8 +44,9 @@ def _example(node: Node) -> Any:
 
 
 def _tensors(*nodes: Node) -> list[Any]:
-    examples = tree_leaves([_example(node) for node in nodes])
-    return [example for example in examples if isinstance(example, torch.Tensor)]
+    examples = (_example(node) for node in nodes)
+    parts = (x if isinstance(x, list | tuple) else [x] for x in examples)
+    return [x for x in itertools.chain.from_iterable(parts) if isinstance(x, torch.Tensor)]
 
 
 def _obstacle(tensor: Any) -> str:

@@ -271,6 +271,8 @@ def replace(index: Index, change: Callable[[Atom], Index | None]) -> Index:
             return atom.rebuilt(*(replace(operand, change) for operand in atom.operands))
         return result
 
+    if isinstance(index, Atom):
+        return recombine(changed(index))
     parts = terms(index).items()
     return recombine(sum(product(map(changed, atoms)) * factor for atoms, factor in parts))
 

@@ -168,7 +168,7 @@ def choose_styles(nest: Nest) -> dict[Variable, Style]:
         styles[variable] = variable.style or (
             "whole" if whole and variable in nest.inner else chosen
         )
-    for part in reversed(list(walk(*nest.roots))):
+    for part in reversed(walk(*nest.roots)):
         for variable in part.bound:
             styles.setdefault(variable, variable.style or "span")
     return styles

@@ -79,7 +79,7 @@ class _Writer:
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
         self.styles, self.pixels = choose_styles(nest), pixel_spans(nest)
-        self.parts = list(walk(*nest.roots))
+        self.parts = walk(*nest.roots)
         self.uses = Counter([*nest.roots, *(c for part in self.parts for c in part.children)])
         self.names = Names(())
         self.lines: list[str] = []
