@@ -28,7 +28,9 @@ def words(batch, length):
 
 
 def sentence_pairs(batch, length):
-    return words(batch, length) | {"decoder_input_ids": torch.randint(3, WORDS, (batch, length - 3))}
+    return words(batch, length) | {
+        "decoder_input_ids": torch.randint(3, WORDS, (batch, length - 3))
+    }
 
 
 def labelled_words(batch, length):
@@ -76,7 +78,9 @@ def clip(width):
 
 def whisper(width):
     sizes = {"d_model": width, "encoder_ffn_dim": 3 * width, "encoder_attention_heads": 4}
-    model = configured("whisper", encoder_layers=1, decoder_layers=0, max_source_positions=15, **sizes)
+    model = configured(
+        "whisper", encoder_layers=1, decoder_layers=0, max_source_positions=15, **sizes
+    )
     return model.encoder, lambda batch, _: {"input_features": torch.randn(batch, 80, 30)}
 
 
@@ -92,7 +96,9 @@ def vision(kind, side=None, **more):
 
 
 def vit(width):
-    return configured("vit", image_size=32, patch_size=8, **layers(width)), pictures("pixel_values", 32)
+    return configured("vit", image_size=32, patch_size=8, **layers(width)), pictures(
+        "pixel_values", 32
+    )
 
 
 def from_timm(name, parts, side=None):
@@ -114,7 +120,9 @@ class UNet(nn.Module):
         self.first, self.last = nn.Conv2d(3, width, 3, padding=1), nn.Conv2d(width, 3, 3, padding=1)
         self.time, self.down = nn.Linear(32, width), nn.Conv2d(width, width, 3, 2, 1)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.GroupNorm(8, n * width), nn.SiLU(), nn.Conv2d(n * width, width, 3, padding=1))
+            nn.Sequential(
+                nn.GroupNorm(8, n * width), nn.SiLU(), nn.Conv2d(n * width, width, 3, padding=1)
+            )
             for n in (1, 3)
         )
         self.attention = nn.MultiheadAttention(width, 2, batch_first=True)
@@ -139,9 +147,18 @@ def unet(width):
 def restyler(width):
     c = width // 8
     model = nn.Sequential(
-        *(nn.ReflectionPad2d(3), nn.Conv2d(3, c, 7), nn.InstanceNorm2d(c, affine=True), nn.PReLU(c)),
+        *(
+            nn.ReflectionPad2d(3),
+            nn.Conv2d(3, c, 7),
+            nn.InstanceNorm2d(c, affine=True),
+            nn.PReLU(c),
+        ),
         *(nn.Conv2d(c, 4 * c, 3, padding=2, dilation=2), nn.PixelShuffle(2), nn.Mish()),
-        *(nn.MaxPool2d(3, 2, 1), nn.Conv2d(c, 3, 5, padding="same", padding_mode="replicate"), nn.Tanh()),
+        *(
+            nn.MaxPool2d(3, 2, 1),
+            nn.Conv2d(c, 3, 5, padding="same", padding_mode="replicate"),
+            nn.Tanh(),
+        ),
     )
     return model, pictures("input")
 
@@ -213,7 +230,9 @@ class GraphAttention(nn.Module):
         top = zeros.scatter_reduce(0, target, scores.detach(), "amax", include_self=False)
         weights = (scores - top[target]).exp().to(x.dtype)
         weights = weights / zeros.index_add(0, target, weights)[target]
-        return functional.elu(torch.zeros_like(x).index_add(0, target, weights[:, None] * x[source]))
+        return functional.elu(
+            torch.zeros_like(x).index_add(0, target, weights[:, None] * x[source])
+        )
 
 
 def graph_attention(width):
@@ -237,7 +256,9 @@ ARCHITECTURES = {
     "neox": decoder("gpt_neox"),
     "bloom": decoder("bloom"),
     "mixtral": decoder("mixtral", num_local_experts=4, **EXPERTS),
-    "mamba2": lambda width: decoder("mamba2", num_heads=width // 32, n_groups=1, chunk_size=8, state_size=16)(width),
+    "mamba2": lambda width: decoder(
+        "mamba2", num_heads=width // 32, n_groups=1, chunk_size=8, state_size=16
+    )(width),
     "mamba": decoder("mamba"),
     "t5": t5,
     "bart": bart,
@@ -250,9 +271,15 @@ ARCHITECTURES = {
     "segformer": vision("segformer", num_encoder_blocks=2, depths=[1, 1], hidden_sizes=[32, 64]),
     "resnet": vision("resnet", depths=[1, 1], hidden_sizes=[128, 256]),
     "mobilenet": from_timm("mobilenetv2_100", lambda m: (m.conv_stem, m.bn1, m.blocks[:2])),
-    "efficientnet": from_timm("tf_efficientnet_b0", lambda m: (m.conv_stem, m.bn1, m.blocks[0], m.blocks[1][0], m.blocks[2][0])),
+    "efficientnet": from_timm(
+        "tf_efficientnet_b0",
+        lambda m: (m.conv_stem, m.bn1, m.blocks[0], m.blocks[1][0], m.blocks[2][0]),
+    ),
     "regnet": from_timm("regnety_008", lambda m: (m.stem, m.s1)),
-    "densenet": from_timm("densenet121", lambda m: (m.features[:3], *list(m.features.denseblock1.values())[:1], nn.AvgPool2d(2))),
+    "densenet": from_timm(
+        "densenet121",
+        lambda m: (m.features[:3], *list(m.features.denseblock1.values())[:1], nn.AvgPool2d(2)),
+    ),
     "unet": unet,
     "restyler": restyler,
     "video": video,

@@ -66,7 +66,9 @@ def faults(actual, eager, exact, dtype):
             yield f"{name} has another type or shape"
             continue
         ours, theirs = ((x[name].double() - wanted).square().mean().sqrt() for x in (actual, eager))
-        allowed = TIMES_EAGERS_ERROR * theirs + max(torch.finfo(dtype).eps, LEAST_TOLERANCE) * max(sizes[name], floor)
+        allowed = TIMES_EAGERS_ERROR * theirs + max(torch.finfo(dtype).eps, LEAST_TOLERANCE) * max(
+            sizes[name], floor
+        )
         if not ours <= allowed and theirs.isfinite():
             yield f"{name} of size {sizes[name]:.2g} is off by {ours:.2g}, and eager's by {theirs:.2g}"
 
@@ -92,7 +94,9 @@ def check(name, options):
     with tilec.torch.report() as report, torch.backends.cudnn.flags(True, allow_tf32=False):
         for inputs in (make_inputs(*each) for each in sizes[: 1 + options.dynamic]):
             eager = outcome(plain, plain, inputs, options, options.autocast)
-            exact = outcome(wide, wide, converted(inputs, options.device, torch.float64), options, False)
+            exact = outcome(
+                wide, wide, converted(inputs, options.device, torch.float64), options, False
+            )
             actual = outcome(model, compiled, inputs, options, options.autocast)
             wrong += faults(actual, eager, exact, getattr(torch, options.dtype))
     return wrong, report

@@ -85,9 +85,11 @@ def test_the_first_launches_find_their_kernels_compiled(monkeypatch):
 
     def noting(launches, kernels):
         before = {kernel: kernel.compile_seconds for kernel in kernels.values()}
-        precompile(launches, kernels)
+        for started in precompile(launches, kernels):
+            started.result()
         seconds.update({kernel: kernel.compile_seconds for kernel in before})
         assert all(seconds[kernel] > before[kernel] for kernel in before)
+        return []
 
     monkeypatch.setattr(_backend, "precompile", noting)
     agrees(lambda x: (x @ x.T).softmax(1) * x.shape[0] ** 0.5, torch.randn(37, 21), dynamic=True)
@@ -492,6 +494,41 @@ def test_attention_and_its_gradients(queries, keys, mask, options):
             results.append((y, torch.autograd.grad(y.sin().sum(), (q, k, v))))
     assert_same(*results)
     assert "attention_backward" in report.source and not report.left_to_pytorch
+
+
+def test_sorting_is_stable_and_puts_nan_last():
+    def function(x):
+        return *x.sort(dim=0, descending=True, stable=True), *x[:, 2:].topk(2, largest=False)
+
+    x = torch.randn(5, 7)
+    x[:, 0], x[:3, 1] = torch.tensor([0.0, -0.0, torch.nan, 0.0, -torch.nan]), 1
+    agrees(function, x)
+
+
+def test_bags_may_be_empty_and_hold_padding():
+    bags = nn.EmbeddingBag(9, 20, mode="mean", padding_idx=4, include_last_offset=True)
+    ids, starts = torch.tensor([4, 1, 1, 4, 8, 0, 1]), torch.tensor([0, 3, 3, 4, 7])
+    with tilec.torch.report() as report:
+        results = [run(ids, starts) for run in (compiled(lambda *x: bags(*x)), bags)]
+        assert_same(*((y, *torch.autograd.grad(y.sin().sum(), bags.weight)) for y in results))
+    assert not report.left_to_pytorch
+
+
+def test_grouped_products_take_ragged_and_empty_groups():
+    def function(x, experts, ends):
+        y = torch._grouped_mm(x, experts.mT, ends)
+        return y, torch._grouped_mm(x.T, y, ends)
+
+    x, experts = (torch.randint(-1, 2, shape).bfloat16() for shape in ((400, 16), (4, 24, 16)))
+    agrees(function, x, experts, torch.tensor([8, 8, 304, 400], dtype=torch.int32))
+
+
+def test_norms_of_groups_follow_the_channels_in_memory():
+    def function(x, weight):
+        return F.group_norm(x, 2, weight), F.instance_norm(x)
+
+    report = agrees(function, torch.randn(2, 6, 7, 32).permute(0, 3, 1, 2), torch.randn(32))
+    assert "%" not in report.source
 
 
 def test_a_size_that_is_1_only_by_its_formula_broadcasts():

@@ -12,53 +12,7 @@ pytestmark = pytest.mark.slow
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-timm = pytest.importorskip("timm")
-
-SMALL = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
-
-
-def from_transformers(kind, **sizes):
-    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes))
-
-
-def text(kind, **sizes):
-    ids, mask = torch.randint(99, (2, 13)), torch.arange(13) < torch.tensor([[13], [9]])
-    model = from_transformers(kind, vocab_size=99, use_cache=False, **SMALL, **sizes)
-    return model, {"input_ids": ids, "attention_mask": mask.long()}
-
-
-def whisper():
-    sizes = {"d_model": 48, "encoder_ffn_dim": 64, "max_source_positions": 15, "decoder_layers": 0}
-    model = from_transformers("whisper", encoder_layers=1, **sizes)
-    return model.encoder, {"input_features": torch.randn(2, 80, 30)}
-
-
-def pictures(model, name):
-    return model, {name: torch.randn(2, 3, 32, 32)}
-
-
-def mobilenet():
-    whole = timm.create_model("mobilenetv2_100")
-    return pictures(torch.nn.Sequential(whole.conv_stem, whole.bn1, whole.blocks[:2]), "input")
-
-
-MODELS = {
-    "bert": lambda: text("bert", intermediate_size=64),
-    "gpt2": lambda: text("gpt2", bos_token_id=0, eos_token_id=0),
-    "llama": lambda: text("llama", intermediate_size=64, num_key_value_heads=2),
-    "vit": lambda: pictures(
-        from_transformers("vit", image_size=32, patch_size=8, **SMALL), "pixel_values"
-    ),
-    "whisper": whisper,
-    "resnet": lambda: pictures(
-        from_transformers("resnet", depths=[1, 1], hidden_sizes=[32, 48]), "pixel_values"
-    ),
-    "mobilenet": mobilenet,
-}
-
-
-def first(output):
-    return output if isinstance(output, torch.Tensor) else output[0]
+model_sweep = pytest.importorskip("model_sweep")
 
 
 @pytest.fixture(autouse=True)
@@ -69,37 +23,35 @@ def fresh():
         yield
 
 
-def example(name, device):
-    model, inputs = MODELS[name]()
-    return model.to(device), {key: x.to(device) for key, x in inputs.items()}
+def passes(arguments, device):
+    options = model_sweep.parse([*arguments.split(), "--device", device])
+    wrong, report = model_sweep.check(*options.names, options)
+    assert not wrong and not report.left_to_pytorch
+    assert len(report.graphs) == 1 + options.train
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "vit", "whisper", "resnet", "mobilenet"])
 def test_inference(name, device):
-    model, inputs = example(name, device)
-    with torch.no_grad(), tilec.torch.report() as report:
-        actual = torch.compile(model.eval(), backend="tilec", fullgraph=True)(**inputs)
-        torch.testing.assert_close(first(actual), first(model(**inputs)), rtol=1e-4, atol=1e-5)
-    assert report.graphs and not report.left_to_pytorch
+    passes(f"{name} --length 5", device)
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2"])
 def test_gradients(name, device):
-    model, inputs = example(name, device)
-    gradients = []
-    with tilec.torch.report() as report:
-        for run in (torch.compile(model.eval(), backend="tilec"), model):
-            loss = first(run(**inputs)).sin().sum()
-            gradients.append(
-                torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True)
-            )
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=2e-4)
-    assert len(report.graphs) == 2 and not report.left_to_pytorch
+    passes(f"{name} --train", device)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    "arguments", ["mixtral --dtype bfloat16 --train", "unet --dtype float16", "recurrent --train"]
+)
+def test_other_kinds_of_model(arguments, device):
+    passes(arguments, device)
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_generate_replays_a_graph_over_a_static_cache(device, monkeypatch):
-    sizes = SMALL | {"vocab_size": 99, "intermediate_size": 64, "initializer_range": 0.3}
+    sizes = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
+    sizes |= {"vocab_size": 99, "intermediate_size": 64, "initializer_range": 0.3}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).to(device).eval()
     prompt = {"inputs": torch.randint(3, 99, (2, 5), device=device), "min_new_tokens": 9}
     prompt |= {"max_new_tokens": 9, "do_sample": False, "pad_token_id": 0}

@@ -46,8 +46,8 @@ def trace(captured: Any, examples: Sequence[Any]) -> Any:
             torch.set_autocast_cache_enabled(caches_casts)
         keeps_state = state.check()
     recorder.graph.output(recorder.nodes_of(outputs))
-    has_gradients = any(isinstance(y, torch.Tensor) and y.requires_grad for y in outputs)
-    if recorder.declines or has_gradients or not keeps_state:
+    tensors = (y for y in outputs if isinstance(y, torch.Tensor))
+    if recorder.declines or not keeps_state or not all(map(recorder.is_fresh, tensors)):
         return None
     recorder.graph.eliminate_dead_code()
     return _LazyGraphModule(recorder.constants, recorder.graph)
@@ -116,7 +116,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.constants: dict[str, Any] = {}
         self.modules: Any = {}  # those that are being called
         self._original: Any = None  # the operator that is being decomposed
-        self._nodes: dict[int, dict[int, Node | None]] = {}  # by memory, and then by the tensor's id
+        self._nodes: dict[
+            int, dict[int, Node | None]
+        ] = {}  # by memory, and then by the tensor's id
         self._inputs = set(map(_memory, inputs))
         for place, tensor in enumerate(inputs):
             node = self.graph.placeholder(f"arg{place}")
@@ -129,6 +131,10 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def nodes_of(self, values: Any) -> Any:
         return map_aggregate(values, lambda x: self._node(x) if isinstance(x, torch.Tensor) else x)
+
+    def is_fresh(self, tensor: Any) -> bool:
+        """Whether it has neither a gradient to come nor an input's memory."""
+        return not tensor.requires_grad and _memory(tensor) not in self._inputs
 
     def _node(self, tensor: Any) -> Node | None:
         is_plain = type(tensor) is FakeTensor and tensor.layout == torch.strided
@@ -198,7 +204,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _owns(self, tensor: Any) -> bool:
         """Whether it is all of some memory that the graph has made."""
-        if not self._node(tensor) or _memory(tensor) in self._inputs:
+        if not self._node(tensor) or not self.is_fresh(tensor):
             return False
         is_dense = torch._prims_common.is_non_overlapping_and_dense_or_false(tensor)
         return bool(is_dense and tensor.nbytes == tensor.untyped_storage().nbytes())

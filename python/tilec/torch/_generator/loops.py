@@ -115,13 +115,14 @@ def _replace_loops(nest: Nest, old: Mapping[Variable, Index], new: Sequence[Vari
 
 
 def _hidden_run(nest: Nest) -> tuple[Variable, Index] | None:
-    """A variable and a divisor, if the largest tensor is contiguous along their remainder. So it is
-    with the channels of an instance norm, which counts images and channels as one."""
-    largest = max(_accesses(nest), key=lambda access: hint(access.buffer.size), default=None)
-    for atoms, step in coefficients(largest.offset).items() if largest else ():
-        atom = atoms[0] if step == 1 and len(atoms) == 1 else None
-        if isinstance(atom, Remainder) and isinstance(whole := atom.left, Variable):
-            return (whole, atom.right) if whole.extent % atom.right == 0 else None
+    """A variable and a divisor, if a tensor of the largest size is contiguous along their remainder.
+    So it is with the channels of an instance norm, which counts images and channels as one."""
+    sizes = {access: hint(access.buffer.size) for access in _accesses(nest)}
+    for access in (each for each, size in sizes.items() if size == max(sizes.values())):
+        for atoms, step in coefficients(access.offset).items():
+            atom = atoms[0] if step == 1 and len(atoms) == 1 else None
+            if isinstance(atom, Remainder) and isinstance(whole := atom.left, Variable):
+                return (whole, atom.right) if whole.extent % atom.right == 0 else None
     return None
 
 

@@ -86,9 +86,7 @@ def _advanced(
 ) -> tuple[Shape, range, Callable[[Shape], Shape]]:
     """The shape of `x[indexes]`, which of its axes are the indexes', and each element's place in
     x."""
-    given = {
-        a: checked(builder, i, shape[a], True) for a, i in enumerate(indexes) if i is not None
-    }
+    given = {a: checked(builder, i, shape[a], True) for a, i in enumerate(indexes) if i is not None}
     rank = max(index.rank for index in given.values())
     padded = [(1,) * (rank - index.rank) + index.shape for index in given.values()]
     common = [max(sizes, key=lambda size: (hint(size) != 1, size != 1)) for sizes in zip(*padded)]

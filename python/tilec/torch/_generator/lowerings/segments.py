@@ -87,7 +87,11 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> list[Value]:
-    shape, name, exact = builder.result.shape, TYPE_NAMES[table.dtype], TYPE_NAMES[wide(table.dtype)]
+    shape, name, exact = (
+        builder.result.shape,
+        TYPE_NAMES[table.dtype],
+        TYPE_NAMES[wide(table.dtype)],
+    )
     if mode not in (_SUM, _MEAN) or ids.rank != 1 or 0 in (*shape, *ids.shape):
         raise Unsupported("it takes maxima, or is empty")
     checked(builder, ids, table.shape[0])
@@ -111,10 +115,13 @@ def embedding_bag(
     (sums,) = builder.call("embedding_bag", body, inputs, outputs, B=shape[0])
     sizes = _bag_sizes(builder, ids, starts, builder.results[2].shape[0], padding_idx)
     others = _bag_of_each(builder, ids, starts), sizes, Value((), number(0, torch.int64))
-    return [sums] + [
-        Value.of(layout.shape, lambda at, x=x, to=layout.dtype: x.at(*at).to(to))  # type: ignore[misc]
-        for x, layout in zip(others, builder.results[1:])
-    ]
+    return (
+        [sums]
+        + [
+            Value.of(layout.shape, lambda at, x=x, to=layout.dtype: x.at(*at).to(to))  # type: ignore[misc]
+            for x, layout in zip(others, builder.results[1:])
+        ]
+    )
 
 
 @lowers("_embedding_bag_backward")

@@ -1,6 +1,5 @@
 """Sorting, selecting and searching, by the tile language's functions for them."""
 
-
 from typing import Any
 
 import torch
