@@ -70,7 +70,7 @@ def faults(actual, eager, exact, dtype):
             sizes[name], floor
         )
         if not ours <= allowed and theirs.isfinite():
-            yield f"{name} of size {sizes[name]:.2g} is off by {ours:.2g}, and eager's by {theirs:.2g}"
+            yield f"{name} of size {sizes[name]:.2g} is off by {ours:.2g}; eager's by {theirs:.2g}"
 
 
 def example(name, options):

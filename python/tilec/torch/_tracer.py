@@ -191,11 +191,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _overwrite(self, function: Any, args: Any, kwargs: Any) -> Any:
         """The tensor stands for a new node from here on. Its other views are out of date, and any
         use of one declines."""
-        twin, target = _functional_twin(function), args[0] if args else None
-        self.declines |= not (twin and isinstance(target, torch.Tensor) and self._owns(target))
+        twin = _functional_twin(function)
+        self.declines |= not (twin and isinstance(args[0], torch.Tensor) and self._owns(args[0]))
         if not self.declines:
             self._original = twin if self._original is function else self._original
-            new = self._record(twin, args, kwargs)
+            target, new = args[0], self._record(twin, args, kwargs)
             is_given = any(new is x for x in args)
             if is_given or (new.dtype, new.stride()) != (target.dtype, target.stride()):
                 new = self._call(aten.copy.default, (target, new), {})

@@ -115,7 +115,7 @@ def _replace_loops(nest: Nest, old: Mapping[Variable, Index], new: Sequence[Vari
 
 
 def _hidden_run(nest: Nest) -> tuple[Variable, Index] | None:
-    """A variable and a divisor, if a tensor of the largest size is contiguous along their remainder.
+    """A variable and a divisor, if one of the largest tensors is contiguous along their remainder.
     So it is with the channels of an instance norm, which counts images and channels as one."""
     sizes = {access: hint(access.buffer.size) for access in _accesses(nest)}
     for access in (each for each, size in sizes.items() if size == max(sizes.values())):

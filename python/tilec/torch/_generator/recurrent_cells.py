@@ -1,5 +1,5 @@
-"""The cells of an LSTM and a GRU in plain operators. On CUDA, PyTorch has a fused operator for each,
-whose gradient reads a workspace that only it understands."""
+"""The cells of an LSTM and a GRU in plain operators. On CUDA, PyTorch has a fused operator for
+each, whose gradient reads a workspace that only it understands."""
 
 from typing import Any
 
