@@ -172,6 +172,29 @@ def video(width):
     return model, lambda batch, length: {"input": torch.randn(batch, 3, 8, 4 * length, 4 * length)}
 
 
+class Detector(nn.Module):
+    """A YOLO's blocks, with attention over channels and over pixels, and a warp by optical flow."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.stem, self.inner = nn.Conv2d(12, width, 1), nn.Conv2d(width // 2, width // 2, 3, 1, 1)
+        self.squeeze, self.look = nn.Conv2d(2 * width, 2 * width, 1), nn.Conv2d(2, 1, 7, 1, 3)
+        self.flow = nn.Conv2d(2 * width, 2, 3, 1, 1)
+
+    def forward(self, x):
+        x = torch.cat([x[..., i::2, j::2] for i in range(2) for j in range(2)], 1)
+        a, b = functional.hardswish(self.stem(x)).chunk(2, 1)
+        x = torch.cat([a, b, b + self.inner(b), functional.max_pool2d(b, 5, 1, 2)], 1)
+        x = x * self.squeeze(functional.adaptive_max_pool2d(x, 1)).sigmoid()
+        x = x * self.look(torch.cat([x.mean(1, True), x.amax(1, True)], 1)).sigmoid()
+        grid = self.flow(x).tanh().permute(0, 2, 3, 1)
+        return functional.grid_sample(x, grid, align_corners=False)
+
+
+def detector(width):
+    return Detector(width // 8), pictures("x")
+
+
 class Recurrent(nn.Module):
     """Dynamo traces the cells, though not `nn.LSTM` and `nn.GRU`."""
 
@@ -283,6 +306,7 @@ ARCHITECTURES = {
     "unet": unet,
     "restyler": restyler,
     "video": video,
+    "detector": detector,
     "recurrent": recurrent,
     "dlrm": dlrm,
     "graph_attention": graph_attention,

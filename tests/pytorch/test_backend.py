@@ -531,6 +531,13 @@ def test_norms_of_groups_follow_the_channels_in_memory():
     assert "%" not in report.source
 
 
+def test_large_windows_are_reduced_as_rows():
+    def function(x):
+        return *F.adaptive_max_pool2d(x, 2, return_indices=True), F.avg_pool2d(x, 9, 7, 2)
+
+    assert "range(" not in agrees(function, torch.randn(2, 3, 13, 14).round()).source
+
+
 def test_a_size_that_is_1_only_by_its_formula_broadcasts():
     def function(x, y):
         return x[::3] * y, y[:, : x.shape[0] // 2].sum(1)

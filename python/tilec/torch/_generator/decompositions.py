@@ -10,6 +10,7 @@ from torch._decomp import (
     core_aten_decompositions,
     get_decompositions,
 )
+from torch._decomp.decompositions import _grid_sampler_2d
 
 from tilec.torch._generator.attention_operators import attention_decompositions, redirect_attention
 from tilec.torch._generator.lowerings import LOWERINGS
@@ -23,7 +24,7 @@ _ALSO = """
     _addmm_activation _batch_norm_with_update_functional _log_softmax
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _softmax addmv batch_norm_backward dist
-    elu grid_sampler_2d hardtanh leaky_relu narrow_copy native_batch_norm linalg_vector_norm
+    elu hardtanh leaky_relu narrow_copy native_batch_norm linalg_vector_norm
     permute_copy tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d
     upsample_nearest2d upsample_trilinear3d view_copy
 """
@@ -62,6 +63,7 @@ def decompositions(composites: bool = False) -> dict[Any, Any]:
     table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
+    table[aten.grid_sampler_2d.default] = functools.partial(_grid_sampler_2d, _expand_grid=False)
     for rank in "123":
         table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_backward
     never = {getattr(aten, name) for name in _NEVER.split()}

@@ -33,7 +33,8 @@ def checked(builder: Builder, index: Value, extent: Index, wraps: bool = False) 
     if index.dtype not in (torch.int32, torch.int64):
         raise Unsupported("it indexes with a mask")
     index, size = builder.shared(index).map(lambda i: i.to(torch.int64)), index_value(extent)
-    if "_unsafe" not in builder.node.target.name():
+    called = builder.node.meta.get("original_aten", builder.node.target)
+    if "_unsafe" not in builder.node.target.name() and "grid_sampler" not in str(called):
         first = index_value(-extent if wraps else 0)
         builder.check(index.map(lambda i: call(">=", i, first) & (i < size)), OUT_OF_RANGE)
     return index.map(lambda i: where(i < 0, i + size, i)) if wraps else index

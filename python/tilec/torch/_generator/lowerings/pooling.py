@@ -22,9 +22,11 @@ from tilec.torch._generator.expression import (
 from tilec.torch._generator.index import (
     Index,
     Shape,
+    Style,
     Variable,
     ceil_divide,
     counter,
+    hint,
     only_variables,
     product,
     proves_ordered,
@@ -36,6 +38,8 @@ from tilec.torch._generator.lowerings.products import product_result
 from tilec.torch._generator.lowerings.reductions import is_best
 from tilec.torch._generator.lowerings.registry import for_each_axis, lowers, number
 from tilec.torch._generator.steps import Store
+
+_MOST_TAPS = 32  # of a window that one lane goes through, if there are few windows
 
 
 class _Window(NamedTuple):
@@ -90,10 +94,6 @@ def _seen(windows: Sequence[_Window], taps: Sequence[Index]) -> tuple[list[Index
     return pixel, counts
 
 
-def _taps(windows: Sequence[_Window]) -> list[Index]:
-    return [counter(window.taps, name, "scalar") for window, name in zip(windows, "rst")]
-
-
 class _Pool:
     """The loops of a pooling operator, in the order of its input's memory."""
 
@@ -112,14 +112,33 @@ class _Pool:
         self, windows: Sequence[_Window], outside: Expression
     ) -> tuple[Sequence[Variable], Expression, Index, Expression]:
         """The loops over a window; and there the element, its place and whether it is inside."""
-        taps = _taps(windows)
+        size = hint(product(window.taps for window in windows))
+        is_large = size > max(_MOST_TAPS, hint(product(self.shape[len(self.planes) :])))
+        style: Style | None = None if is_large else "scalar"
+        taps = [counter(window.taps, name, style) for window, name in zip(windows, "rst")]
         pixel, inside = _seen(windows, taps)
         element = where(inside, self.x.at(*self.planes, *pixel).to(outside.dtype), outside)
         return only_variables(taps), element, ravel(pixel, self.image), inside
 
-    def result(self, element: Expression) -> Value:
-        outer = [self.index[axis] for axis in self.order]
-        return product_result(self.builder, self.shape, self.index, outer, element, self.order)
+    def result(self, taps: Sequence[Variable], element: Expression) -> Value:
+        """A large window is reduced as a row is."""
+        builder, outer = self.builder, [self.index[axis] for axis in self.order]
+        if all(tap.style for tap in taps):
+            return product_result(builder, self.shape, self.index, outer, element, self.order)
+        buffer = builder.buffer(self.shape, element.dtype, self.order)
+        builder.add("rows", outer, [Store(Access(buffer, self.index), element)], taps)
+        builder.origins = [builder.node]
+        return Value.stored(buffer)
+
+    def maximum(self, windows: Sequence[_Window]) -> tuple[Value, Value]:
+        """And its first place in the image."""
+        lowest = identity("maximum", wide(self.x.dtype))
+        taps, element, _, _ = self.over(windows, lowest)
+        best = self.result(taps, reduce("maximum", taps, element).to(self.x.dtype))
+        taps, element, place, inside = self.over(windows, lowest)
+        chosen = inside & is_best(element, best.at(*self.index).widened())
+        places = where(chosen, index_value(place), index_value(product(self.image) - 1))
+        return best, self.result(taps, reduce("minimum", taps, places))
 
     def average(self, windows: Sequence[_Window], divisor: int | None = None) -> Value:
         dtype = self.x.dtype
@@ -127,8 +146,8 @@ class _Pool:
         taps, element, _, _ = self.over(windows, constant(0, exact))
         total, count = reduce("+", taps, element), _divisor(windows, divisor, exact)
         if dtype.is_floating_point:
-            return self.result((total / count).to(dtype))
-        return self.result(call("//", total - call("fmod", total, count), count).to(dtype))
+            return self.result(taps, (total / count).to(dtype))
+        return self.result(taps, call("//", total - call("fmod", total, count), count).to(dtype))
 
 
 def _divisor(windows: Sequence[_Window], given: int | None, dtype: Any) -> Expression:
@@ -148,14 +167,14 @@ def max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> tuple[Value, Value]:
-    pool, lowest = _Pool(builder, x), identity("maximum", wide(x.dtype))
-    windows = _sliding(pool.pixel, pool.image, (size, stride, padding, dilation))
-    taps, element, _, _ = pool.over(windows, lowest)
-    best = pool.result(reduce("maximum", taps, element).to(x.dtype))
-    taps, element, place, inside = pool.over(windows, lowest)
-    chosen = inside & is_best(element, best.at(*pool.index).widened())
-    places = where(chosen, index_value(place), index_value(product(pool.image) - 1))
-    return best, pool.result(reduce("minimum", taps, places))
+    pool = _Pool(builder, x)
+    return pool.maximum(_sliding(pool.pixel, pool.image, (size, stride, padding, dilation)))
+
+
+@lowers("adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(builder: Builder, x: Value, size: Sequence[Index]) -> tuple[Value, Value]:
+    pool = _Pool(builder, x)
+    return pool.maximum(_adaptive(pool.pixel, pool.image, tuple(size)))
 
 
 @lowers("avg_pool2d avg_pool3d")
@@ -187,13 +206,13 @@ def _zeros(builder: Builder, gradient: Value) -> Any:
     return buffer
 
 
-@lowers("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
+@lowers(
+    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward"
+    " adaptive_max_pool2d_backward adaptive_max_pool3d_backward"
+)
 def max_pool_backward(builder: Builder, gradient: Value, x: Value, *arguments: Any) -> Value:
-    places, buffer, split = (
-        arguments[-1],
-        _zeros(builder, gradient),
-        x.rank - _spatial_rank(builder),
-    )
+    places, buffer = arguments[-1], _zeros(builder, gradient)
+    split = x.rank - _spatial_rank(builder)
 
     def write(at: Shape) -> Store:
         pixel = unravel(as_index(places.at(*at), product(x.shape[split:])), x.shape[split:])
