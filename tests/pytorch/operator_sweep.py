@@ -38,6 +38,10 @@ def tensors_in(values):
     return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
 
 
+def converted(values, old, new):
+    return tree_map_only(torch.Tensor, lambda x: x.to(new) if x.dtype == old else x, values)
+
+
 def outcome(function, calls, gradients):
     """The results of the calls, and then the gradients of their arguments."""
     torch.manual_seed(0)
@@ -79,7 +83,14 @@ def fault(info, calls, dtype, options, compiler):
     compiled = torch.compile(function, backend=compiler, dynamic=options.dynamic)
     try:
         actual = outcome(compiled, calls, options.gradients)
-        compare(actual[0], expected[0], dtype, strides=True)
+        try:
+            compare(actual[0], expected[0], dtype, strides=True)
+        except AssertionError:
+            if dtype not in (torch.float16, torch.bfloat16):
+                raise
+            # Some of eager's operators round each step to 16 bits.
+            wide = outcome(function, converted(calls, dtype, torch.float32), gradients=False)
+            compare(actual[0], converted(wide[0], torch.float32, dtype), dtype, strides=True)
         compare(actual[1], expected[1], dtype, strides=False)
     except Exception as error:
         return f"{type(error).__name__}: {error}"

@@ -10,7 +10,7 @@ from torch._decomp import (
     core_aten_decompositions,
     get_decompositions,
 )
-from torch._decomp.decompositions import _grid_sampler_2d
+from torch._decomp.decompositions import _grid_sampler_2d, pw_cast_for_opmath
 
 from tilec.torch._generator.attention_operators import attention_decompositions, redirect_attention
 from tilec.torch._generator.lowerings import LOWERINGS
@@ -45,6 +45,12 @@ def redirect(captured: Any) -> None:
         module.recompile()
 
 
+@pw_cast_for_opmath  # type: ignore[untyped-decorator]
+def _sampled(image: Any, grid: Any, *options: Any) -> Any:
+    """With one set of indexes for all channels."""
+    return _grid_sampler_2d(image, grid, *options, _expand_grid=False)
+
+
 def _replication_backward(gradient: Any, x: Any, widths: Sequence[int]) -> Any:
     for axis, before in zip(reversed(range(x.ndim)), widths[::2]):
         places = torch.arange(gradient.shape[axis], device=x.device) - before
@@ -63,7 +69,7 @@ def decompositions(composites: bool = False) -> dict[Any, Any]:
     table |= attention_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
-    table[aten.grid_sampler_2d.default] = functools.partial(_grid_sampler_2d, _expand_grid=False)
+    table[aten.grid_sampler_2d.default] = _sampled
     for rank in "123":
         table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_backward
     never = {getattr(aten, name) for name in _NEVER.split()}

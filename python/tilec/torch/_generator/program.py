@@ -28,6 +28,8 @@ from tilec.torch._generator.steps import (
 from tilec.torch._generator.tiles import Names
 
 _NAMED_OPERATORS = 3  # in a kernel's name
+_MOVES = ("to_copy", "clone", "unsafe_view")
+_PRODUCT = re.compile("mm|convolution|attention")
 _NOISE = re.compile(r"native_|scaled_dot_product_[a-z]+_|_for_cpu|_legit.*|_with_indices")
 
 
@@ -163,4 +165,6 @@ def _title(nest: Nest) -> str:
     operators = (node.meta.get("original_aten", node.target) for node in nest.origins)
     working = (each for each in operators if not getattr(each, "is_view", True))
     words = (_NOISE.sub("", each.__name__.partition(".")[0].strip("_")) for each in working)
-    return "_".join(list(dict.fromkeys(words))[:_NAMED_OPERATORS]) or "copy"
+    telling = [word for word in dict.fromkeys(words) if word not in _MOVES]
+    telling.sort(key=lambda word: not _PRODUCT.search(word))
+    return "_".join(telling[:_NAMED_OPERATORS]) or "copy"
