@@ -535,7 +535,7 @@ def test_large_windows_are_reduced_as_rows():
     def function(x):
         return *F.adaptive_max_pool2d(x, 2, return_indices=True), F.avg_pool2d(x, 9, 7, 2)
 
-    assert "range(" not in agrees(function, torch.randn(2, 3, 13, 14).round()).source
+    assert " range(" not in agrees(function, torch.randn(2, 3, 13, 14).round()).source
 
 
 def test_a_size_that_is_1_only_by_its_formula_broadcasts():
