@@ -26,13 +26,14 @@ from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE
 from tilec.torch._generator.steps import Fallback
-from tilec.torch._precompile import precompile
+from tilec.torch._precompile import load_compilers, precompile
 from tilec.torch._report import GraphReport, Left, note_run
 from tilec.torch._runner import Runner, load_kernel
 from tilec.torch._tracer import trace
 from tilec.torch._weights import FoldedWeights, is_worth_watching
 
 Options = tuple[tuple[str, Any], ...]
+_SMALLEST = "@kernel\ndef smallest(Y: f32[1]):\n    for i in parallel(1):\n        Y[i] = 0"
 
 
 class OutOfRange(IndexError, RuntimeError):
@@ -56,7 +57,11 @@ def backend(
 
         recorder = Recorder([place for place, x in enumerate(examples) if _is_static(x)])
     kernel_options = tuple(sorted(chosen.items()))
-    load_kernel("@kernel\ndef options(Y: f32[1]):\n    Y[0] = 0", kernel_options)  # checks them
+    smallest = load_kernel(_SMALLEST, kernel_options)  # which checks the options
+    has_target = chosen.keys() & {"target", "arch"}
+    gpus = [x.device for x in examples if isinstance(x, torch.Tensor) and x.is_cuda]
+    if gpus and not has_target:
+        load_compilers(smallest, gpus[0])
 
     sources = _Sources(module, examples)
     saved_orders: dict[str, list[int]] = {}  # from the forward graph to the backward one
@@ -71,7 +76,6 @@ def backend(
         )
         with torch.utils._python_dispatch._disable_current_modes():
             program, kernels = _accepted_program(make, kernel_options)
-            has_target = chosen.keys() & {"target", "arch"}
             compiling = [] if has_target else precompile(program.launches, kernels)
             compiled = CompiledGraph(kind, program, kernels, compiling)
         saved_orders.update(program.saved_orders)

@@ -1,7 +1,9 @@
 """Compiles a graph's kernels side by side, before its first call would compile them in turn."""
 
 import contextlib
+import functools
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -23,15 +25,35 @@ def _layout(view: View) -> tuple[tuple[int, ...], ...]:
     return tuple(map(hint, view.shape)), tuple(map(hint, view.strides))
 
 
+def _stand_in(place: int, dtype: Any, device: Any, *layout: Sequence[int]) -> Any:
+    """A tensor with no memory. Only its address is looked at."""
+    storage = storage_at((1 + place) * _APART, _APART, device)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, *layout)
+
+
 def _stand_ins(launch: Launch) -> list[Any]:
-    """Tensors with the likely sizes and no memory. Only their addresses are looked at."""
     buffers = [*dict.fromkeys(view.buffer for view in launch.tensors)]
-    tensors = []
-    for view in launch.tensors:
-        device, address = view.buffer.device, (1 + buffers.index(view.buffer)) * _APART
-        tensor = torch.empty(0, dtype=view.buffer.dtype, device=device)
-        tensors.append(tensor.set_(storage_at(address, _APART, device), 0, *_layout(view)))
-    return tensors
+    return [
+        _stand_in(buffers.index(view.buffer), view.buffer.dtype, view.buffer.device, *_layout(view))
+        for view in launch.tensors
+    ]
+
+
+def _prepare(kernel: Kernel, tensors: Sequence[Any], numbers: Mapping[str, int]) -> None:
+    """If the launch itself fails in the same way, it will say why."""
+    with contextlib.suppress(Error, RuntimeError):
+        kernel._program().prepare(*tensors, **numbers)
+
+
+@functools.cache
+def load_compilers(smallest: Kernel, device: Any) -> None:
+    """LLVM and NVRTC are slow the first time, so they compile a kernel while the graph is traced.
+    It takes one `f32`."""
+
+    def prepare() -> None:
+        _prepare(smallest, [_stand_in(0, torch.float32, device, [1], [1])], {})
+
+    threading.Thread(target=prepare).start()
 
 
 def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> list[Future[None]]:
@@ -41,9 +63,7 @@ def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> lis
     def prepare(launch: Launch) -> None:
         numbers = {name: hint(size) for name, size in launch.sizes.items()}
         numbers |= dict.fromkeys(launch.scalars, True)
-        # If the launch itself fails in the same way, it will say why.
-        with contextlib.suppress(Error, RuntimeError):
-            kernels[launch.kernel]._program().prepare(*_stand_ins(launch), **numbers)
+        _prepare(kernels[launch.kernel], _stand_ins(launch), numbers)
 
     distinct = {(each.kernel, *map(_layout, each.tensors)): each for each in launches}
     slowest_first = sorted(distinct.values(), key=lambda each: -len(kernels[each.kernel]._text()))

@@ -6,12 +6,13 @@ shapes are fixed, and it overwrites only whole tensors of its own. Any other gra
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._ops import HigherOrderOperator
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
@@ -26,10 +27,11 @@ aten = torch.ops.aten
 
 def trace(captured: Any, examples: Sequence[Any]) -> Any:
     """A functional graph with the same inputs and outputs, or None if it is declined."""
-    if not _is_plain_inference(captured, examples):
-        return None
     placeholders = captured.graph.find_nodes(op="placeholder")
-    inputs = [node.meta["example_value"] for node in placeholders]
+    inputs = [node.meta.get("example_value") for node in placeholders]
+    is_plain = all(map(_is_plain_node, captured.graph.nodes))
+    if not (inputs and is_plain and all(map(_is_plain_input, examples, inputs))):
+        return None
     recorder, state = _Recorder(inputs), torch._C._dynamo.guards.GlobalStateGuard()
     gradients, caches_casts = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
     with (
@@ -53,25 +55,26 @@ def trace(captured: Any, examples: Sequence[Any]) -> Any:
     return _LazyGraphModule(recorder.constants, recorder.graph)
 
 
-def _is_plain_inference(captured: Any, examples: Sequence[Any]) -> bool:
-    for x in examples:
-        if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout != torch.strided:
-            return False
-        if x.is_nested or (x.requires_grad and torch.is_grad_enabled()):
-            return False
-    for node in captured.graph.nodes:
-        example = node.meta.get("example_value")
-        if node.op in ("get_attr", "call_module") or any(map(_is_symbolic, _parts(example))):
-            return False
-        if node.op == "placeholder" and type(example) is not FakeTensor:
-            return False
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
-            return False
-    return bool(examples) and not torch._C._are_functorch_transforms_active()
+def _is_plain_node(node: Node) -> bool:
+    if node.op in ("get_attr", "call_module") or isinstance(node.target, HigherOrderOperator):
+        return False
+    example = node.meta.get("example_value")
+    return not any(map(_is_symbolic, example if isinstance(example, list | tuple) else [example]))
 
 
-def _parts(value: Any) -> Iterable[Any]:
-    return value if isinstance(value, list | tuple) else [value]
+def _is_plain_input(real: Any, fake: Any) -> bool:
+    """Dynamo's fake is as the graph left it, which may have changed its layout in place."""
+    if type(real) not in (torch.Tensor, torch.nn.Parameter) or not _is_plain_fake(fake):
+        return False
+    if torch._C._are_functorch_transforms_active() or (
+        real.requires_grad and torch.is_grad_enabled()
+    ):
+        return False
+    return (real.dtype, real.shape, real.stride()) == (fake.dtype, fake.shape, fake.stride())
+
+
+def _is_plain_fake(value: Any) -> bool:
+    return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
 
 
 def _is_symbolic(value: Any) -> bool:
@@ -137,7 +140,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return not tensor.requires_grad and _memory(tensor) not in self._inputs
 
     def _node(self, tensor: Any) -> Node | None:
-        is_plain = type(tensor) is FakeTensor and tensor.layout == torch.strided
+        is_plain = _is_plain_fake(tensor)
         node = self._nodes.get(_memory(tensor), {}).get(id(tensor)) if is_plain else None
         self.declines |= node is None
         return node
@@ -147,7 +150,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(value, list | tuple):
             for place, part in enumerate(value):
                 self._define(self.graph.call_function(operator.getitem, (node, place)), part)
-        elif type(value) is FakeTensor and value.layout == torch.strided:
+        elif _is_plain_fake(value):
             self._nodes.setdefault(_memory(value), {})[id(value)] = node
         elif value is not None:
             self.declines = True
