@@ -85,11 +85,9 @@ def test_the_first_launches_find_their_kernels_compiled(monkeypatch):
 
     def noting(launches, kernels):
         before = {kernel: kernel.compile_seconds for kernel in kernels.values()}
-        for started in precompile(launches, kernels):
-            started.result()
+        precompile(launches, kernels)()
         seconds.update({kernel: kernel.compile_seconds for kernel in before})
         assert all(seconds[kernel] > before[kernel] for kernel in before)
-        return []
 
     monkeypatch.setattr(_backend, "precompile", noting)
     agrees(lambda x: (x @ x.T).softmax(1) * x.shape[0] ** 0.5, torch.randn(37, 21), dynamic=True)

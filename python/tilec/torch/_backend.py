@@ -10,7 +10,6 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
 from typing import Any
 
 import torch
@@ -76,8 +75,8 @@ def backend(
         )
         with torch.utils._python_dispatch._disable_current_modes():
             program, kernels = _accepted_program(make, kernel_options)
-            compiling = [] if has_target else precompile(program.launches, kernels)
-            compiled = CompiledGraph(kind, program, kernels, compiling)
+            finish_compiling = None if has_target else precompile(program.launches, kernels)
+            compiled = CompiledGraph(kind, program, kernels, finish_compiling)
         saved_orders.update(program.saved_orders)
         if recorder:
             compiled.run = recorder.replaying(kind, graph, program, compiled.run)
@@ -200,9 +199,9 @@ class CompiledGraph:
         kind: str,
         program: Program,
         kernels: Mapping[str, Kernel],
-        compiling: Sequence[Future[None]],
+        finish_compiling: Callable[[], None] | None,
     ) -> None:
-        self._compiling = compiling
+        self._finish_compiling = finish_compiling
         self._boxed_call = True  # it takes its arguments as a list, which it may empty
         folded = {buffer for launch in program.folding for buffer in launch.reads}
         for held in program.inputs:
@@ -218,9 +217,9 @@ class CompiledGraph:
         self.report = GraphReport(kind, program.source, [each.kernel for each in launches], left)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        if self._compiling:
-            wait(self._compiling)
-            self._compiling = ()
+        if finish := self._finish_compiling:
+            finish()
+            self._finish_compiling = None
         seconds = note_run(self.report)
         run = self.run if seconds is None else self._runner.timed(seconds)
         try:

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -56,9 +56,9 @@ def load_compilers(smallest: Kernel, device: Any) -> None:
     threading.Thread(target=prepare).start()
 
 
-def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> list[Future[None]]:
-    """Only starts, since Dynamo has its guards still to build. No kernel may have a target of its
-    own, since it would copy its tensors there."""
+def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> Callable[[], None]:
+    """Only starts, since Dynamo has its guards still to build, and gives a function that waits. No
+    kernel may have a target of its own, since it would copy its tensors there."""
 
     def prepare(launch: Launch) -> None:
         numbers = {name: hint(size) for name, size in launch.sizes.items()}
@@ -68,6 +68,6 @@ def precompile(launches: Sequence[Launch], kernels: Mapping[str, Kernel]) -> lis
     distinct = {(each.kernel, *map(_layout, each.tensors)): each for each in launches}
     slowest_first = sorted(distinct.values(), key=lambda each: -len(kernels[each.kernel]._text()))
     threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
-    started = [threads.submit(prepare, launch) for launch in slowest_first]
-    threads.shutdown(wait=False)
-    return started
+    for launch in slowest_first:
+        threads.submit(prepare, launch)
+    return threads.shutdown
