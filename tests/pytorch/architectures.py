@@ -51,7 +51,9 @@ def decoder(kind, **more):
 
     def make(width):
         sizes = layers(width) | tokens | {"use_cache": False} | more
-        return configured(kind, "AutoModelForCausalLM", **sizes), labelled_words
+        model = configured(kind, "AutoModelForCausalLM", **sizes)
+        model.loss_type = "ForCausalLM"  # or GPT-2 warns, which breaks its graph
+        return model, labelled_words
 
     return make
 
@@ -292,7 +294,7 @@ ARCHITECTURES = {
     "swin": vision("swin", 112, image_size=112, depths=[2, 1], num_heads=[3, 6]),
     "convnext": vision("convnextv2", num_stages=2, depths=[1, 1], hidden_sizes=[96, 192]),
     "segformer": vision("segformer", num_encoder_blocks=2, depths=[1, 1], hidden_sizes=[32, 64]),
-    "resnet": vision("resnet", depths=[1, 1], hidden_sizes=[128, 256]),
+    "resnet": vision("resnet", depths=[1, 1], hidden_sizes=[32, 48]),
     "mobilenet": from_timm("mobilenetv2_100", lambda m: (m.conv_stem, m.bn1, m.blocks[:2])),
     "efficientnet": from_timm(
         "tf_efficientnet_b0",

@@ -500,7 +500,8 @@ def test_sorting_is_stable_and_puts_nan_last():
 
     x = torch.randn(5, 7)
     x[:, 0], x[:3, 1] = torch.tensor([0.0, -0.0, torch.nan, 0.0, -torch.nan]), 1
-    agrees(function, x)
+    # On CUDA, eager puts a negative NaN at the other end.
+    assert_same([y.cpu() for y in compiled(function)(x)], [*function(x.cpu())])
 
 
 def test_bags_may_be_empty_and_hold_padding():
