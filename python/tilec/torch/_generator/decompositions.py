@@ -45,7 +45,7 @@ def redirect(captured: Any) -> None:
         module.recompile()
 
 
-@pw_cast_for_opmath  # type: ignore[untyped-decorator]
+@pw_cast_for_opmath
 def _sampled(image: Any, grid: Any, *options: Any) -> Any:
     """With one set of indexes for all channels."""
     return _grid_sampler_2d(image, grid, *options, _expand_grid=False)
