@@ -120,12 +120,16 @@ bool can_widen_at_all(const Dependents *dependents) {
 }
 
 bool can_widen(const Dependents *dependents) {
-    EACH_OP(op, dependents->loop->regions[0])
-        if ((op->code == OP_RESHAPE || op->code == OP_CONCATENATE || op->code == OP_SCAN ||
-             is_sort(op)) &&
-            is_dependent(dependents, result_of(op)))
+    bool regroups = false, multiplies = false;
+    EACH_OP(op, dependents->loop->regions[0]) {
+        if (!op->results.count || !is_dependent(dependents, result_of(op)))
+            continue;
+        if (op->code == OP_SCAN || is_sort(op))
             return false;
-    return can_widen_at_all(dependents);
+        regroups |= op->code == OP_RESHAPE || op->code == OP_CONCATENATE;
+        multiplies |= op->code == OP_MMA;
+    }
+    return (!regroups || multiplies) && can_widen_at_all(dependents);
 }
 
 typedef struct {
