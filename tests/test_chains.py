@@ -65,6 +65,28 @@ def corner(m, n, k):
     return KERNELS.corner, (a, b, c, rows, columns, depth), pairs
 
 
+def convolution(images, side, channels, filters):
+    x, taps = whole_numbers(images, side, side, channels), whole_numbers(filters, 3, 3, channels)
+    y = np.full((images, side, side, filters), UNTOUCHED, "f2")
+
+    def pairs():
+        padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        windows = [(padded[:, r:, s:][:, :side, :side], taps[:, r, s]) for r, s in np.ndindex(3, 3)]
+        return [(y, sum(product(pixels, tap.T) for pixels, tap in windows))]
+
+    return KERNELS.convolution, (x, taps, y), pairs
+
+
+def nested(m, n, k, layers=3, unused=5):
+    a, b, c = whole_numbers(3, m, k), whole_numbers(3, k, n), np.full((m, n), UNTOUCHED, "f2")
+    depth = k - unused
+    return (
+        KERNELS.sum_of_products,
+        (a, b, c, layers, depth),
+        lambda: [(c, product(a[:layers, :, :depth], b[:layers, :depth]).sum(0))],
+    )
+
+
 def forced(m, n, warps, cluster, **more):
     return {"tile": {"m": m, "n": n}, "warps": warps, "cluster": cluster, **more}
 
@@ -72,8 +94,9 @@ def forced(m, n, warps, cluster, **more):
 # With odd numbers of tiles, so that some groups of a cluster have no program.
 MANY, FEW, DEEP = (2104, 2328, 200), (296, 328, 136), (136, 200, 1096)
 MULTICAST, SPLIT, TEAMS, TRANSPOSED = "multicasts", "each group sums a part", "teams", "transposed"
+HELD = "held in registers"
 FORMS = [
-    (linear, MANY, forced(128, 192, 8, 2, split=1), [MULTICAST]),
+    (linear, MANY, forced(128, 192, 8, 2, split=1), [MULTICAST, HELD]),
     (linear, MANY, forced(128, 128, 4, 2, split=1), [MULTICAST, TEAMS]),
     (linear, (2104, 2325, 200), forced(208, 128, 8, 1), [TRANSPOSED]),
     (linear, (13, 1000, 1096), forced(16, 64, 4, 2), [TRANSPOSED, SPLIT]),
@@ -82,13 +105,24 @@ FORMS = [
     (linear_to_f32, FEW, forced(48, 128, 8, 1), [TRANSPOSED]),
     (linear_of_bytes, (72, 136, 1104), forced(128, 128, 8, 4), [SPLIT]),
     (batched, MANY, forced(128, 256, 8, 2, split=1), [MULTICAST]),
-    (batched, MANY, forced(128, 144, 8, 1), []),
+    (batched, MANY, forced(128, 144, 8, 1), [HELD]),
     (linear, FEW, forced(40, 24, 4, 1), []),
-    (batched, (72, 136, 8), forced(64, 64, 4, 4), [SPLIT]),
+    (batched, (72, 136, 8), forced(64, 96, 4, 3), [SPLIT]),
     (two_products, MANY, forced(128, 96, 8, 2, split=1), [MULTICAST, "shared with an earlier"]),
     (two_products, DEEP, forced(64, 64, 4, 4), [SPLIT]),
     (corner, MANY, forced(160, 128, 4, 2, split=1), [MULTICAST, TEAMS, TRANSPOSED]),
     (corner, (264, 200, 1096), forced(128, 64, 8, 4), [SPLIT]),
+    (corner, MANY, forced(128, 256, 8, 2, split=1), [MULTICAST, HELD]),
+    (batched, (2104, 2328, 40), forced(208, 128, 8, 1), [TRANSPOSED, HELD]),
+    (nested, MANY, forced(256, 128, 8, 1), [HELD]),
+    (nested, (*MANY, 0), forced(128, 256, 8, 1), [HELD]),
+    (nested, (*MANY, 2), forced(128, 128, 4, 1), [TEAMS]),
+    (nested, FEW, forced(128, 128, 8, 4), [SPLIT]),
+    (linear, MANY, forced(128, 128, 8, 4, split=1), ["2 along m by 2 along n"]),
+    (corner, FEW, forced(64, 128, 4, 8, split=1), [MULTICAST, " by "]),
+    (linear, (648, 680, 8200), forced(128, 96, 8, 8), [MULTICAST, SPLIT]),
+    (convolution, (3, 14, 200, 136), {"cluster": 4}, [SPLIT]),
+    (convolution, (24, 30, 72, 136), {"cluster": 2, "split": 1}, [MULTICAST]),
 ]
 
 
@@ -135,10 +169,11 @@ def test_few_deep_programs_are_split_over_clusters_in_one_kernel():
     assert "clusters" not in picked_plan(kernel, arguments, cluster=1)
 
 
-def test_an_erf_that_is_added_to_one_keeps_its_bound_on_cuda(tilec):
+@pytest.mark.parametrize(("name", "bound"), [("erf", 3e-7), ("tanh", 5e-7)])
+def test_a_function_that_is_added_to_one_keeps_its_bound_on_cuda(tilec, name, bound):
     tilec.require("cuda")
     x = np.concatenate([np.linspace(-7, 7, 100001), [-np.inf, -1e30, 1e30, np.inf]], dtype="f4")
-    exact = np.array([1 + math.erf(each) for each in x.tolist()])
-    run = KERNELS.shifted_erf.options(target="cuda")
-    assert abs(run(x) - exact).max() <= 3e-7
+    exact = np.array([1 + getattr(math, name)(each) for each in x.tolist()])
+    run = getattr(KERNELS, f"shifted_{name}").options(target="cuda")
+    assert abs(run(x) - exact).max() <= bound
     assert np.isnan(run(np.full_like(x, np.nan))).all()

@@ -104,10 +104,11 @@ static const char *bulk_load(Statement *statement, const Node *node) {
 }
 
 static const char *bulk_multicast(Statement *statement, const Node *node) {
-    Printer *printer = statement->printer;
-    return format_string(printer->context, "{ .reg .b16 all; mov.b16 all, %d; %s, all; }",
-                         (1 << printer->routine->cluster_groups) - 1,
-                         box_load(statement, node, node->operand_count, ".multicast::cluster"));
+    int last = node->operand_count - 1;
+    const char *load = box_load(statement, node, last, ".multicast::cluster");
+    return format_string(statement->printer->context,
+                         "{ .reg .b16 ranks; cvt.u16.u32 ranks, %s; %s, ranks; }",
+                         bind_lane(statement, "", node->operands[last], 0), load);
 }
 
 static const char *bulk_stream(Statement *statement, const Node *node) {
@@ -191,18 +192,20 @@ static const char *warp_mma(Statement *statement, const Node *node) {
 static const char *warpgroup_mma(Statement *statement, const Node *node) {
     const MatrixUnit *unit = &statement->printer->gpu->units.items[node->bits];
     bool a_in_registers = node->operands[0]->kind.lanes > 1;
-    const char *sums = bind_operands(statement, "+", node, 2, node->operand_count);
+    bool tests = node->count & WARPGROUP_ADDS_IF, reuses = node->count & WARPGROUP_REUSE;
+    int end = node->operand_count - tests;
+    const char *sums = bind_operands(statement, "+", node, 2, end);
     const char *a = a_in_registers ? bind_operands(statement, "", node, 0, 1)
                                    : bind_lane(statement, "", node->operands[0], 0);
     const char *b = bind_lane(statement, "", node->operands[1], 0);
     Text text = {.context = statement->printer->context};
-    bool reuses = node->count & WARPGROUP_REUSE;
-    if (reuses)
-        text_print(&text, "{ .reg .pred never; setp.ne.u32 never, %s, 0; ",
-                   bind(statement, "r", "pinned & 1"));
+    if (tests || reuses)
+        text_print(&text, "{ .reg .pred adds; setp.ne.u32 adds, %s, 0; ",
+                   tests ? bind_lane(statement, "", node->operands[end], 0)
+                         : bind(statement, "r", "pinned & 1"));
     text_print(&text, "wgmma.mma_async.%s %s, %s, %s, %s",
-               unit_text(statement->printer, node, 2 * (node->operand_count - 2), ""), sums, a, b,
-               reuses                              ? "never"
+               unit_text(statement->printer, node, 2 * (end - 2), ""), sums, a, b,
+               tests || reuses                     ? "adds"
                : node->count & WARPGROUP_OVERWRITE ? "0"
                                                    : "1");
     if (is_float(unit->sum))
@@ -211,7 +214,7 @@ static const char *warpgroup_mma(Statement *statement, const Node *node) {
         text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_A) != 0);
     if (unit->transposes)
         text_print(&text, ", %d", (node->count & WARPGROUP_TRANSPOSE_B) != 0);
-    text_print(&text, reuses ? "; }" : ";");
+    text_print(&text, tests || reuses ? "; }" : ";");
     return text_string(&text);
 }
 
@@ -222,6 +225,11 @@ static const char *warpgroup_edge(Statement *statement, const Node *node) {
         return "wgmma.fence.sync.aligned;";
     return format_string(statement->printer->context, "wgmma.wait_group.sync.aligned %" PRId64 ";",
                          node->count);
+}
+
+static const char *pin(Statement *statement, const Node *node) {
+    bind_operands(statement, "+", node, 0, 1);
+    return "";
 }
 
 /* In a text, $0 to $3 are the node's operands, $r its result, $m its tensor map and $c its count.
@@ -259,7 +267,8 @@ static const struct {
     {LOOP_MBARRIER_ARRIVE_ALL,
      .text = "{ .reg .pred chosen; .reg .b32 lane, there; bar.warp.sync 0xffffffff; mov.u32 lane, "
              "%%laneid; "
-             "setp.lt.u32 chosen, lane, $c; @chosen mapa.shared::cluster.u32 there, $0, lane; "
+             "setp.lt.u32 chosen, lane, $c; add.u32 lane, lane, $1; @chosen "
+             "mapa.shared::cluster.u32 there, $0, lane; "
              "@chosen mbarrier.arrive.shared::cluster.b64 _, [there]; }"},
     {LOOP_MBARRIER_COPIED, .text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"},
     {LOOP_MBARRIER_WAIT, .text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta"
@@ -283,6 +292,7 @@ static const struct {
     {LOOP_WARPGROUP_BEGIN, .write = warpgroup_edge},
     {LOOP_WARPGROUP_COMMIT, .text = "wgmma.commit_group.sync.aligned;"},
     {LOOP_WARPGROUP_END, .write = warpgroup_edge},
+    {LOOP_PIN, .write = pin},
 };
 
 static const char *fill_in(Statement *statement, const Node *node, const char *template) {

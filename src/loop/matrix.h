@@ -9,6 +9,7 @@ typedef enum {
     /* The same, but the assembler cannot tell. So it finishes with their old values first, where it
      * would put that off and spill to have room for both. The routine pins_shared. */
     WARPGROUP_REUSE = 1 << 3,
+    WARPGROUP_ADDS_IF = 1 << 4, /* they count as zero if one more operand, an i32, is 0 */
 } WarpgroupFlags;
 
 #endif

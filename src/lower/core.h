@@ -262,8 +262,8 @@ Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node
 /* A function of f32 by a GPU's own approximations, or NULL (lower/fast_math.c). */
 Node *lower_fast_math(Writer *writer, Opcode code, Node *x);
 bool has_fast_math(const Lowering *lowering, ElementType type);
-/* NULL unless `op` is an erf for which an absolute error of 2e-7 will do. */
-Node *lower_fast_erf(Lowering *lowering, const Op *op, Node *x);
+/* NULL unless `op` is an erf or a tanh for which an absolute error of 4e-7 will do. */
+Node *lower_gate(Lowering *lowering, const Op *op, Node *x);
 
 /* Alignment in a GPU's kernel (lower/align.c): what the facts and an address's arithmetic prove. */
 

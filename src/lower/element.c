@@ -61,7 +61,7 @@ static Lanes compute_elementwise(Lowering *lowering, const Op *op, const Point *
         if (working != TYPE_I64)
             operands[i] = put_convert(writer, operands[i], working);
     }
-    Node *node = lower_fast_erf(lowering, op, operands[0]);
+    Node *node = lower_gate(lowering, op, operands[0]);
     if (!node)
         node = lower_arithmetic(lowering, op->code, type == TYPE_I64 ? working : type, operands);
     return uniform(type == TYPE_I64 ? put_convert(writer, node, type) : node);

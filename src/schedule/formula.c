@@ -1,5 +1,7 @@
 #include "schedule/formula.h"
 
+#include "base/list.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -51,9 +53,8 @@ static double word_value(int64_t word, ElementType type) {
     return bits_to_double(is_integer(type) ? bits_from_integer(word, type) : (Bits)word, type);
 }
 
-double evaluate_formula(const Formula *formula, const Sizes *sizes) {
-    double a = formula->left ? evaluate_formula(formula->left, sizes) : 0;
-    double b = formula->right ? evaluate_formula(formula->right, sizes) : 0;
+/* Given the values of its two sides, if it has any. */
+static inline double own_value(const Formula *formula, const Sizes *sizes, double a, double b) {
     switch (formula->kind) {
     case FORMULA_NUMBER:
         return formula->number;
@@ -85,6 +86,43 @@ double evaluate_formula(const Formula *formula, const Sizes *sizes) {
         break;
     }
     return floor(a / b);
+}
+
+double evaluate_formula(const Formula *formula, const Sizes *sizes) {
+    return formula->left ? own_value(formula, sizes, evaluate_formula(formula->left, sizes),
+                                     evaluate_formula(formula->right, sizes))
+                         : own_value(formula, sizes, 0, 0);
+}
+
+/* A distinct part of a formula, in a list in which its sides come before it. */
+typedef struct {
+    const Formula *formula;
+    int left, right;
+    double value;
+} Part;
+typedef LIST(Part) Parts;
+
+static int list_parts(Context *context, Parts *parts, const Formula *formula) {
+    for (int i = 0; i < parts->count; i++)
+        if (parts->items[i].formula == formula)
+            return i;
+    int left = formula->left ? list_parts(context, parts, formula->left) : 0;
+    int right = formula->left ? list_parts(context, parts, formula->right) : 0;
+    PUSH(context, *parts, ((Part){formula, left, right, 0}));
+    return parts->count - 1;
+}
+
+void evaluate_at_each(Context *context, const Formula *formula, const Sizes *sizes, int count,
+                      double *values) {
+    Parts parts = {0};
+    int whole = list_parts(context, &parts, formula);
+    for (int i = 0; i < count; i++) {
+        for (Part *part = parts.items; part <= parts.items + whole; part++)
+            if (!i || part->formula->kind != FORMULA_NUMBER)
+                part->value = own_value(part->formula, &sizes[i], parts.items[part->left].value,
+                                        parts.items[part->right].value);
+        values[i] = parts.items[whole].value;
+    }
 }
 
 static const char *print(Context *context, const Formula *formula, int least_precedence) {

@@ -58,6 +58,9 @@ typedef struct {
 } Sizes;
 
 double evaluate_formula(const Formula *formula, const Sizes *sizes);
+/* For `count` launches. A part that occurs many times is computed once for each. */
+void evaluate_at_each(Context *context, const Formula *formula, const Sizes *sizes, int count,
+                      double *values);
 const char *formula_text(Context *context, const Formula *formula);
 /* What its named parts come to, as ", parts = 4"; each that `text` has not got yet is added. */
 void append_named_values(Text *text, const Formula *formula, const Sizes *sizes);

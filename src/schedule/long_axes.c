@@ -7,6 +7,7 @@
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/split.h"
+#include "schedule/units.h"
 #include "schedule/whole_products.h"
 #include "target/gpu.h"
 
@@ -15,6 +16,7 @@ enum {
     CUTTABLE_AXIS = 16,
     LINE_ELEMENTS = 32,
     LONG_COLUMN = 256,
+    SHALLOW_DEPTH = 64, /* without tensor cores, a loop over no more gains nothing */
 };
 
 static int64_t longest_loaded_axis(const Op *program) {
@@ -171,8 +173,8 @@ bool only_multiplies_loads(const Op *program) {
 }
 
 /* All long axes, if a product has one; else a lone product's depth. `long_length` is 0 for none. */
-static CutRules choose_product_axes(const Op *program) {
-    int64_t deepest = 0;
+static CutRules choose_product_axes(const Scheduler *scheduler, const Op *program) {
+    int64_t deepest = 0, shallow = SHALLOW_DEPTH;
     EACH_OP(op, program->regions[0]) {
         if (!is_matrix_product(op) || has_taps(op))
             continue;
@@ -183,18 +185,20 @@ static CutRules choose_product_axes(const Op *program) {
         if (is_long)
             return (CutRules){LONGEST_TILE + 1, .program = program};
         deepest = larger(deepest, operand(op, 0)->shape.axes[shape->rank].length);
+        shallow = fastest_unit(scheduler->target->gpu, op) ? CUTTABLE_AXIS : shallow;
     }
-    bool lone = deepest > CUTTABLE_AXIS && only_multiplies_loads(program);
+    bool lone = deepest > shallow && only_multiplies_loads(program);
     return (CutRules){lone ? deepest : 0, true, .program = program};
 }
 
 bool cuts_without_repeats(const Scheduler *scheduler, const Op *program) {
-    return try_cutting(scheduler, choose_product_axes(program)) == count_products(program);
+    return try_cutting(scheduler, choose_product_axes(scheduler, program)) ==
+           count_products(program);
 }
 
 static bool offer_for_products(const Scheduler *scheduler, const Op *program,
                                Alternative offered[2]) {
-    CutRules rules = choose_product_axes(program);
+    CutRules rules = choose_product_axes(scheduler, program);
     offered[0] = (Alternative){.description = "with its products' long axes taken in tiles"};
     offered[1] = (Alternative){.description = "with those axes whole"};
     return scheduler->target->gpu && may_tile_products(scheduler, program) && rules.long_length &&
@@ -202,7 +206,7 @@ static bool offer_for_products(const Scheduler *scheduler, const Op *program,
 }
 
 static void apply_to_products(Scheduler *scheduler, Op *program) {
-    CutRules rules = choose_product_axes(program);
+    CutRules rules = choose_product_axes(scheduler, program);
     cut_axes(scheduler->builder.context, scheduler->builder.function, &rules);
 }
 

@@ -16,6 +16,7 @@
 #include "base/integer.h"
 #include "ir/clone.h"
 #include "prep/rewrite.h"
+#include "schedule/hints.h"
 #include "schedule/partials.h"
 #include "schedule/units.h"
 
@@ -31,6 +32,7 @@ enum {
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
     LARGE_TILE_PARTS = 3,
     LARGE_TILE_TERMS = 2048,
+    CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
 };
 
 /* When a machine is full, and what it costs to fill it. */
@@ -49,6 +51,8 @@ static Capacity capacity_for(const Workload *workload) {
     /* A product's loads run far ahead, so half of the multiprocessors can keep the memory busy.
      * A group that only loads and adds has few bytes in flight, so it takes many of those. */
     double count = gpu->multiprocessors;
+    if (workload->computes)
+        return (Capacity){count, 2 * count, 4000, 6000};
     return workload->multiplies ? (Capacity){count / 2, 2 * count, 1500, 4000}
                                 : (Capacity){2 * count, 8 * count, 650, 4000};
 }
@@ -340,7 +344,7 @@ static const Formula *parts_formula(const Workload *workload, const Split *split
         formula_of(context, FORMULA_DIVIDE, formula_number(context, capacity.wanted), programs);
     const Formula *parts = formula_with(context, FORMULA_DIVIDE_DOWN,
                                         formula_of(context, FORMULA_MINIMUM, room, most), 1);
-    if (workload->scheduler->target->gpu && !workload->multiplies)
+    if (workload->scheduler->target->gpu && (!workload->multiplies || workload->computes))
         parts = without_empty_parts(workload, split, parts);
     const Formula *deep = large_tile_parts(workload, split, &(Workload){0});
     if (deep)
@@ -408,10 +412,13 @@ static bool has_rows_along(const Scheduler *scheduler, const Op *load, int axis)
  * no scratch memory: the program only multiplies aligned boxes on wgmma, and stores what it makes
  * of them. */
 static bool suits_clusters(const Scheduler *scheduler, const Op *program) {
-    int loops = 0, products = 0;
+    const Op *loop = program;
+    int products = 0;
     EACH_OP(op, program->regions[0]) {
         const MatrixUnit *unit = fastest_unit(scheduler->target->gpu, op);
-        loops += op->regions[0] != NULL;
+        if (op->regions[0] && (op->code != OP_FOR || op->parent->owner != loop))
+            return false;
+        loop = op->regions[0] ? op : loop;
         products += op->code == OP_MMA;
         if (op->code == OP_REDUCE || op->code == OP_ATOMIC ||
             (op->code == OP_LOAD && is_integer(op->tensor->type) &&
@@ -426,14 +433,13 @@ static bool suits_clusters(const Scheduler *scheduler, const Op *program) {
             const Value *factor = factor_source(unit, op, side, &depth);
             if (!defined_by(factor, OP_LOAD) ||
                 !(unit->transposes || has_rows_along(scheduler, factor->op, depth)) ||
-                factor->shape.rank != 2 ||
+                (factor->shape.rank != 2 && !multiplies_boxes(program)) ||
                 !(factor->op->tensor->scratch ||
                   scheduler->facts->tensors[factor->op->tensor->parameter].aligned))
                 return false;
         }
     }
-    return products && loops == 1 && scheduler->options->cluster != 1 &&
-           only_updates(scheduler, program);
+    return products && scheduler->options->cluster != 1 && only_updates(scheduler, program);
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
@@ -441,7 +447,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     Split split = {0};
     if (!find_split(scheduler, program, &split))
         return false;
-    Workload workload = measure_workload(scheduler, program);
+    Workload workload = measure_efficient_tiles(scheduler, program);
     const Formula *parts = formula_named(context, parts_formula(&workload, &split), "parts");
     const Formula *programs = formula_named(context, programs_formula(&workload), "programs");
     const Formula *whole = cycles_formula(&workload, program->regions[0]->first, NULL);
@@ -461,11 +467,16 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         (Alternative){.description = "with its long loops split over more programs",
                       .guard = formula_of(context, FORMULA_LESS, formula_number(context, 1), parts),
                       .cost = cost};
-    if (scheduler->options->split == OPTION_AUTO && suits_clusters(scheduler, program))
-        offered[0].guard =
-            formula_both(context, offered[0].guard,
-                         formula_with(context, FORMULA_LESS, programs,
-                                      capacity_for(&workload).programs / MOST_CLUSTER_GROUPS));
+    if (scheduler->options->split == OPTION_AUTO && suits_clusters(scheduler, program)) {
+        const Formula *too_few =
+            formula_with(context, FORMULA_LESS, programs,
+                         capacity_for(&workload).programs / MOST_CLUSTER_GROUPS);
+        if (deep)
+            too_few = formula_of(
+                context, FORMULA_MAXIMUM, too_few,
+                formula_of(context, FORMULA_LESS, formula_number(context, CLUSTERED_PARTS), deep));
+        offered[0].guard = formula_both(context, offered[0].guard, too_few);
+    }
     offered[1] = (Alternative){
         .description = "with each program running its loops whole",
         .cost = in_rounds(&workload, programs, formula_named(context, whole, "program"))};
@@ -578,7 +589,7 @@ static void apply(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
     Split split = {0};
     find_split(scheduler, program, &split);
-    Workload workload = measure_workload(scheduler, program);
+    Workload workload = measure_efficient_tiles(scheduler, program);
     Value *parts = build_formula(builder, parts_formula(&workload, &split));
     parts->name = "parts";
     Op **loops = find_loops(builder->context, program, &split);

@@ -121,7 +121,7 @@ static void take_rows_by_vectors(Workload *workload, const Op *mma) {
 Workload measure_workload(const Scheduler *scheduler, const Op *loop) {
     Workload workload = {scheduler, loop,
                          NEW_ARRAY(scheduler->builder.context, int64_t, loop->counters.count),
-                         false};
+                         .multiplies = false};
     const Region *body = loop->regions[0];
     for (const Op *op = body->first; op; op = walk_next(body, op))
         workload.multiplies |=
@@ -213,23 +213,38 @@ static double rate_of(const Target *target, const Op *op) {
     return unit ? target->gpu->rates.matrix * unit->rate : target->gpu->rates.scalar;
 }
 
-bool measure_large_tiles(const Workload *usual, Workload *large) {
-    const Target *target = usual->scheduler->target;
-    const Op *loop = usual->loop;
-    bool tensor_cores = false;
-    for (const Op *op = loop->regions[0]->first; op; op = walk_next(loop->regions[0], op))
-        tensor_cores |=
-            target->gpu && is_matrix_product(op) && rate_of(target, op) > target->gpu->rates.scalar;
-    *large = measure_workload(usual->scheduler, loop);
+static bool uses_tensor_cores(const Workload *workload) {
+    EACH_OP(op, workload->loop->regions[0])
+        if (is_matrix_product(op) && fastest_unit(workload->scheduler->target->gpu, op))
+            return true;
+    return false;
+}
+
+/* Returns how many spans it has doubled. */
+static int double_tiles(Workload *workload) {
     int doubled = 0;
-    for (int i = 0; i < loop->counters.count; i++) {
-        if (large->tiles[i] == USUAL_TILE && loop->counters.items[i].span &&
-            !is_sized(usual->scheduler, loop->counters.items[i].span)) {
-            large->tiles[i] *= 2;
+    for (int i = 0; i < workload->loop->counters.count; i++) {
+        const Span *span = workload->loop->counters.items[i].span;
+        if (workload->tiles[i] == USUAL_TILE && span && !is_sized(workload->scheduler, span)) {
+            workload->tiles[i] *= 2;
             doubled++;
         }
     }
-    return tensor_cores && doubled == 2;
+    return doubled;
+}
+
+bool measure_large_tiles(const Workload *usual, Workload *large) {
+    *large = measure_workload(usual->scheduler, usual->loop);
+    return uses_tensor_cores(usual) && double_tiles(large) == 2;
+}
+
+Workload measure_efficient_tiles(const Scheduler *scheduler, const Op *loop) {
+    Workload workload = measure_workload(scheduler, loop);
+    workload.computes =
+        scheduler->target->gpu && workload.multiplies && !uses_tensor_cores(&workload);
+    if (workload.computes)
+        double_tiles(&workload);
+    return workload;
 }
 
 const Formula *cycles_formula(const Workload *workload, const Op *first, const Op *end) {

@@ -12,6 +12,7 @@ typedef struct {
     const Op *loop;
     int64_t *tiles;  /* by counter: the size that a span is taken to get */
     bool multiplies; /* it has an mma */
+    bool computes;   /* see measure_efficient_tiles */
 } Workload;
 
 /* Whether the kernel or an option has chosen the span's size. */
@@ -35,6 +36,9 @@ const Formula *largest_access(const Scheduler *scheduler, const Op *loop);
 Workload measure_workload(const Scheduler *scheduler, const Op *loop);
 /* The same with tiles twice as long each way, if tensor cores multiply them; else false. */
 bool measure_large_tiles(const Workload *usual, Workload *large);
+/* A GPU's plain multiply-adds run at full speed only in such tiles, and are then bound by
+ * arithmetic and not by loads: the workload `computes`. Any other is as measure_workload has it. */
+Workload measure_efficient_tiles(const Scheduler *scheduler, const Op *loop);
 const Formula *programs_formula(const Workload *workload);
 /* The cycles that one program spends in the operations from `first` up to `end`. */
 const Formula *cycles_formula(const Workload *workload, const Op *first, const Op *end);

@@ -13,9 +13,24 @@ static void begin_first_thread(Group *group) {
     begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread, 0));
 }
 
-/* The groups that read what one loads. */
-static int readers(const Group *group, const Factor *factor) {
-    return factor->sliced_axis ? group->plan->cluster.size : 1;
+int count_readers(const Group *group, const Factor *factor) {
+    return factor->sliced_axis ? group->plan->cluster.sides[factor->side].size : 1;
+}
+
+Node *patch_start(Group *group) {
+    return put_with(group->writer, LOOP_MULTIPLY, group->depth_part,
+                    patch_size(group->plan->cluster));
+}
+
+Node *reader_ranks(Group *group, const Factor *factor) {
+    Writer *writer = group->writer;
+    int across = group->plan->cluster.sides[0].size, line = 0;
+    for (int i = 0; i < count_readers(group, factor); i++)
+        line |= 1 << (factor->side ? i * across : i);
+    Node *first =
+        factor->side ? group->places[0] : put_with(writer, LOOP_MULTIPLY, group->places[1], across);
+    return put_binary(writer, LOOP_SHIFT_LEFT, put_i32(group, line),
+                      put_binary(writer, LOOP_ADD, patch_start(group), first));
 }
 
 /* Whether every producer copies some of a stage. */
@@ -34,7 +49,9 @@ static RingUsers users_of(const Group *group, const Factor *factor) {
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *each = group->plan->factors.items[i];
         if (each == leader || each->leader == leader)
-            users = (RingUsers){users.factors + 1, (int)larger(users.groups, readers(group, each))};
+            users =
+                (RingUsers){users.factors + 1,
+                            each->sliced_axis ? patch_size(group->plan->cluster) : users.groups};
     }
     return users;
 }
@@ -83,7 +100,7 @@ void initialise_mbarriers(Group *group) {
     INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
     end_block(group->writer);
     PUT(group->writer, LOOP_BARRIER, NO_KIND, NULL);
-    if (group->plan->cluster.size > 1)
+    if (cluster_size(group->plan->cluster) > 1)
         INSTRUCT(group, LOOP_CLUSTER_BARRIER, 0, NULL);
     group->writer->routine->awaits_earlier = group->plan->gpu->early_launch;
     if (group->plan->admits_next)
@@ -223,10 +240,10 @@ static void copy_panels(Group *group, const BoxCopy *copy, Code code, Node **ope
     }
 }
 
-void store_box(Group *group, const BoxCopy *copy, Node *start) {
+void store_box(Group *group, const BoxCopy *copy, Node *start, Node *const *coordinates) {
     Node *operands[2 + MAX_BOX_RANK] = {start};
     for (int i = 0; i < copy->box->rank; i++)
-        operands[1 + i] = box_coordinate(group, copy, i);
+        operands[1 + i] = coordinates ? coordinates[i] : box_coordinate(group, copy, i);
     copy_panels(group, copy, copy->access->code == OP_ATOMIC ? LOOP_BULK_ADD : LOOP_BULK_STORE,
                 operands, 1);
 }
@@ -303,10 +320,12 @@ static void load_box(Group *group, const Factor *factor, const BoxCopy *copy,
     for (int i = 0; i < box->rank; i++)
         operands[2 + i] = coordinates[i];
     if (sliced) {
-        Node *first = put_with(writer, LOOP_MULTIPLY, group->rank, box->lengths[sliced]);
+        Node *first =
+            put_with(writer, LOOP_MULTIPLY, group->places[factor->side], box->lengths[sliced]);
         int64_t stride = copy->format->row_strides[box->tile_axes[sliced]] * copy->format->width;
         operands[0] = put_offset(writer, start, put_with(writer, LOOP_MULTIPLY, first, stride));
         operands[2 + sliced] = put_binary(writer, LOOP_ADD, operands[2 + sliced], first);
+        operands[2 + box->rank] = reader_ranks(group, factor);
     } else if (factor->evict_first) {
         operands[2 + box->rank] =
             tensor_exceeds(group->lowering, copy->access->tensor, group->plan->gpu->level2_bytes);
@@ -331,7 +350,7 @@ static void load_boxes(Group *group, const Factor *factor, Node *const *coordina
     const Op *load = factor->source->op;
     const Format *format = &factor->buffer->format;
     Box box = factor->box;
-    box.lengths[factor->sliced_axis] /= readers(group, factor);
+    box.lengths[factor->sliced_axis] /= count_readers(group, factor);
     BoxCopy copy = {load, &box, format, .map = add_tensor_map(group, load, &box, format)};
     Node *stage = stage_pointer(group, factor->buffer, slot);
     int64_t stride = format->row_strides[box.page_axis] * format->width;
@@ -374,8 +393,7 @@ static void produce_stage(Group *group, const Factor *factor) {
     if (coordinates) {
         bool first = begin_first_producer(group, is_gathered(factor));
         if (factor->trims)
-            load_if_short(group, factor, stage_pointer(group, factor->buffer, slot), full,
-                          readers(group, factor));
+            load_if_short(group, factor, stage_pointer(group, factor->buffer, slot), full);
         start_bulk_load(group, factor, coordinates, slot, full);
         end_blocks(group, factor->trims + first);
         copy_scales(group, factor, slot);
@@ -392,7 +410,8 @@ void release_stage(Group *group, const Factor *factor, Node *slot) {
     int groups = users_of(group, factor).groups;
     if (!factor->followed)
         INSTRUCT(group, groups > 1 ? LOOP_MBARRIER_ARRIVE_ALL : LOOP_MBARRIER_ARRIVE, groups,
-                 mbarrier_of(group, factor, STAGE_EMPTY, slot));
+                 mbarrier_of(group, factor, STAGE_EMPTY, slot),
+                 groups > 1 ? patch_start(group) : NULL);
 }
 
 static void visit_stage(Group *group, const Factor *factor, StageAction action) {
@@ -412,6 +431,8 @@ static void visit_control(Group *group, const Op *op, StageAction action) {
         visit_stages(group, op->regions[0], action);
         begin_else(writer);
         visit_stages(group, op->regions[1], action);
+    } else if (step_for(group, op)->chained) {
+        visit_stages(group, begin_chain(group, op), action);
     } else {
         Counter counter = op->counters.items[0];
         Node *step, *stop = scalar_of(lowering, operand(op, 1));
@@ -587,7 +608,7 @@ void lower_bulk_store(Group *group, const Op *store) {
     store_rows(group, store);
     begin_else(writer);
     begin_first_thread(group);
-    store_box(group, &copy, buffer_start(group, step->buffer));
+    store_box(group, &copy, buffer_start(group, step->buffer), NULL);
     end_blocks(group, 2);
 }
 

@@ -1,5 +1,6 @@
 /* A loop that only adds wgmma products onto its sums. Each iteration's products are issued before
- * the last one's are awaited, so the tensor cores never wait for the threads. */
+ * the last one's are awaited, so the tensor cores never wait for the threads. A nest of such loops,
+ * as a convolution has, runs as one. */
 #include "lower/group/state.h"
 
 typedef struct {
@@ -9,14 +10,14 @@ typedef struct {
     Node *held;       /* a variable: the slot of the last iteration's stages, or -1 */
 } Chain;
 
-static Chain find_chain(Group *group, const Region *body) {
+static Chain find_chain(Group *group, const Op *loop) {
     Chain chain = {.group = group};
-    for (const Op *op = body->first; op; op = op->next) {
+    EACH_OP(op, loop->regions[0]) {
         const GroupStep *step = step_for(group, op);
         if (!step->contraction)
             continue;
-        const Tile *sums = group->plan->tiles[operand(op, 2)->id];
-        PUSH(group->context, chain.runs, declare_run(group, op, group->registers[sums->value->id]));
+        const Value *sums = loop->results.items[operand(op, 2)->index - 1];
+        PUSH(group->context, chain.runs, declare_run(group, op, group->registers[sums->id]));
         for (int i = 0; i < step->factors.count; i++)
             if (is_produced(step->factors.items[i]))
                 PUSH(group->context, chain.produced, step->factors.items[i]);
@@ -36,32 +37,105 @@ static void await_chain(const Chain *chain, int running) {
     end_block(writer);
 }
 
-void lower_chained_loop(Group *group, const Op *op) {
+/* One of a nest of chained loops. */
+typedef struct {
+    const Op *loop;
+    Node *start, *stop, *stride, *trips;
+    Node *digit; /* a variable: its trip, if there are several loops */
+} Level;
+typedef LIST(Level) Levels;
+
+static void start_digits(Writer *writer, Levels levels, Node *first) {
+    for (int i = levels.count - 1; i >= 0; i--) {
+        Node *radix = put_with(writer, LOOP_MAXIMUM, levels.items[i].trips, 1);
+        levels.items[i].digit =
+            put_variable(writer, i ? put_binary(writer, LOOP_REMAINDER, first, radix) : first);
+        first = put_binary(writer, LOOP_DIVIDE, first, radix);
+    }
+}
+
+static void advance_digits(Writer *writer, Levels levels) {
+    Node *carries = put_bool(writer, true);
+    for (int i = levels.count - 1; i >= 0; i--) {
+        const Level *level = &levels.items[i];
+        Node *next = put_binary(writer, LOOP_ADD, put_get(writer, level->digit),
+                                put_convert(writer, carries, TYPE_I64));
+        carries = put_binary(writer, LOOP_EQUAL, next, level->trips);
+        put_set(writer, level->digit, put_select(writer, carries, put_i64(writer, 0), next));
+    }
+}
+
+const Region *begin_chain(Group *group, const Op *op) {
     Lowering *lowering = group->lowering;
     Writer *writer = group->writer;
-    const Region *body = op->regions[0];
-    Counter counter = op->counters.items[0];
-    Node *start = scalar_of(lowering, operand(op, 0)), *stop = scalar_of(lowering, operand(op, 1));
-    Node *stride, *trips = count_trips(lowering, counter, start, stop, &stride);
-    move_tiles(lowering, op, op->results.count, op->results.items, op->operands.items + 2);
-    Chain chain = find_chain(group, body);
-    REQUIRE(group->context, chain.produced.items);
-
-    chain.held = put_variable(writer, put_i32(group, -1));
+    Levels levels = {0};
+    Node *trips = NULL;
+    for (const Op *loop = op; loop; loop = step_for(group, loop)->nested) {
+        Level level = {loop, scalar_of(lowering, operand(loop, 0)),
+                       .stop = scalar_of(lowering, operand(loop, 1))};
+        level.trips =
+            count_trips(lowering, loop->counters.items[0], level.start, level.stop, &level.stride);
+        trips = trips ? put_saturating_product(writer, trips, level.trips) : level.trips;
+        PUSH(group->context, levels, level);
+    }
     Node *first = first_trip(group, op, &trips);
+    if (levels.count > 1)
+        start_digits(writer, levels, first);
     /* Counting up to 0 keeps the assembler from working out the bound again in each iteration. */
     Node *behind = begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, trips),
                              put_i64(writer, 0), put_i64(writer, 1));
     behind->count = 1;
-    Node *trip = put_binary(writer, LOOP_ADD, trips, behind);
-    lowering->scalars[body->arguments.items[0]->id] =
-        enter_iteration(lowering, counter, start, stop, stride, trip);
-    foresee_scalars(group, body);
+    const Region *body = NULL;
+    for (const Level *level = levels.items; level < levels.items + levels.count; level++) {
+        Node *trip = level->digit ? put_get(writer, level->digit)
+                                  : put_binary(writer, LOOP_ADD, trips, behind);
+        body = level->loop->regions[0];
+        lowering->scalars[body->arguments.items[0]->id] =
+            enter_iteration(lowering, level->loop->counters.items[0], level->start, level->stop,
+                            level->stride, trip);
+        foresee_scalars(group, body);
+    }
+    if (levels.count > 1)
+        advance_digits(writer, levels);
+    return body;
+}
+
+void zero_seamless_sums(Group *group) {
+    const Op *loop = group->plan->seamless;
+    declare_results(group, loop);
+    for (int i = 0; i < loop->results.count; i++) {
+        const Value *sums = loop->results.items[i];
+        Node *const *variables = group->registers[sums->id];
+        for (int r = 0; r < register_count(&group->plan->tiles[sums->id]->layout); r++)
+            if (variables[r])
+                put_set(group->writer, variables[r],
+                        put_constant(group->writer, scalar_kind(sums->type), 0));
+    }
+}
+
+void lower_chained_loop(Group *group, const Op *op) {
+    Writer *writer = group->writer;
+    bool seamless = op == group->plan->seamless;
+    if (!seamless)
+        move_tiles(group->lowering, op, op->results.count, op->results.items,
+                   op->operands.items + 2);
+    Chain chain = find_chain(group, op);
+    REQUIRE(group->context, chain.produced.items);
+
+    /* Or the assembler would start a later product's sums while an earlier one runs, and wait. */
+    for (int i = 1; i < chain.runs.count; i++)
+        put_counted(group, LOOP_WARPGROUP_BEGIN, NO_KIND, 0, chain.runs.items[i].variables.items);
+    chain.held = put_variable(writer, put_i32(group, -1));
+    begin_chain(group, op);
     for (int i = 0; i < chain.produced.count; i++)
         await_stage(group, chain.produced.items[i]);
-    for (int i = 0; i < chain.runs.count; i++)
+    for (int i = 0; i < chain.runs.count; i++) {
+        if (seamless)
+            chain.runs.items[i].adds = put_with(writer, LOOP_ADD, put_get(writer, chain.held), 1);
         issue_run(group, &chain.runs.items[i]);
+    }
     await_chain(&chain, chain.runs.count);
+    send_held_pieces(group, false);
     put_set(writer, chain.held, put_get(writer, group->rings[chain.produced.items[0]->id].slot));
     for (int i = 0; i < chain.produced.count; i++)
         advance_ring(group, chain.produced.items[i]);
@@ -69,5 +143,7 @@ void lower_chained_loop(Group *group, const Op *op) {
 
     if (op->parent->owner == group->loop)
         pass_turn(group);
+    send_held_pieces(group, true);
+    locate_next_share(group);
     await_chain(&chain, 0);
 }

@@ -10,9 +10,9 @@ Node *first_trip(Group *group, const Op *loop, Node **trips) {
     const DepthSplit *split = group->plan->split;
     if (!split || split->loop != loop)
         return put_i64(writer, 0);
-    Node *share = put_divide_up(writer, *trips, put_i64(writer, group->plan->cluster.size));
+    Node *share = put_divide_up(writer, *trips, put_i64(writer, group->plan->cluster.parts));
     Node *first =
-        put_binary(writer, LOOP_MULTIPLY, share, put_convert(writer, group->rank, TYPE_I64));
+        put_binary(writer, LOOP_MULTIPLY, share, put_convert(writer, group->depth_part, TYPE_I64));
     *trips = put_binary(writer, LOOP_MINIMUM, *trips, put_binary(writer, LOOP_ADD, first, share));
     return first;
 }
@@ -37,7 +37,7 @@ static Node *owner_of(Group *group, int64_t column) {
 
 Node *owns_column(Group *group, int64_t column) {
     return group->plan->split
-               ? put_binary(group->writer, LOOP_EQUAL, owner_of(group, column), group->rank)
+               ? put_binary(group->writer, LOOP_EQUAL, owner_of(group, column), group->depth_part)
                : NULL;
 }
 
@@ -45,7 +45,7 @@ Node *owns_column(Group *group, int64_t column) {
 static Node *inbox(Group *group, ElementType type, Node *sender, int vector) {
     Writer *writer = group->writer;
     const DepthSplit *split = group->plan->split;
-    int64_t block = split->bytes / element_bytes(type) / (group->plan->cluster.size - 1);
+    int64_t block = split->bytes / element_bytes(type) / (group->plan->cluster.parts - 1);
     int threads = group->plan->threads / split->owners;
     Node *own = put_with(writer, LOOP_MULTIPLY,
                          put_with(writer, LOOP_AND, group->thread, threads - 1), LANES);
@@ -57,18 +57,21 @@ static Node *inbox(Group *group, ElementType type, Node *sender, int vector) {
 
 static void send_sums(Group *group, Node *const *sums, int vector, Node *owner) {
     Writer *writer = group->writer;
-    int size = group->plan->cluster.size;
+    int size = group->plan->cluster.parts;
     Node *values = join_lanes(group, sums, LANES, sums[0]->kind.element);
-    Node *after =
-        put_with(writer, LOOP_ADD, put_binary(writer, LOOP_SUBTRACT, group->rank, owner), size - 1);
+    Node *after = put_with(writer, LOOP_ADD,
+                           put_binary(writer, LOOP_SUBTRACT, group->depth_part, owner), size - 1);
     Node *sender = put_with(writer, LOOP_REMAINDER, after, size);
+    Node *rank = put_binary(
+        writer, LOOP_ADD, put_with(writer, LOOP_MULTIPLY, owner, patch_size(group->plan->cluster)),
+        put_binary(writer, LOOP_SUBTRACT, group->rank, patch_start(group)));
     INSTRUCT(group, LOOP_SEND, 0, inbox(group, values->kind.element, sender, vector),
-             arrivals(group), owner, values);
+             arrivals(group), rank, values);
 }
 
 static void add_sums(Group *group, Node *const *sums, int vector) {
     Writer *writer = group->writer;
-    for (int sender = 0; sender < group->plan->cluster.size - 1; sender++) {
+    for (int sender = 0; sender < group->plan->cluster.parts - 1; sender++) {
         Node *pointer = inbox(group, sums[0]->kind.element, put_i32(group, sender), vector);
         Node *values = load_aligned(group, pointer, LANES, NULL);
         for (int lane = 0; lane < LANES; lane++)

@@ -141,6 +141,7 @@ static void end_role(Group *group, bool produces) {
         release_peer(group);
     bracket_ping_pong(group, 0);
     group->peer_waits = peer_waits;
+    send_held_pieces(group, true);
     if (group->plan->bulk_stores)
         await_bulk_stores(group, 0);
 }
@@ -339,7 +340,8 @@ static Node *grid_number(Group *group, Code code) {
     return put_convert(writer, number, TYPE_I64);
 }
 
-/* What is shared out: the programs or, where groups work in clusters, runs of neighbouring ones. */
+/* What is shared out: the programs or, where groups work in clusters, patches of neighbouring ones.
+ */
 typedef struct {
     Programs programs;
     Programs shares;
@@ -348,38 +350,82 @@ typedef struct {
 static Work count_work(Lowering *host, const Op *loop, Cluster cluster) {
     Writer *writer = host->writer;
     Programs programs = count_programs(host, loop), shares = programs;
-    if (cluster.size > 1 && cluster.counter != ALONG_DEPTH) {
-        shares.trips =
-            duplicate(host->context, programs.trips, (size_t)loop->counters.count, sizeof(Node *));
-        Node **trips = &shares.trips[cluster.counter];
-        *trips = put_divide_up(writer, *trips, put_i64(writer, cluster.size));
-        shares.count = put_i64(writer, 1);
-        for (int i = 0; i < loop->counters.count; i++)
-            shares.count = put_saturating_product(writer, shares.count, shares.trips[i]);
+    if (patch_size(cluster) == 1)
+        return (Work){programs, shares};
+    shares.trips = NEW_ARRAY(host->context, Node *, loop->counters.count);
+    shares.count = put_i64(writer, 1);
+    for (int i = 0; i < loop->counters.count; i++) {
+        shares.trips[i] =
+            put_divide_up(writer, programs.trips[i], put_i64(writer, patch_length(cluster, i)));
+        shares.count = put_saturating_product(writer, shares.count, shares.trips[i]);
     }
     return (Work){programs, shares};
+}
+
+static Node **locate_share(Group *group, const Work *work, Node *index) {
+    if (group->plan->order.band > 1)
+        return banded_coordinates(group, &work->shares, index);
+    return group->plan->factors.count
+               ? program_coordinates(group->lowering, &work->shares, index)
+               : quick_program_coordinates(group->lowering, &work->shares, index);
+}
+
+/* Locating a share takes divisions, so between seamless programs it is done ahead. */
+struct NextShare {
+    const Work *work;
+    Node *index;        /* of the share to be located next */
+    Node **coordinates; /* variables */
+};
+
+void locate_next_share(Group *group) {
+    Writer *writer = group->writer;
+    const NextShare *ahead = group->next_share;
+    if (!ahead)
+        return;
+    Node *last =
+        put_with(writer, LOOP_ADD, capture(group->lowering, ahead->work->shares.count), -1);
+    Node **coordinates =
+        locate_share(group, ahead->work, put_binary(writer, LOOP_MINIMUM, ahead->index, last));
+    for (int i = 0; i < group->loop->counters.count; i++) {
+        put_set(writer, ahead->coordinates[i], coordinates[i]);
+        INSTRUCT(group, LOOP_PIN, 0, ahead->coordinates[i]);
+    }
+}
+
+static void locate_first_share(Group *group, const Work *work, Node *first) {
+    Node **coordinates = locate_share(group, work, first);
+    for (int i = 0; i < group->loop->counters.count; i++)
+        coordinates[i] = put_variable(group->writer, coordinates[i]);
+    group->next_share = MAKE(group->context, NextShare, work, .coordinates = coordinates);
+}
+
+static Node **take_next_share(Group *group) {
+    Node **coordinates = NEW_ARRAY(group->context, Node *, group->loop->counters.count);
+    for (int i = 0; i < group->loop->counters.count; i++)
+        coordinates[i] = put_get(group->writer, group->next_share->coordinates[i]);
+    return coordinates;
 }
 
 /* Returns whether the group has a program in that share, or NULL if it always has. One that has
  * none enters the last, since it still loads for the others. */
 static Node *enter_share(Group *group, const Work *work, Node *index) {
     Writer *writer = group->writer;
-    Cluster cluster = group->plan->cluster;
-    Node **coordinates = group->plan->order.band > 1
-                             ? banded_coordinates(group, &work->shares, index)
-                         : !group->plan->factors.count
-                             ? quick_program_coordinates(group->lowering, &work->shares, index)
-                             : program_coordinates(group->lowering, &work->shares, index);
+    Node **coordinates =
+        group->next_share ? take_next_share(group) : locate_share(group, work, index);
     Node *exists = NULL;
-    if (cluster.size > 1 && cluster.counter != ALONG_DEPTH) {
-        Node *trips = capture(group->lowering, work->programs.trips[cluster.counter]);
+    for (int side = 0; side < 2; side++) {
+        struct ClusterSide along = group->plan->cluster.sides[side];
+        if (along.size == 1)
+            continue;
+        Node *trips = capture(group->lowering, work->programs.trips[along.counter]);
         Node *own =
             put_binary(writer, LOOP_ADD,
-                       put_with(writer, LOOP_MULTIPLY, coordinates[cluster.counter], cluster.size),
-                       put_convert(writer, group->rank, TYPE_I64));
-        exists = put_binary(writer, LOOP_LESS, own, trips);
-        coordinates[cluster.counter] =
-            put_select(writer, exists, own, put_with(writer, LOOP_ADD, trips, -1));
+                       put_with(writer, LOOP_MULTIPLY, coordinates[along.counter], along.size),
+                       put_convert(writer, group->places[side], TYPE_I64));
+        Node *inside = put_binary(writer, LOOP_LESS, own, trips);
+        coordinates[along.counter] =
+            put_select(writer, inside, own, put_with(writer, LOOP_ADD, trips, -1));
+        exists = put_both(writer, exists, inside);
     }
     enter_program(group->lowering, &work->programs, coordinates);
     return exists;
@@ -407,6 +453,7 @@ static void run_program(Group *group, const Work *work, Node *index, bool produc
         await_turn(group);
         visit_stages(group, body, STAGES_DISCARD);
         pass_turn(group);
+        locate_next_share(group);
         begin_else(writer);
     }
     lower_region(group->lowering, body);
@@ -431,9 +478,9 @@ static void run_program_of_warp(Group *group, const Work *work, Node *first, Nod
 static void run_programs(Group *group, const Work *work, bool produces) {
     Writer *writer = group->writer;
     Node *own = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_INDEX),
-                         group->plan->cluster.size);
+                         cluster_size(group->plan->cluster));
     Node *groups = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_COUNT),
-                            group->plan->cluster.size);
+                            cluster_size(group->plan->cluster));
     start_rings(group);
     if (!produces)
         start_pieces(group);
@@ -453,10 +500,15 @@ static void run_programs(Group *group, const Work *work, bool produces) {
         pass_turn(group);
         end_block(writer);
     }
+    if (group->plan->seamless && !produces) {
+        zero_seamless_sums(group);
+        locate_first_share(group, work, own);
+    }
     begin_forever(writer);
-    run_program(group, work,
-                put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place)),
-                produces, turn ? put_get(writer, turn) : NULL);
+    Node *index = put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place));
+    if (group->next_share)
+        group->next_share->index = put_binary(writer, LOOP_ADD, index, groups);
+    run_program(group, work, index, produces, turn ? put_get(writer, turn) : NULL);
     if (turn)
         put_set(writer, turn, put_with(writer, LOOP_XOR, put_get(writer, turn), 1));
     put_set(writer, round, put_binary(writer, LOOP_ADD, put_get(writer, round), groups));
@@ -513,6 +565,21 @@ static void run_roles(Group *group, const Work *work) {
     end_block(writer);
 }
 
+static void place_in_cluster(Group *group) {
+    Writer *writer = group->writer;
+    Cluster cluster = group->plan->cluster;
+    if (cluster_size(cluster) == 1)
+        return;
+    group->depth_part = group->rank =
+        put_with(writer, LOOP_REMAINDER, PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL),
+                 cluster_size(cluster));
+    for (int side = 0; side < 2; side++)
+        group->places[side] =
+            take_digit(writer, &group->depth_part, put_i32(group, cluster.sides[side].size));
+    if (cluster.parts == 1)
+        group->depth_part = put_i32(group, 0);
+}
+
 static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan) {
     Context *context = host->context;
     const Function *function = host->plan->function;
@@ -532,7 +599,7 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
     writer->hoist = false;
     writer->routine->threads =
         plan->programs * plan->teams * plan->threads + plan->producer_threads;
-    writer->routine->cluster_groups = plan->cluster.size;
+    writer->routine->cluster_groups = cluster_size(plan->cluster);
     writer->routine->shared_bytes = plan->shared_bytes;
     writer->routine->resident_groups = plan->factors.count ? plan->resident : 0;
     group->thread = PUT(writer, LOOP_THREAD_INDEX, scalar_kind(TYPE_I32), NULL);
@@ -542,10 +609,7 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
     if (group->warp_start)
         group->warpgroup =
             put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, WARPGROUP_THREAD_BITS);
-    if (plan->cluster.size > 1)
-        group->rank = put_with(writer, LOOP_REMAINDER,
-                               PUT(writer, LOOP_GROUP_INDEX, scalar_kind(TYPE_I32), NULL),
-                               plan->cluster.size);
+    place_in_cluster(group);
     return group;
 }
 
@@ -571,18 +635,18 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
     Node *groups;
     if (plan->persistent) {
         groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
-        groups = put_with(writer, LOOP_DIVIDE, groups, plan->cluster.size);
+        groups = put_with(writer, LOOP_DIVIDE, groups, cluster_size(plan->cluster));
         groups = put_with(writer, LOOP_MAXIMUM, groups, 1);
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
     } else {
-        int64_t most = MAX_THREADS / plan->threads / plan->cluster.size;
+        int64_t most = MAX_THREADS / plan->threads / cluster_size(plan->cluster);
         group->first_program = begin_for(writer, put_i64(writer, 0), count, put_i64(writer, most));
         groups = put_binary(writer, LOOP_SUBTRACT, count, group->first_program);
         groups = put_with(writer, LOOP_MINIMUM, groups, most);
         if (plan->programs > 1)
             groups = put_divide_up(writer, groups, put_i64(writer, plan->programs));
     }
-    groups = put_with(writer, LOOP_MULTIPLY, groups, plan->cluster.size);
+    groups = put_with(writer, LOOP_MULTIPLY, groups, cluster_size(plan->cluster));
     if (plan->workspace_bytes)
         allocate_workspace(host, group, groups);
     open_private_copies(group->lowering, &plan->private_copies);

@@ -298,7 +298,7 @@ static void lower_counted_loop(Group *group, const Op *op) {
     read_scalars(lowering, op->results.count, op->results.items, loop.carried);
 }
 
-static void declare_results(Group *group, const Op *op) {
+void declare_results(Group *group, const Op *op) {
     for (int i = 0; i < op->results.count; i++) {
         const Tile *tile = group->plan->tiles[op->results.items[i]->id];
         if (!tile || !tile->in_registers)
@@ -314,7 +314,8 @@ static void declare_results(Group *group, const Op *op) {
 
 void lower_control(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
-    declare_results(group, op);
+    if (op != group->plan->seamless)
+        declare_results(group, op);
     if (step->chained)
         lower_chained_loop(group, op);
     else if (step->copies.count || step->full_body || step->deferred.mma ||

@@ -20,7 +20,20 @@ typedef struct {
     int64_t columns;        /* that lie inside the extents */
     Node *origin[MAX_RANK]; /* in the tile */
     Node *slot;             /* a pointer */
+    int map;
+    Node **words; /* if it is held: variables, with two registers in each */
 } Storing;
+
+/* One that waits in registers until the next program's products have started. */
+typedef struct {
+    Storing storing;
+    Node *coordinates[MAX_BOX_RANK]; /* variables */
+} HeldPiece;
+
+struct HeldPieces {
+    LIST(HeldPiece) pieces;
+    Node *due; /* a variable: the bit set of those that have yet to be sent */
+};
 
 /* The point of a piece that these digits of the thread's index name, so many columns on. */
 static Point local_point(const Storing *storing, const Digits *digits, Offsets offsets) {
@@ -40,6 +53,10 @@ static Node *value_at(const Storing *storing, int index) {
     Point point = point_at(cursor, offsets_of(cursor->layout, storing->first + index));
     return spread(lowering, lower_element(lowering, operand(storing->store, 0), &point),
                   cursor->lanes);
+}
+
+static Node *word_at(const Storing *storing, int index) {
+    return put_bitcast(storing->group->writer, value_at(storing, index), scalar_kind(TYPE_U32));
 }
 
 static void write_pair(const Storing *storing, const GroupBuffer *buffer, int index) {
@@ -66,8 +83,8 @@ static void write_matrices(const Storing *storing, int index, int count) {
     Point point = local_point(storing, &digits, offsets_of(storing->cursor.layout, index));
     Node *words[4];
     for (int i = 0; i < count; i++)
-        words[i] =
-            put_bitcast(group->writer, value_at(storing, index + 2 * i), scalar_kind(TYPE_U32));
+        words[i] = storing->words ? put_get(group->writer, storing->words[index / 2 + i])
+                                  : word_at(storing, index + 2 * i);
     INSTRUCT(group, LOOP_STORE_MATRICES, transposed,
              element_pointer(group, format, storing->slot, &point),
              join_lanes(group, words, count, TYPE_U32));
@@ -89,21 +106,35 @@ static GroupBuffer ring_for(const Op *store, const Pieces *pieces, const Piece *
     return buffer;
 }
 
-static void fill_piece(const Storing *storing) {
-    Group *group = storing->group;
+/* How many each thread has. */
+static int piece_registers(const Storing *storing) {
+    return (int)round_up(storing->columns, MATRIX_SIDE) / 2;
+}
+
+static void write_registers(const Storing *storing, int index, int end) {
     GroupBuffer buffer = ring_for(storing->store, storing->pieces, storing->piece);
-    int64_t columns = round_up(storing->columns, MATRIX_SIDE);
-    for (int64_t batch = 0; batch < columns; batch += BATCH_COLUMNS) {
-        if (batch)
-            begin_if(group->writer, reaches(storing, storing->pieces->column_axis, batch));
-        int end = (int)smaller(batch + BATCH_COLUMNS, columns) / 2;
-        for (int index = (int)batch / 2; index < end; index += 2) {
-            if (buffer.format.element_bytes != 2)
-                write_pair(storing, &buffer, index);
-            else if (index % 8 == 0)
-                write_matrices(storing, index, end - index < 8 ? 2 : 4);
-        }
-        end_blocks(group, batch > 0);
+    for (; index < end; index += 2) {
+        if (buffer.format.element_bytes != 2)
+            write_pair(storing, &buffer, index);
+        else if (index % 8 == 0)
+            write_matrices(storing, index, end - index < 8 ? 2 : 4);
+    }
+}
+
+static void pack_registers(const Storing *storing, int index, int end) {
+    for (; index < end; index += 2)
+        put_set(storing->group->writer, storing->words[index / 2], word_at(storing, index));
+}
+
+/* Into its words if it has any, and else into its slot. */
+static void compute_piece(const Storing *storing) {
+    Group *group = storing->group;
+    for (int index = 0; index < piece_registers(storing); index += BATCH_COLUMNS / 2) {
+        if (index)
+            begin_if(group->writer, reaches(storing, storing->pieces->column_axis, 2 * index));
+        (storing->words ? pack_registers : write_registers)(
+            storing, index, (int)smaller(index + BATCH_COLUMNS / 2, piece_registers(storing)));
+        end_blocks(group, index > 0);
         forget_elements(group->lowering);
     }
 }
@@ -158,36 +189,33 @@ void await_bulk_stores(Group *group, int unfinished) {
     end_block(group->writer);
 }
 
-static BoxCopy copy_of(const Storing *storing, int map) {
-    return (BoxCopy){storing->store, &storing->piece->box, &storing->piece->format, map,
+static BoxCopy copy_of(const Storing *storing) {
+    return (BoxCopy){storing->store, &storing->piece->box, &storing->piece->format, storing->map,
                      storing->origin};
 }
 
-/* A wait counts slots as if each had a bulk store, so a piece that has none waits for all. */
-static void send_piece(const Storing *storing, int map) {
+/* Waits until the warpgroup has filled the slot, and the one after it is free. A wait counts slots
+ * as if each had a bulk store, so a piece that has none waits for all. */
+static void await_slot(const Storing *storing, bool bulk) {
     Group *group = storing->group;
-    BoxCopy copy = copy_of(storing, map);
-    bool bulk = storing->pieces->bulk;
     if (bulk)
         INSTRUCT(group, LOOP_ASYNC_FENCE, 0, NULL);
     if (group->plan->bulk_stores)
         await_bulk_stores(group, bulk ? storing->pieces->slots - 2 : 0);
     INSTRUCT(group, LOOP_WARPGROUP_BARRIER, 0, group->warpgroup);
-    if (!bulk) {
-        store_by_threads(storing);
-        return;
-    }
-    Node *unfit = storing->store->code == OP_STORE ? is_unfit_for_engine(group, &copy)
-                                                   : put_bool(group->writer, false);
-    if (!is_false(unfit)) {
-        begin_if(group->writer, unfit);
-        await_bulk_stores(group, 0);
-        store_by_threads(storing);
-        begin_else(group->writer);
-    }
-    begin_first_of_warpgroup(group);
-    store_box(group, &copy, storing->slot);
-    end_blocks(group, 1 + !is_false(unfit));
+}
+
+static void send_by_threads(const Storing *storing) {
+    await_slot(storing, false);
+    store_by_threads(storing);
+}
+
+static void send_by_engine(const Storing *storing, Node *const *coordinates) {
+    BoxCopy copy = copy_of(storing);
+    await_slot(storing, true);
+    begin_first_of_warpgroup(storing->group);
+    store_box(storing->group, &copy, storing->slot, coordinates);
+    end_block(storing->group->writer);
 }
 
 static Node *take_slot(Group *group, const Op *store) {
@@ -202,24 +230,15 @@ static Node *take_slot(Group *group, const Op *store) {
     return stage_pointer(group, &ring, put_binary(writer, LOOP_ADD, own, slot));
 }
 
-void start_pieces(Group *group) {
-    EACH_OP(op, group->loop->regions[0]) {
-        if (step_for(group, op)->pieces) {
-            group->piece_slot = put_variable(group->writer, put_i32(group, 0));
-            return;
-        }
-    }
-}
-
 /* Where the engine cannot add a piece, each thread adds its own registers. */
-static void begin_bulk_addition(const Storing *storing, int registers, int map) {
+static void begin_bulk_addition(const Storing *storing) {
     Group *group = storing->group;
     const Cursor *cursor = &storing->cursor;
-    BoxCopy copy = copy_of(storing, map);
+    BoxCopy copy = copy_of(storing);
     begin_if(group->writer, is_unfit_for_engine(group, &copy));
     EACH_POINT(index, cursor) {
         Point point = point_at(cursor, offsets_of(cursor->layout, index));
-        if (index >= storing->first && index < storing->first + registers)
+        if (index >= storing->first && index < storing->first + piece_spacing(storing->pieces))
             lower_write(group->lowering, storing->store, &point);
     }
     begin_else(group->writer);
@@ -240,39 +259,142 @@ static int map_of(const Storing *storing) {
     return *map;
 }
 
-void store_in_pieces(Group *group, const Op *store) {
-    Writer *writer = group->writer;
+typedef LIST(Storing) Storings;
+
+/* In the order in which they are stored, and as yet without origins. */
+static Storings cut_into_pieces(Group *group, const Op *store) {
     const GroupStep *step = step_for(group, store);
     const Pieces *pieces = step->pieces;
     Storing storing = {group, store, pieces, .cursor = cursor_of(group, step->thread_loop)};
     const Cursor *cursor = &storing.cursor;
-    Digits warpgroups = cursor->layout->threads;
-    for (int i = 0; i < WARPGROUP_THREAD_BITS; i++)
-        warpgroups.at[i].axis = NO_AXIS;
-    int column_axis = pieces->column_axis;
-    int registers = 1 << (larger(bits_for(pieces->columns), 3) - 1);
-    for (; storing.first < register_count(cursor->layout); storing.first += registers) {
+    Storings all = {0};
+    for (; storing.first < register_count(cursor->layout); storing.first += piece_spacing(pieces)) {
         if (!register_is_live(cursor->layout, cursor->extents, storing.first))
             continue;
-        Offsets offsets = offsets_of(cursor->layout, storing.first);
+        int64_t column = offsets_of(cursor->layout, storing.first).at[pieces->column_axis];
         storing.columns =
-            smaller(pieces->columns, cursor->extents->at[column_axis] - offsets.at[column_axis]);
-        bool last = storing.columns < pieces->columns;
-        storing.piece = last ? &pieces->last : &pieces->full;
-        int map = pieces->bulk ? map_of(&storing) : -1;
-        Node *inside = owns_column(group, offsets.at[column_axis]);
-        for (int axis = 0; axis < cursor->shape->rank; axis++) {
-            storing.origin[axis] =
+            smaller(pieces->columns, cursor->extents->at[pieces->column_axis] - column);
+        storing.piece = storing.columns < pieces->columns ? &pieces->last : &pieces->full;
+        storing.map = pieces->bulk ? map_of(&storing) : -1;
+        PUSH(group->context, all, storing);
+    }
+    return all;
+}
+
+static void declare_held_pieces(Group *group, const Op *store) {
+    Writer *writer = group->writer;
+    Storings all = cut_into_pieces(group, store);
+    group->held = MAKE(group->context, HeldPieces, .due = put_variable(writer, put_i32(group, 0)));
+    for (int i = all.count - step_for(group, store)->pieces->held; i < all.count; i++) {
+        HeldPiece held = {.storing = all.items[i]};
+        held.storing.words = NEW_ARRAY(group->context, Node *, piece_registers(&held.storing) / 2);
+        for (int word = 0; word < piece_registers(&held.storing) / 2; word++)
+            held.storing.words[word] = declare_variable(writer, scalar_kind(TYPE_U32));
+        for (int axis = 0; axis < held.storing.piece->box.rank; axis++)
+            held.coordinates[axis] = declare_variable(writer, scalar_kind(TYPE_I32));
+        PUSH(group->context, group->held->pieces, held);
+    }
+}
+
+void start_pieces(Group *group) {
+    EACH_OP(op, group->loop->regions[0]) {
+        const Pieces *pieces = step_for(group, op)->pieces;
+        if (pieces && !group->piece_slot)
+            group->piece_slot = put_variable(group->writer, put_i32(group, 0));
+        if (pieces && pieces->held)
+            declare_held_pieces(group, op);
+    }
+}
+
+static void unpack_piece(Storing *storing) {
+    storing->slot = take_slot(storing->group, storing->store);
+    write_registers(storing, 0, piece_registers(storing));
+}
+
+void send_held_pieces(Group *group, bool all) {
+    Writer *writer = group->writer;
+    if (!group->held)
+        return;
+    Node *due = put_get(writer, group->held->due);
+    begin_if(writer, put_with(writer, LOOP_NOT_EQUAL, due, 0));
+    Node *later = all ? put_i32(group, 0)
+                      : put_binary(writer, LOOP_AND, due, put_with(writer, LOOP_ADD, due, -1));
+    put_set(writer, group->held->due, later);
+    Node *now = put_binary(writer, LOOP_XOR, due, later);
+    for (int i = 0; i < group->held->pieces.count; i++) {
+        HeldPiece held = group->held->pieces.items[i];
+        begin_if(writer,
+                 put_with(writer, LOOP_NOT_EQUAL, put_with(writer, LOOP_AND, now, 1 << i), 0));
+        for (int axis = 0; axis < held.storing.piece->box.rank; axis++)
+            held.coordinates[axis] = put_get(writer, held.coordinates[axis]);
+        unpack_piece(&held.storing);
+        send_by_engine(&held.storing, held.coordinates);
+        end_block(writer);
+    }
+    end_block(writer);
+}
+
+static void hold_piece(const Storing *storing, int number) {
+    Group *group = storing->group;
+    Writer *writer = group->writer;
+    BoxCopy copy = copy_of(storing);
+    for (int axis = 0; axis < copy.box->rank; axis++)
+        put_set(writer, group->held->pieces.items[number].coordinates[axis],
+                box_coordinate(group, &copy, axis));
+    put_set(writer, group->held->due,
+            put_with(writer, LOOP_OR, put_get(writer, group->held->due), 1 << number));
+}
+
+/* `held` is its number among the pieces that are held, or negative. */
+static void store_piece(Storing *storing, int held) {
+    Group *group = storing->group;
+    if (held >= 0)
+        storing->words = group->held->pieces.items[held].storing.words;
+    else
+        storing->slot = take_slot(group, storing->store);
+    compute_piece(storing);
+    if (!storing->pieces->bulk) {
+        send_by_threads(storing);
+        return;
+    }
+    BoxCopy copy = copy_of(storing);
+    Node *unfit = storing->store->code == OP_STORE ? is_unfit_for_engine(group, &copy)
+                                                   : put_bool(group->writer, false);
+    if (!is_false(unfit)) {
+        begin_if(group->writer, unfit);
+        if (held >= 0)
+            unpack_piece(storing);
+        send_by_threads(storing);
+        begin_else(group->writer);
+    }
+    if (held >= 0)
+        hold_piece(storing, held);
+    else
+        send_by_engine(storing, NULL);
+    end_blocks(group, !is_false(unfit));
+}
+
+void store_in_pieces(Group *group, const Op *store) {
+    Writer *writer = group->writer;
+    const GroupStep *step = step_for(group, store);
+    Digits warpgroups = step->thread_loop->layout.threads;
+    for (int i = 0; i < WARPGROUP_THREAD_BITS; i++)
+        warpgroups.at[i].axis = NO_AXIS;
+    Storings all = cut_into_pieces(group, store);
+    for (int i = 0; i < all.count; i++) {
+        Storing *storing = &all.items[i];
+        Offsets offsets = offsets_of(storing->cursor.layout, storing->first);
+        Node *inside = owns_column(group, offsets.at[step->pieces->column_axis]);
+        for (int axis = 0; axis < storing->cursor.shape->rank; axis++) {
+            storing->origin[axis] =
                 put_with(writer, LOOP_ADD, put_digits(group, &warpgroups, axis, group->warp_start),
                          offsets.at[axis]);
-            inside = put_both(writer, inside, reaches(&storing, axis, 0));
+            inside = put_both(writer, inside, reaches(storing, axis, 0));
         }
         begin_if(writer, inside ? inside : put_bool(writer, true));
         if (store->code == OP_ATOMIC)
-            begin_bulk_addition(&storing, registers, map);
-        storing.slot = take_slot(group, store);
-        fill_piece(&storing);
-        send_piece(&storing, map);
+            begin_bulk_addition(storing);
+        store_piece(storing, i - (all.count - step->pieces->held));
         end_blocks(group, 1 + (store->code == OP_ATOMIC));
         forget_elements(group->lowering);
     }

@@ -408,18 +408,20 @@ void load_run(Group *group, const ProductRun *run, Node *const *start) {
 static void start_wgmma(const Multiplication *product, Node **operands, int count, int64_t flags) {
     flags |= is_transposed(factor_of(product, 0)) * WARPGROUP_TRANSPOSE_A |
              is_transposed(factor_of(product, 1)) * WARPGROUP_TRANSPOSE_B;
-    put_node(product->group->writer, (Node){.code = LOOP_WARPGROUP_MMA,
-                                            .kind = NO_KIND,
-                                            .operand_count = 2 + count,
-                                            .operands = operands,
-                                            .bits = unit_number(product),
-                                            .count = flags});
+    put_node(product->group->writer,
+             (Node){.code = LOOP_WARPGROUP_MMA,
+                    .kind = NO_KIND,
+                    .operand_count = 2 + count + ((flags & WARPGROUP_ADDS_IF) != 0),
+                    .operands = operands,
+                    .bits = unit_number(product),
+                    .count = flags});
 }
 
 void issue_run(Group *group, const ProductRun *run) {
     Multiplication product = begin_multiplication(group, run->mma);
     int used = product.contraction->columns / 2;
-    Node **operands = NEW_ARRAY(group->context, Node *, 2 + used);
+    Node **operands = NEW_ARRAY(group->context, Node *, 3 + used);
+    operands[2 + used] = run->adds;
     put_counted(group, LOOP_WARPGROUP_BEGIN, NO_KIND, 0, run->variables.items);
     for (int i = 0; i < run->instructions; i++) {
         int first = i / run->steps * run->strip;
@@ -429,7 +431,10 @@ void issue_run(Group *group, const ProductRun *run) {
         for (int sum = 0; sum < used; sum++)
             operands[2 + sum] = run->sums[first + sum];
         start_wgmma(&product, operands, used,
-                    run->overwrites && depth == 0 ? WARPGROUP_OVERWRITE : 0);
+                    depth             ? 0
+                    : run->adds       ? WARPGROUP_ADDS_IF
+                    : run->overwrites ? WARPGROUP_OVERWRITE
+                                      : 0);
     }
     INSTRUCT(group, LOOP_WARPGROUP_COMMIT, 0, NULL);
 }

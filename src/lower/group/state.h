@@ -18,6 +18,8 @@ typedef struct {
 
 typedef struct ProductRun ProductRun;
 typedef struct Deferral Deferral;
+typedef struct HeldPieces HeldPieces;
+typedef struct NextShare NextShare;
 
 typedef struct {
     Context *context;
@@ -30,11 +32,14 @@ typedef struct {
     Node *first_program; /* of the launch, in the entry, unless groups are persistent */
     Node *warp_start;    /* the warp's first thread, in a form that the compiler knows is uniform */
     Node *warpgroup;     /* its number in the group, over all teams */
-    Node *rank;          /* the group's number in its cluster, as i32 */
-    Table piece_maps;    /* the numbers of their tensor maps */
-    Node *piece_slot;    /* a variable: the next slot of the ring that stores go through */
-    Node ***registers;   /* by the id of a Tile's value: nodes, variables, or NULL where not live */
-    Ring *rings;         /* by Factor.id */
+    /* The group's number in its cluster, its place along each side, and its part; as i32. */
+    Node *rank, *places[2], *depth_part;
+    Table piece_maps;      /* the numbers of their tensor maps */
+    Node *piece_slot;      /* a variable: the next slot of the ring that stores go through */
+    HeldPieces *held;      /* or NULL */
+    NextShare *next_share; /* or NULL */
+    Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
+    Ring *rings;       /* by Factor.id */
     const Guard **guards;       /* by Value.id, or NULL */
     bool granted;               /* the body being written takes its loop's guards for granted */
     Deferral *deferral;         /* of the loop being written, or NULL */
@@ -158,6 +163,14 @@ void lower_chained_loop(Group *group, const Op *op);                /* chain.c *
 void lower_control(Group *group, const Op *op);                     /* The Mapper's move. */
 void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
                 Value *const *from);
+/* The variables of the tiles that a loop or a branch gives. */
+void declare_results(Group *group, const Op *op);
+/* Once, before the group's first program (chain.c). */
+void zero_seamless_sums(Group *group);
+/* Works out the group's next program, if it has a NextShare (group.c). */
+void locate_next_share(Group *group);
+/* Opens the loop over the group's iterations of a chain, and returns the body that multiplies. */
+const Region *begin_chain(Group *group, const Op *op);
 /* Computes the region's own scalars that need no tile. */
 void foresee_scalars(Group *group, const Region *region);
 
@@ -182,6 +195,7 @@ struct ProductRun {
     int strip, steps; /* the registers that an instruction spans, and instructions for each strip */
     int instructions;
     bool overwrites; /* its sums start at zero */
+    Node *adds;      /* if not NULL, they do where this i32 is 0 */
 };
 
 /* It adds onto the variables in `sums`, or onto new ones if that is NULL. */
@@ -322,9 +336,15 @@ int add_tensor_map(Group *group, const Op *access, const Box *box, const Format 
 Node *is_unfit_for_engine(Group *group, const BoxCopy *copy);
 /* The i32 coordinate of its first element on axis `i` of the box. */
 Node *box_coordinate(Group *group, const BoxCopy *copy, int i);
+/* The groups that read what one loads; and as an i32, the bit set of their ranks. */
+int count_readers(const Group *group, const Factor *factor);
+Node *reader_ranks(Group *group, const Factor *factor);
+/* The rank of the first group of this one's patch. */
+Node *patch_start(Group *group);
 /* If the tile is short, loads only that much (trimming.c); and leaves the `else` of that open. */
-void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full, int readers);
-void store_box(Group *group, const BoxCopy *copy, Node *start);
+void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full);
+/* `coordinates` may be NULL. */
+void store_box(Group *group, const BoxCopy *copy, Node *start, Node *const *coordinates);
 void lower_bulk_store(Group *group, const Op *store);
 void wait_for_peer(Group *group);
 void release_peer(Group *group);
@@ -349,6 +369,8 @@ Node *owns_column(Group *group, int64_t column);
 
 void start_pieces(Group *group);
 void store_in_pieces(Group *group, const Op *store);
+/* Of those that the last program has left in registers: the next one, or all. */
+void send_held_pieces(Group *group, bool all);
 /* Until all but a warpgroup's last few have read their boxes. */
 void await_bulk_stores(Group *group, int unfinished);
 

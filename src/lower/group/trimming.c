@@ -9,7 +9,7 @@ typedef struct {
     Node *full;  /* the mbarrier */
     int readers; /* the groups that share the load */
     Node *length;
-    Node *operands[3 + MAX_BOX_RANK];
+    Node *operands[4 + MAX_BOX_RANK];
 } ShortLoad;
 
 static void issue_load(ShortLoad *load, int map, Node *start) {
@@ -47,7 +47,7 @@ static void load_fewer_rows(ShortLoad *load, int map, Node *stage, const Span *s
     INSTRUCT(group, LOOP_MBARRIER_EXPECT_SOME, 0, load->full,
              put_with(writer, LOOP_MULTIPLY, rows, load->readers * row_bytes));
     if (load->readers > 1) {
-        Node *first = put_binary(writer, LOOP_MULTIPLY, group->rank, rows);
+        Node *first = put_binary(writer, LOOP_MULTIPLY, group->places[load->factor->side], rows);
         load->operands[3] = put_binary(writer, LOOP_ADD, load->operands[3], first);
         stage = put_offset(writer, stage, put_with(writer, LOOP_MULTIPLY, first, format->width));
     }
@@ -67,8 +67,9 @@ static void load_fewer_panels(ShortLoad *load, int map, Node *stage) {
     int64_t panel_bytes = load->factor->box.lengths[1] * format->width * format->element_bytes;
     INSTRUCT(group, LOOP_MBARRIER_EXPECT_SOME, 0, load->full,
              put_with(writer, LOOP_MULTIPLY, panels, panel_bytes));
-    Node *panel = begin_for(writer, load->readers > 1 ? group->rank : put_i32(group, 0), panels,
-                            put_i32(group, load->readers));
+    Node *panel =
+        begin_for(writer, load->readers > 1 ? group->places[load->factor->side] : put_i32(group, 0),
+                  panels, put_i32(group, load->readers));
     panel->count = 1;
     load->operands[2] = put_binary(writer, LOOP_ADD, load->operands[2],
                                    put_with(writer, LOOP_MULTIPLY, panel, format->width));
@@ -78,8 +79,9 @@ static void load_fewer_panels(ShortLoad *load, int map, Node *stage) {
     end_block(writer);
 }
 
-void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full, int readers) {
+void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full) {
     Writer *writer = group->writer;
+    int readers = count_readers(group, factor);
     const Format *format = &factor->buffer->format;
     int tile_axis = factor->box.tile_axes[factor->trimmed_axis];
     Axis axis = factor->source->shape.axes[tile_axis];
@@ -91,6 +93,8 @@ void load_if_short(Group *group, const Factor *factor, Node *stage, Node *full, 
     begin_if(writer, put_with(writer, LOOP_LESS_EQUAL, load.length, longest));
     for (int i = 0; i < factor->box.rank; i++)
         load.operands[2 + i] = box_coordinate(group, &copy, i);
+    if (readers > 1)
+        load.operands[2 + factor->box.rank] = reader_ranks(group, factor);
     if (factor->trimmed_axis)
         load_fewer_rows(&load, map, stage, axis.span);
     else

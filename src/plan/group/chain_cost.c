@@ -1,9 +1,9 @@
 /* The time of a loop whose programs are each a lone_chain, as a formula of its counts.
  *
- * The programs run in rounds, and each iteration takes as long as the busiest of tensor cores,
- * shared memory and the level 2 cache. A card that is busy throughout lowers its clock to keep
- * within its power, so every byte that it moves adds a little, however the work is shared out. The
- * constants were fitted to an H200. */
+ * The programs run in rounds, and each iteration takes about as long as the busiest of tensor
+ * cores, shared memory and the level 2 cache. A card that is busy throughout lowers its clock to
+ * keep within its power, so every byte that it moves adds a little, however the work is shared out.
+ * The constants were fitted to an H100 and an H200. */
 #include "plan/group/search.h"
 
 #include <math.h>
@@ -13,37 +13,47 @@ static const struct {
     double start, cluster_start; /* from one kernel's end to the next one's first product */
     double piece;                /* the least that it takes to store one */
     double least_trip;           /* an iteration's waits and releases */
-    /* Bytes: that wgmma reads, that the copy engine writes, and that the cache sends while all ask.
-     */
-    double shared, intake, level2;
-    /* What a load costs more: if its rows straddle the cache's lines; for each further row that a
-     * line is cut into; and if no neighbour asks for the same at that time. */
-    double split_lines, narrow_rows, unshared;
+    double multicast;            /* what it adds to those */
+    double load;                 /* from a stage's release until it is full again */
+    double shared, intake;       /* bytes: that wgmma reads, and that the copy engine writes */
+    /* Bytes that the cache sends while all ask. It answers neighbours' equal requests as one.
+     * Single groups get neighbouring multiprocessors, but clusters are scattered, and parts share
+     * least. */
+    double level2, level2_to_clusters, level2_to_parts;
+    double contention; /* the share of the second busiest unit's time that is not hidden */
+    /* What a load costs more: if its rows straddle the cache's lines, and for each further row that
+     * a line is cut into. */
+    double split_lines, narrow_rows;
     double storing, sending; /* bytes: of results, and of partial sums */
     /* How much longer an epilogue takes: in only one warpgroup, and beside another team's loop. */
     double one_warpgroup, team_epilogue;
+    double holding;                    /* a program's held pieces */
     double shared_power, level2_power; /* what a byte of each slows the clock by */
-} costs = {.start = 2700,
-           .cluster_start = 380,
-           .least_trip = 300,
-           .intake = 87,
-           .level2 = 77,
-           .split_lines = 1,
-           .narrow_rows = 1,
-           .unshared = 0.25,
-           .storing = 27,
-           .sending = 12,
-           .one_warpgroup = 1.2,
-           .team_epilogue = 3.2,
-           .shared_power = 0.0017,
-           .level2_power = 0.0012,
+} costs = {.start = 3000,
+           .cluster_start = 200,
+           .piece = 435,
+           .least_trip = 320,
+           .multicast = 15,
+           .load = 1650,
            .shared = 128,
-           .piece = 450};
+           .intake = 91,
+           .level2 = 70,
+           .level2_to_clusters = 48,
+           .level2_to_parts = 42,
+           .contention = 0.15,
+           .split_lines = 0.7,
+           .narrow_rows = 1,
+           .storing = 22,
+           .sending = 15,
+           .one_warpgroup = 1.2,
+           .team_epilogue = 2.2,
+           .holding = 300,
+           .shared_power = 0.0033,
+           .level2_power = 0.0015};
 
 enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
-static const double load_cycles = 1500; /* from a stage's release until it is full again */
 /* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
-static const double held_cycles = 700;
+static const double held_cycles = 550;
 
 #define OF(kind, a, b) formula_of(context, FORMULA_##kind, a, b)
 #define WITH(kind, a, b) formula_with(context, FORMULA_##kind, a, b)
@@ -132,10 +142,7 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         double rows_in_line = (double)LINE_BYTES / factor->buffer->format.swizzle_bytes;
         double bytes =
             (double)factor->buffer->stage_bytes * (1 + costs.narrow_rows * (rows_in_line - 1));
-        double own = factor->sliced_axis ? bytes / group->cluster.size
-                     : group->split
-                         ? bytes * (1 + costs.unshared * (group->cluster.size > 2 ? 2 : 1))
-                         : bytes;
+        double own = bytes / (factor->sliced_axis ? group->cluster.sides[factor->side].size : 1);
         trip.loaded += bytes;
         const Formula *waste =
             WITH(MULTIPLY, straddles_lines(planner, factor, sizes), own * costs.split_lines);
@@ -144,15 +151,21 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
     return trip;
 }
 
-/* Of one group, from its last product to its last store. */
-static double epilogue_cycles(const Planner *planner, const Op *chain) {
+/* Of one group, after its last product. */
+typedef struct {
+    double computing, storing; /* cycles */
+    double held;               /* the share of the latter that can wait for the next program */
+} Epilogue;
+
+static Epilogue measure_epilogue(const Planner *planner, const Op *chain) {
     int64_t sums = tile_elements(planner->plan, &result_of(chain)->shape);
-    double operations = 0, bytes = 0, pieces = 0;
+    double operations = 0, bytes = 0, pieces = 0, held = 0;
     for (const Op *op = chain->next; op; op = op->next) {
         const GroupStep *step = step_of(planner, op);
         if (step->pieces) {
             int64_t columns = step->thread_loop->extents.at[step->pieces->column_axis];
             pieces += (double)divide_up(owned_columns(planner, columns), step->pieces->columns);
+            held = step->pieces->held / (step->pieces->held + 1.0);
         }
         bytes += op->code == OP_STORE ? element_bytes(op->tensor->type) : 0;
         if (op->results.count && op->code != OP_VIEW && op->code != OP_CONVERT &&
@@ -163,11 +176,11 @@ static double epilogue_cycles(const Planner *planner, const Op *chain) {
                           : opcode_has(op->code, PRELUDE)     ? FUNCTION_OPERATIONS
                                                               : 1;
     }
-    double own = (double)sums / (planner->group->split ? planner->group->cluster.size : 1);
+    double own = (double)sums / planner->group->cluster.parts;
     if (planner->thread_bits == WARPGROUP_THREAD_BITS)
         own *= costs.one_warpgroup;
-    return fmax(own * bytes / costs.storing, pieces * costs.piece) +
-           own * operations / planner->gpu->rates.scalar;
+    return (Epilogue){own * operations / planner->gpu->rates.scalar,
+                      fmax(own * bytes / costs.storing, pieces * costs.piece), held};
 }
 
 /* How many clusters there are to run. */
@@ -179,59 +192,86 @@ static const Formula *count_shares(const Planner *planner, const ChainSizes *siz
         Counter counter = planner->loop->counters.items[i];
         double step = counter.span ? (double)planner->plan->spans[counter.span->id].size
                                    : fabs((double)counter.step);
-        step *= i == cluster.counter ? cluster.size : 1;
+        step *= patch_length(cluster, i);
         shares = OF(MULTIPLY, shares, WITH(DIVIDE_UP, sizes->counts[i], step));
     }
     return shares;
 }
 
-/* A cluster lies within one of the GPU's sets of 16 or so multiprocessors, so large ones leave some
- * idle. */
+/* A cluster lies within one of the GPU's sets of 16 or 18 multiprocessors, and only pairs are sure
+ * to get the few that belong to no full set. */
 static const Formula *clusters_at_once(const Planner *planner, const ChainSizes *sizes) {
+    enum { SET = 16 };
+    const double usable = 0.91;
     Context *context = planner->context;
-    int size = planner->group->cluster.size;
-    return size == 1
-               ? sizes->multiprocessors
-               : WITH(MAXIMUM,
-                      WITH(DIVIDE_DOWN, sizes->multiprocessors, size * (size > 2 ? 1.09 : 1)), 1);
+    int size = cluster_size(planner->group->cluster), in_set = SET / size;
+    double each = size > 2 ? SET / usable / in_set : size;
+    return size == 1 ? sizes->multiprocessors
+                     : WITH(MAXIMUM, WITH(DIVIDE_DOWN, sizes->multiprocessors, each), 1);
+}
+
+/* `load` is how many programs there are for each multiprocessor. */
+static const Formula *trip_cycles(const Planner *planner, Trip trip, const Formula *load) {
+    Context *context = planner->context;
+    const GroupPlan *group = planner->group;
+    double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
+                        fmax(trip.loaded / costs.intake, costs.least_trip));
+    double refill =
+        costs.load + (step_of(planner, lone_chain(planner))->adds_parts ? held_cycles : 0);
+    alone = fmax(alone, refill / fmax(group->stages - 1, 1));
+    alone += patch_size(group->cluster) > 1 ? costs.multicast : 0;
+    double level2 = group->split                       ? costs.level2_to_parts
+                    : cluster_size(group->cluster) > 1 ? costs.level2_to_clusters
+                                                       : costs.level2;
+    const Formula *fetching =
+        WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), level2);
+    return OF(ADD, WITH(MAXIMUM, fetching, alone),
+              WITH(MULTIPLY, WITH(MINIMUM, fetching, alone), costs.contention));
+}
+
+/* From one program's start to the next one's. `restart` is for a group that runs only one. */
+static const Formula *round_formula(const Planner *planner, const Formula *loop, Epilogue epilogue,
+                                    double restart) {
+    Context *context = planner->context;
+    const GroupPlan *group = planner->group;
+    double whole = epilogue.computing + epilogue.storing;
+    if (group->teams > 1) /* a team's epilogue has the other's loop to hide behind */
+        return OF(MAXIMUM, loop, WITH(DIVIDE, WITH(ADD, loop, whole * costs.team_epilogue), 2));
+    if (group->seamless)
+        return WITH(MAXIMUM,
+                    WITH(ADD, loop, whole - epilogue.held * epilogue.storing + costs.holding),
+                    whole);
+    return WITH(ADD, loop, group->persistent ? whole : restart);
 }
 
 const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
-    const Op *chain = lone_chain(planner);
-    Counter inner = chain->counters.items[0];
-    int size = group->cluster.size, parts = group->split ? size : 1;
+    Counter inner = planner->contractions.items[0]->op->parent->owner->counters.items[0];
+    int size = cluster_size(group->cluster);
     double step =
         inner.span ? (double)planner->plan->spans[inner.span->id].size : fabs((double)inner.step);
-    const Formula *trips = WITH(DIVIDE_UP, sizes->depth, step * parts);
-    const Formula *shares = count_shares(planner, sizes), *room = clusters_at_once(planner, sizes);
-    const Formula *rounds = OF(DIVIDE_UP, shares, room);
+    const Formula *trips =
+        WITH(DIVIDE_UP, OF(MULTIPLY, sizes->taps, WITH(DIVIDE_UP, sizes->depth, step)),
+             group->cluster.parts);
+    const Formula *shares = count_shares(planner, sizes);
+    const Formula *rounds = OF(DIVIDE_UP, shares, clusters_at_once(planner, sizes));
     const Formula *load = OF(DIVIDE, WITH(MULTIPLY, shares, size), sizes->multiprocessors);
 
     Trip trip = measure_trip(planner, sizes);
-    double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
-                        fmax(trip.loaded / costs.intake, costs.least_trip));
-    double refill = load_cycles + (step_of(planner, chain)->adds_parts ? held_cycles : 0);
-    alone = fmax(alone, refill / fmax(group->stages - 1, 1));
-    const Formula *fetching =
-        WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), costs.level2);
-    const Formula *loop = OF(MULTIPLY, trips, WITH(MAXIMUM, fetching, alone));
+    const Formula *loop = OF(MULTIPLY, trips, trip_cycles(planner, trip, load));
+    Epilogue epilogue = measure_epilogue(planner, lone_chain(planner));
+    double ends = costs.start + (size > 1) * costs.cluster_start + epilogue.computing +
+                  epilogue.storing +
+                  (group->split ? (double)group->split->bytes / costs.sending : 0);
+    const Formula *path = OF(
+        ADD, OF(MULTIPLY, WITH(SUBTRACT, rounds, 1), round_formula(planner, loop, epilogue, ends)),
+        WITH(ADD, loop, ends));
 
-    double epilogue = epilogue_cycles(planner, chain);
-    double start = costs.start + (size > 1) * costs.cluster_start;
-    double last = epilogue + (group->split ? (double)group->split->bytes / costs.sending : 0);
-    /* A team's epilogue has the other's loop to hide behind; groups that split a depth start anew.
-     */
-    const Formula *round =
-        group->teams > 1
-            ? OF(MAXIMUM, loop, WITH(DIVIDE, WITH(ADD, loop, epilogue * costs.team_epilogue), 2))
-            : WITH(ADD, loop, group->split ? start + last : epilogue);
-    const Formula *path =
-        OF(ADD, OF(MULTIPLY, WITH(SUBTRACT, rounds, 1), round), WITH(ADD, loop, start + last));
-
-    const Formula *power = WITH(ADD, WITH(MULTIPLY, trip.fetched, costs.level2_power),
-                                trip.reading * costs.shared_power);
-    const Formula *work = OF(MULTIPLY, load, OF(MULTIPLY, trips, power));
-    return OF(ADD, path, work);
+    /* The cache's power tells only in a kernel of several rounds. */
+    const Formula *later = WITH(MAXIMUM, WITH(SUBTRACT, load, 1), 0);
+    const Formula *power =
+        OF(ADD, OF(MULTIPLY, later, WITH(MULTIPLY, trip.fetched, costs.level2_power)),
+           WITH(MULTIPLY, load, trip.reading * costs.shared_power));
+    return OF(ADD, path, OF(MULTIPLY, trips, power));
 }

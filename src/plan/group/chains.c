@@ -8,17 +8,17 @@
 #include <math.h>
 
 enum {
-    SAMPLES = 256,
-    MOST_RIVALS = 48,
+    SAMPLES = 1024,
+    MOST_RIVALS = 96,
     LEAST_LARGE_SIZE = 257,
     LEAST_SAMPLE = 32, /* of a count that has no class */
     LARGEST_SAMPLE = 16384,
     /* With less to multiply, groups lose more by waiting for each other than multicast saves. */
-    LEAST_MULTICAST_SUMS = 128 * 96,
+    LEAST_MULTICAST_SUMS = 64 * 96,
     LEAST_STAGE_BYTES = 24 * 1024, /* a smaller one is not worth its mbarriers */
 };
 /* A further rival must save this share of the mean time. */
-static const double least_gain = 0.00005;
+static const double least_gain = 0.00003;
 
 /* In the instruction's terms, for all of a team's sums together. Columns end with 0. */
 static const struct TileFamily {
@@ -27,14 +27,24 @@ static const struct TileFamily {
     int columns[14];
 } families[] = {
     {128, 8, false, {256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 32}},
-    {256, 8, false, {192}},
+    {256, 8, false, {192, 160, 128, 64}},
     {64, 7, false, {128, 96, 64, 32}},
     {128, 7, true, {192, 160, 128, 96}},
 };
 
+/* Beside pairs. These are for programs that are too few to fill the GPU with larger tiles. */
+static const struct ClusterShape {
+    int sides[2], parts, most_sums;
+} cluster_shapes[] = {
+    {{1, 1}, 2, 128 * 192}, {{1, 1}, 3, 128 * 160}, {{1, 1}, 4, 128 * 160}, {{1, 1}, 8, 128 * 128},
+    {{2, 2}, 1, 128 * 208}, {{4, 2}, 1, 128 * 128}, {{2, 4}, 1, 128 * 128}, {{2, 1}, 2, 128 * 160},
+    {{1, 2}, 2, 128 * 160}, {{2, 1}, 3, 128 * 64},  {{1, 2}, 3, 128 * 64},  {{2, 2}, 2, 128 * 128},
+};
+
 typedef struct {
     Planner planner;
-    double cycles[SAMPLES];
+    double *costs; /* by sample: the logarithm of its cycles */
+    double gain;   /* what it would save as the next rival, when that was last worked out */
 } Chain;
 typedef LIST(Chain) Chains;
 
@@ -47,32 +57,55 @@ static bool has_same_sizes(const Search *search, const Planner *a, const Planner
     return same;
 }
 
-static bool add_chain(Chains *chains, Planner planner) {
-    if (!plan_candidate(&planner) || !lone_chain(&planner) || planner.spills_registers)
+static bool add_chain(Chains *chains, Planner *planner) {
+    if (!plan_candidate(planner) || !lone_chain(planner) || planner->spills_registers)
         return false;
-    int64_t asked = planner.plan->options->cluster;
-    if (asked == OPTION_AUTO || asked == planner.group->cluster.size)
-        PUSH(planner.context, *chains, ((Chain){.planner = planner}));
+    int64_t asked = planner->plan->options->cluster;
+    if (asked == OPTION_AUTO || asked == cluster_size(planner->group->cluster))
+        PUSH(planner->context, *chains, ((Chain){*planner, .gain = INFINITY}));
     return true;
 }
 
-/* Without a cluster, and then with each. */
+/* Tries pairs of groups along each counter. `sides` receives two that share different factors, or
+ * that have size 1 where there are none. */
+static void add_pairs(const Search *search, Chains *chains, Planner planner,
+                      struct ClusterSide *sides) {
+    for (int counter = search->loop->counters.count - 1; counter >= 0; counter--) {
+        planner.form.cluster.sides[0] = (struct ClusterSide){counter, 2};
+        Planner paired = planner;
+        if (!add_chain(chains, &paired))
+            continue;
+        int side = paired.group->factors.items[0]->sliced_axis != 0;
+        if (sides[side].size == 1)
+            sides[side] = planner.form.cluster.sides[0];
+    }
+}
+
 static void add_clusters(const Search *search, Chains *chains, Planner planner) {
     for (int i = 0; i < chains->count; i++)
         if (has_same_sizes(search, &chains->items[i].planner, &planner))
             return;
-    if (!add_chain(chains, planner))
+    Planner alone = planner;
+    if (!add_chain(chains, &alone))
         return;
-    bool multicasts = planner.plan->options->cluster != OPTION_AUTO ||
-                      program_size(&planner) >= LEAST_MULTICAST_SUMS;
-    for (int counter = 0; multicasts && counter < search->loop->counters.count; counter++) {
-        planner.form.cluster = (Cluster){counter, 2};
-        add_chain(chains, planner);
-    }
-    static const int parts[] = {2, 3, 4, MOST_CLUSTER_GROUPS};
-    for (int i = 0; i < COUNT_OF(parts) && search->plan->options->split == OPTION_AUTO; i++) {
-        planner.form.cluster = (Cluster){ALONG_DEPTH, parts[i]};
-        add_chain(chains, planner);
+    const PlanOptions *options = planner.plan->options;
+    Cluster pairs = NO_CLUSTER;
+    if (options->cluster != OPTION_AUTO || program_size(&planner) >= LEAST_MULTICAST_SUMS)
+        add_pairs(search, chains, planner, pairs.sides);
+    for (int i = 0; i < COUNT_OF(cluster_shapes) && !planner.form.teams; i++) {
+        const struct ClusterShape *shape = &cluster_shapes[i];
+        Planner clustered = planner;
+        Cluster *cluster = &clustered.form.cluster;
+        bool suits = shape->parts == 1 || options->split == OPTION_AUTO;
+        for (int side = 0; side < 2; side++) {
+            cluster->sides[side] =
+                (struct ClusterSide){pairs.sides[side].counter, shape->sides[side]};
+            suits &= shape->sides[side] == 1 || pairs.sides[side].size > 1;
+        }
+        cluster->parts = shape->parts;
+        if (suits &&
+            (program_size(&planner) <= shape->most_sums || options->cluster != OPTION_AUTO))
+            add_chain(chains, &clustered);
     }
 }
 
@@ -84,21 +117,34 @@ static void add_tile(Search *search, Chains *chains, const struct TileFamily *fa
     size_products(search, swapped ? columns : family->rows, swapped ? family->rows : columns,
                   depth_bytes);
     Planner planner = new_candidate(search, thread_bits);
-    planner.form = (ProductForm){.lone = true, .swapped = swapped, .teams = family->teams};
+    planner.form = (ProductForm){
+        .lone = true, .swapped = swapped, .teams = family->teams, .cluster = NO_CLUSTER};
     add_clusters(search, chains, planner);
 }
 
-/* The loop that holds all the program's products, if there are no others; or NULL. */
+/* The loop that holds all the program's products, if there are no others but round it; or NULL. */
 static const Op *product_loop(const Search *search) {
-    const Op *loop = NULL;
+    const Op *loop = search->loop;
     EACH_OP(op, search->loop->regions[0]) {
-        if (op->regions[0] && (loop || op->code != OP_FOR))
+        if (op->regions[0] && (op->code != OP_FOR || op->parent->owner != loop))
             return NULL;
         loop = op->regions[0] ? op : loop;
-        if (op->code == OP_REDUCE || (op->code == OP_MMA && op->parent->owner != loop))
+        if (op->code == OP_REDUCE)
             return NULL;
     }
-    return loop;
+    EACH_OP(op, search->loop->regions[0])
+        if (op->code == OP_MMA && op->parent->owner != loop)
+            return NULL;
+    return loop == search->loop ? NULL : loop;
+}
+
+static const Formula *count_taps(const Search *search, const Estimator *estimator,
+                                 const Op *inner) {
+    Context *context = search->plan->context;
+    const Formula *taps = formula_number(context, 1);
+    for (const Op *loop = inner->parent->owner; loop != search->loop; loop = loop->parent->owner)
+        taps = formula_of(context, FORMULA_MULTIPLY, taps, trips_formula(estimator, loop, 1));
+    return taps;
 }
 
 /* Evenly spread over the logarithms of the count's class, and apart from other counts' samples. */
@@ -131,33 +177,41 @@ static void cost_at_samples(const Search *search, const Op *inner, Chains *chain
             samples[sample * (counters + 1) + i] = sample_count(
                 search->plan, i < counters ? search->loop : inner, i < counters ? i : 0, i, sample);
     }
-    ChainSizes sizes = {words, words[counters],
-                        formula_number(context, search->gpu->multiprocessors), false};
-    for (int i = 0; i < chains->count; i++) {
-        const Formula *cost = chain_cost(&chains->items[i].planner, &sizes);
+    double taps = 1;
+    for (const Op *loop = inner->parent->owner; loop != search->loop; loop = loop->parent->owner)
+        taps *= expected_trips(search->plan, loop, 0);
+    ChainSizes sizes = {words, words[counters], formula_number(context, taps),
+                        formula_number(context, search->gpu->multiprocessors)};
+    Sizes *launches = NEW_ARRAY(context, Sizes, SAMPLES);
+    for (int sample = 0; sample < SAMPLES; sample++)
+        launches[sample].words = samples + sample * (counters + 1);
+    for (Chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+        chain->costs = NEW_ARRAY(context, double, SAMPLES);
+        evaluate_at_each(context, chain_cost(&chain->planner, &sizes), launches, SAMPLES,
+                         chain->costs);
         for (int sample = 0; sample < SAMPLES; sample++)
-            chains->items[i].cycles[sample] =
-                evaluate_formula(cost, &(Sizes){.words = samples + sample * (counters + 1)});
+            chain->costs[sample] = log(chain->costs[sample]);
     }
 }
 
-/* The chain that does most for the samples, given their `least` cycles so far, which it lowers; or
- * NULL if none does enough. */
+/* The chain that does most for the samples, given their `least` costs so far, which it lowers; or
+ * NULL if none does enough. Gains only fall, so most need not be worked out again. */
 static const Chain *next_rival(const Chains *chains, double *least) {
     const Chain *best = NULL;
     double best_gain = least_gain * SAMPLES;
-    for (int i = 0; i < chains->count; i++) {
-        double gain = 0;
+    for (Chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
+        if (chain->gain <= best_gain)
+            continue;
+        chain->gain = 0;
         for (int sample = 0; sample < SAMPLES; sample++)
-            if (chains->items[i].cycles[sample] < least[sample])
-                gain += log(least[sample] / chains->items[i].cycles[sample]);
-        if (gain > best_gain) {
-            best = &chains->items[i];
-            best_gain = gain;
+            chain->gain += fmax(least[sample] - chain->costs[sample], 0);
+        if (chain->gain > best_gain) {
+            best = chain;
+            best_gain = chain->gain;
         }
     }
     for (int sample = 0; best && sample < SAMPLES; sample++)
-        least[sample] = fmin(least[sample], best->cycles[sample]);
+        least[sample] = fmin(least[sample], best->costs[sample]);
     return best;
 }
 
@@ -166,8 +220,8 @@ static ChainSizes launch_sizes(const Search *search, const Op *inner) {
     Estimator estimator = plan_estimator(search->plan);
     ChainSizes sizes = {
         NEW_ARRAY(context, const Formula *, search->loop->counters.count),
-        count_formula(&estimator, inner, 0),
-        formula_leaf(context, (Formula){FORMULA_WORKERS, .name = "multiprocessors"}), true};
+        count_formula(&estimator, inner, 0), count_taps(search, &estimator, inner),
+        formula_leaf(context, (Formula){FORMULA_WORKERS, .name = "multiprocessors"})};
     for (int i = 0; i < search->loop->counters.count; i++)
         sizes.counts[i] = count_formula(&estimator, search->loop, i);
     return sizes;
@@ -180,7 +234,7 @@ static void adopt_rivals(const Search *search, const Op *inner, const Chains *ch
     Choice *choice = MAKE(context, Choice, loop->loop->position.line, .kept = EVERY_ALTERNATIVE);
     double least[SAMPLES];
     for (int sample = 0; sample < SAMPLES; sample++)
-        least[sample] = 1e30;
+        least[sample] = log(1e30);
     for (const Chain *next;
          choice->alternatives.count < MOST_RIVALS && (next = next_rival(chains, least));) {
         const Planner *planner = &next->planner;

@@ -59,13 +59,13 @@ static bool may_leave(const Planner *planner) {
 
 static int block_owners(const Planner *planner) {
     int warpgroups = planner->group->threads >> WARPGROUP_THREAD_BITS;
-    return warpgroups && planner->form.cluster.size % warpgroups == 0 ? warpgroups : 1;
+    return warpgroups && planner->form.cluster.parts % warpgroups == 0 ? warpgroups : 1;
 }
 
 int64_t owned_columns(const Planner *planner, int64_t columns) {
     if (!is_split(planner))
         return columns;
-    int64_t blocks = planner->form.cluster.size / block_owners(planner);
+    int64_t blocks = planner->form.cluster.parts / block_owners(planner);
     if (columns <= SWIZZLE_ROWS * blocks) /* some groups then only send */
         return SWIZZLE_ROWS;
     return columns % blocks ? round_up(divide_up(columns, blocks), 2 * SWIZZLE_ROWS)
@@ -125,7 +125,7 @@ static bool plan_depth_split(Planner *planner) {
                         .owners = block_owners(planner)};
     bool suits =
         split.columns % 8 == 0 &&
-        divide_up(first->columns, split.columns) * split.owners <= planner->form.cluster.size;
+        divide_up(first->columns, split.columns) * split.owners <= planner->form.cluster.parts;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
         const ThreadLoop *sums = step_of(planner, each->op)->thread_loop;
@@ -133,7 +133,7 @@ static bool plan_depth_split(Planner *planner) {
         suits &= each->columns == first->columns && is_constant(operand(loop, 2 + i), &bits) &&
                  !bits && 2 * live_registers(&sums->layout, &sums->extents) == each->columns;
         split.bytes += planner->group->threads / split.owners * split.columns / 2 *
-                       element_bytes(each->unit->sum) * (planner->form.cluster.size - 1);
+                       element_bytes(each->unit->sum) * (planner->form.cluster.parts - 1);
     }
     EACH_OP(op, planner->body) {
         const GroupStep *step = step_of(planner, op);
@@ -148,29 +148,33 @@ static bool plan_depth_split(Planner *planner) {
     split.buffer->needs_shared = true;
     keep_buffer(planner, split.buffer, planner->body->last);
     planner->group->split = duplicate(planner->context, &split, 1, sizeof split);
-    planner->group->cluster = planner->form.cluster;
     return suits && !planner->form.teams;
 }
 
-bool plan_cluster(Planner *planner) {
+/* Returns whether the groups along that side have any factor in common. */
+static bool plan_multicasts(Planner *planner, int side) {
     GroupPlan *group = planner->group;
-    Cluster cluster = planner->form.cluster;
-    group->cluster = (Cluster){0, 1};
-    if (cluster.size <= 1)
-        return true;
-    if (is_split(planner))
-        return plan_depth_split(planner);
-    const bool *differs = find_differences(planner, cluster.counter);
+    struct ClusterSide along = group->cluster.sides[side];
+    const bool *differs = find_differences(planner, along.counter);
+    bool any = false;
     for (int i = 0; i < group->factors.count; i++) {
         Factor *factor = group->factors.items[i];
-        if (factor->feed != FEED_BULK || factor->evict_first || is_addend(factor) ||
-            !is_loaded_alike(planner, differs, factor))
+        if (factor->feed != FEED_BULK || factor->evict_first || factor->sliced_axis ||
+            is_addend(factor) || !is_loaded_alike(planner, differs, factor))
             continue;
-        factor->sliced_axis = sliced_axis(factor, cluster.size);
-        if (factor->sliced_axis)
-            group->cluster = cluster;
+        factor->sliced_axis = sliced_axis(factor, along.size);
+        factor->side = side;
+        any |= factor->sliced_axis != 0;
     }
-    return group->cluster.size > 1 && !may_leave(planner);
+    return any && !may_leave(planner);
+}
+
+bool plan_cluster(Planner *planner) {
+    planner->group->cluster = planner->form.cluster;
+    for (int side = 0; side < 2; side++)
+        if (planner->form.cluster.sides[side].size > 1 && !plan_multicasts(planner, side))
+            return false;
+    return !is_split(planner) || plan_depth_split(planner);
 }
 
 /* Teams have no memory of their own but the pieces of stores, so all else must come by the copy

@@ -65,6 +65,7 @@ bool plan_candidate(Planner *planner) {
     plan_flights(planner);
     if (!plan_cluster(planner) || !plan_teams(planner) || !plan_resources(planner))
         return false;
+    plan_held_pieces(planner);
     place_barriers(planner);
     estimate_cost(planner);
     return true;
@@ -108,6 +109,7 @@ Planner new_candidate(const Search *search, int thread_bits) {
                      .register_bits = register_bits(search->gpu, thread_bits),
                      .folds = search->folds,
                      .row_to_a_thread = search->row_to_a_thread,
+                     .form.cluster = NO_CLUSTER,
                      .staged_stores = true};
 }
 

@@ -8,6 +8,7 @@
 #ifndef TILEC_PLAN_GROUP_GROUP_H
 #define TILEC_PLAN_GROUP_GROUP_H
 
+#include "base/integer.h"
 #include "plan/demand.h"
 #include "plan/group/layout.h"
 #include "plan/private_atomics.h"
@@ -133,6 +134,7 @@ typedef struct Factor {
     Box box;          /* for FEED_BULK */
     bool evict_first; /* likewise: no other program or iteration loads the same box */
     int sliced_axis; /* if not 0, a cluster cuts the box there, and each group multicasts a slice */
+    int side;        /* of the cluster, along which it is multicast */
     LIST(struct Factor *)
     vectors;                  /* other loads, which fill buffers of their own under its mbarriers */
     LIST(StagedScale) scales; /* likewise, but all the producers copy those */
@@ -221,7 +223,13 @@ typedef struct {
     bool bulk;        /* the copy engine stores them */
     int slots;
     GroupBuffer *buffer; /* the rings, which all stores share */
+    int held; /* the last so many wait in registers, and leave while the next program multiplies */
 } Pieces;
+
+/* From a piece's first register to the next one's. */
+static inline int piece_spacing(const Pieces *pieces) {
+    return 1 << (larger(bits_for(pieces->columns), 3) - 1);
+}
 
 /* A loop's last wgmma, which is issued in the next iteration, behind the leader. */
 typedef struct {
@@ -281,6 +289,7 @@ typedef struct {
     /* It only adds wgmma products onto its sums. An iteration's run on into the next, which then
      * releases their stages. */
     bool chained;
+    const Op *nested; /* a chained loop that is all its body, and is run as one with it */
     /* Each result takes in the parts of one product. It waits for each part, but is as good as
      * chained where another warpgroup fills in. */
     bool adds_parts;
@@ -303,12 +312,32 @@ typedef struct {
     bool foretold; /* how much work depends on nothing that is loaded */
 } Order;
 
-/* So many groups run programs that are neighbours along one counter, and load the factors that
- * these have in common together. Or they run one program, and split the depth of its products. */
-enum { ALONG_DEPTH = -1 };
+/* The groups of a cluster run a patch of neighbouring programs, and those in a line of the patch
+ * load together the factors that they have in common. Several patches may also split the depth of
+ * the same programs. A group's rank counts along the first side, the second, and then the parts. */
 typedef struct {
-    int counter, size;
+    struct ClusterSide {
+        int counter, size;
+    } sides[2];
+    int parts;
 } Cluster;
+#define NO_CLUSTER ((Cluster){{{0, 1}, {0, 1}}, 1})
+
+static inline int patch_size(Cluster cluster) {
+    return cluster.sides[0].size * cluster.sides[1].size;
+}
+
+static inline int cluster_size(Cluster cluster) {
+    return patch_size(cluster) * cluster.parts;
+}
+
+/* How many of a counter's programs the patch covers. */
+static inline int patch_length(Cluster cluster, int counter) {
+    int length = 1;
+    for (int i = 0; i < 2; i++)
+        length *= cluster.sides[i].counter == counter ? cluster.sides[i].size : 1;
+    return length;
+}
 
 /* Each group runs its share of a chained loop's iterations. A warpgroup's sums are cut into blocks
  * of so many columns, and each group owns at most one block, of one warpgroup or of both: it adds
@@ -330,7 +359,7 @@ typedef struct GroupPlan {
      * while the other stores. */
     int teams;
     Cluster cluster;
-    DepthSplit *split;    /* if the cluster is ALONG_DEPTH */
+    DepthSplit *split;    /* if the cluster has several parts */
     int programs;         /* of a group: if several, each has one warp, and they share nothing */
     int producer_threads; /* that follow them, and start copies */
     bool gathers;         /* all of them work, not just the first */
@@ -342,6 +371,9 @@ typedef struct GroupPlan {
     bool shares_pages; /* a warpgroup of producers: the first thread of each warp copies some pages
                         */
     bool defers;       /* some loop has a Deferred */
+    /* If not NULL, a chain that starts again as soon as its sums are packed into held pieces. It
+     * does not stop to zero them, nor to locate its program. */
+    const Op *seamless;
     bool bulk_stores;
     int stages, tensor_maps;
     int64_t shared_bytes, workspace_bytes;

@@ -1,6 +1,8 @@
 /* The loops inside a program, and the order of the programs. */
 #include "plan/group/planner.h"
 
+#include "prep/rewrite.h"
+
 enum { SEARCH_DEPTH = 8, UNEVEN_BAND = 16 };
 
 static void plan_full_body(Planner *planner, const Op *loop) {
@@ -72,6 +74,39 @@ static bool adds_parts(const Planner *planner, const Op *loop) {
     return all;
 }
 
+/* Whether the outer loop's sums go through the inner one, and can stay in their registers. */
+static bool hands_down(const Planner *planner, const Op *outer, const Op *inner) {
+    const Region *body = outer->regions[0];
+    bool hands = inner->results.count == outer->results.count;
+    for (int i = 0; hands && i < outer->results.count; i++) {
+        const Tile *own = planner->group->tiles[outer->results.items[i]->id];
+        const Tile *handed = planner->group->tiles[inner->results.items[i]->id];
+        hands = operand(inner, 2 + i) == body->arguments.items[1 + i] &&
+                operand(body->last, 1 + i) == inner->results.items[i] && own->in_registers &&
+                !own->buffer && same_layout(&own->layout, &handed->layout);
+    }
+    return hands;
+}
+
+/* The chained loop that is all a loop's work, as a convolution's channels are for each tap; or
+ * NULL. Its bounds, and those of any in it, are the same each time. */
+static const Op *find_nested_chain(const Planner *planner, const Op *loop) {
+    const Region *body = loop->regions[0];
+    const Op *nested = NULL;
+    for (const Op *op = body->first; op != body->last; op = op->next) {
+        const GroupStep *step = step_of(planner, op);
+        if (step->chained && !nested && !step->factors.count)
+            nested = op;
+        else if (step->thread_loop || op->regions[0] || op->results.count != 1 ||
+                 !planner->group->foreseeable[result_of(op)->id])
+            return NULL;
+    }
+    for (const Op *inner = nested; inner; inner = step_of(planner, inner)->nested)
+        if (defined_within(operand(inner, 0), body) || defined_within(operand(inner, 1), body))
+            return NULL;
+    return nested && runs_to_end(loop) && hands_down(planner, loop, nested) ? nested : NULL;
+}
+
 /* Its factors are all awaited at once and released at once, so one ring of mbarriers will do. */
 static void join_rings(Planner *planner, const Op *chain) {
     Factor *first = NULL, *last = NULL;
@@ -112,6 +147,20 @@ static void load_early(Planner *planner, const Op *chain) {
         for (int i = 0; i < op->operands.count; i++)
             step->early &= planner->group->foreseeable[operand(op, i)->id];
     }
+}
+
+/* Of an innermost loop, and of those round it that only repeat it. */
+static void plan_chain(Planner *planner, const Op *loop) {
+    step_of(planner, loop)->chained = true;
+    join_rings(planner, loop);
+    for (const Op *outer;
+         (outer = loop->parent->owner)->code == OP_FOR && find_nested_chain(planner, outer) == loop;
+         loop = outer) {
+        step_of(planner, outer)->chained = true;
+        step_of(planner, outer)->nested = loop;
+    }
+    if (loop->parent == planner->body && planner->form.lone)
+        load_early(planner, loop);
 }
 
 static bool depends_on(const Value *value, const Value *counter, int depth) {
@@ -171,10 +220,7 @@ static Order choose_order(const Planner *planner) {
     int64_t columns = planner->plan->spans[counters[last].span->id].size;
     int64_t square = planner->gpu->multiprocessors * columns / rows;
     int64_t band = INT64_C(1) << bits_for(square) / 2;
-    Cluster cluster = planner->form.cluster;
-    return (Order){last,
-                   cluster.size > 1 && cluster.counter == last - 1 ? divide_up(band, cluster.size)
-                                                                   : band,
+    return (Order){last, divide_up(band, patch_length(planner->form.cluster, last - 1)),
                    .uneven = false};
 }
 
@@ -201,13 +247,10 @@ void plan_loops(Planner *planner) {
         if (op->code == OP_FOR) {
             step_of(planner, op)->adds_parts = adds_parts(planner, op);
             plan_full_body(planner, op);
-            step_of(planner, op)->chained = can_chain(planner, op);
-            if (step_of(planner, op)->chained)
-                join_rings(planner, op);
+            if (can_chain(planner, op))
+                plan_chain(planner, op);
             if (step_of(planner, op)->adds_parts)
                 plan_look_ahead(planner, op);
-            if (step_of(planner, op)->chained && op->parent == planner->body && planner->form.lone)
-                load_early(planner, op);
         }
         step_of(planner, op)->leaves = op->code == OP_ASSERT && may_leave(planner, op);
     }

@@ -2,6 +2,9 @@
  * time. So it never waits for another, and can store while that one multiplies. */
 #include "plan/group/planner.h"
 
+#include "prep/rewrite.h"
+#include "schedule/counts.h"
+
 enum { PIECE_ROW_BYTES = 128, LEAST_SLOTS = 2, LEAST_PIECE_COLUMNS = 8, MOST_PIECE_COLUMNS = 64 };
 
 /* The columns of a wgmma's result that one warpgroup has. */
@@ -111,4 +114,47 @@ bool plan_pieces(Planner *planner, const Op *store) {
     step->pieces = duplicate(planner->context, &pieces, 1, sizeof pieces);
     planner->first_pieces = planner->first_pieces ? planner->first_pieces : step->pieces;
     return true;
+}
+
+/* The program's one store, or NULL. */
+static const Op *only_store(const Planner *planner) {
+    const Op *store = NULL;
+    EACH_OP(op, planner->body) {
+        if (op->code == OP_STORE && store)
+            return NULL;
+        store = op->code == OP_STORE ? op : store;
+    }
+    return store;
+}
+
+/* Whether each program's first products may overwrite the sums. If one program has none then no
+ * other has, so the sums stay as they start. */
+static bool may_overwrite(const Planner *planner, const Op *chain) {
+    bool may = step_of(planner, chain)->chained;
+    for (int i = 0; i < chain->results.count; i++)
+        may &= is_number(operand(chain, 2 + i), 0);
+    for (const Op *loop = chain; loop; loop = step_of(planner, loop)->nested)
+        may &= is_launch_value(operand(loop, 0)) && is_launch_value(operand(loop, 1));
+    return may;
+}
+
+/* The copy engine takes several iterations' time to store a tile, and without a second team the
+ * tensor cores would wait for that. Narrow results take half the registers of their sums, so all
+ * pieces but the first may fit beside the next program's sums. */
+void plan_held_pieces(Planner *planner) {
+    GroupPlan *group = planner->group;
+    const Op *chain = planner->form.lone ? lone_chain(planner) : NULL, *store = only_store(planner);
+    if (!chain || !store || !may_overwrite(planner, chain) || !group->persistent ||
+        group->teams > 1)
+        return;
+    Pieces *pieces = step_of(planner, store)->pieces;
+    const ThreadLoop *thread_loop = step_of(planner, store)->thread_loop;
+    if (!pieces->bulk || element_bytes(store->tensor->type) != 2)
+        return;
+    int count = 0, spacing = piece_spacing(pieces);
+    for (int first = 0; first < register_count(&thread_loop->layout); first += spacing)
+        count += register_is_live(&thread_loop->layout, &thread_loop->extents, first);
+    while (pieces->held + 1 < count && reserve_registers(planner, spacing / 2))
+        pieces->held++;
+    group->seamless = pieces->held ? chain : NULL;
 }

@@ -51,7 +51,7 @@ static inline GroupStep *step_of(const Planner *planner, const Op *op) {
 }
 
 static inline bool is_split(const Planner *planner) {
-    return planner->form.cluster.size > 1 && planner->form.cluster.counter == ALONG_DEPTH;
+    return planner->form.cluster.parts > 1;
 }
 
 /* The passes. */
@@ -76,6 +76,7 @@ bool plan_teams(Planner *planner);
 void plan_overlap(Planner *planner);
 /* False if what must be in shared memory does not fit. */
 bool plan_resources(Planner *planner);
+void plan_held_pieces(Planner *planner);
 void place_barriers(Planner *planner);
 void estimate_cost(Planner *planner);
 void report_plan(const Planner *planner, LoopPlan *loop);

@@ -44,7 +44,7 @@ static void report_factor(const Planner *planner, LoopPlan *loop, const Factor *
         decide(planner, loop, line,
                format_string(planner->context, "each group loads a slice of %s, and multicasts it",
                              value_name(factor->source)),
-               "the whole cluster multiplies by it");
+               "its neighbours in the cluster multiply by it too");
     if (factor->feed == FEED_BULK && factor->box.pages)
         decide(planner, loop, line,
                format_string(planner->context, "%s is copied as %d boxes",
@@ -79,10 +79,20 @@ static void report_contraction(const Planner *planner, LoopPlan *loop,
         report_factor(planner, loop, &contraction->factors[side], report.line);
 }
 
-static const char *cluster_counter(const Planner *planner) {
+/* As in "clusters of 2 along m by 3 along k". */
+static const char *describe_cluster(const Planner *planner) {
     const GroupPlan *group = planner->group;
-    return group->split ? group->split->loop->counters.items[0].name
-                        : planner->loop->counters.items[group->cluster.counter].name;
+    Text text = {.context = planner->context};
+    for (int side = 0; side < 2; side++) {
+        struct ClusterSide along = group->cluster.sides[side];
+        if (along.size > 1)
+            text_print(&text, "%s %d along %s", text.length ? " by" : "clusters of", along.size,
+                       planner->loop->counters.items[along.counter].name);
+    }
+    if (group->split)
+        text_print(&text, "%s %d along %s", text.length ? " by" : "clusters of",
+                   group->cluster.parts, group->split->loop->counters.items[0].name);
+    return text_string(&text);
 }
 
 static void report_group(const Planner *planner, LoopPlan *loop) {
@@ -105,10 +115,9 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
     if (group->teams > 1)
         decide(planner, loop, line, "two teams of that many threads take the programs in turn",
                "one multiplies while the other stores");
-    if (group->cluster.size > 1)
+    if (cluster_size(group->cluster) > 1)
         decide(planner, loop, line,
-               format_string(context, "clusters of %d groups work together along %s",
-                             group->cluster.size, cluster_counter(planner)),
+               format_string(context, "groups work in %s", describe_cluster(planner)),
                group->split ? "the programs are too few for the GPU, so each group sums a part"
                             : "their programs have a factor in common");
     if (group->persistent)
@@ -149,7 +158,12 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
         decide(planner, loop, op->position.line, "full tiles have a body of their own",
                step->guards.count ? "they need no masks, nor the comparisons that hold throughout"
                                   : "they need no masks");
-    if (step->chained)
+    if (step->pieces && step->pieces->held)
+        decide(
+            planner, loop, op->position.line,
+            format_string(planner->context, "%d pieces are held in registers", step->pieces->held),
+            "they leave while the next program multiplies");
+    if (step->chained && !step->nested)
         decide(planner, loop, op->position.line, "an iteration's products run on into the next",
                "the loop does nothing else");
     if (step->awaited_at && step->awaited_at->position.line != op->position.line)
@@ -192,9 +206,8 @@ const char *describe_candidate(const Planner *planner) {
     const GroupPlan *group = planner->group;
     text_print(&text, "and %s%d threads%s", group->teams > 1 ? "two teams of " : "", group->threads,
                planner->form.swapped ? ", transposed" : "");
-    if (group->cluster.size > 1)
-        text_print(&text, ", in clusters of %d along %s", group->cluster.size,
-                   cluster_counter(planner));
+    if (cluster_size(group->cluster) > 1)
+        text_print(&text, ", in %s", describe_cluster(planner));
     return text_string(&text);
 }
 

@@ -363,10 +363,11 @@ bool plan_resources(Planner *planner) {
             resident++;
         fit_resident(planner, resident);
     }
-    /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better. */
+    /* Where groups overlap anyway, or their work is uneven, the GPU shares programs out better.
+     * Only it knows how many large clusters fit. */
     bool pipelined = group->producer_threads > 0 && resident == 1 &&
                      (!group->order.uneven || (group->order.foretold && group->defers)) &&
-                     !group->split;
+                     !group->split && cluster_size(group->cluster) <= 2;
     group->admits_next = planner->form.lone && planner->gpu->early_launch;
     group->persistent = group->workspace_bytes > 0 || pipelined || group->teams > 1;
     if (pipelined && (group->defers || has_four_warpgroups(planner)))

@@ -42,9 +42,9 @@ bool plan_chains(Search *search, LoopPlan *loop);
 /* What the time of such a program depends on (chain_cost.c). */
 typedef struct {
     const Formula **counts; /* by counter of the parallel loop */
-    const Formula *depth;   /* the count of the chained loop */
+    const Formula *depth;   /* the count of the chained loop; in a nest, of the innermost */
+    const Formula *taps;    /* how often the loops round that one run it */
     const Formula *multiprocessors;
-    bool real; /* these are the launch's own, and not samples */
 } ChainSizes;
 /* In cycles. */
 const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes);
