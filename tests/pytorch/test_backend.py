@@ -78,6 +78,11 @@ def test_equal_layers_share_a_kernel_whose_source_loads():
     assert report.graphs[0].launches == [name] * 4
 
 
+@on_cpu
+def test_a_large_linear_weight_is_folded_into_panels():
+    assert "def fold" in agrees(nn.Linear(300, 500), torch.randn(9, 300)).source
+
+
 def test_the_first_launches_find_their_kernels_compiled(monkeypatch):
     from tilec.torch import _backend
 

@@ -9,7 +9,7 @@ launches the kernels.
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ from tilec.torch._tracer import trace
 from tilec.torch._weights import FoldedWeights, is_worth_watching
 
 Options = tuple[tuple[str, Any], ...]
+_LEAST_COPIED_BYTES, _MOST_COPIED_BYTES = 2**18, 2**31  # of one weight, and of all
 _SMALLEST = "@kernel\ndef smallest(Y: f32[1]):\n    for i in parallel(1):\n        Y[i] = 0"
 
 
@@ -70,6 +71,7 @@ def backend(
         updated = _updated_inputs(graph) if kind == "inference" else {}
         weights = sources.weights(graph) if kind == "inference" and freeze else []
         frozen = {node for node in weights if node not in updated}
+        _allow_copies(frozen)
         make = functools.partial(
             generate, graph, frozen, names, updated=updated, traps=True, saved_orders=saved_orders
         )
@@ -147,6 +149,16 @@ def _updated_inputs(graph: Any) -> dict[Any, Any]:
         for role, node in zip(output.meta.get("desc", ()), output.args[0])
         if hasattr(role, "mutated_input") and role.mutated_input in inputs
     }
+
+
+def _allow_copies(weights: Collection[Any]) -> None:
+    """A CPU reads even a `Linear`'s weight faster from panels, which is worth its memory again
+    unless the weight stays in a cache or the model is large."""
+    examples = {node: node.meta["val"] for node in weights}
+    if sum(x.nbytes for x in examples.values()) <= _MOST_COPIED_BYTES:
+        for node, x in examples.items():
+            is_large = x.nbytes >= _LEAST_COPIED_BYTES
+            node.meta["replaceable"] = is_large and x.is_cpu and x.dtype == torch.float32
 
 
 def _is_static(given: Any) -> bool:

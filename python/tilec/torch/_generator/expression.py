@@ -62,7 +62,7 @@ class Buffer:
     device: Any
     label: str = ""  # what a kernel may call it
     frozen: bool = False  # made of weights alone, so the same from call to call
-    replaceable: bool = False  # a weight whose folded copies are stored in its place
+    replaceable: bool = False  # a weight that may be copied for a small gain in speed
 
     @property
     def size(self) -> Index:
