@@ -312,6 +312,12 @@ def product(X: i8[B, 32], W: u8[N, B, 16], Y: i32[N]):
     tilec("run", *given, "--verify")
 
 
+def test_rows_of_a_flat_tensor_may_be_of_any_length(tilec, tmp_path):
+    """Every second row starts within a byte."""
+    (tmp_path / "kernel.tile").write_text(dividing_kernel(*DIVIDED["a flat tensor"]))
+    tilec("run", tmp_path / "kernel.tile", "M=1", "N=22", "K=67", "--verify")
+
+
 def test_avx_512_looks_small_codes_up_in_one_vector(tilec):
     sizes = ["N=1024", "B=16", *sizes_of("IQ4_NL", 1), "--arch", "x86-64-v4"]
     code = tilec("emit", f"{SOURCE}:dequantised", *sizes, "--stage", "asm").stdout

@@ -181,7 +181,7 @@ static bool find_room(const Function *function, const Op *access, int axis, Line
         !add_least(function, room, index, -1, &(int){MOST_VALUES}))
         return false;
     *room = without_fractions(*room);
-    return sizes_decide(room);
+    return is_whole(room) && sizes_decide(room);
 }
 
 static bool same_sizes(const Linear *a, const Linear *b) {

@@ -1,4 +1,4 @@
-/* On a CPU, a product with narrow integers takes its last, short tile in a loop of its own:
+/* On a CPU, a product with packed weights takes its last, short tile in a loop of its own:
  *
  *     for k in tiles(K):                   for k in tiles(K // 32 * 32):
  *         acc += A[m, k] @ B[k, n]   to        acc += A[m, k] @ B[k, n]
@@ -210,7 +210,7 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
                     : narrow && (!whole || span->size || takes_any_bytes(&scheduler->target->cpu)));
 }
 
-/* The size of the launch that an index multiplies a row's number by, or NULL. */
+/* The dimension that an index multiplies a row's number by, or NULL. A guard knows it exactly. */
 static Value *row_length(const Value *index, int depth) {
     const Op *op = index->op;
     Value *length = NULL;
@@ -218,7 +218,7 @@ static Value *row_length(const Value *index, int depth) {
         return NULL;
     for (int i = 0; i < op->operands.count && !length; i++) {
         Value *from = operand(op, i);
-        bool size = is_scalar(from) && is_launch_value(from) && !defined_by(from, OP_CONSTANT);
+        bool size = defined_by(from, OP_DIMENSION) && is_launch_value(from);
         length = !size ? row_length(from, depth - 1) : op->code == OP_MULTIPLY ? from : NULL;
     }
     return length;

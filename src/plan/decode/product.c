@@ -97,8 +97,10 @@ static Fit find_fit(const ProductRules *rules, Interval rows, Interval weights, 
         Fit fit = {.unit = &units->items[i / 2], .weights_right = i % 2};
         if (best.unit && (!best.moved || fit.unit->rate < best.unit->rate))
             break;
-        if (try_fit(&fit, rows, weights, offset) && (!best.unit || !fit.moved))
+        if (try_fit(&fit, rows, weights, offset) && (!best.unit || !fit.moved)) {
             best = fit;
+            continue;
+        }
         Interval digits = {-DIGIT_BASE / 2, larger(rows.high / DIGIT_BASE + 1, DIGIT_BASE / 2)};
         fit.splits = !best.unit && rules->one_row && fit.unit->sum == TYPE_I16 && i % 2 &&
                      (fits_type(rows, TYPE_I8) || fits_type(rows, TYPE_U8));
