@@ -258,7 +258,7 @@ static Term *field_of_record(Expander *expander, const Op *op, const Place *plac
     bool crossed = unit == NO_AXIS, fixed = !crossed && indexes[unit]->kind == TERM_CONSTANT;
     Bits offset = crossed ? 0 : fixed ? indexes[unit]->bits : (Bits)peel_constant(&indexes[unit]);
     Bits key[2 + MAX_TENSOR_RANK] = {(Bits)op->tensor->id, offset / each};
-    for (int a = 0; a < MAX_TENSOR_RANK && indexes[a]; a++)
+    for (int a = 0; a < op->tensor->rank; a++)
         key[2 + a] = a == unit && fixed ? 0 : (Bits)indexes[a]->id + 1;
     int byte = (int)(offset % each) * bytes;
     int *number = table_get(&expander->records, key, sizeof key);
