@@ -17,11 +17,13 @@ enum {
     NO_COUNTER = -1,
 };
 
-/* By the class of its size, so that no launch that shares this variant would decide otherwise. */
+/* Whether a loop stands directly in the program, and is short. That goes by the class of its size,
+ * so that no launch that shares this variant would decide otherwise. */
 static bool is_short_loop(const Scheduler *scheduler, const Span *span) {
     Estimator by_class = scheduler->most;
     by_class.classes = scheduler->facts->size_classes;
-    return span->loop->code == OP_FOR && !is_sized(scheduler, span) &&
+    return span->loop->code == OP_FOR && span->loop->parent->owner->code == OP_PARALLEL &&
+           !is_sized(scheduler, span) &&
            count_formula(&by_class, span->loop, 0)->number <= SHORT_LOOP;
 }
 

@@ -49,6 +49,7 @@ static bool find_row(const Scheduler *scheduler, Op *first, Row *row) {
 
 static void merge_stores(Builder *builder, const Row *row) {
     static const int same[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    REQUIRE(builder->context, row->count > 0);
     Op *store = row->last;
     Shape part = *accessed_shape(store);
     part.axes[part.rank++] = (Axis){.length = 1};

@@ -1,13 +1,13 @@
-/* On a CPU, a sum or an extreme whose length changes from run to run, as over a row of a sparse
- * matrix, gets a second loop for when it turns out short. One scalar after another then beats
- * masking a vector and adding up its lanes:
+/* On a CPU, a sum or an extreme whose length changes from run to run gets a second loop, for few
+ * terms. Scalars then beat masking a vector and adding up its lanes. The last terms of a plain sum
+ * are taken so, which in a triangular solve have also just been stored:
  *
- *     for e in tiles(range(a, b)):              if b - a < 16:
- *         acc += X[e].sum()             to          for e in range(a, b): acc += X[e]
- *                                               else: ... as before
+ *     for k in tiles(j):                        for k in tiles(whole): acc += X[k].sum()
+ *         acc += X[k].sum()             to      for k in range(whole, j): acc += X[k]
  *
- * A processor that gathers under a mask takes one vector at a time there, which mispredicts less.
- */
+ * A sum that gathers, as over a row of a sparse matrix, is taken so altogether if it turns out
+ * short. A processor that gathers under a mask takes one vector at a time there, which mispredicts
+ * less. */
 #include "ir/clone.h"
 #include "prep/loop_edits.h"
 #include "prep/rewrite.h"
@@ -28,11 +28,13 @@ static bool is_loaded_tile(const Value *index, int depth) {
 typedef struct {
     int64_t below; /* the terms of a sum that is short, or 0 if the loop should stay alone */
     int64_t step;  /* those that its loop takes at a time */
+    bool gathers;
 } ShortForm;
 
 static ShortForm short_form(const Scheduler *scheduler, const Op *loop) {
     const Span *span = loop->code == OP_FOR ? loop->counters.items[0].span : NULL;
-    if (!span || is_sized(scheduler, span) || !loop->results.count || has_tile(&loop->results) ||
+    if (!span || is_sized(scheduler, span) || !is_number(operand(loop->regions[0]->last, 0), 1) ||
+        !loop->results.count || has_tile(&loop->results) ||
         (is_launch_value(operand(loop, 0)) && is_launch_value(operand(loop, 1))))
         return (ShortForm){0};
     int work = 0;
@@ -50,9 +52,9 @@ static ShortForm short_form(const Scheduler *scheduler, const Op *loop) {
     if (work > LIGHT_WORK)
         return (ShortForm){0};
     if (!gathers)
-        return (ShortForm){FEW_TERMS, 1};
+        return (ShortForm){FEW_TERMS, 1, false};
     return (ShortForm){FEW_GATHERED_TERMS,
-                       cpu->scatters ? cpu->vector_bytes / element_bytes(TYPE_F32) : 1};
+                       cpu->scatters ? cpu->vector_bytes / element_bytes(TYPE_F32) : 1, true};
 }
 
 static void take_scalars(Op *loop) {
@@ -66,28 +68,42 @@ static void take_scalars(Op *loop) {
     }
 }
 
-/* The copy counts from 0 to at most `below`, so that later stages see how short it is. */
-static Op *build_short_loop(Builder *builder, const Op *loop, Value *count, ShortForm form) {
-    Value *bounds[] = {build_integer(builder, 0), build_binary(builder, OP_MINIMUM, count,
-                                                               build_integer(builder, form.below))};
-    Op *copy = copy_op(&(Copier){.builder = builder}, loop);
-    copy->operands.items[0] = bounds[0];
-    copy->operands.items[1] = bounds[1];
-    const Region *body = copy->regions[0];
-    Builder inside = *builder;
-    stand_before(&inside, body->first);
+/* The loop then counts from 0 to at most `below`, so that later stages see how short it is. */
+static void shorten(Builder builder, Op *loop, Value *start, Value *count, ShortForm form) {
+    stand_before(&builder, loop);
+    loop->operands.items[0] = build_integer(&builder, 0);
+    loop->operands.items[1] =
+        build_binary(&builder, OP_MINIMUM, count, build_integer(&builder, form.below));
+    const Region *body = loop->regions[0];
+    stand_before(&builder, body->first);
     Value *trip = body->arguments.items[0];
-    Value *index = build_binary(&inside, OP_ADD, operand(loop, 0), operand(loop, 0));
+    Value *index = build_binary(&builder, OP_ADD, start, start);
     replace_uses(body, trip, index);
     index->op->operands.items[1] = trip;
-    copy->counters.items[0].span->size = form.step;
+    loop->counters.items[0].span->size = form.step;
     if (form.step == 1)
-        take_scalars(copy);
-    return copy;
+        take_scalars(loop);
+}
+
+/* A copy takes the whole runs of terms, and the loop itself the last run. */
+static void peel_last_terms(Builder *builder, Op *loop, ShortForm form) {
+    stand_before(builder, loop);
+    Value *start = operand(loop, 0), *stop = operand(loop, 1), *one = build_integer(builder, 1);
+    Value *last =
+        build_binary(builder, OP_SUBTRACT, build_binary(builder, OP_SUBTRACT, stop, start), one);
+    Value *count = build_binary(builder, OP_AND, last, build_integer(builder, form.below - 1));
+    count = build_select(builder, build_binary(builder, OP_LESS, start, stop),
+                         build_binary(builder, OP_ADD, count, one), build_integer(builder, 0));
+    Value *middle = build_binary(builder, OP_SUBTRACT, stop, count);
+    Op *bulk = copy_op(&(Copier){.builder = builder}, loop);
+    bulk->operands.items[1] = middle;
+    for (int i = 0; i < bulk->results.count; i++)
+        loop->operands.items[2 + i] = bulk->results.items[i];
+    shorten(*builder, loop, middle, count, form);
 }
 
 /* The branch takes over the loop's results. A difference that wraps leaves the loop to itself. */
-static void add_short_loop(Builder *builder, Op *loop, ShortForm form) {
+static void branch_on_length(Builder *builder, Op *loop, ShortForm form) {
     stand_before(builder, loop);
     Value *start = operand(loop, 0), *stop = operand(loop, 1);
     Value *count = build_binary(builder, OP_SUBTRACT, stop, start);
@@ -97,7 +113,8 @@ static void add_short_loop(Builder *builder, Op *loop, ShortForm form) {
         build_branch(builder, build_binary(builder, OP_AND, few,
                                            build_binary(builder, OP_LESS_EQUAL, start, stop)));
     stand_before(builder, branch->regions[0]->last);
-    const Op *copy = build_short_loop(builder, loop, count, form);
+    Op *copy = copy_op(&(Copier){.builder = builder}, loop);
+    shorten(*builder, copy, start, count, form);
     for (int i = 0; i < copy->results.count; i++)
         PUSH(builder->context, branch->regions[0]->last->operands, copy->results.items[i]);
     stand_before(builder, branch->regions[1]->last);
@@ -119,7 +136,7 @@ static void apply(Scheduler *scheduler, Op *program) {
     for (Op *op = body->first; op; op = walk_next(body, op)) {
         ShortForm form = short_form(scheduler, op);
         if (form.below)
-            add_short_loop(&scheduler->builder, op, form);
+            (form.gathers ? branch_on_length : peel_last_terms)(&scheduler->builder, op, form);
     }
 }
 

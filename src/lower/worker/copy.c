@@ -135,6 +135,7 @@ static void store_interleaved(Writer *writer, const Address *first, Node **chann
 static void copy_pixels(Worker *worker, const Point *points, int count, void *data) {
     const Copy *copy = data;
     int last = copy->shape->rank - 1, length = (int)copy->shape->axes[last].length;
+    REQUIRE(worker->writer->context, length > 0);
     for (int i = 0; i < count; i++) {
         Point at[MOST_CHANNELS];
         Node *channels[MOST_CHANNELS] = {0};
