@@ -58,6 +58,7 @@ def checkpoint_call(name, m, n, t=bfloat16):
         "awq": lambda: (392, [words(392, n // 8), words(4, n // 8), scales(4, n)]),
         "gptq": lambda: (384, [words(48, n), words(3, n // 8), scales(3, n)]),
         "gptq_ordered": lambda: (392, [words(49, n), words(392) % 5, scales(4, n)]),
+        "nf4": lambda: (384, [codes(n * 192), normal(n * 6), normal(16)]),
         "mlx": lambda: (392, [codes(n, 49, type=np.uint32), scales(n, 7), scales(n, 7)]),
         "three_bits": lambda: (392, [words(n, 40), scales(n)]),
         "trits": lambda: (392, [codes(n, 79), normal(1)]),
@@ -68,10 +69,12 @@ def checkpoint_call(name, m, n, t=bfloat16):
         "row_tables": lambda: (392, [codes(n, 196), scales(n, 16)]),
         "codebook": lambda: (392, [codes(n, 98), scales(256, 4), scales(n)]),
     }[name]()
-    return call(getattr(CHECKPOINTS, name), scales(m, k), *weights)
+    return call(
+        getattr(CHECKPOINTS, name), scales(m, k), *weights, **({"N": n} if name == "nf4" else {})
+    )
 
 
-COPIED = "awq", "gptq", "mlx", "three_bits", "trits", "bitnet", "signs", "int8"
+COPIED = "awq", "gptq", "nf4", "mlx", "three_bits", "trits", "bitnet", "signs", "int8"
 PARTLY_LOADED = "gptq_ordered", "fp8_blocks", "row_tables", "codebook"
 
 # Their lengths leave short last tiles, and rows that start off every boundary.

@@ -56,7 +56,8 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &join_inner_loops,
                                           &load_addends_late,
                                           &strip_factor_scales,
-                                          &widen_factors,
+                                          &align_flat_rows,
+&widen_factors,
                                           &regroup_scales,
                                           &share_factors,
                                           &copy_left_factors,
@@ -191,6 +192,19 @@ static void choose_row_strides(Context *context, const ScheduleRequest *request,
     version->row_strides = choice->kept == REWRITTEN ? strides : NULL;
 }
 
+/* Adds what plan_whole gives for each parallel loop. A rewrite may have made one that it takes. */
+static void find_whole_loops(Context *context, const Version *version,
+                             const ScheduleRequest *request, Table *whole) {
+    EACH_OP(op, version->function->body) {
+        if (op->code != OP_PARALLEL || !request->plan_whole ||
+            table_get(whole, (const void *)&op, sizeof(Op *)))
+            continue;
+        const Formula *too_long = request->plan_whole(context, version, request->target, op);
+        if (too_long)
+            table_put(context, whole, (const void *)&op, sizeof(Op *), (void *)too_long);
+    }
+}
+
 static const Version *make_version(Context *context, const Function *prepared,
                                    const ScheduleRequest *request, bool general) {
     Version *version =
@@ -208,10 +222,7 @@ static const Version *make_version(Context *context, const Function *prepared,
     PassObserver observer = general ? (PassObserver){0} : request->observer;
     version->function = function;
     Table whole = {0};
-    for (Op *op = function->body->first; op; op = walk_next(function->body, op))
-        if (op->code == OP_PARALLEL && request->plan_whole)
-            table_put(context, &whole, (const void *)&op, sizeof(Op *),
-                      (void *)request->plan_whole(context, version, request->target, op));
+    find_whole_loops(context, version, request, &whole);
     for (const Rewrite *const *rewrite = rewrites; *rewrite; rewrite++) {
         LIST(Op *) loops = {0};
         for (Op *op = function->body->first; op; op = walk_next(function->body, op))
@@ -222,8 +233,10 @@ static const Version *make_version(Context *context, const Function *prepared,
             changed |=
                 offer_rewrite(&scheduler, *rewrite, loops.items[i], request, version,
                               table_get(&whole, (const void *)&loops.items[i], sizeof(Op *)));
-        if (changed)
+        if (changed) {
             tidy_function(context, function, (*rewrite)->name);
+            find_whole_loops(context, version, request, &whole);
+        }
         report_pass(observer, (*rewrite)->name, function);
     }
     const Gpu *gpu = request->target->gpu;

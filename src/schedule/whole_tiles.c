@@ -13,6 +13,7 @@
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
+#include "target/gpu.h"
 
 #include <math.h>
 
@@ -91,9 +92,7 @@ static bool follows_span(const Value *index, const Span *span, int depth) {
     return follows;
 }
 
-/* A multiple of all that the loop's own indexes are divided by. Of a power of two that is too
- * large, a part will do. */
-static int64_t period_of(const Op *loop) {
+int64_t period_of(const Op *loop) {
     const Span *span = loop->counters.items[0].span;
     int64_t period = 1;
     EACH_OP(op, loop->regions[0]) {
@@ -234,6 +233,15 @@ static Value *flat_row_length(const Op *loop) {
     return length;
 }
 
+static const Formula *is_whole_tiles(const Scheduler *scheduler, const Op *loop,
+                                     const Value *length) {
+    Context *context = scheduler->builder.context;
+    const Formula *count = value_formula(&scheduler->typical, length);
+    const Formula *tiles = formula_with(context, FORMULA_DIVIDE_DOWN, count, (double)size_of(loop));
+    const Formula *end = formula_with(context, FORMULA_MULTIPLY, tiles, (double)size_of(loop));
+    return formula_of(context, FORMULA_LESS, count, formula_with(context, FORMULA_ADD, end, 1));
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     offered[0] = (Alternative){.description = "with a short last tile in a loop of its own"};
     offered[1] = (Alternative){.description = "with all tiles in one loop"};
@@ -246,13 +254,8 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         const Value *length = flat_row_length(op);
         if (!length)
             continue;
-        const Formula *count = value_formula(&scheduler->typical, length);
-        const Formula *tiles =
-            formula_with(context, FORMULA_DIVIDE_DOWN, count, (double)size_of(op));
-        const Formula *end = formula_with(context, FORMULA_MULTIPLY, tiles, (double)size_of(op));
-        offered[0].guard = formula_both(
-            context, offered[0].guard,
-            formula_of(context, FORMULA_LESS, count, formula_with(context, FORMULA_ADD, end, 1)));
+        offered[0].guard =
+            formula_both(context, offered[0].guard, is_whole_tiles(scheduler, op, length));
     }
     return any;
 }
@@ -296,3 +299,43 @@ static void apply(Scheduler *scheduler, Op *program) {
 
 const Rewrite peel_short_tiles = {
     .name = "whole-tiles", .for_speed = true, .offer = offer, .apply = apply};
+
+/* A GPU's packed mapping takes short tiles as they are, and needs only the rows to be whole. */
+static const Op *loop_over_flat_codes(const Op *program) {
+    for (const Op *loop = program->regions[0]->first; loop; loop = loop->next) {
+        const Value *length =
+            loop->code == OP_FOR && loop->counters.items[0].span ? flat_row_length(loop) : NULL;
+        bool codes = false, multiplies = false;
+        if (!length || size_of(loop) > LARGEST_TILE || is_multiple(length, size_of(loop)))
+            continue;
+        EACH_OP(op, loop->regions[0]) {
+            codes |= loads_codes(op);
+            multiplies |= op->code == OP_MMA;
+        }
+        if (codes && multiplies)
+            return loop;
+    }
+    return NULL;
+}
+
+static bool offer_whole_rows(const Scheduler *scheduler, const Op *program,
+                             Alternative offered[2]) {
+    const Gpu *gpu = scheduler->target->gpu;
+    const Op *loop = gpu && gpu->async_copy && !scheduler->options->precise
+                         ? loop_over_flat_codes(program)
+                         : NULL;
+    if (!loop)
+        return false;
+    offered[0] = (Alternative){"with rows of whole blocks in a flat tensor",
+                               .guard = is_whole_tiles(scheduler, loop, flat_row_length(loop))};
+    offered[1] = (Alternative){.description = "with rows that start anywhere"};
+    return true;
+}
+
+static void apply_whole_rows(Scheduler *scheduler, Op *program) {
+    const Op *loop = loop_over_flat_codes(program);
+    restate_length(&scheduler->builder, program, loop, flat_row_length(loop));
+}
+
+const Rewrite align_flat_rows = {
+    .name = "flat-rows", .for_speed = true, .offer = offer_whole_rows, .apply = apply_whole_rows};

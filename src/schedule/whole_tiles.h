@@ -11,6 +11,8 @@ int64_t divisor_of(const Op *op);
 /* Whether a value is proved to be a multiple of `size`. */
 bool is_multiple(const Value *value, int64_t size);
 
+/* A multiple of what a `tiles` loop divides its own indexes by, but for large powers of two. */
+int64_t period_of(const Op *loop);
 /* Whether a `tiles` loop divides its own indexes, as by W[n, k // 2]. */
 bool divides_indexes(const Op *loop);
 /* Whether an operation loads a tile that may hold packed weights. */

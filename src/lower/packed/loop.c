@@ -290,6 +290,14 @@ static Node *begin_stretches(Packer *packer, int awaited, Node **slot) {
     return first;
 }
 
+/* After all that the warp's threads have loaded and stored. The cluster is this one group. */
+static void arrive_as_warp(Writer *writer, Node *mbarrier) {
+    put_node(writer, (Node){.code = LOOP_MBARRIER_ARRIVE_ALL,
+                            .operand_count = 1,
+                            .operands = &mbarrier,
+                            .count = 1});
+}
+
 static void produce(Packer *packer) {
     Writer *writer = packer->writer;
     const Pipeline *pipeline = packer->pipeline;
@@ -308,7 +316,7 @@ static void produce(Packer *packer) {
     end_block(writer);
     copy_streams(packer, first, stage);
     PUT(writer, LOOP_MBARRIER_COPIED, NO_KIND, filled);
-    PUT(writer, LOOP_MBARRIER_ARRIVE, NO_KIND, filled);
+    arrive_as_warp(writer, filled);
     end_block(writer);
 }
 
@@ -317,7 +325,7 @@ static void consume(Packer *packer) {
     Sums sums = start_sums(packer);
     Node *slot, *first = begin_stretches(packer, FILLED, &slot);
     run_stretch(&sums, &(Stretch){first, .stage = stage_at(packer, slot)});
-    PUT(writer, LOOP_MBARRIER_ARRIVE, NO_KIND, mbarrier_at(packer, slot, EMPTIED));
+    arrive_as_warp(writer, mbarrier_at(packer, slot, EMPTIED));
     end_block(writer);
     put_node(writer, (Node){.code = LOOP_PARTIAL_BARRIER, .count = packer->plan->threads});
     write_sums(&sums);

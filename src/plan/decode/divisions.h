@@ -1,4 +1,4 @@
-/* Quotients and remainders by constants, on a CPU. In a round that starts at a multiple of 2, the
+/* Quotients and remainders by constants. In a round that starts at a multiple of 2, the
  * index k // 2 is the start's quotient plus a constant, and k % 2 is a constant. */
 #ifndef TILEC_PLAN_DECODE_DIVISIONS_H
 #define TILEC_PLAN_DECODE_DIVISIONS_H

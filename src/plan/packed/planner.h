@@ -37,8 +37,6 @@ bool try_columns(const Plan *plan, PackedProgram *program);
 int64_t most_rows(const Plan *plan, const PackedProgram *program);
 /* `decoding` has the loop and its axes. NULL if there is an obstacle. */
 const PackedLoop *plan_round(const Survey *survey, Decoding decoding);
-/* Whether an index may depend on what a tensor holds. */
-bool is_loaded(const Value *value);
 
 /* Plans (pipelines.c, report.c). */
 
@@ -67,9 +65,6 @@ void report_packed(const Plan *plan, LoopPlan *loop, const char *description);
 enum { MOST_STREAMS = 8 };
 
 Term *load_term(Decoding *decoding, const Op *load, Term **indexes);
-/* A quotient or a remainder of an index, without the constant that it does not depend on; or NULL.
- */
-Term *divided_index(PackedLoop *loop, Opcode code, Term *index, int64_t divisor);
 int source_number(PackedLoop *loop, BitSource source);
 /* Once the round is written out. */
 void close_streams(PackedLoop *loop);

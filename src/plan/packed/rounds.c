@@ -1,6 +1,7 @@
 /* Chooses the length of a loop's rounds, writes one out, and sorts its terms by who computes them.
  */
 #include "plan/packed/planner.h"
+#include "schedule/whole_tiles.h"
 
 enum {
     BLOCK_TERMS = 16,  /* for each index of an open tile, from which one index makes a round */
@@ -8,7 +9,6 @@ enum {
     ROUND_BYTES = 64,
     LONGEST_ROUND = 1024,
     LONGEST_PERIOD = 15,
-    INDEX_DEPTH = 8,
     MOST_STEADY_LEAVES = 4,
 };
 
@@ -182,8 +182,7 @@ static bool can_run(const Survey *survey, const PackedLoop *loop) {
     bool scattered =
         loop->streams.count == MOST_STREAMS && QUAD * loop->direct_loads > loop->terms / 2;
     return (loop->streams.count && !scattered) ||
-           note_obstacle(
-               survey, "its weights do not advance evenly; it may help to pin the length of a row");
+           note_obstacle(survey, "its weights do not advance evenly");
 }
 
 /* The plan has the real sizes only where both bounds are constants. */
@@ -219,35 +218,6 @@ static PackedLoop *write_out(const Survey *survey, Decoding decoding, int64_t si
     return loop;
 }
 
-static bool comes_from_load(const Value *value, int depth) {
-    bool loaded = defined_by(value, OP_LOAD) || !depth;
-    for (int i = 0; !loaded && value->op && i < value->op->operands.count; i++)
-        loaded = comes_from_load(operand(value->op, i), depth - 1);
-    return loaded;
-}
-
-bool is_loaded(const Value *value) {
-    return comes_from_load(value, INDEX_DEPTH);
-}
-
-/* The least odd number that every constant divisor of an index in the loop goes into, but for its
- * factors of two. Codes lie alike in rounds of a multiple of it. */
-static int64_t odd_period(const Op *loop) {
-    int64_t period = 1;
-    EACH_OP(op, loop->regions[0]) {
-        Bits divisor;
-        if ((op->code != OP_FLOOR_DIVIDE && op->code != OP_MODULO) || is_loaded(operand(op, 0)) ||
-            !is_constant(operand(op, 1), &divisor) || result_of(op)->type != TYPE_I64 || !divisor ||
-            divisor > LONGEST_ROUND)
-            continue;
-        int64_t odd = (int64_t)divisor >> __builtin_ctzll(divisor), longer = period;
-        while (longer % odd)
-            longer += period;
-        period = longer <= LONGEST_PERIOD ? longer : period;
-    }
-    return period;
-}
-
 /* For a `tiles` loop whose size is open, given what one index comes to. */
 static int64_t round_size(const PackedLoop *one) {
     if (one->by_lanes)
@@ -256,8 +226,10 @@ static int64_t round_size(const PackedLoop *one) {
         return 1;
     /* The first stream has the codes, and not a scale that lies apart from them. */
     int64_t bits = one->streams.count ? column_bits(one->streams.items) : 0;
-    int64_t period = odd_period(one->decoding.loop), size = period;
-    int64_t most_terms = period > 1 || one->terms % 2 ? ROUND_TERMS * 3 / 2 : ROUND_TERMS;
+    int64_t period = period_of(one->decoding.loop);
+    period >>= __builtin_ctzll((uint64_t)period); /* the factors of two come below */
+    int64_t size = period <= LONGEST_PERIOD ? period : 1;
+    int64_t most_terms = size > 1 || one->terms % 2 ? ROUND_TERMS * 3 / 2 : ROUND_TERMS;
     while (2 * size * one->terms <= most_terms && 2 * size * bits <= 8L * ROUND_BYTES)
         size *= 2;
     return size;

@@ -1,14 +1,11 @@
 /* Loads as terms. Those that go through memory at an even pace belong to streams, and give fields;
  * any other is made from the tensor where it is needed. */
 #include "plan/packed/planner.h"
+#include "schedule/whole_tiles.h"
 
 #include <stdlib.h>
 
 enum { LONGEST_STEP_BYTES = 1024, DEEPEST_INDEX = 12 };
-
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
-}
 
 static bool small_constant(const Term *term, int64_t *value) {
     *value = (int64_t)term->bits;
@@ -35,16 +32,22 @@ static int64_t leaf_multiple(const Plan *plan, const PackedLoop *loop, const Ter
     const Value *value = leaf->place->value;
     if (defined_by(value, OP_IOTA))
         return !(at_first && leaf->varies == BY_COLUMN);
-    const Op *owner = value->op ? NULL : value->region->owner;
+    if (value->op) {
+        int64_t power = LONGEST_STEP_BYTES;
+        while (!is_multiple(value, power))
+            power /= 2;
+        return power;
+    }
+    const Op *owner = value->region->owner;
     Bits start;
-    if (!owner || (owner != loop->decoding.loop && owner->code != OP_PARALLEL) ||
+    if ((owner != loop->decoding.loop && owner->code != OP_PARALLEL) ||
         !is_constant(operand(owner, 2 * value->index), &start) || start > INT32_MAX)
         return 1;
     const Span *span = owner->counters.items[value->index].span;
     int64_t step = owner == loop->decoding.loop ? loop->step
                    : span                       ? plan->spans[span->id].size
                                                 : 1;
-    return step > 0 && step <= INT32_MAX ? common_divisor(step, (int64_t)start) : 1;
+    return step > 0 && step <= INT32_MAX ? greatest_divisor(step, (int64_t)start) : 1;
 }
 
 static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term *index,
@@ -59,7 +62,7 @@ static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term 
     int64_t left = multiple_of(plan, loop, index->operands[0], at_first, depth - 1);
     int64_t right = multiple_of(plan, loop, index->operands[1], at_first, depth - 1);
     if (index->code == OP_ADD || index->code == OP_SUBTRACT)
-        return common_divisor(left, right);
+        return greatest_divisor(left, right);
     int64_t divisor = factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT);
     if (divisor > 0 && left % divisor == 0)
         return left / divisor;
@@ -70,24 +73,6 @@ static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term 
 
 int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first) {
     return multiple_of(plan, loop, index, at_first, DEEPEST_INDEX);
-}
-
-Term *divided_index(PackedLoop *loop, Opcode code, Term *index, int64_t divisor) {
-    Graph *graph = &loop->decoding.graph;
-    int64_t constant = peel_constant(&index);
-    int64_t multiple = index_multiple(loop->plan, loop, index, false);
-    if (multiple < 2 || constant < 0 || constant > INT32_MAX)
-        return NULL;
-    Term *by = integer_term(graph, divisor);
-    if (multiple % divisor == 0 && code == OP_MODULO)
-        return integer_term(graph, constant % divisor);
-    if (multiple % divisor == 0)
-        return offset_term(graph, binary_term(graph, code, TYPE_I64, index, by),
-                           constant / divisor);
-    if (divisor % multiple || code == OP_MODULO)
-        return NULL;
-    return binary_term(graph, code, TYPE_I64,
-                       offset_term(graph, index, constant / multiple * multiple), by);
 }
 
 typedef enum { EACH_ROUND, EACH_COLUMN } Pace;

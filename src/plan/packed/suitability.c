@@ -2,9 +2,11 @@
  * are. */
 #include "plan/packed/planner.h"
 #include "prep/rewrite.h"
+#include "schedule/units.h"
 
 /* Of this many, each weight is loaded often enough to be widened once, for a group's product. */
 enum { VERY_MANY_ROWS = 256 };
+enum { INDEX_DEPTH = 8 };
 
 static bool is_widened_load(const Value *factor) {
     const Value *value = behind_views(factor, NULL);
@@ -93,9 +95,18 @@ int64_t most_rows(const Plan *plan, const PackedProgram *program) {
     return span ? plan->spans[span->id].most : program->row_axis.length;
 }
 
+/* Whether an index may depend on what a tensor holds. */
+static bool is_loaded(const Value *value, int depth) {
+    bool loaded = defined_by(value, OP_LOAD) || !depth;
+    for (int i = 0; !loaded && value->op && i < value->op->operands.count; i++)
+        loaded = is_loaded(operand(value->op, i), depth - 1);
+    return loaded;
+}
+
 static bool is_loaded_by_codes(const Op *load) {
     for (int a = 0; a < load->tensor->rank; a++)
-        if (is_loaded(operand(load, a)) && __builtin_popcount(long_axes(operand(load, a))) > 1)
+        if (is_loaded(operand(load, a), INDEX_DEPTH) &&
+            __builtin_popcount(long_axes(operand(load, a))) > 1)
             return true;
     return false;
 }
@@ -110,7 +121,9 @@ static bool suits_groups(const Plan *plan, const PackedProgram *program) {
         return true;
     EACH_OP(op, program->op->regions[0]) {
         for (int side = 0; op->code == OP_MMA && side < 2; side++) {
-            const Value *factor = behind_views(operand(op, side), NULL);
+            int depth;
+            const Value *factor =
+                factor_source(fastest_unit(plan->target->gpu, op), op, side, &depth);
             if (rows > VERY_MANY_ROWS && defined_by(factor, OP_CONVERT) &&
                 is_narrow_float(factor->type) && is_byte_float(operand(factor->op, 0)->type))
                 factor = behind_views(operand(factor->op, 0), NULL);
