@@ -172,6 +172,7 @@ def test_any_format_is_decoded_in_registers(name):
     ("name", "arch", "rows", "unit"),
     [
         ("gptq", "sm_90a", 256, "wgmma"),
+        ("mlx", "sm_90a", 256, "wgmma"),
         ("int4 bfloat16", "sm_90a", 128, "wgmma"),
         ("gptq", "sm_80", 64, "mma.sync"),
     ],

@@ -141,6 +141,7 @@ static Term *add_narrow_floats(PackedLoop *loop, Term *sum, const Product *produ
         return NULL;
     Term *zero = constant_term(graph, TYPE_F32, 0);
     bool splits = dealt.row_parts + dealt.weight_parts > 2;
+    loop->in_parts |= splits;
     loop->row_parts = (int)larger(loop->row_parts, dealt.row_parts);
     for (int first = 0, length; first < count; first += length) {
         length = splits ? (int)smaller(count - first, LONGEST_SPLIT_DOT) : count;

@@ -69,6 +69,7 @@ typedef struct {
     LIST(BitSource) sources;
     Table merged, tabulated; /* what merge_lanes and tabulated have given */
     int terms;               /* of a round's contractions */
+    bool in_parts;           /* a factor is split into narrow floats */
     int row_parts;           /* the most narrow floats that an activation is split into */
 
     /* The live terms that change with the output; and those of their operands that no column

@@ -1,4 +1,4 @@
-/* Forms of elementwise operations that show an index's constant part, or a code's range. */
+/* Forms of elementwise operations that are faster to decode or to add up. */
 #include "plan/decode/divisions.h"
 #include "plan/packed/planner.h"
 
@@ -21,10 +21,25 @@ static Term *moving_code(Graph *graph, Opcode code, Term **operands) {
                                    .range = {smaller(range.low, 0), larger(range.high, 0)}});
 }
 
+/* A chain of dots that starts from zero, as one that starts from `start`; or NULL. */
+static Term *chain_from(Graph *graph, Term *start, const Term *chain) {
+    if (chain->kind != TERM_DOT)
+        return chain->kind == TERM_CONSTANT && !chain->bits ? start : NULL;
+    Term pattern = *chain, *operands[DOT_OPERANDS];
+    memcpy((void *)operands, (const void *)chain->operands, sizeof operands);
+    operands[DOT_SUM] = chain_from(graph, start, chain->operands[DOT_SUM]);
+    pattern.operands = operands;
+    return operands[DOT_SUM] ? make_term(graph, pattern) : NULL;
+}
+
 Term *simpler_term(Decoding *decoding, const Op *op, Term **operands) {
     ElementType type = result_of(op)->type;
     if (operands[0]->kind == TERM_LOOKUP && (op->code == OP_CONVERT || op->code == OP_BITCAST))
         return changed_lookup(&decoding->graph, op, operands[0]);
+    /* This halves the registers for the sums. Those of a product in parts are kept short. */
+    if (op->code == OP_ADD && type == TYPE_F32 && operands[0]->varies == BY_BOTH &&
+        operands[1]->kind == TERM_DOT && !((PackedLoop *)decoding)->in_parts)
+        return chain_from(&decoding->graph, operands[0], operands[1]);
     if (op->operands.count != 2 || !is_integer(type))
         return NULL;
     Term *divided = simplify_division(((PackedLoop *)decoding)->plan, decoding, op, operands);
