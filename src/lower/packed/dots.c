@@ -48,9 +48,10 @@ int multiply_in_warps(const Outputs *outputs, int first) {
         for (int block = 0; block < outputs->count / sums->pair / sums->columns; block++) {
             Node *before[5] = {0};
             for (int i = 0; i < 4; i++)
-                before[i] = i % 2 < sums->pair ? read_term(outputs, dot->operands[DOT_SUM],
-                                                           output_at(sums, slot, 4 * block + i))
-                                               : unused_sum(writer, before[i - 1]);
+                before[i] = i % 2 && sums->pair == 1
+                                ? unused_sum(writer, before[i - 1])
+                                : read_term(outputs, dot->operands[DOT_SUM],
+                                            output_at(sums, slot, 4 * block + i));
             Node *operands[] = {
                 weight_fragment(outputs, dot, slot), row_fragment(outputs, dot, block),
                 put_operands(writer, LOOP_VECTOR, vector_kind(dot->type, 4), before)};

@@ -347,13 +347,13 @@ static Node *join_widened(Site *site, Term *const *terms, ElementType type, int 
 /* Two selections that each go by one bit of memory, among floats of that type or f32; or NULL. */
 static Node *selected_word(Site *site, Term *const *terms, ElementType type, int depth) {
     Writer *writer = site->round->packer->writer;
-    Term *conditions[2], *choices[2];
+    Term *conditions[2];
     Node *words[2];
     if (!depth || !operands_of(terms, 2, OP_SELECT, 0, conditions) || !conditions[0]->field ||
         !conditions[1]->field)
         return NULL;
     for (int i = 0; i < 2; i++) {
-        operands_of(terms, 2, OP_SELECT, 1 + i, choices);
+        Term *choices[] = {terms[0]->operands[1 + i], terms[1]->operands[1 + i]};
         words[i] = terms[0]->type == type ? float_word(site, choices, depth - 1)
                                           : join_widened(site, choices, type, depth - 1);
         if (!words[i])
