@@ -144,7 +144,8 @@ static void copy_pixels(Worker *worker, const Point *points, int count, void *da
             at[c] = points[i];
             at[c].at[last] = uniform(put_i64(worker->writer, c));
             channels[c] = produce(worker, copy, &at[c]);
-            whole &= !lower_address(worker->lowering, copy->write, &at[c]).mask;
+            Address address = lower_address(worker->lowering, copy->write, &at[c]);
+            whole &= !address.mask && address.offset.step == length;
         }
         for (int c = 0; c < length && !whole; c++)
             consume(worker, copy, &at[c], channels[c]);
