@@ -147,7 +147,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
                   (scheduler->target->gpu && scanned_column(scheduler, program));
     const Formula *idles = idles_formula(&workload);
     /* Uncut, a large tile gets a large group, and columns get narrow programs. */
-    if (rules.exactly)
+    if (scheduler->target->gpu && rules.exactly)
         idles = formula_both(scheduler->builder.context, idles,
                              formula_with(scheduler->builder.context, FORMULA_LESS,
                                           programs_formula(&workload),
