@@ -149,7 +149,7 @@ static bool find_axes(const Slice *slice, const Value *value, SavedAxes *axes) {
     *axes = (SavedAxes){.rank = 0};
     for (int i = 0; i < slice->program->counters.count; i++)
         fits &= !(slice->used >> i & 1) || push_counter(axes, slice->program, i, value);
-    if (value->op->parent->owner == slice->loop)
+    if (slice->loop && value->op->parent->owner == slice->loop)
         fits &= push_counter(axes, slice->loop, 0, value);
     int last = value == slice->factor ? slice->last : value->shape.rank - 1;
     for (int i = 0; i < value->shape.rank; i++) {
@@ -245,7 +245,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
     return true;
 }
 
-/* An i64 in the first index of an iteration, or the count of them all in the loop's stop. */
+/* Along an axis that has one place for each iteration, how many lie before the loop's index. */
 static Value *build_iterations(Builder *builder, const SavedAxis *axis, Value *index) {
     const Span *span = axis->loop->counters.items[axis->counter].span;
     return span && axis->axis == NO_AXIS
@@ -345,7 +345,7 @@ static bool has_preamble(const Slice *slice) {
 /* Without a preamble, each iteration of the program's loop becomes a program. */
 static void build_first_loop(Builder builder, const Slice *slice, Tensor *const *tensors) {
     Copier copier = {.builder = &builder};
-    SavedAxis counters[MAX_TENSOR_RANK], inner = {slice->loop, 0, NO_AXIS};
+    SavedAxis counters[MAX_TENSOR_RANK] = {0}, inner = {slice->loop, 0, NO_AXIS};
     int count = 0;
     bool nests = slice->loop && has_preamble(slice);
     for (int i = 0; i < slice->program->counters.count; i++)
