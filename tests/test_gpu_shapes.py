@@ -85,6 +85,9 @@ MEANINGS = {
     "nearest_by_loop": lambda a, b: squares(a, b).argmin(-1),
     "scalar_plane_sums": lambda x: 7 + x.sum((1, 2)),
     "mark": mark,
+    "channels_last": lambda x: x.transpose(0, 2, 3, 1),
+    "reverse_rows": lambda x: x[::-1],
+    "spread_out": lambda x: x.repeat(2, 1).repeat(2, 2) + np.tile([[0, 1], [2, 3]], x.shape[1:]),
     "window_places": window_places,
     "brightest": lambda x: (x + np.arange(len(x))[:, None] % 300).argmax(),
     "in_passes": lambda x: x - (x - x.max(1)[:, None]).sum(1)[:, None] + np.arange(x.shape[1]),
@@ -155,6 +158,9 @@ LARGER = [
     "channels_first f2 3x7x7x77",
     "summed_area f4 2001x37",
     "lowered f4 3x70001",
+    "channels_last f2 3x72x7x7",
+    "reverse_rows f2 37x1000",
+    "spread_out f2 2x301x203",
     "window_places f4 2501x37",
     "brightest f4 701x701",
     "tally f4 301x1001",
@@ -266,6 +272,16 @@ def test_a_row_in_one_tile_serves_only_its_own_lengths(tilec, device):
         np.testing.assert_array_equal(kernel(x), MEANINGS["in_passes"](x) if length else x)
 
 
+@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.slow), "cuda"])
+def test_halves_of_rows_are_taken_for_aligned_only_while_they_are(tilec, device):
+    tilec.require(device)
+    kernel = package.load(KERNELS).halves.options(target=device)
+    for length in 320, 328, 336:
+        x = inputs_of(f"halves f2 5x{length}")[1][0]
+        left, right = np.hsplit(x, 2)
+        np.testing.assert_array_equal(kernel(x), np.hstack((left + right, left - right)))
+
+
 @pytest.mark.parametrize(("segments", "longest"), [(9001, 200), (30, 200), (20, 9000)])
 def test_segments_of_any_length_on_cuda(tilec, segments, longest):
     tilec.require("cuda")
@@ -311,6 +327,9 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("channels_first", "B=32 H=56 W=56 C=64", "neighbours in memory joined  <-"),
         ("summed_area", "H=100000 W=12", "split over more programs  <-"),
         ("lowered", "M=4 N=1000000", "split over more programs  <-"),
+        ("halves", "M=4096 N=4096 T=bf16", "keep vectors aligned  <-"),
+        ("spread_out", "B=3 H=541 W=961", "split over more programs  <-"),
+        ("channels_first", "B=64 H=7 W=7 C=512 T=bf16", "which shared memory does faster"),
         ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
         ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
     ],

@@ -52,6 +52,9 @@ static int derive_zero_bits(Aligner *aligner, const Node *node, int depth) {
                zero_bits(aligner, operands[1], depth + 1);
     if (code == LOOP_SHIFT_LEFT && known_integer(operands[1], &shift))
         return zero_bits(aligner, operands[0], depth + 1) + (int)shift;
+    if (code == LOOP_SHIFT_RIGHT && known_integer(operands[1], &shift) && shift >= 0)
+        return (int)larger(
+            smaller(zero_bits(aligner, operands[0], depth + 1), 2 * VECTOR_BITS) - shift, 0);
     if (code == LOOP_OFFSET)
         return (int)smaller(zero_bits(aligner, operands[0], depth + 1),
                             zero_bits(aligner, operands[1], depth + 1) + element_bits(node->kind));
@@ -88,6 +91,14 @@ static void remember_tensors(Aligner *aligner) {
     }
 }
 
+static void remember_dimensions(Aligner *aligner) {
+    const Lowering *host = aligner->kernel->host;
+    const int64_t *multiples = host->plan->version->multiples;
+    for (int i = 0; multiples && i < host->plan->function->signature->dimension_count; i++)
+        if (multiples[i])
+            remember(aligner, host->dimensions[i], __builtin_ctzll((uint64_t)multiples[i]));
+}
+
 static void align_block(Aligner *aligner, const Block *block) {
     for (int i = 0; block && i < block->nodes.count; i++) {
         Node *node = block->nodes.items[i];
@@ -105,6 +116,7 @@ static void align_block(Aligner *aligner, const Block *block) {
 void align_accesses(Lowering *kernel) {
     Aligner aligner = {.kernel = kernel};
     remember_tensors(&aligner);
+    remember_dimensions(&aligner);
     align_block(&aligner, kernel->writer->routine->body);
 }
 

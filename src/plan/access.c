@@ -1,6 +1,7 @@
 #include "plan/access.h"
 
 #include "base/integer.h"
+#include "prep/rewrite.h"
 #include "schedule/interleaving.h"
 
 enum { ALIGNMENT = 16, SEARCH_DEPTH = 12 };
@@ -74,6 +75,11 @@ static int64_t power_dividing(const Plan *plan, const Value *value, int axis, in
     }
     if (!op || depth > SEARCH_DEPTH)
         return 1;
+    if (op->code == OP_DIMENSION && plan->version->multiples)
+        return larger(plan->version->multiples[op->index], 1);
+    if (is_scalar(value) && power_of_two_divisor(op))
+        return larger(
+            power_dividing(plan, operand(op, 0), axis, depth + 1) / power_of_two_divisor(op), 1);
     if (op->code == OP_VIEW)
         return power_dividing(plan, operand(op, 0), axis_behind_view(op, axis), depth + 1);
     bool picks = (op->code == OP_MINIMUM || op->code == OP_MAXIMUM) && is_scalar(value);

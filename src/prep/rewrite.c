@@ -100,6 +100,17 @@ bool is_power_of_two(const Value *value) {
            fabs(frexp(bits_to_double(bits, value->type), &exponent)) == 0.5;
 }
 
+int64_t power_of_two_divisor(const Op *op) {
+    enum { LARGEST_SHIFT = 16 };
+    Bits bits;
+    if ((op->code != OP_SHIFT_RIGHT && op->code != OP_FLOOR_DIVIDE) ||
+        result_of(op)->type != TYPE_I64 || !is_constant(operand(op, 1), &bits))
+        return 0;
+    if (op->code == OP_SHIFT_RIGHT)
+        return bits <= LARGEST_SHIFT ? INT64_C(1) << bits : 0;
+    return bits <= 1 << LARGEST_SHIFT && !(bits & (bits - 1)) ? (int64_t)bits : 0;
+}
+
 bool constant_trips(const Op *loop, uint64_t *trips) {
     Counter counter = loop->counters.items[0];
     Bits start, stop;

@@ -45,6 +45,9 @@ int alias_class(const Tensor *tensor);
 bool is_number(const Value *value, int64_t number);
 /* Whether every element is one power of two, or its negative. */
 bool is_power_of_two(const Value *value);
+/* Of an i64 that is divided by a small power of two, however that is spelled: the divisor. Else 0.
+ */
+int64_t power_of_two_divisor(const Op *op);
 /* Whether a `for` has constant bounds, and no span or break; if so, how often it runs. */
 bool constant_trips(const Op *loop, uint64_t *trips);
 /* The one operation of a region that writes or has regions, or NULL. */

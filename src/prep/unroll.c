@@ -4,7 +4,7 @@
 
 /* A loop is written out if it stays within MAX_UNROLLED operations. All loops together may add
  * GROWTH_BUDGET, which keeps compile time near linear in the kernel's length. */
-enum { MAX_UNROLLED = 640, GROWTH_BUDGET = 8192 };
+enum { MAX_UNROLLED = 640, GROWTH_BUDGET = 8192, FEW_SLICES = 4 };
 
 /* Whether copies of the operation would fuse with their neighbours. */
 static bool fuses(const Op *op) {
@@ -40,15 +40,32 @@ static bool is_for_numeric_core(const Builder *builder, Op *loop) {
            (builder->function->precise || !within_long_sum(loop) || multiplies_matrices(product));
 }
 
+/* As for `Y[r::2]`: the loops of such slices then have the same bounds in every program, and each
+ * stands where the schedule can share it out. */
+static bool sizes_slices(const Builder *builder, Op *loop, uint64_t trips) {
+    if (trips > FEW_SLICES || loop->results.count)
+        return false;
+    Dependents dependents = find_dependents(builder->context, loop, 0);
+    bool sizes = false;
+    EACH_OP(op, loop->regions[0]) {
+        const Span *span = op->code == OP_FOR ? op->counters.items[0].span : NULL;
+        if (!fuses(op) && (!span || is_users_span(span)))
+            return false;
+        sizes |= span && is_dependent(&dependents, operand(op, 1));
+    }
+    return sizes;
+}
+
 static bool worth_unrolling(const Builder *builder, Op *loop, uint64_t trips, int *budget) {
     if (trips <= 1)
         return true;
     if (trips > SHORT_TRIPS || !enclosing_program(loop))
         return false;
     int size = 0;
+    bool slices = sizes_slices(builder, loop, trips);
     EACH_OP(op, loop->regions[0]) {
         size += op->code == OP_CONSTANT || op->code == OP_VIEW ? 0 : (int)trips;
-        if (!fuses(op) || size > MAX_UNROLLED)
+        if ((!fuses(op) && !slices) || size > MAX_UNROLLED)
             return false;
     }
     if (size > *budget || is_for_numeric_core(builder, loop))

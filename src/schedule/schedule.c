@@ -8,6 +8,7 @@
 #include "schedule/hints.h"
 #include "schedule/interleaving.h"
 #include "schedule/lagging_maxima.h"
+#include "schedule/offsets.h"
 #include "schedule/rewrites.h"
 #include "target/gpu.h"
 
@@ -171,6 +172,18 @@ static const Function *choose_form(Context *context, const Function *prepared, V
     return choice->kept == REWRITTEN ? prepared->apart : prepared;
 }
 
+/* Whether a guard holds at the sizes that the version is for. Launches that differ compile anew. */
+static bool settle(Context *context, Version *version, const Sizes *sizes, const Formula *guard,
+                   const char *holds, const char *fails) {
+    Alternative ways[] = {{holds, .guard = guard}, {.description = fails}};
+    Choice *choice =
+        MAKE(context, Choice, version->function->signature->position.line,
+             {duplicate(context, ways, 2, sizeof *ways), 2, 2}, .kept = EVERY_ALTERNATIVE);
+    choice->kept = pick_alternative(choice, sizes);
+    PUSH(context, version->choices, choice);
+    return choice->kept == REWRITTEN;
+}
+
 /* The library compiles for the strides that it is given. An object needs a general version. */
 static void choose_row_strides(Context *context, const ScheduleRequest *request, Version *version) {
     const Formula *guard;
@@ -182,14 +195,32 @@ static void choose_row_strides(Context *context, const ScheduleRequest *request,
         version->has_row_strides = guard;
         return;
     }
-    Alternative ways[] = {{"with short rows that follow one another", .guard = guard},
-                          {.description = "with those rows anywhere"}};
-    Choice *choice =
-        MAKE(context, Choice, version->function->signature->position.line,
-             {duplicate(context, ways, 2, sizeof *ways), 2, 2}, .kept = EVERY_ALTERNATIVE);
-    choice->kept = pick_alternative(choice, request->sizes);
-    PUSH(context, version->choices, choice);
-    version->row_strides = choice->kept == REWRITTEN ? strides : NULL;
+    version->row_strides =
+        settle(context, version, request->sizes, guard, "with short rows that follow one another",
+               "with those rows anywhere")
+            ? strides
+            : NULL;
+}
+
+static void choose_multiples(const Scheduler *scheduler, const Sizes *sizes, Version *version) {
+    Context *context = scheduler->builder.context;
+    int64_t *multiples = find_wanted_multiples(scheduler, version->function);
+    for (int i = 0; i < version->function->signature->dimension_count; i++) {
+        if (!multiples[i])
+            continue;
+        const Formula *size = dimension_formula(&scheduler->typical, i);
+        const Formula *down =
+            formula_with(context, FORMULA_DIVIDE_DOWN, size, (double)multiples[i]);
+        const Formula *divides =
+            formula_of(context, FORMULA_LESS, formula_with(context, FORMULA_ADD, size, -1),
+                       formula_with(context, FORMULA_MULTIPLY, down, (double)multiples[i]));
+        if (!settle(context, version, sizes,
+                    formula_both(context, formula_with(context, FORMULA_LESS, size, INT32_MAX),
+                                 divides),
+                    "with offsets in rows that keep vectors aligned", "with any offsets"))
+            multiples[i] = 0;
+    }
+    version->multiples = multiples;
 }
 
 /* Adds what plan_whole gives for each parallel loop. A rewrite may have made one that it takes. */
@@ -248,6 +279,8 @@ static const Version *make_version(Context *context, const Function *prepared,
     report_pass(observer, "arrange", version->function);
     if (!gpu && !general && !version->facts->guessed_strides)
         choose_row_strides(context, request, version);
+    if (gpu && !general && request->sizes)
+        choose_multiples(&scheduler, request->sizes, version);
     if (request->likely_sizes && !general)
         hint_at_sizes(context, version, request->likely_sizes, gpu);
     return version;

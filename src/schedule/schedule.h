@@ -31,6 +31,8 @@ typedef struct {
     /* By parameter, unless NULL: if not 0, the stride of the tensor's last axis but one. */
     const int64_t *row_strides;
     const Formula *has_row_strides; /* in an object: whether a launch may take this version */
+    const int64_t
+        *multiples; /* by dimension, unless NULL: if not 0, a power of two that divides it */
 } Version;
 
 typedef struct {

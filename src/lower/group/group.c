@@ -637,6 +637,10 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
         groups = put_with(writer, LOOP_MULTIPLY, host_workers(host), plan->resident);
         groups = put_with(writer, LOOP_DIVIDE, groups, cluster_size(plan->cluster));
         groups = put_with(writer, LOOP_MAXIMUM, groups, 1);
+        /* Groups that are few only for the sake of their private copies need not be. */
+        if (plan->private_copies.count && !plan->workspace_bytes)
+            groups = put_select(writer, uses_private_copies(host, &plan->private_copies), groups,
+                                put_i64(writer, MAX_THREADS / plan->threads));
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
     } else {
         int64_t most = MAX_THREADS / plan->threads / cluster_size(plan->cluster);

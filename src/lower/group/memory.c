@@ -150,8 +150,13 @@ void write_buffer(Group *group, const GroupBuffer *buffer, const Point *point, N
 /* The core drops a regular point's mask where only one axis can be ragged; in a group, any can. */
 static Address address_of(Group *group, const Op *access, const Point *point) {
     Address address = lower_address(group->lowering, access, point);
-    if (access->code == OP_LOAD && !varies_by_lane(address.offset))
-        address.mask = put_both(group->writer, address.mask, point->mask);
+    if (access->code != OP_LOAD || varies_by_lane(address.offset))
+        return address;
+    /* An index stays the same in all lanes, so that the row which it names is still a vector. */
+    bool indexes = access->tensor->type == TYPE_I64 || access->tensor->type == TYPE_I32;
+    Node *mask =
+        point->mask && indexes ? put_unary(group->writer, LOOP_ANY, point->mask) : point->mask;
+    address.mask = put_both(group->writer, address.mask, mask);
     return address;
 }
 

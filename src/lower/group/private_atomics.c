@@ -17,6 +17,14 @@ static Node *slots_in_use(Lowering *kernel, const PrivateCopy *copy) {
                       put_i64(writer, copy->tensor->rank == 1 ? copy->slots : 0));
 }
 
+Node *uses_private_copies(Lowering *host, const PrivateCopies *private_copies) {
+    Node *slots = put_i64(host->writer, 0);
+    for (int i = 0; i < private_copies->count; i++)
+        slots =
+            put_binary(host->writer, LOOP_OR, slots, slots_in_use(host, &private_copies->items[i]));
+    return put_with(host->writer, LOOP_NOT_EQUAL, slots, 0);
+}
+
 /* Combines a slot's total into the tensor, unless it is still as it started. */
 static void pass_on_total(Lowering *kernel, const PrivateCopy *copy, Node *slot) {
     Writer *writer = kernel->writer;

@@ -277,6 +277,7 @@ void copy_scales(Group *group, const Factor *host, Node *slot);
 void read_scales(Group *group, const Op *mma, bool many);
 
 /* Private copies (private_atomics.c): before the group's first program, and after its last. */
+Node *uses_private_copies(Lowering *host, const PrivateCopies *private_copies);
 void open_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
 void close_private_copies(Lowering *kernel, const PrivateCopies *private_copies);
 /* Carries out an atomic on a tensor that has one, at a point. */

@@ -92,8 +92,11 @@ static Traffic survey(const Plan *plan, const Region *body, const GridPlan *grid
         traffic.lane_axis = grid->shape.rank - 1;
     EACH_OP(op, body) {
         int axis = op->code == OP_LOAD || op->code == OP_STORE ? grid_axis(plan, grid, op) : -1;
+        /* Indexes come as two vectors, or a thread would have too few gathers in flight. */
+        bool indexes = op->code == OP_LOAD && op->tensor->type == TYPE_I64;
         if (axis >= 0 && axis == traffic.lane_axis)
-            traffic.widest = (int)larger(traffic.widest, element_bytes(op->tensor->type));
+            traffic.widest =
+                (int)larger(traffic.widest, element_bytes(op->tensor->type) >> indexes);
         else if (axis >= 0 && is_transposed(plan, op))
             traffic.other_axis = axis;
         traffic.loads += op->code == OP_LOAD && !is_scalar(result_of(op));
@@ -338,6 +341,7 @@ static void add_plan_for_few(const Plan *plan, LoopPlan *loop, GridPlan grid,
     Context *context = plan->context;
     Plan *own = fork_plan(plan);
     LoopPlan *rival = MAKE(context, LoopPlan, loop->loop, loop->mapping, .reason = loop->reason);
+    int lanes = vector_lanes(plan, &grid, traffic);
     set_lanes(&grid, traffic->lane_axis, 1, 1);
     finish_plan(own, rival, duplicate(context, &grid, 1, sizeof grid), traffic,
                 "the elements are few, and each has a loop to run");
@@ -345,9 +349,8 @@ static void add_plan_for_few(const Plan *plan, LoopPlan *loop, GridPlan grid,
     const Formula *elements =
         formula_with(context, FORMULA_MULTIPLY, trips_formula(&estimator, loop->loop, 1),
                      (double)tile_elements(own, &grid.shape));
-    const Formula *many = formula_of(
-        context, FORMULA_LESS,
-        formula_number(context, FEW_ELEMENTS * plan->target->gpu->multiprocessors), elements);
+    double few = FEW_ELEMENTS * plan->target->gpu->multiprocessors * (double)larger(1, lanes / 4);
+    const Formula *many = formula_of(context, FORMULA_LESS, formula_number(context, few), elements);
     choose_between(plan, loop, (Alternative){"several elements to a thread", .guard = many},
                    (Alternative){"one element to a thread", .plan = own, .loop = rival});
 }
@@ -359,17 +362,28 @@ static bool runs_long_loop(const Plan *plan, const Op *loop) {
     return false;
 }
 
+/* Whether it is short, but a third axis of the tile may make up planes with it. */
+static bool is_side_of_planes(const Plan *plan, const GridPlan *grid, Axis axis) {
+    int64_t length = expected_length(plan, axis);
+    int long_axes = 0;
+    for (int a = 0; a < grid->shape.rank; a++)
+        long_axes += expected_length(plan, grid->shape.axes[a]) > INTERLEAVED_LANES;
+    return length > INTERLEAVED_LANES && length <= SHORT_ROW && long_axes > 2;
+}
+
 bool transposes_slowly(const Plan *plan, const Op *loop, const GridPlan *grid) {
     Traffic traffic = survey(plan, loop->regions[0], grid);
-    if (traffic.other_axis < 0 || vector_lanes(plan, grid, &traffic) > 1 ||
-        !plan->target->gpu->warp_size)
+    if (traffic.other_axis < 0 || !plan->target->gpu->warp_size)
         return false;
     EACH_OP(op, loop->regions[0])
         if (op->regions[0] || is_sort(op))
             return false;
     Axis along = grid->shape.axes[traffic.lane_axis], across = grid->shape.axes[traffic.other_axis];
-    return !same_axis(along, across) && expected_length(plan, across) > SHORT_ROW &&
-           expected_length(plan, along) > SHORT_ROW;
+    bool long_along = expected_length(plan, along) > SHORT_ROW;
+    bool long_across = expected_length(plan, across) > SHORT_ROW;
+    if (long_along != long_across)
+        return is_side_of_planes(plan, grid, long_along ? across : along);
+    return long_along && !same_axis(along, across) && vector_lanes(plan, grid, &traffic) == 1;
 }
 
 void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid) {

@@ -197,6 +197,25 @@ static void grow_span(Search *search, const Span *span) {
     }
 }
 
+static bool folds_any(const Search *search) {
+    EACH_OP(op, search->loop->regions[0])
+        if (combined_axes(op))
+            return true;
+    return false;
+}
+
+/* In a program that only moves elements: the length of the rows of a plane that the axis steps
+ * through, if they are a short span's. Otherwise 0. */
+static int64_t short_rows_of_plane(const Search *search, const Op *access, int axis) {
+    int rank = access->tensor->rank, inner = accessed_shape(access)->rank - 1;
+    while (inner >= 0 && access_class(search->plan, access, inner) != ACCESS_CONTIGUOUS)
+        inner--;
+    const Span *row = inner < 0 ? NULL : accessed_shape(access)->axes[inner].span;
+    bool steps = row && !folds_any(search) && rank > 2 && inner != axis &&
+                 varying_axes(search->plan->analysis, index_operand(access, rank - 2)) >> axis & 1;
+    return steps && span_plan(search, row)->most <= SHORT_AXIS ? span_plan(search, row)->most : 0;
+}
+
 /* How many elements make a cache line, if it runs along memory in a tile that has other axes to
  * compete with; else 1. */
 static int64_t line_elements(const Search *search, const Span *span) {
@@ -205,6 +224,11 @@ static int64_t line_elements(const Search *search, const Span *span) {
             if (accessed_shape(op)->rank > 1 && accessed_shape(op)->axes[axis].span == span &&
                 access_class(search->plan, op, axis) == ACCESS_CONTIGUOUS)
                 return LINE_BYTES / smaller(element_bytes(op->tensor->type), 4);
+            int64_t row = accessed_shape(op)->axes[axis].span == span
+                              ? short_rows_of_plane(search, op, axis)
+                              : 0;
+            if (row)
+                return larger(1, LINE_BYTES / element_bytes(op->tensor->type) / row);
             int inner = contiguous_axis(search->plan, op);
             if (accessed_shape(op)->axes[axis].span == span && axis < inner - 1 &&
                 continues_rows(search->plan, op, axis))
@@ -241,6 +265,14 @@ static bool stores_little(const Search *search) {
         if (op->code == OP_STORE && 2 * known_elements(accessed_shape(op)) > SHORT_AXIS)
             return false;
     return true;
+}
+
+static bool folds_columns(const Search *search) {
+    EACH_OP(op, search->loop->regions[0])
+        if (op->code == OP_REDUCE && op->reduced &&
+            !(op->reduced >> (operand(op, 0)->shape.rank - 1)))
+            return true;
+    return false;
 }
 
 /* Whether it reduces one tile, and only stores the results. */
@@ -637,9 +669,16 @@ static void add_plan_for_plenty(const Search *first, const Planner *best, LoopPl
         large->spills_registers)
         return;
     Estimator estimator = plan_estimator(large->plan);
+    /* The smaller the other plan's programs, the sooner these are better; but not for rows that are
+     * folded and stored, of which each thread would then store too little at a time. */
+    int64_t rounds =
+        smaller(FULL_ROUNDS,
+                larger(1, 4 * FULL_ROUNDS / larger(1, program_size(large) / program_size(best))));
+    if (folds_any(first) && !stores_little(first))
+        rounds = FULL_ROUNDS;
     const Formula *few =
         formula_with(context, FORMULA_LESS, trips_formula(&estimator, loop->loop, 1),
-                     first->gpu->multiprocessors * (pairs ? paired_rounds : FULL_ROUNDS));
+                     first->gpu->multiprocessors * (pairs ? paired_rounds : (double)rounds));
     add_plan_unless(&search, few, best, first->plan, large, loop);
 }
 
@@ -671,7 +710,8 @@ void plan_group(Plan *plan, LoopPlan *loop) {
     search.element_bits = THREAD_ELEMENT_BITS;
     if (!products && search.gpu->warp_size)
         search.element_bits +=
-            inner + ((inner || stores_little(&search)) && streams_narrow_vectors(&search));
+            inner + ((inner || stores_little(&search) || folds_columns(&search)) &&
+                     streams_narrow_vectors(&search));
     if (products && plan_chains(&search, loop))
         return;
     if (products)

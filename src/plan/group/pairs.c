@@ -10,7 +10,8 @@ enum {
     SIZED_AXIS = 256, /* the top of the last size class that has one */
     TILE_SIDE = 32,   /* rows, to each of which a group of 128 gives four threads */
     MOST_ROWS = 256,
-    PAIRS = 1024,      /* of a program, where its rows are long */
+    PAIRS = 1024, /* of a program, where its rows are long */
+    SHORT_PAIR = 4,
     THREAD_TERMS = 64, /* that a thread takes without a loop */
 };
 
@@ -104,6 +105,9 @@ double size_pairs(Plan *plan, const Op *loop) {
         size_span(plan, pairing.rows,
                   smaller((pairing.columns ? PAIRS : 2 * PAIRS) / columns, MOST_ROWS));
     }
-    /* A loop makes a program long, and one warp to a scheduler would wait through most of it. */
-    return pairing.columns && pairing.columns->loop != loop ? 2.5 : 1;
+    /* A loop makes a program long, and one warp to a scheduler would wait through most of it. But
+     * any other plan gains little from the rows that it loads, if those are very short. */
+    if (pairing.columns && pairing.columns->loop != loop)
+        return terms <= SHORT_PAIR ? 0.5 : 2.5;
+    return 1;
 }

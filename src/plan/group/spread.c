@@ -7,7 +7,8 @@ enum {
     LINE_THREAD_BITS = 3, /* so many vectors make a cache line */
     PAIR_VECTOR_BITS = 2,
     MOST_FOLLOWED = 100, /* tiles, from a reduction's result */
-    SHORT_ROW = 8,
+    VECTOR_ROW = 4,
+    SHORT_ROW = 16,
     FOLDED_ROW = 256, /* in a longer one, a thread has many terms for each that it exchanges */
 };
 
@@ -158,16 +159,22 @@ static uint32_t first_folded_axes(const Planner *planner, const Shape *shape) {
     return 0;
 }
 
+/* Whether a tile's rows are the tensor's, one after another, as far as the indexes show. */
+static bool takes_whole_rows(const Op *access) {
+    int last = access->tensor->rank - 1;
+    const Value *along = behind_views(index_operand(access, last), NULL);
+    return (last == 0 || !is_scalar(index_operand(access, last - 1))) &&
+           (is_scalar(along) || along->shape.axes[0].span || defined_by(along, OP_IOTA));
+}
+
 /* A vector that is not aligned moves a lane at a time, and each time a warp would touch all the
- * memory of its vectors. So there neighbouring threads take neighbouring elements, unless a thread
- * can then fold a whole row alone. */
+ * memory of its vectors. So there neighbouring threads take neighbouring elements, unless the rows
+ * are very short and lie close together. */
 static int vector_bits_of(const Planner *planner, const ThreadLoop *thread_loop) {
-    uint32_t folded = folded_axes(planner, &thread_loop->shape);
+    const Op *stream = thread_loop->stream;
     if (thread_loop->inner == NO_AXIS ||
-        (planner->folds && thread_loop->stream &&
-         step_of(planner, thread_loop->stream)->chunk_axis == NO_AXIS &&
-         (thread_loop->extents.at[thread_loop->inner] > SHORT_ROW ||
-          (folded && !(folded >> thread_loop->inner & 1)))))
+        (planner->folds && stream && step_of(planner, stream)->chunk_axis == NO_AXIS &&
+         (thread_loop->extents.at[thread_loop->inner] > VECTOR_ROW || !takes_whole_rows(stream))))
         return 0;
     return bits_for(CHUNK_BYTES / thread_loop->element_bytes);
 }
@@ -212,7 +219,7 @@ static ThreadLayout continued_layout(const Extents *extents, int next, int threa
  * But a row that is stored needs some, or its sectors are written many times. */
 static int row_thread_bits(const Planner *planner, const Extents *extents, int inner,
                            int vector_bits) {
-    if (extents->at[inner] > 2 * SHORT_ROW || vector_bits)
+    if (extents->at[inner] > SHORT_ROW || vector_bits)
         return LINE_THREAD_BITS;
     EACH_OP(op, planner->body) {
         Extents stored =
