@@ -207,3 +207,10 @@ def test_pooling_leaves_short_lengths_free(tmp_path):
     model = nn.Sequential(nn.MaxPool1d(2), nn.Conv1d(3, 2, 3, stride=2, padding=1)).eval()
     path = export(model, torch.randn(2, 3, 20), tmp_path, free={"input": {2: "length"}})
     assert_agrees(path, model, torch.randn(2, 3, 5))
+
+
+def test_a_shifted_sequence_may_be_short(tmp_path):
+    model = Module(lambda _, x: torch.cat([torch.ones(2, 1), x[:, :-1] * 2], 1) + x)
+    path = export(model, torch.randn(2, 6), tmp_path, free={"x": {1: "length"}})
+    for length in 2, 1:
+        assert_agrees(path, model, torch.randn(2, length))

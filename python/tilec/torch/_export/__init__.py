@@ -61,10 +61,11 @@ def _refuse_missing(program: Program) -> None:
         if isinstance(step, Fallback) and step.reason:
             modules = list(step.node.meta.get("nn_module_stack", {}).values())
             places[f"{step.node.target}: {step.reason}"].append(modules[-1][0] if modules else "")
-        elif isinstance(step, Alias):
-            places["aten.as_strided.default: it needs PyTorch's own layout"].append("")
-        elif not isinstance(step, Launch | Fallback):
+        elif not isinstance(step, Launch | Fallback | Alias):
             places["a random number: for dropout, call model.eval() first"].append("")
+    # An operator that is left to PyTorch brings such views with it.
+    if not places and any(isinstance(step, Alias) for step in program.steps):
+        places["aten.as_strided.default: it needs PyTorch's own layout"].append("")
     if places or any(isinstance(step, Fallback) for step in program.steps):
         lines = [f"  {what}" + (f" (in {at[0]})" if at[0] else "") for what, at in places.items()]
         lines = lines or ["  a Python value that is computed from a tensor"]

@@ -15,10 +15,11 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Agrees = Callable[[Mapping[Any, int]], bool]
 _LARGEST_TRIED = 2048
+_LARGEST_LOWERED = 4  # a least size, such as 3 where the model drops a token and so makes a 2
 
 
 def find_conditions(environment: Any, symbols: set[Any], agrees: Agrees) -> list[Any]:
-    """Also lowers the range of each symbol that may be 1, so that the kernels serve that size."""
+    """Also lowers the range of each symbol that may be less, so that the kernels serve such sizes."""
     ranges = environment.var_to_range
     deferred = (x for checks in environment.deferred_runtime_asserts.values() for x in checks)
     tests = dict.fromkeys(environment.replace(x.expr) for x in (*environment.guards, *deferred))
@@ -31,7 +32,8 @@ def find_conditions(environment: Any, symbols: set[Any], agrees: Agrees) -> list
     limits = []
     for symbol in sorted(symbols, key=str):
         least, most = ranges[symbol].lower, ranges[symbol].upper
-        least = 1 if least == 2 and agrees({symbol: 1}) else least
+        while 1 < least <= _LARGEST_LOWERED and agrees({symbol: int(least) - 1}):
+            least -= 1
         ranges[symbol] = ValueRanges(least, most)
         limits.append(sympy.Ge(symbol, least, evaluate=False))
         limits += [sympy.Le(symbol, most, evaluate=False)] if most < 2**62 else []

@@ -105,7 +105,7 @@ def run_layers(cell: str, x: Any, firsts: Any, parameters: Any, *options: Any) -
             gates = functional.linear(x.contiguous(), inward, input_bias)
             states = recur(gates, first, weight, bias, cell, backwards)
             outputs.append(states[0].narrow(0, 1, x.shape[0]))
-            lasts.append(states[:, 1 if backwards else x.shape[0]])
+            lasts.append(states.select(1, 1 if backwards else x.shape[0]))
         x = torch.cat(outputs, -1)
     return x.transpose(0, 1) if batch_first else x, *torch.stack(lasts, 1)
 
