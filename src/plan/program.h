@@ -116,7 +116,6 @@ typedef struct {
 typedef struct {
     const Op *load;    /* whose tiles follow one another in memory; or NULL */
     int64_t steps;     /* of K, between two rounds of prefetches */
-    int k_axis;        /* of the load */
     uint32_t row_axes; /* the bits of the result's axes along which blocks read the tile again */
 } Fetch;
 

@@ -60,7 +60,7 @@ void lower_thread_mapping(Lowering *host, const LoopPlan *loop) {
                : put_array(writer, TYPE_U8, bytes, "workspace");
     Node *program = begin_items(kernel, programs.count);
     enter_program(kernel, &programs, program_coordinates(kernel, &programs, program));
-    lower_program(kernel, loop, NULL);
+    lower_program(kernel, loop);
     end_block(writer);
     host_launch(host, kernel, groups);
     if (memory)

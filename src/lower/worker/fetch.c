@@ -15,33 +15,10 @@ static Node *volume(Worker *worker, const Shape *shape, uint32_t axes) {
     return product;
 }
 
-/* The terms that other workers take between this tile and the next. */
-static Node *terms_skipped(Worker *worker, Axis k) {
-    Lowering *lowering = worker->lowering;
-    Writer *writer = worker->writer;
-    if (!k.span || k.span->loop->code != OP_FOR)
-        return put_binary(writer, LOOP_MULTIPLY, worker->programs_skipped,
-                          axis_length(lowering, k));
-    const Op *loop = k.span->loop;
-    Node *terms = put_binary(writer, LOOP_SUBTRACT, scalar_of(lowering, operand(loop, 1)),
-                             scalar_of(lowering, operand(loop, 0)));
-    return put_select(writer, is_last_tile(worker, k.span),
-                      put_binary(writer, LOOP_MULTIPLY, worker->programs_skipped, terms),
-                      put_i64(writer, 0));
-}
-
-static Node *next_tile(Worker *worker, const Fetch *fetch) {
-    Writer *writer = worker->writer;
-    const Shape *tile = accessed_shape(fetch->load);
-    Axis k = tile->axes[fetch->k_axis];
-    Node *terms =
-        put_binary(writer, LOOP_ADD, axis_length(worker->lowering, k), terms_skipped(worker, k));
+static Node *tile_start(Worker *worker, const Op *load) {
     Point origin = origin_point(worker);
-    Node *here =
-        put_extract(writer, lower_address(worker->lowering, fetch->load, &origin).offset.node, 0);
-    return put_binary(
-        writer, LOOP_ADD, put_convert(writer, here, TYPE_I64),
-        put_binary(writer, LOOP_MULTIPLY, terms, volume(worker, tile, ~axis_bit(fetch->k_axis))));
+    Node *offset = lower_address(worker->lowering, load, &origin).offset.node;
+    return put_convert(worker->writer, put_extract(worker->writer, offset, 0), TYPE_I64);
 }
 
 static int64_t line_elements(const Fetch *fetch) {
@@ -65,10 +42,10 @@ Fetcher begin_fetch(Worker *worker, const Op *mma) {
     Writer *writer = worker->writer;
     const Contraction *plan = worker->program->steps[mma->id].contraction;
     const Fetch *fetch = &plan->fetch;
-    Node *start = next_tile(worker, fetch);
+    Node *whole = volume(worker, accessed_shape(fetch->load), ~0U);
+    Node *start = put_binary(writer, LOOP_ADD, tile_start(worker, fetch->load), whole);
     Node *left = put_binary(writer, LOOP_SUBTRACT, tensor_end(worker, fetch->load->tensor), start);
-    Node *size =
-        put_binary(writer, LOOP_MINIMUM, volume(worker, accessed_shape(fetch->load), ~0U), left);
+    Node *size = put_binary(writer, LOOP_MINIMUM, whole, left);
     Node *part = put_with(writer, LOOP_DIVIDE, put_with(writer, LOOP_MAXIMUM, size, 0), STREAMS);
 
     int64_t read = fetch->steps * tap_count(mma) * plan->columns.size * plan->rows.size;

@@ -1,6 +1,7 @@
-/* A parallel loop on the CPU. Its programs are cut into chunks, and worker w starts with chunk w.
- * The rest are dealt in turn to queues, each of which is a counter. A worker empties its own queue,
- * whose data its cache may hold from the last launch, and then the others. */
+/* A parallel loop on the CPU. Each worker has a share of consecutive programs, so that it tends to
+ * read what it wrote in the loop before. The shares are cut into chunks, which are numbered across
+ * them: worker w starts with chunk w, and the rest are dealt in turn to queues, each of which is a
+ * counter. A worker empties its own queue, and then the others. */
 #include "lower/worker/launch.h"
 
 #include "base/integer.h"
@@ -40,7 +41,10 @@ static Node *count_shares(Lowering *host, const LoopPlan *loop, const Programs *
 
 typedef struct {
     Programs programs;
-    Node *workers, *queues, *chunk, *workspace, *private_copy_room;
+    Node *share, *longer; /* programs for each worker, and how many workers have one more */
+    Node *chunk,
+        *chunks; /* programs in each, and how many there are; a share's last may be empty */
+    Node *workers, *queues, *workspace, *private_copy_room;
     int64_t stride; /* between two workers' workspaces */
 } Launch;
 
@@ -62,7 +66,7 @@ static Node **count_on(Lowering *lowering, const Programs *programs, Node *const
     return coordinates;
 }
 
-/* Sets `next` to the first program of a chunk that nobody has taken, or to beyond the last.
+/* Sets `next` to a chunk that nobody has taken, or to beyond the last.
  * `emptied` counts the queues that this worker has found empty. */
 static void take_chunk(Lowering *lowering, const Launch *launch, Node *next, Node *emptied) {
     Writer *writer = lowering->writer;
@@ -81,14 +85,36 @@ static void take_chunk(Lowering *lowering, const Launch *launch, Node *next, Nod
     Node *dealt = PUT(writer, LOOP_ATOMIC_ADD, queues->kind, counter, queues);
     Node *place = put_binary(writer, LOOP_ADD, put_binary(writer, LOOP_ADD, dealt, queue),
                              capture(lowering, launch->workers));
-    Node *first = put_binary(writer, LOOP_MULTIPLY, place, capture(lowering, launch->chunk));
-    put_set(writer, next, first);
-    put_break_if(writer,
-                 put_binary(writer, LOOP_LESS, first, capture(lowering, launch->programs.count)));
+    put_set(writer, next, place);
+    put_break_if(writer, put_binary(writer, LOOP_LESS, place, capture(lowering, launch->chunks)));
     passed = put_with(writer, LOOP_ADD, passed, 1);
     put_set(writer, emptied, passed);
     put_break_if(writer, put_binary(writer, LOOP_EQUAL, passed, queues));
     end_block(writer);
+}
+
+static Node *start_of_share(Lowering *lowering, const Launch *launch, Node *worker) {
+    Writer *writer = lowering->writer;
+    return put_binary(writer, LOOP_ADD,
+                      put_binary(writer, LOOP_MULTIPLY, worker, capture(lowering, launch->share)),
+                      put_binary(writer, LOOP_MINIMUM, worker, capture(lowering, launch->longer)));
+}
+
+/* Gives its first program. */
+static Node *find_chunk(Lowering *lowering, const Launch *launch, Node *number, Node **end) {
+    Writer *writer = lowering->writer;
+    Node *workers = capture(lowering, launch->workers), *chunk = capture(lowering, launch->chunk);
+    Node *round = put_convert(writer,
+                              put_binary(writer, LOOP_DIVIDE, put_convert(writer, number, TYPE_U32),
+                                         put_convert(writer, workers, TYPE_U32)),
+                              TYPE_I64);
+    Node *owner = put_binary(writer, LOOP_SUBTRACT, number,
+                             put_binary(writer, LOOP_MULTIPLY, round, workers));
+    Node *first = put_binary(writer, LOOP_ADD, start_of_share(lowering, launch, owner),
+                             put_binary(writer, LOOP_MULTIPLY, round, chunk));
+    *end = put_binary(writer, LOOP_MINIMUM, put_binary(writer, LOOP_ADD, first, chunk),
+                      start_of_share(lowering, launch, put_with(writer, LOOP_ADD, owner, 1)));
+    return first;
 }
 
 static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch *launch) {
@@ -100,9 +126,7 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     if (launch->workspace)
         lowering->workspace = put_offset(writer, capture(lowering, launch->workspace),
                                          put_with(writer, LOOP_MULTIPLY, number, launch->stride));
-    Node *count = capture(lowering, launch->programs.count),
-         *chunk = capture(lowering, launch->chunk);
-    Node *next = put_variable(writer, put_binary(writer, LOOP_MULTIPLY, number, chunk));
+    Node *chunks = capture(lowering, launch->chunks), *next = put_variable(writer, number);
     Node *emptied = put_variable(writer, put_i64(writer, 0));
     lowering->private_copies = &loop->program->private_copies;
     lowering->private_copy_room =
@@ -110,9 +134,9 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     open_worker_private_copies(lowering);
 
     begin_forever(writer);
-    Node *first = put_get(writer, next);
-    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, count, first));
-    Node *end = put_binary(writer, LOOP_MINIMUM, put_binary(writer, LOOP_ADD, first, chunk), count);
+    Node *taken = put_get(writer, next), *end;
+    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, chunks, taken));
+    Node *first = find_chunk(lowering, launch, taken, &end);
     int counters = loop->loop->counters.count;
     Node **variables = program_coordinates(lowering, &launch->programs, first);
     for (int i = 0; i < counters && counters > 1; i++)
@@ -121,14 +145,10 @@ static Lowering *lower_worker(Lowering *host, const LoopPlan *loop, const Launch
     leave_if_stopped(lowering);
     enter_program(lowering, &launch->programs,
                   counters > 1 ? count_on(lowering, &launch->programs, variables) : &index);
-    Node *others = put_with(writer, LOOP_SUBTRACT, capture(lowering, launch->workers), 1);
-    Node *ends_chunk = put_binary(writer, LOOP_EQUAL, put_with(writer, LOOP_ADD, index, 1), end);
-    lower_program(lowering, loop,
-                  put_select(writer, ends_chunk, put_binary(writer, LOOP_MULTIPLY, others, chunk),
-                             put_i64(writer, 0)));
+    lower_program(lowering, loop);
     end_block(writer);
-    Node *owned = put_binary(writer, LOOP_MULTIPLY, capture(lowering, launch->workers), chunk);
-    put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL, count, owned));
+    put_break_if(writer,
+                 put_binary(writer, LOOP_EQUAL, chunks, capture(lowering, launch->workers)));
     take_chunk(lowering, launch, next, emptied);
     end_block(writer);
     close_worker_private_copies(lowering);
@@ -197,10 +217,16 @@ void lower_cpu_loop(Lowering *host, const LoopPlan *loop) {
     Node *count = launch.programs.count;
     launch.workers = workers = put_binary(writer, LOOP_MINIMUM, workers, count);
     launch.queues = put_with(writer, LOOP_MINIMUM, workers, MOST_QUEUES);
-    Node *chunk = put_binary(writer, LOOP_DIVIDE, count,
-                             put_with(writer, LOOP_MULTIPLY, workers, sharing->chunks));
+    launch.share = put_binary(writer, LOOP_DIVIDE, count, workers);
+    launch.longer = put_binary(writer, LOOP_SUBTRACT, count,
+                               put_binary(writer, LOOP_MULTIPLY, launch.share, workers));
+    Node *chunk = put_with(writer, LOOP_DIVIDE, launch.share, sharing->chunks);
     launch.chunk = put_select(writer, put_with(writer, LOOP_EQUAL, workers, 1), count,
                               put_with(writer, LOOP_MAXIMUM, chunk, 1));
+    Node *longest = put_binary(writer, LOOP_ADD, launch.share,
+                               put_with(writer, LOOP_MINIMUM, launch.longer, 1));
+    launch.chunks =
+        put_binary(writer, LOOP_MULTIPLY, put_divide_up(writer, longest, launch.chunk), workers);
     if (loop->program->private_copies.count) {
         Node *each =
             put_binary(writer, LOOP_DIVIDE, shares, put_convert(writer, workers, TYPE_F64));

@@ -6,8 +6,7 @@
 
 /* What the entry does for such a loop on a CPU. */
 void lower_cpu_loop(Lowering *host, const LoopPlan *loop);
-/* The loop's body, after enter_program. Sets the mapper itself. On a CPU, `programs_skipped` is how
- * many programs are likely to lie between this one and the worker's next. */
-void lower_program(Lowering *lowering, const LoopPlan *loop, Node *programs_skipped);
+/* The loop's body, after enter_program. Sets the mapper itself. */
+void lower_program(Lowering *lowering, const LoopPlan *loop);
 
 #endif

@@ -132,11 +132,10 @@ static void lower_body(Lowering *lowering, void *loop) {
     lower_region(lowering, ((const LoopPlan *)loop)->loop->regions[0]);
 }
 
-void lower_program(Lowering *lowering, const LoopPlan *loop, Node *programs_skipped) {
+void lower_program(Lowering *lowering, const LoopPlan *loop) {
     static const Mapper mapper = {is_stored, read_stored, lower_root, move_tiles, NULL};
     Routine *routine = lowering->writer->routine;
-    Worker worker = {lowering, lowering->writer, loop->program,
-                     {0},      lowering->marks,  .programs_skipped = programs_skipped};
+    Worker worker = {lowering, lowering->writer, loop->program, .unstarted = lowering->marks};
     routine->loop_number = loop_number(lowering->plan, loop->loop);
     for (int i = 0; i < loop->snapshots.count; i++)
         PUSH(lowering->context, routine->slots,

@@ -16,7 +16,6 @@ typedef struct {
         *unstarted; /* by the owner's Value.id: a variable, true while a buffer awaits its start */
     Node *whole; /* at a row's edge, if not NULL: whether the point's mask lets all lanes through */
     Node *sums;  /* in an epilogue, if not NULL: what the one stored tile that it reads holds */
-    Node *programs_skipped; /* likely, between this program and the worker's next; NULL on a GPU */
 } Worker;
 
 /* Buffers (buffer.c). */

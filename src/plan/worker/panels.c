@@ -38,9 +38,8 @@ bool lies_in_panels(const Candidate *candidate, const Value *tile, int inner) {
 Fetch plan_fetch(const Candidate *candidate, const Op *mma, const Contraction *plan, int side) {
     const Cpu *cpu = &candidate->plan->target->cpu;
     const Shape *outputs = &result_of(mma)->shape;
-    int axes[MAX_RANK];
-    const Value *tile = behind_views(operand(mma, side), axes);
-    Fetch fetch = {.load = tile->op, .k_axis = axes[outputs->rank]};
+    const Value *tile = behind_views(operand(mma, side), NULL);
+    Fetch fetch = {.load = tile->op};
     double size = element_bytes(tile->type), all = size, blocks = 1;
     double bytes = elements_of(candidate, &tile->shape) * size;
     for (int a = 0; a < tile->shape.rank; a++)
@@ -52,7 +51,7 @@ Fetch plan_fetch(const Candidate *candidate, const Op *mma, const Contraction *p
         blocks *= ceil(typical_length(candidate, outputs, a) /
                        (double)(a == plan->row_axis ? plan->rows.size : 1));
     }
-    if (fetch.k_axis == NO_AXIS || blocks < 2 || all <= fmax(bytes, (double)cpu->level1_bytes) ||
+    if (blocks < 2 || all <= fmax(bytes, (double)cpu->level1_bytes) ||
         2 * bytes > (double)cpu->level2_bytes || !is_unbroken(candidate, tile))
         return (Fetch){0};
     fetch.steps = larger(FETCH_STEPS / tap_count(mma), 1);

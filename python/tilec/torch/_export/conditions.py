@@ -19,7 +19,7 @@ _LARGEST_LOWERED = 4  # a least size, such as 3 where the model drops a token an
 
 
 def find_conditions(environment: Any, symbols: set[Any], agrees: Agrees) -> list[Any]:
-    """Also lowers the range of each symbol that may be less, so that the kernels serve such sizes."""
+    """Also lowers the range of each symbol that may be less, so that the kernels serve it."""
     ranges = environment.var_to_range
     deferred = (x for checks in environment.deferred_runtime_asserts.values() for x in checks)
     tests = dict.fromkeys(environment.replace(x.expr) for x in (*environment.guards, *deferred))

@@ -109,11 +109,14 @@ def laid_out(
         plain = builder.store(weight, order, "Weight")
         return lambda *at: plain.at(*at, column)
     # The columns after the last are never read.
-    shape = ceil_divide(width, panel), *outer, panel
-    panels = Value.of(shape, lambda at: weight.at(*at[1:-1], at[0] * panel + at[-1]))
+    place = int(weight.rank > 2)  # a first axis is of separate products, each with its own panels
+    shape = *outer[:place], ceil_divide(width, panel), *outer[place:], panel
+    panels = Value.of(
+        shape, lambda at: weight.at(*at[:place], *at[place + 1 : -1], at[place] * panel + at[-1])
+    )
     panels = builder.store(panels, range(panels.rank), "Weight")
     column.tile_size = panel
-    return lambda *at: panels.at(column // panel, *at, column % panel)
+    return lambda *at: panels.at(*at[:place], column // panel, *at[place:], column % panel)
 
 
 def is_best_in_place(weight: Value, rows: Index) -> bool:
