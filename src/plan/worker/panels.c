@@ -9,8 +9,11 @@
 
 enum {
     WIDEST_PANEL_BYTES = 512,
-    /* Between two rounds of prefetches. The processor predicts the end of so short a loop. */
-    FETCH_STEPS = 16,
+    /* Steps of K between two rounds of prefetches. The processor predicts the end of a short loop,
+     * and that of a long one comes seldom; those between are slower than both. */
+    FEW_STEPS = 16,
+    MANY_STEPS = 256,
+    LINES_IN_FLIGHT = 16, /* a round of more would wait for the first */
 };
 
 /* Whether a tile is a load of one unbroken stretch of a CPU's memory. */
@@ -54,7 +57,8 @@ Fetch plan_fetch(const Candidate *candidate, const Op *mma, const Contraction *p
     if (blocks < 2 || all <= fmax(bytes, (double)cpu->level1_bytes) ||
         2 * bytes > (double)cpu->level2_bytes || !is_unbroken(candidate, tile))
         return (Fetch){0};
-    fetch.steps = larger(FETCH_STEPS / tap_count(mma), 1);
+    double lines = MANY_STEPS * (double)plan->columns.size * size / CPU_LINE_BYTES / blocks;
+    fetch.steps = larger((lines <= LINES_IN_FLIGHT ? MANY_STEPS : FEW_STEPS) / tap_count(mma), 1);
     return fetch;
 }
 
