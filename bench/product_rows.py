@@ -84,6 +84,21 @@ WEIGHT_GRADIENTS = [
     (1024, 4096, 8192),
     (14336, 4096, 4096),
 ]
+# Layers of other models, at ragged numbers of rows too.
+OTHER_LAYERS = [
+    (linear, 48, 2560, 10240),  # Phi-2: down
+    (linear, 96, 9216, 3072),  # Phi-3 mini: queries, keys and values
+    (linear, 200, 8192, 2048),  # Llama 3.2 1B: up
+    (linear, 384, 2048, 5632),  # TinyLlama: down
+    (linear, 577, 4096, 1024),  # CLIP ViT-L: up
+    (linear, 1500, 1280, 5120),  # Whisper large: down
+    (linear, 4096, 4304, 1152),  # SigLIP: up
+    (linear, 1024, 50257, 768),  # GPT-2: logits
+    (plain, 777, 3584, 3584),  # Qwen2 7B: attention's output
+    (plain, 6000, 896, 4864),  # Qwen2 0.5B: down
+    (weight_gradient, 512, 512, 32768),  # T5-small
+    (weight_gradient, 384, 1536, 12608),  # ViT-S
+]
 
 ROWS = [
     *(Row("product square", plain, (side,) * 3, 0.96) for side in (4096, 8192)),
@@ -94,6 +109,7 @@ ROWS = [
     *(Row("product layer X@W.T", linear, shape, 1.1) for shape in LINEAR_LAYERS),
     *(Row("product layer X@W", plain, shape, 1.1) for shape in PLAIN_LAYERS),
     *(Row("product layer dY.T@X", weight_gradient, shape, 1.1) for shape in WEIGHT_GRADIENTS),
+    *(Row("product other", make, (m, n, k), 1.1) for make, m, n, k in OTHER_LAYERS),
     *(Row("product gelu", linear_gelu, (rows, 3072, 768), 1.0) for rows in (128, 1024, 8192)),
     Row("product gated", gated_mlp, (4096, 14336, 4096), 0.95),
 ]
