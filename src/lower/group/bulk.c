@@ -431,8 +431,6 @@ static void visit_control(Group *group, const Op *op, StageAction action) {
         visit_stages(group, op->regions[0], action);
         begin_else(writer);
         visit_stages(group, op->regions[1], action);
-    } else if (step_for(group, op)->chained) {
-        visit_stages(group, begin_chain(group, op), action);
     } else {
         Counter counter = op->counters.items[0];
         Node *step, *stop = scalar_of(lowering, operand(op, 1));
@@ -455,7 +453,7 @@ void visit_stages(Group *group, const Region *region, StageAction action) {
             if (is_produced(step->factors.items[i]))
                 visit_stage(group, step->factors.items[i], action);
         if (step->feeds)
-            visit_control(group, op, action);
+            (step->nested ? visit_nest : visit_control)(group, op, action);
         if (step->leaves)
             lower_group_assert(group, op, true);
     }

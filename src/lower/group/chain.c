@@ -65,39 +65,76 @@ static void advance_digits(Writer *writer, Levels levels) {
     }
 }
 
-const Region *begin_chain(Group *group, const Op *op) {
+/* Gives the group's first iteration of the whole nest, and the one after its last. */
+static Levels find_levels(Group *group, const Op *op, Node **first, Node **end) {
     Lowering *lowering = group->lowering;
-    Writer *writer = group->writer;
     Levels levels = {0};
-    Node *trips = NULL;
     for (const Op *loop = op; loop; loop = step_for(group, loop)->nested) {
         Level level = {loop, scalar_of(lowering, operand(loop, 0)),
                        .stop = scalar_of(lowering, operand(loop, 1))};
         level.trips =
             count_trips(lowering, loop->counters.items[0], level.start, level.stop, &level.stride);
-        trips = trips ? put_saturating_product(writer, trips, level.trips) : level.trips;
+        *end = loop == op ? level.trips : put_saturating_product(group->writer, *end, level.trips);
         PUSH(group->context, levels, level);
     }
-    Node *first = first_trip(group, op, &trips);
+    REQUIRE(group->context, levels.count > 0);
+    *first = first_trip(group, op, end);
     if (levels.count > 1)
-        start_digits(writer, levels, first);
+        start_digits(group->writer, levels, *first);
+    return levels;
+}
+
+static void enter_level(Group *group, const Level *level, Node *trip) {
+    const Region *body = level->loop->regions[0];
+    group->lowering->scalars[body->arguments.items[0]->id] =
+        enter_iteration(group->lowering, level->loop->counters.items[0], level->start, level->stop,
+                        level->stride, trip);
+    foresee_scalars(group, body);
+}
+
+static void enter_digits(Group *group, Levels levels) {
+    for (int i = 0; i < levels.count; i++)
+        enter_level(group, &levels.items[i], put_get(group->writer, levels.items[i].digit));
+    advance_digits(group->writer, levels);
+}
+
+/* Opens one loop over all the group's iterations. */
+static void begin_chain(Group *group, const Op *op) {
+    Writer *writer = group->writer;
+    Node *first, *end;
+    Levels levels = find_levels(group, op, &first, &end);
     /* Counting up to 0 keeps the assembler from working out the bound again in each iteration. */
-    Node *behind = begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, trips),
+    Node *behind = begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, end),
                              put_i64(writer, 0), put_i64(writer, 1));
     behind->count = 1;
-    const Region *body = NULL;
-    for (const Level *level = levels.items; level < levels.items + levels.count; level++) {
-        Node *trip = level->digit ? put_get(writer, level->digit)
-                                  : put_binary(writer, LOOP_ADD, trips, behind);
-        body = level->loop->regions[0];
-        lowering->scalars[body->arguments.items[0]->id] =
-            enter_iteration(lowering, level->loop->counters.items[0], level->start, level->stop,
-                            level->stride, trip);
-        foresee_scalars(group, body);
-    }
     if (levels.count > 1)
-        advance_digits(writer, levels);
-    return body;
+        enter_digits(group, levels);
+    else
+        enter_level(group, levels.items, put_binary(writer, LOOP_ADD, end, behind));
+}
+
+/* The innermost loop stays a loop of its own: one thread could not locate a tap's boxes anew in
+ * each iteration, and keep up with the tensor cores. */
+void visit_nest(Group *group, const Op *op, StageAction action) {
+    Writer *writer = group->writer;
+    Node *first, *end;
+    Levels outer = find_levels(group, op, &first, &end);
+    const Level *inner = &outer.items[--outer.count];
+    Node *left = put_variable(writer, put_binary(writer, LOOP_SUBTRACT, end, first));
+    begin_forever(writer);
+    put_break_if(writer, put_with(writer, LOOP_LESS_EQUAL, put_get(writer, left), 0));
+    enter_digits(group, outer);
+    Node *from = put_get(writer, inner->digit);
+    Node *count = put_binary(writer, LOOP_MINIMUM, put_get(writer, left),
+                             put_binary(writer, LOOP_SUBTRACT, inner->trips, from));
+    put_set(writer, left, put_binary(writer, LOOP_SUBTRACT, put_get(writer, left), count));
+    put_set(writer, inner->digit, put_i64(writer, 0));
+    Node *trip =
+        begin_for(writer, from, put_binary(writer, LOOP_ADD, from, count), put_i64(writer, 1));
+    trip->count = 1;
+    enter_level(group, inner, trip);
+    visit_stages(group, inner->loop->regions[0], action);
+    end_blocks(group, 2);
 }
 
 void zero_seamless_sums(Group *group) {

@@ -284,6 +284,7 @@ static Storings cut_into_pieces(Group *group, const Op *store) {
 static void declare_held_pieces(Group *group, const Op *store) {
     Writer *writer = group->writer;
     Storings all = cut_into_pieces(group, store);
+    REQUIRE(group->context, all.items);
     group->held = MAKE(group->context, HeldPieces, .due = put_variable(writer, put_i32(group, 0)));
     for (int i = all.count - step_for(group, store)->pieces->held; i < all.count; i++) {
         HeldPiece held = {.storing = all.items[i]};

@@ -169,8 +169,6 @@ void declare_results(Group *group, const Op *op);
 void zero_seamless_sums(Group *group);
 /* Works out the group's next program, if it has a NextShare (group.c). */
 void locate_next_share(Group *group);
-/* Opens the loop over the group's iterations of a chain, and returns the body that multiplies. */
-const Region *begin_chain(Group *group, const Op *op);
 /* Computes the region's own scalars that need no tile. */
 void foresee_scalars(Group *group, const Region *region);
 
@@ -319,6 +317,8 @@ typedef enum {
     STAGES_SKIP,    /* they are the other team's */
 } StageAction;
 void visit_stages(Group *group, const Region *region, StageAction action);
+/* The same for a chained loop that has another nested in it (chain.c). */
+void visit_nest(Group *group, const Op *op, StageAction action);
 /* The producer's last act: other groups of its cluster may still be releasing stages. */
 void await_cluster(Group *group);
 

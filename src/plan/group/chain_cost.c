@@ -13,6 +13,7 @@ static const struct {
     double start, cluster_start; /* from one kernel's end to the next one's first product */
     double piece;                /* the least that it takes to store one */
     double least_trip;           /* an iteration's waits and releases */
+    double second_warpgroup;     /* what it adds to those */
     double multicast;            /* what it adds to those */
     double load;                 /* from a stage's release until it is full again */
     double shared, intake;       /* bytes: that wgmma reads, and that the copy engine writes */
@@ -32,7 +33,8 @@ static const struct {
 } costs = {.start = 3000,
            .cluster_start = 200,
            .piece = 435,
-           .least_trip = 320,
+           .least_trip = 260,
+           .second_warpgroup = 80,
            .multicast = 15,
            .load = 1650,
            .shared = 128,
@@ -41,7 +43,7 @@ static const struct {
            .level2_to_clusters = 48,
            .level2_to_parts = 42,
            .contention = 0.15,
-           .split_lines = 0.7,
+           .split_lines = 0.5,
            .narrow_rows = 1,
            .storing = 22,
            .sending = 15,
@@ -49,7 +51,7 @@ static const struct {
            .team_epilogue = 2.2,
            .holding = 300,
            .shared_power = 0.0033,
-           .level2_power = 0.0015};
+           .level2_power = 0.003};
 
 enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
 /* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
@@ -119,10 +121,19 @@ static double gathering_cycles(const Planner *planner) {
     return words * (words > CACHED_LINES ? MISS_CYCLES : HIT_CYCLES);
 }
 
+static double level2_rate(const GroupPlan *group) {
+    return group->split                       ? costs.level2_to_parts
+           : cluster_size(group->cluster) > 1 ? costs.level2_to_clusters
+                                              : costs.level2;
+}
+
 static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
     Trip trip = {.fetched = formula_number(context, 0)};
+    /* Requests that straddle lines gain nothing from those of neighbours. */
+    double straddling =
+        (1 + costs.split_lines) * fmax(1, level2_rate(group) / costs.level2_to_clusters) - 1;
     double in_parts = 0;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
@@ -145,7 +156,7 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
         double own = bytes / (factor->sliced_axis ? group->cluster.sides[factor->side].size : 1);
         trip.loaded += bytes;
         const Formula *waste =
-            WITH(MULTIPLY, straddles_lines(planner, factor, sizes), own * costs.split_lines);
+            WITH(MULTIPLY, straddles_lines(planner, factor, sizes), own * straddling);
         trip.fetched = OF(ADD, trip.fetched, WITH(ADD, waste, own));
     }
     return trip;
@@ -214,17 +225,16 @@ static const Formula *clusters_at_once(const Planner *planner, const ChainSizes 
 static const Formula *trip_cycles(const Planner *planner, Trip trip, const Formula *load) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
+    double least =
+        costs.least_trip + (planner->thread_bits > WARPGROUP_THREAD_BITS) * costs.second_warpgroup;
     double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
-                        fmax(trip.loaded / costs.intake, costs.least_trip));
+                        fmax(trip.loaded / costs.intake, least));
     double refill =
         costs.load + (step_of(planner, lone_chain(planner))->adds_parts ? held_cycles : 0);
     alone = fmax(alone, refill / fmax(group->stages - 1, 1));
     alone += patch_size(group->cluster) > 1 ? costs.multicast : 0;
-    double level2 = group->split                       ? costs.level2_to_parts
-                    : cluster_size(group->cluster) > 1 ? costs.level2_to_clusters
-                                                       : costs.level2;
     const Formula *fetching =
-        WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), level2);
+        WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), level2_rate(group));
     return OF(ADD, WITH(MAXIMUM, fetching, alone),
               WITH(MULTIPLY, WITH(MINIMUM, fetching, alone), costs.contention));
 }
