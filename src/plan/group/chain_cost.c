@@ -43,7 +43,7 @@ static const struct {
            .level2_to_clusters = 48,
            .level2_to_parts = 42,
            .contention = 0.15,
-           .split_lines = 0.5,
+           .split_lines = 0.35,
            .narrow_rows = 1,
            .storing = 22,
            .sending = 15,
