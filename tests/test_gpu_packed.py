@@ -254,6 +254,13 @@ def test_explain_says_what_keeps_a_product_off_the_packed_mapping():
     assert "the packed mapping: " in text and "mapped to packed" not in text
 
 
+def test_warpgroups_take_the_weights_from_registers(tilec):
+    kernel = f"{ROOT}/bench/checkpoints.tile:gptq", "T=bf16", "M=512", "N=4096", "K=256", "G=2"
+    target = "--target", "cuda", "--arch", "sm_90a"
+    source = tilec("emit", *kernel, *target, "--stage", "source").stdout
+    assert "wgmma.mma_async" in source and "cp.async.bulk.shared" in source
+
+
 def test_a_very_long_sum_is_still_compensated():
     kernel = OTHERS.widened.options(target="cuda", arch="sm_90a")
     short, long = (str(kernel.explain(M=1, N=64, K=k, T="bf16")) for k in (1 << 16, 1 << 20))

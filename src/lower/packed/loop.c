@@ -292,9 +292,10 @@ static Node *begin_stretches(Packer *packer, int awaited, Node **slot) {
 
 /* After all that the warp's threads have loaded and stored. The cluster is this one group. */
 static void arrive_as_warp(Writer *writer, Node *mbarrier) {
+    Node *operands[] = {mbarrier, put_integer(writer, TYPE_I32, 0)};
     put_node(writer, (Node){.code = LOOP_MBARRIER_ARRIVE_ALL,
-                            .operand_count = 1,
-                            .operands = &mbarrier,
+                            .operand_count = 2,
+                            .operands = operands,
                             .count = 1});
 }
 
