@@ -71,6 +71,12 @@ def window_places(x):
     return x.argmax(2), np.median(x, 2)
 
 
+def keep_rows(x):
+    (places,) = np.nonzero(x[:, 0] > 1)
+    rows, rest = x[places] + np.arange(len(places))[:, None] % 3, len(x) - len(places)
+    return np.pad(rows, ((0, rest), (0, 0))), np.pad(places, (0, rest)), len(places)
+
+
 def normals(a, b):
     return np.cross(a, b) - np.cross(a, b).max(1, keepdims=True)
 
@@ -85,6 +91,7 @@ MEANINGS = {
     "nearest_by_loop": lambda a, b: squares(a, b).argmin(-1),
     "scalar_plane_sums": lambda x: 7 + x.sum((1, 2)),
     "mark": mark,
+    "keep_rows": keep_rows,
     "channels_last": lambda x: x.transpose(0, 2, 3, 1),
     "reverse_rows": lambda x: x[::-1],
     "spread_out": lambda x: x.repeat(2, 1).repeat(2, 2) + np.tile([[0, 1], [2, 3]], x.shape[1:]),
@@ -141,6 +148,8 @@ ANY_GPU = [
     "small_products f4 16001x3x3 16001x3x3",
 ]
 LARGER = [
+    "keep_rows f4 200003x3",
+    "keep_rows f2 301x40",
     "window_sums f2 3x33x35x40 5x5x40",
     "window_products f2 2x19x11x13 21x19x3x2",
     "clipped_tops f4 4001x37",
@@ -330,6 +339,7 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("halves", "M=4096 N=4096 T=bf16", "keep vectors aligned  <-"),
         ("spread_out", "B=3 H=541 W=961", "split over more programs  <-"),
         ("channels_first", "B=64 H=7 W=7 C=512 T=bf16", "which shared memory does faster"),
+        ("keep_rows", "M=1000000 N=3", "split over more programs  <-"),
         ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
         ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
     ],

@@ -185,6 +185,18 @@ void insert_op(Builder *builder, Op *op) {
     *(op->next ? &op->next->previous : &region->last) = op;
 }
 
+Value *build_scan(Builder *builder, Opcode combiner, Value *tile) {
+    Value *scanned = build_value(builder, OP_SCAN, tile->type, &tile->shape, 1, &tile);
+    Builder inside = *builder;
+    inside.region = new_region(builder, scanned->op);
+    inside.before = NULL;
+    Value *left = add_argument(builder, inside.region, tile->type, NULL);
+    Value *both = build_binary(&inside, combiner, left,
+                               add_argument(builder, inside.region, tile->type, NULL));
+    build_op(&inside, OP_YIELD, 1, &both);
+    return scanned;
+}
+
 Value *build_beats(Builder *builder, Opcode combiner, Value *offer, Value *best) {
     bool greatest = combiner == OP_MAXIMUM;
     Value *better =

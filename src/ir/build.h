@@ -48,6 +48,8 @@ Value *build_iota(Builder *builder, Axis axis);
 Value *build_length(Builder *builder, Axis axis);
 Value *build_reduce(Builder *builder, Opcode combiner, Value *tile, uint32_t axes,
                     const Shape *rest);
+/* Along the first axis. */
+Value *build_scan(Builder *builder, Opcode combiner, Value *tile);
 /* Whether an arg_reduce prefers a later element to the best so far. */
 Value *build_beats(Builder *builder, Opcode combiner, Value *offer, Value *best);
 /* An `if` without results, whose regions hold only their yields. */

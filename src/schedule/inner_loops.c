@@ -133,18 +133,6 @@ static bool offer_scanning(const Scheduler *scheduler, const Op *program, Altern
     return true;
 }
 
-static Value *build_scan(Builder *builder, Opcode combiner, Value *tile) {
-    Value *scanned = build_value(builder, OP_SCAN, tile->type, &tile->shape, 1, &tile);
-    Builder inside = *builder;
-    inside.region = new_region(builder, scanned->op);
-    inside.before = NULL;
-    Value *left = add_argument(builder, inside.region, tile->type, NULL);
-    Value *both = build_binary(&inside, combiner, left,
-                               add_argument(builder, inside.region, tile->type, NULL));
-    build_op(&inside, OP_YIELD, 1, &both);
-    return scanned;
-}
-
 /* While the loop is widened, the step combines its term with itself, and so becomes a tile. */
 static void scan_tiles(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;

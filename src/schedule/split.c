@@ -16,6 +16,7 @@
 #include "base/integer.h"
 #include "ir/clone.h"
 #include "prep/rewrite.h"
+#include "schedule/compaction.h"
 #include "schedule/hints.h"
 #include "schedule/partials.h"
 #include "schedule/units.h"
@@ -103,7 +104,8 @@ bool stores_apart(const Op *store, const Op *loop) {
     for (int i = 1; span && i < store->operands.count; i++)
         if (follows_span(operand(store, i), span, false))
             return true;
-    return !span && axis_run_along(store, loop, loop->regions[0]) >= 0;
+    return span ? stores_at_counts(store, loop)
+                : axis_run_along(store, loop, loop->regions[0]) >= 0;
 }
 
 /* On a GPU, a loop without products is cut where a group's tiles would end: finer if each of its

@@ -215,19 +215,23 @@ static ThreadLayout continued_layout(const Extents *extents, int next, int threa
     return embed_layout(&layout, &order);
 }
 
+static bool stores_as_much(const Planner *planner, const Extents *extents) {
+    EACH_OP(op, planner->body) {
+        Extents stored =
+            op->code == OP_STORE ? extents_of(planner->plan, accessed_shape(op)) : (Extents){0};
+        if (padded_bits(&stored) >= padded_bits(extents))
+            return true;
+    }
+    return false;
+}
+
 /* Each thread that shares a row costs an exchange, which a short row has too few terms to repay.
  * But a row that is stored needs some, or its sectors are written many times. */
 static int row_thread_bits(const Planner *planner, const Extents *extents, int inner,
                            int vector_bits) {
     if (extents->at[inner] > SHORT_ROW || vector_bits)
         return LINE_THREAD_BITS;
-    EACH_OP(op, planner->body) {
-        Extents stored =
-            op->code == OP_STORE ? extents_of(planner->plan, accessed_shape(op)) : (Extents){0};
-        if (padded_bits(&stored) >= padded_bits(extents))
-            return 2;
-    }
-    return 1;
+    return stores_as_much(planner, extents) ? 2 : 1;
 }
 
 static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thread_loop) {
@@ -249,6 +253,11 @@ static ThreadLayout natural_layout(const Planner *planner, const ThreadLoop *thr
                               planner->register_bits);
     bool gathers = inner == NO_AXIS && thread_loop->accesses;
     inner = gathers ? last_long_axis(extents) : inner;
+    /* A small plane that is stored again has rows of less than a sector, so a warp takes several.
+     */
+    if (inner > 0 && (folded >> (inner - 1) & 3) == 3 && fits && thread_loop->stream &&
+        !vector_bits && extents->at[inner] <= SHORT_ROW && stores_as_much(planner, extents))
+        return warp_blocked_layout(extents, inner, 0, planner->thread_bits);
     if (inner != NO_AXIS && folded >> inner & 1 && (fits || extents->at[inner] <= FOLDED_ROW) &&
         (thread_loop->stream || gathers))
         return folding_layout(extents, inner, folded, vector_bits,
