@@ -4,7 +4,8 @@
                                         [--train] [--dynamic] [--width 64] [NAME ...]
 
 Eager in `float64` is the reference. A result is wrong if it is several times further from that than
-eager's own in the same type.
+eager's own in the same type. So now and then is a gradient whose forward pass has a near tie, as
+between two pixels of a pooling window: try another --length before looking for a fault.
 """
 
 import argparse
