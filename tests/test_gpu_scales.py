@@ -173,6 +173,16 @@ def test_a_loop_over_the_numbers_of_blocks_takes_one_product_at_a_time():
     assert "tensor cores by wgmma" in plan and "comes with the factors" in plan
 
 
+@pytest.mark.parametrize("options", [{}, {"tile": "m=32,n=64", "warps": 1}], ids=["wgmma", "warps"])
+@pytest.mark.parametrize(("left", "right"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_signed_and_unsigned_bytes(cuda, left, right, options):
+    a, b = (RANDOM.integers(0, 256, (rows, 208), np.uint8) for rows in (400, 600))
+    a, b = a.view(left), b.view(right)
+    ones = np.ones(600, np.float32)
+    got = KERNELS.rows_inside.options(**cuda, **options)(a, b.T, ones[:400], ones, 1)
+    np.testing.assert_array_equal(got, product(a, b))
+
+
 def test_experts(cuda):
     starts, n, k = np.array([0, 700, 700, 703, 1500], np.int32), 2000, 400
     a, b = whole_numbers(E4M3, 1500, k), whole_numbers(E4M3, 4, n, k)

@@ -27,6 +27,7 @@ LARGE = "M=4096 N=4096 K=4096"
         ("as_tf32=True", "sm_90a", "wgmma f32.tf32.tf32"),
         ("as_tf32=True", "sm_80", "mma f32.tf32.tf32.f32"),
         ("T=f16 U=bf16", "sm_80", "mma f32.tf32.tf32.f32"),
+        ("T=u8 U=i8 V=i32", "sm_80", "mma s32.u8.s8.s32"),
         ("T=f32 U=f32", "sm_90a", ""),
         ("T=f32 U=bf16", "sm_90a", "wgmma f32.bf16.bf16"),  # three parts add up to each f32
         ("T=f64 U=f64", "sm_90a", "mma f64.f64.f64.f64"),

@@ -1,6 +1,7 @@
 /* Whether a program is one that the packed mapping is for, and which of its factors the weights
  * are. */
 #include "plan/packed/planner.h"
+
 #include "prep/rewrite.h"
 #include "schedule/units.h"
 
