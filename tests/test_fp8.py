@@ -185,13 +185,17 @@ def test_files(tilec, tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["opencl", "cuda"])
-def test_a_gpu_widens_a_factor_once_if_it_is_loaded_often(tilec, examples, device):
+@pytest.mark.parametrize(
+    ("device", "plan"),
+    [
+        ("opencl", "B widened first into aligned rows along axis 1  <-"),
+        ("cuda", "mapped to packed"),
+    ],
+)
+def test_a_gpu_widens_weights_once_or_in_registers(tilec, examples, device, plan):
     tilec.require(device)
     call = [f"{examples}/fp8.tile:weights_only", "M=1100", "N=300", "K=301", "T=f16"]
-    assert "B widened first into aligned rows along axis 1  <-" in (
-        tilec("explain", *call, "--target", device).stdout
-    )
+    assert plan in tilec("explain", *call, "--target", device).stdout
     random = np.random.default_rng(0)
     x, b = (random.integers(-2, 3, (rows, 301)).astype(np.float32) for rows in (1100, 300))
     kernel = package.load(examples / "fp8.tile").weights_only.options(target=device)

@@ -64,7 +64,8 @@ static void merge_stores(Builder *builder, const Row *row) {
     }
     Value **operands = store->operands.items;
     int last = store->operands.count - 1;
-    operands[0] = build_value(builder, OP_CONCATENATE, parts[0]->type, &whole, row->count, parts);
+    operands[0] =
+        build_value(builder, OP_CONCATENATE, store->tensor->type, &whole, row->count, parts);
     operands[0]->op->index = whole.rank - 1;
     for (int i = 1; i < last; i++)
         operands[i] = build_view(builder, operands[i], &whole, same);
