@@ -127,7 +127,7 @@ bool can_widen(const Dependents *dependents) {
         if (op->code == OP_SCAN || is_sort(op))
             return false;
         regroups |= op->code == OP_RESHAPE || op->code == OP_CONCATENATE;
-        multiplies |= op->code == OP_MMA;
+        multiplies |= op->code == OP_MMA && dependents->loop->code == OP_PARALLEL;
     }
     return (!regroups || multiplies) && can_widen_at_all(dependents);
 }

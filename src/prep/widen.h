@@ -23,7 +23,7 @@ bool has_dependent_operand(const Dependents *dependents, const Op *op, int first
  * with one more axis, or if a tile would grow too large. */
 bool can_widen_at_all(const Dependents *dependents);
 /* Also false if the iterations reshape, join, scan or sort tiles. Whoever wrote those has chosen
- * the tiles; but a product of packed weights that are so unpacked gains from more rows. */
+ * the tiles; but programs that so unpack weights for a product gain from joining. */
 bool can_widen(const Dependents *dependents);
 
 /* What the loop carries is left as it is, and only its yield may use that. `kept` are values of the
