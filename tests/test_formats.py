@@ -322,3 +322,14 @@ def test_avx_512_looks_small_codes_up_in_one_vector(tilec):
     sizes = ["N=1024", "B=16", *sizes_of("IQ4_NL", 1), "--arch", "x86-64-v4"]
     code = tilec("emit", f"{SOURCE}:dequantised", *sizes, "--stage", "asm").stdout
     assert len(re.findall(r"\tvperm(d|ps)\t", code)) >= 32 and "vcvtdq2ps" not in code
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
+def test_an_infinite_activation_stays_infinite(name):
+    format = FORMATS[name]
+    x, w = np.ones((1, 2, format.weights), np.float32), random_blocks(format, 21, 2)
+    x[0, 1, 3] = np.inf
+    kernel = package.load(SOURCE).dequantised
+    expected = kernel.options(target="interp")(x, w, format=format.number)
+    assert np.isinf(expected).any()
+    np.testing.assert_array_equal(kernel(x, w, format=format.number), expected)

@@ -1,17 +1,18 @@
 /* A product of floats with one row, in default math. What a run of weights shares leaves the sum:
  *
- *     sum of x * (code * scale + offset)  =  scale * sum of x * code  +  offset * sum of x
+ *     sum of x * (code * scale)  =  scale * sum of x * code
  *
- * and the rest is added in several chains side by side. */
+ * and the rest is added in several chains side by side. An offset stays in the weights: times the
+ * sum of x, it would turn an infinite x into NaN. */
 #include "plan/decode/product.h"
 
 #include "base/integer.h"
 
 enum { CHAINS = 4, SHORTEST_CHAIN = 8 };
 
-/* A weight as core * scale + offset; the last two may be NULL. */
+/* A weight as core * scale; the scale may be NULL. */
 typedef struct {
-    Term *core, *scale, *offset;
+    Term *core, *scale;
 } Parts;
 
 /* The only operand in which two such operations differ, or -1. */
@@ -28,38 +29,24 @@ static int differing_operand(const Term *a, const Term *b, Opcode code) {
     return found;
 }
 
-/* By what it has in common with another weight. An offset counts only beside a scale, where the
- * kernel's own rounding is as coarse as that of the two sums. */
-static Parts parts_of(Graph *graph, Term *weight, Term *other, bool takes_offset) {
+/* By what it has in common with another weight. */
+static Parts parts_of(Graph *graph, Term *weight, Term *other) {
     ElementType type = weight->type;
     Parts parts = {.core = weight};
-    Opcode code = weight->code;
-    bool adds = takes_offset && (code == OP_ADD || code == OP_SUBTRACT || code == OP_MULTIPLY_ADD);
-    int side = adds ? differing_operand(weight, other, code) : -1;
-    if (side == 0 || (side == 1 && code != OP_SUBTRACT)) {
-        Term *shared = weight->operands[!side];
-        parts.core = weight->operands[side];
-        other = other->operands[side];
-        parts.scale = code == OP_MULTIPLY_ADD ? shared : NULL;
-        parts.offset = code == OP_MULTIPLY_ADD ? weight->operands[2]
-                       : code == OP_ADD        ? shared
-                                        : operation_term(graph, OP_NEGATE, type, type, &shared);
-    }
-    while ((side = differing_operand(parts.core, other, OP_MULTIPLY)) >= 0) {
+    for (int side; (side = differing_operand(parts.core, other, OP_MULTIPLY)) >= 0;) {
         Term *factor = parts.core->operands[!side];
         parts.scale =
             parts.scale ? binary_term(graph, OP_MULTIPLY, type, parts.scale, factor) : factor;
         parts.core = parts.core->operands[side];
         other = other->operands[side];
     }
-    return parts.scale ? parts : (Parts){.core = weight};
+    return parts;
 }
 
-/* How many of the first have the same scale and offset. */
+/* How many of the first have the same scale. */
 static int run_length(const Parts *parts, int count) {
     int run = 1;
-    while (run < count && parts[run].scale == parts[0].scale &&
-           parts[run].offset == parts[0].offset)
+    while (run < count && parts[run].scale == parts[0].scale)
         run++;
     return run;
 }
@@ -90,8 +77,7 @@ Term *add_in_chains(Graph *graph, const ProductRules *rules, ElementType type, T
                     Term **rows, Term **weights, int count) {
     Parts *parts = NEW_ARRAY(graph->context, Parts, count);
     for (int k = 0; k < count; k++)
-        parts[k] = parts_of(graph, weights[k], weights[(k ^ 1) < count ? k ^ 1 : k - 1],
-                            type == TYPE_F32 && rules->apart);
+        parts[k] = parts_of(graph, weights[k], weights[(k ^ 1) < count ? k ^ 1 : k - 1]);
     for (int first = 0, run; first < count; first += run) {
         run = run_length(parts + first, count - first);
         for (int k = first; k < first + run; k++) {
@@ -101,11 +87,6 @@ Term *add_in_chains(Graph *graph, const ProductRules *rules, ElementType type, T
     }
     for (int first = 0, run; first < count; first += run) {
         run = run_length(parts + first, count - first);
-        if (parts[first].offset)
-            sum = plus_product(
-                graph, type, sum, parts[first].offset,
-                make_term(graph, (Term){TERM_SUM, type, .count = run, .operands = rows + first,
-                                        .range = type_range(type)}));
         Term *product = chained_product(graph, rules, type, rows + first, weights + first, run);
         sum = parts[first].scale ? plus_product(graph, type, sum, product, parts[first].scale)
                                  : binary_term(graph, OP_ADD, type, sum, product);
