@@ -5,6 +5,8 @@
  * of the sizes that the classes allow, and keeps the few that between them serve those best. */
 #include "plan/group/search.h"
 
+#include "prep/rewrite.h"
+
 #include <math.h>
 
 enum {
@@ -147,6 +149,18 @@ static const Formula *count_taps(const Search *search, const Estimator *estimato
     return taps;
 }
 
+/* The least that a count may be, in a class whose top is `most`. */
+static double least_count(const Plan *plan, const Op *loop, int counter, int64_t most) {
+    const SizeHint *const *hints = plan->version->hints_by_value;
+    const SizeHint *hint = hints ? hints[operand(loop, 2 * counter + 1)->id] : NULL;
+    if (hint && is_number(operand(loop, 2 * counter), 0))
+        return fmin(hint->least + 1, hint->most);
+    if (most < INT32_MAX)
+        return floor((double)most / 4) + 1;
+    return expected_count(plan, loop, counter, false) >= TYPICAL_LARGE_SIZE ? LEAST_LARGE_SIZE
+                                                                            : LEAST_SAMPLE;
+}
+
 /* Evenly spread over the logarithms of the count's class, and apart from other counts' samples. */
 static int64_t sample_count(const Plan *plan, const Op *loop, int counter, int number, int sample) {
     Estimator estimator = plan_estimator(plan);
@@ -154,11 +168,8 @@ static int64_t sample_count(const Plan *plan, const Op *loop, int counter, int n
     if (real->kind == FORMULA_NUMBER)
         return (int64_t)fmin(fmax(real->number, 1), INT32_MAX);
     int64_t top = expected_count(plan, loop, counter, true);
-    bool open = top >= INT32_MAX,
-         large = expected_count(plan, loop, counter, false) >= TYPICAL_LARGE_SIZE;
-    double most = open ? LARGEST_SAMPLE : (double)top, least = !open   ? floor(most / 4) + 1
-                                                               : large ? LEAST_LARGE_SIZE
-                                                                       : LEAST_SAMPLE;
+    double most = top < INT32_MAX ? (double)top : LARGEST_SAMPLE;
+    double least = least_count(plan, loop, counter, top);
     double place = fmod((sample + 1) * sqrt(number * number + 2), 1);
     double count = least * pow(most / least, place);
     /* Sizes are mostly round numbers. */
