@@ -53,7 +53,7 @@ static const struct {
            .shared_power = 0.0033,
            .level2_power = 0.003};
 
-enum { LINE_BYTES = 128, FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
+enum { FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
 /* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
 static const double held_cycles = 550;
 
