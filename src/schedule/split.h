@@ -1,4 +1,4 @@
-/* What the split (split.c) shares with the rewrite that makes loops for it (long_axes.c). */
+/* What the split (split.c) shares with other rewrites. */
 #ifndef TILEC_SCHEDULE_SPLIT_H
 #define TILEC_SCHEDULE_SPLIT_H
 
