@@ -250,7 +250,7 @@ static void read_weights(const Binder *binder, const char *path) {
         operand->is_weight = true;
         operand->tensor = tensor_of_file(file, parameter->name);
     }
-    if (!any)
+    if (!any && !holds_nothing(file)) /* as for a model that has no weights */
         FAIL(context, FAULT_ARGUMENT, "%s has no tensor that is named like an input of %s", path,
              signature->name);
 }

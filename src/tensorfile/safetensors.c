@@ -39,6 +39,10 @@ bool holds_tensor(const TensorFile *file, const char *key) {
     return strcmp(key, "__metadata__") != 0 && json_object_get(file->header, key);
 }
 
+bool holds_nothing(const TensorFile *file) {
+    return json_object_size(file->header) == (json_object_get(file->header, "__metadata__") != NULL);
+}
+
 HostTensor tensor_of_file(const TensorFile *file, const char *key) {
     Context *context = file->data.context;
     Input named = file->data, *input = &named;

@@ -24,6 +24,7 @@ HostTensor tensor_parse(Context *context, const char *path, const void *bytes, s
 typedef struct TensorFile TensorFile;
 TensorFile *open_safetensors(Context *context, const char *path);
 bool holds_tensor(const TensorFile *file, const char *key);
+bool holds_nothing(const TensorFile *file);
 HostTensor tensor_of_file(const TensorFile *file, const char *key);
 
 typedef struct {

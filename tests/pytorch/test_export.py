@@ -41,7 +41,7 @@ def assert_agrees(path, model, *inputs, **keywords):
     with torch.no_grad():
         wanted = torch.utils._pytree.tree_leaves(model(*inputs, **keywords))
     given = torch.utils._pytree.tree_leaves(run(path, *inputs))
-    torch.testing.assert_close(given, wanted, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(given, wanted, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 def test_a_transformer_is_a_loop_with_free_sizes(tmp_path):
@@ -138,6 +138,8 @@ def test_what_cannot_be_exported_is_named(tmp_path):
         export(nn.Sequential(nn.ReLU(), inner), x, tmp_path)
     with pytest.raises(library.Error, match=r"changes running_mean in place\n.*model.eval"):
         export(nn.BatchNorm1d(3), x, tmp_path)
+    with pytest.raises(library.Error, match=r"aten.sin.default: for complex tensors \(in 0\)"):
+        export(nn.Sequential(Module(lambda _, x: (x * 1j).sin().real)), x, tmp_path)
     with pytest.raises(library.Error, match="random number"):
         export(nn.Dropout(), x, tmp_path)
     with pytest.raises(library.Error, match="axis 1 of input cannot be free"):
@@ -145,6 +147,49 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     with pytest.raises(ValueError, match="the inputs are input"):
         export(nn.Linear(3, 3), x, tmp_path, free={"x": {0: "batch"}})
     assert not list(tmp_path.iterdir())
+
+
+def sorted_both_ways(_, x):
+    return x.sort(dim=-1, descending=True, stable=True), x.sort(dim=0, stable=True), x.median(1)[0]
+
+
+def test_rows_of_any_length_are_sorted(tmp_path):
+    model = Module(sorted_both_ways)
+    path = export(model, torch.randn(3, 9), tmp_path, free={"x": {1: "length"}})
+    for length in 1, 256, 1300:
+        x = torch.randn(3, length).mul(9).round()
+        x[0, ::7], x[1, ::5] = torch.nan, -torch.inf
+        assert_agrees(path, model, x)
+
+
+def test_complex_tensors_become_pairs(tmp_path):
+    def forward(self, x):
+        frames = torch.stft(x, 10, 4, window=self.window, return_complex=True).mT
+        return frames.abs(), torch.fft.irfft(frames.conj() * self.turns + 1j)
+
+    model = Module(forward, window=torch.hann_window(10), turns=torch.randn(6, dtype=torch.cfloat))
+    assert_agrees(export(model, torch.randn(2, 40), tmp_path), model, torch.randn(3, 27))
+
+
+def test_a_mixture_of_experts_takes_any_length(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    mixtral = transformers.models.mixtral.modeling_mixtral
+    config = transformers.MixtralConfig(hidden_size=32, intermediate_size=8, num_local_experts=3)
+    config._experts_implementation = "grouped_mm"
+    model = mixtral.MixtralSparseMoeBlock(config).eval()
+    for weight in model.parameters():
+        nn.init.normal_(weight, std=0.3)
+    assert_agrees(export(model, torch.randn(2, 5, 32), tmp_path), model, torch.randn(3, 50, 32))
+
+
+def test_a_model_without_weights_runs_as_its_file_says(tilec, tmp_path):
+    def forward(_, x):
+        return x * x.shape[1] ** -0.5 + torch.linspace(0, 1, x.shape[1])
+
+    path, x = export(Module(forward), torch.randn(2, 3), tmp_path), torch.randn(1, 5)
+    weights, output = path.with_suffix(".safetensors"), tmp_path / "y.npy"
+    tilec("run", path, "--weights", weights, f"x={x.tolist()}", f"output={output}")
+    torch.testing.assert_close(torch.from_numpy(np.load(output)), forward(None, x))
 
 
 def test_only_an_untouched_export_is_replaced(tmp_path):

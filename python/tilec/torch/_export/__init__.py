@@ -5,21 +5,19 @@ model ─trace→ graph ─generator→ kernels and launches ─layers, writer�
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tilec._core import Error
 from tilec._kernel import loads
 from tilec.torch._export.files import check_replaceable, write_files
+from tilec.torch._export.refusals import refuse_all_but_launches
 from tilec.torch._export.trace import Free, Trace, trace
 from tilec.torch._export.writer import write_model
 from tilec.torch._generator import Launch, Program, generate
 from tilec.torch._generator.loops import View
-from tilec.torch._generator.steps import Alias, Fallback
 from tilec.torch._runner import Runner, load_kernel
 
 
@@ -46,30 +44,13 @@ def export(
     with torch.no_grad():
         traced = trace(model, inputs, free)
         program = generate(traced.module, traced.weights, traced.names)
-        _refuse_missing(program)
+        refuse_all_but_launches(program)
         written = write_model(name, type(model).__name__, traced, program)
         getattr(loads(written.text, path.name), name).emit("ir", **written.example_sizes)
         folded = _fold(traced, program)
     weights = {key: [folded[view] for view in views] for key, views in written.weights.items()}
     write_files(path, written.text, weights)
     return path
-
-
-def _refuse_missing(program: Program) -> None:
-    places: dict[str, list[str]] = defaultdict(list)
-    for step in program.steps:
-        if isinstance(step, Fallback) and step.reason:
-            modules = list(step.node.meta.get("nn_module_stack", {}).values())
-            places[f"{step.node.target}: {step.reason}"].append(modules[-1][0] if modules else "")
-        elif not isinstance(step, Launch | Fallback | Alias):
-            places["a random number: for dropout, call model.eval() first"].append("")
-    # An operator that is left to PyTorch brings such views with it.
-    if not places and any(isinstance(step, Alias) for step in program.steps):
-        places["aten.as_strided.default: it needs PyTorch's own layout"].append("")
-    if places or any(isinstance(step, Fallback) for step in program.steps):
-        lines = [f"  {what}" + (f" (in {at[0]})" if at[0] else "") for what, at in places.items()]
-        lines = lines or ["  a Python value that is computed from a tensor"]
-        raise Error("\n".join(["the model cannot be exported, as tilec lacks:", *lines]))
 
 
 def _fold(traced: Trace, program: Program) -> Mapping[View, Any]:

@@ -18,9 +18,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from tilec._core import Error
+from tilec.torch._export.complex_numbers import in_real_numbers
 from tilec.torch._export.conditions import condition_text, find_conditions
+from tilec.torch._export.decompositions import export_decompositions
 from tilec.torch._export.substitutes import Substitutes
-from tilec.torch._generator import decompositions
 
 aten = torch.ops.aten
 Free = Mapping[str, Mapping[int, str]]
@@ -127,7 +128,7 @@ def _export(model: Any, example: _Example, axes: list[dict[int, str]]) -> tuple[
         exported = torch.export.export(
             model, *example.call(leaves), dynamic_shapes=shapes, strict=False
         )
-    return exported.run_decompositions(dict(decompositions(composites=True))), leaves
+    return exported.run_decompositions(export_decompositions()), leaves
 
 
 def _user_inputs(exported: Any) -> list[Any]:
@@ -165,7 +166,6 @@ def _trace(model: Any, example: _Example, axes: list[dict[int, str]], chosen: bo
     for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs):
         if node not in names:
             names[node], weights[node] = spec.target, stored[spec.target].detach()
-            node.meta["replaceable"] = weights[node].device.type == "cpu"
     places: dict[Any, list[tuple[int, int]]] = {}  # of each symbol's dimension: input and axis
     axes_by_name: dict[str, list[tuple[int, int]]] = {}
     dimensions: dict[str, Dimension] = {}
@@ -189,9 +189,14 @@ def _trace(model: Any, example: _Example, axes: list[dict[int, str]], chosen: bo
             "a size of 1 cannot be free in this model, which treats it apart from the others"
         )
     _drop_size_checks(module)
+    module, names, weights = in_real_numbers(module, names, weights, export_decompositions())
+    outputs = _own_outputs(module.graph, exported.call_spec.out_spec)
+    for node in module.graph.nodes:
+        node.meta["exported"] = True
+        node.meta["replaceable"] = node in weights and weights[node].is_cpu
     texts = [*map(condition_text, conditions)]
     dimensions = dimensions if chosen else _renumbered(dimensions)
-    return Trace(module, names, weights, _own_outputs(exported), dimensions, texts)
+    return Trace(module, names, weights, outputs, dimensions, texts)
 
 
 def _renumbered(dimensions: Mapping[str, Dimension]) -> dict[str, Dimension]:
@@ -249,11 +254,10 @@ def _drop_size_checks(module: Any) -> None:
     module.graph.eliminate_dead_code()
 
 
-def _own_outputs(exported: Any) -> list[str]:
+def _own_outputs(graph: Any, structure: Any) -> list[str]:
     """Makes each tensor that the graph returns a new one, drops all else, and gives their names."""
-    graph = exported.graph
     (output,) = graph.find_nodes(op="output")
-    results = pytree.tree_unflatten(output.args[0], exported.call_spec.out_spec)
+    results = pytree.tree_unflatten(output.args[0], structure)
     copies, names = [], []
     for path, node in pytree.tree_flatten_with_path(results)[0]:
         value = node.meta.get("val") if isinstance(node, torch.fx.Node) else None

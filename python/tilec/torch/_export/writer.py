@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tilec.torch._export.dimensions import with_plain_dimensions
 from tilec.torch._export.layers import Column, Flow, Layers, find_layers
 from tilec.torch._export.names import (
     Identifiers,
@@ -19,7 +20,7 @@ from tilec.torch._export.names import (
 from tilec.torch._export.trace import Trace
 from tilec.torch._generator import Launch, Program
 from tilec.torch._generator.expression import TYPE_NAMES, Buffer
-from tilec.torch._generator.index import Index, Shape, Symbol, index_text
+from tilec.torch._generator.index import Index, Shape, Symbol, hint, index_text
 from tilec.torch._generator.loops import View
 
 _WIDTH = 100
@@ -72,14 +73,18 @@ def _whole_extents(kernel: str, count: int) -> set[str]:
     return {extent for shape in shapes[:count] for extent in shape.split(", ")}
 
 
+def _chained(tests: Iterable[str]) -> list[str]:
+    """With `n >= 1` and the `n <= 512` after it as one."""
+    return re.sub(r"(?m)^(\w+) >= (\d+)\n\1 <= ", r"\2 <= \1 <= ", "\n".join(tests)).splitlines()
+
+
 def write_model(name: str, title: str, traced: Trace, program: Program) -> Written:
     return _Writer(name, traced, program).file(re.sub(r"\W", "_", title, flags=re.ASCII))
 
 
 class _Writer:
     def __init__(self, name: str, traced: Trace, program: Program) -> None:
-        self.name, self.traced, self.program = name, traced, program
-        self.launches = [step for step in program.steps if isinstance(step, Launch)]
+        self.name, self.traced = name, traced
         self.names = Identifiers((name, *program.kernels))
         self.tensors: dict[Buffer, _Tensor] = {}
         self.inputs = [x for x in program.inputs if isinstance(x, Buffer) and not x.frozen]
@@ -90,6 +95,7 @@ class _Writer:
         wanted = dict.fromkeys(dimension.name for dimension in traced.dimensions.values())
         given = {word: self.names.like(word) for word in wanted}
         self.dimensions = {symbol: given[each.name] for symbol, each in traced.dimensions.items()}
+        self.kernels, self.launches = with_plain_dimensions(program, self.dimensions)
         self.weights: dict[tuple[View, ...], str] = {}
         self.helpers: list[str] = []
         self.flow = Flow(self.launches, self.parameters)
@@ -100,6 +106,7 @@ class _Writer:
     # Sizes and tensors
 
     def formula(self, text: str) -> str:
+        text = text.replace("torch.sym_float", "f64").replace("torch._sym_sqrt", "math.sqrt")
         return re.sub(r"\w+", lambda word: self.dimensions.get(word[0], word[0]), text)
 
     def size(self, index: Index) -> str:
@@ -125,6 +132,8 @@ class _Writer:
     def argument(self, view: View) -> str:
         if view.buffer.frozen:
             return self.weight(view)
+        steps = [hint(step) for step, size in zip(view.strides, view.shape) if hint(size) > 1]
+        assert steps == sorted(steps, reverse=True), f"a reshape cannot transpose {view}"
         text, shape = self.tensors[view.buffer]
         return text if shape == view.shape else f"{text}.reshape({self.sizes(view.shape)})"
 
@@ -147,7 +156,7 @@ class _Writer:
                 lines += [] if returned else [_INDENT * depth + made]
         given = views[: len(views) - len(new)] if returned else views
         parts = [weights.get(place) or self.argument(view) for place, view in enumerate(given)]
-        shown = _whole_extents(self.program.kernels[launch.kernel], len(given))
+        shown = _whole_extents(self.kernels[launch.kernel], len(given))
         parts += [f"{name}={self.size(x)}" for name, x in launch.sizes.items() if name not in shown]
         parts += [f"{name}={self.formula(text)}" for name, text in launch.scalars.items()]
         targets = ", ".join(self.tensors[view.buffer].text for view in new) if returned else ""
@@ -197,9 +206,7 @@ class _Writer:
         columns = dict.fromkeys(column for place in places for column in layers.columns(place))
         taken: list[Column] = [column for column in columns if column[0] in self.tensors]
         outer, outer_names = self.tensors, self.names
-        self.names = Identifiers(
-            (self.name, helper, *self.program.kernels, *self.dimensions.values())
-        )
+        self.names = Identifiers((self.name, helper, *self.kernels, *self.dimensions.values()))
         self.tensors = {}
         for column in taken:
             text, shape = outer[column[0]]
@@ -248,7 +255,7 @@ class _Writer:
 
     def body(self) -> list[str]:
         tests = dict.fromkeys(map(self.formula, self.traced.conditions))
-        lines, done = [f"{_INDENT}assert {test}" for test in tests], 0
+        lines, done = [f"{_INDENT}assert {test}" for test in _chained(tests)], 0
         for layers in self.repeats:
             lines += self.in_order(self.launches[done : layers.start])
             lines += self.loop(layers) if self.flow.can_loop(layers) else self.helper(layers)
@@ -272,8 +279,7 @@ class _Writer:
             files=" ".join(f"{self.parameters[x].text}=FILE.npy" for x in self.inputs),
             sizes="".join(f"{name}={size} " for name, size in examples.items()),
         )
-        kernels = [self.program.kernels[x] for x in dict.fromkeys(x.kernel for x in self.launches)]
-        parts = ["\n".join([*heading, *body, ""]), *self.helpers, *kernels]
+        parts = ["\n".join([*heading, *body, ""]), *self.helpers, *self.kernels.values()]
         imports = "\nimport math\n" if any("math." in part for part in parts) else ""
         weights = {name: list(views) for views, name in self.weights.items()}
         return Written("\n\n".join([opening + imports, *parts]), weights, examples)

@@ -203,6 +203,11 @@ class Builder:
     def on_cpu(self) -> bool:
         return bool(self.device.type == "cpu")
 
+    @property
+    def is_exporting(self) -> bool:
+        """Whether there is no PyTorch to leave the node to."""
+        return bool(self.node.meta.get("exported"))
+
     def name(self, wanted: str) -> str:
         name = stem = re.sub(r"\W", "_", wanted, flags=re.ASCII)
         count = 1
@@ -294,9 +299,9 @@ class Builder:
         return [*map(Value.stored, outputs.values())]
 
     def _as_tensor(self, value: Value) -> tuple[Buffer, Sequence[int]]:
-        """A buffer, and the order of its axes that gives the value. A transposed weight is not
-        copied."""
-        order = value.memory_order()
+        """A buffer, and the order of its axes that gives the value. A transposed tensor is not
+        copied, but for an export, whose scratch tensors are row-major."""
+        order = [*range(value.rank)] if self.is_exporting else value.memory_order()
         buffer = self.store(value.permute(order), range(value.rank)).buffer
         assert buffer
         return buffer, [order.index(axis) for axis in range(value.rank)]

@@ -30,7 +30,7 @@ from tilec.torch._generator.index import (
     product,
     proves_ordered,
 )
-from tilec.torch._generator.lowerings import LOWERINGS
+from tilec.torch._generator.lowerings import LOWERINGS, lowering_of
 from tilec.torch._generator.sizes import SYMBOLIC, Sizes
 from tilec.torch._generator.steps import Alias, Binding, Fallback, Opaque
 
@@ -168,7 +168,7 @@ class GraphLowering:
 
     def _why_not(self, node: Node) -> str:
         """What keeps the node from being lowered, whatever its lowering says."""
-        if node.target not in LOWERINGS and node.target not in _FREE_VIEWS:
+        if not lowering_of(node.target) and node.target not in _FREE_VIEWS:
             return "tilec has no lowering for it"
         if self._mutates:
             return "an operator of its graph writes in place"
@@ -233,7 +233,9 @@ class GraphLowering:
         )
         self._describe(node, [*dict.fromkeys(earlier), node])
         builder.may_overwrite = node in self._in_place
-        result = LOWERINGS[node.target](builder, *arguments, **keywords)
+        lowering = lowering_of(node.target)
+        assert lowering
+        result = lowering(builder, *arguments, **keywords)
         if builder.overwritten:
             self._exposed[node], builder.overwritten = builder.overwritten, None
         self._define(node, result)

@@ -17,6 +17,6 @@ from tilec.torch._generator.lowerings import (  # noqa: F401  (each registers it
     shapes,
     sorting,
 )
-from tilec.torch._generator.lowerings.registry import LOWERINGS
+from tilec.torch._generator.lowerings.registry import LOWERINGS, lowering_of
 
-__all__ = ["LOWERINGS"]
+__all__ = ["LOWERINGS", "lowering_of"]

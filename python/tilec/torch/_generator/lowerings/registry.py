@@ -13,6 +13,12 @@ from tilec.torch._generator.steps import Formula
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+# For the operators of other packages, which may not be imported yet.
+LOWERINGS_BY_NAME: dict[str, Callable[..., Any]] = {}
+
+
+def lowering_of(operator: Any) -> Callable[..., Any] | None:
+    return LOWERINGS.get(operator) or LOWERINGS_BY_NAME.get(str(operator))
 
 
 def lowers(names: str) -> Callable[[Lowering], Lowering]:

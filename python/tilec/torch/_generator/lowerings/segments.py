@@ -1,6 +1,7 @@
 """Operators over runs of rows whose ends come from data: the bags of an embedding, and the groups
 of tokens that go to each expert of a mixture."""
 
+import functools
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from tilec.torch._generator.expression import (
 )
 from tilec.torch._generator.index import Index, Shape
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE, checked, scatter_into
-from tilec.torch._generator.lowerings.registry import fixed, lowers, number
+from tilec.torch._generator.lowerings.registry import LOWERINGS_BY_NAME, fixed, lowers, number
 from tilec.torch._generator.lowerings.sorting import places_among
 from tilec.torch._generator.steps import Store
 
@@ -42,6 +43,10 @@ _SPLIT_ROWS = """\
             for k in tiles(K):
                 acc += A[m, k] @ B[e, k, n]
             Y[m, n] = acc"""
+_CLEAR_LAST_ROWS = """
+    for n in parallel(tiles(N)):
+        for m in tiles(range(max(Ends[-1], 0), M)):
+            Y[m, n] = 0"""
 _SPLIT_TERMS = """\
     for e, m, n in parallel(E, tiles(M), tiles(N)):
         acc = zeros((m, n), f32)
@@ -170,6 +175,7 @@ def grouped_product(
     offs: Value | None = None,
     bias: Value | None = None,
     out_dtype: Any = None,
+    clears_rest: bool = False,
 ) -> Value:
     """Each run of rows has a matrix of its own; or for that matrix's gradient, each run of terms
     has a result of its own."""
@@ -180,9 +186,15 @@ def grouped_product(
     inputs = {
         f"A: {name}[M, K]": a,
         f"B: {name}[{'E, ' * by_rows}K, N]": b,
-        "Ends: i32[E]": offs,
+        f"Ends: {TYPE_NAMES[offs.dtype]}[E]": offs,
     }
     outputs = {f"Y: {TYPE_NAMES[dtype]}[{'E, ' * (not by_rows)}M, N]": builder.buffer(shape, dtype)}
     parts = 1 if builder.on_cpu else f"(M // (E * {_BLOCK}) + 1)"
     body = _SPLIT_ROWS.format(parts=parts, block=_BLOCK) if by_rows else _SPLIT_TERMS
-    return builder.call("grouped_mm", body, inputs, outputs)[0]
+    return builder.call("grouped_mm", body + _CLEAR_LAST_ROWS * clears_rest, inputs, outputs)[0]
+
+
+# What `transformers` calls in its place, for the types that PyTorch cannot trace it in.
+LOWERINGS_BY_NAME["transformers.grouped_mm_fallback.default"] = functools.partial(
+    grouped_product, clears_rest=True
+)

@@ -6,16 +6,40 @@ import torch
 
 from tilec.torch._generator.builder import Builder, Unsupported, Value
 from tilec.torch._generator.expression import TYPE_NAMES
-from tilec.torch._generator.index import Index, product
-from tilec.torch._generator.lowerings.registry import axis_of, fixed, lowers, number
+from tilec.torch._generator.index import Index, hint, product
+from tilec.torch._generator.lowerings.registry import axis_of, lowers, number
 
 _LONGEST_SORT = 8192  # one program sorts a row
 _MOST_SELECTED = 64  # from a row of any length
+_FIRST_RUN = 256  # of a merge sort
 
 _SORT = """\
     for m in parallel(M):
         places = argsort(X[m, :], descending={largest})[:{count}]
         Y[m, :], Places[m, :] = X[m, places], places"""
+# Each element's new place is its old one, plus the number before it in the run that it merges with.
+_MERGE_SORT = """\
+    Keys, Order = scratch((2, M, N), X.dtype), scratch((2, M, N), i64)
+    for m, n in parallel(M, tiles(N, {run})):
+        places = n.start + argsort(X[m, n], descending={largest})
+        Keys[0, m, n], Order[0, m, n] = X[m, places], places
+    precedes = lambda {operands}: (a < b) | ((a == a) & (b != b))
+    run, old = {run}, 0
+    while run < N:
+        for m, n in parallel(M, tiles(N, {run})):
+            keys, is_second = Keys[old, m, n], n.start // run % 2
+            other = (n.start // run + 1 - 2 * is_second) * run
+            before, step = zeros((n,), i64), run
+            while step > 0:  # a binary search
+                rivals = Keys[old, m, other + before + step - 1]
+                ahead = ~precedes(keys, rivals) if is_second else precedes(rivals, keys)
+                before += where(ahead & (before + step <= min(run, N - other)), step, 0)
+                step //= 2
+            to = n.index - is_second * run + before
+            Keys[1 - old, m, to], Order[1 - old, m, to] = keys, Order[old, m, n]
+        run, old = 2 * run, 1 - old
+    for m, n in parallel(M, tiles(L)):
+        Y[m, n], Places[m, n] = Keys[old, m, n], Order[old, m, n]"""
 _SELECT = """\
     for m in parallel(tiles(M)):
         Y[m, :], Places[m, :] = topk(X[m, :], {count}, largest={largest})"""
@@ -31,19 +55,29 @@ def _first(builder: Builder, x: Value, dim: int, largest: bool) -> list[Value]:
         return [Value(shape, x.element), Value(shape, number(0, torch.int64))]
     axis = axis_of(x, dim)
     order = [*(each for each in range(x.rank) if each != axis), axis]
-    length, count = fixed([x.shape[axis], shape[axis]])
-    selects = count < length and count <= _MOST_SELECTED
-    if length > _LONGEST_SORT and not selects:
-        raise Unsupported(f"it sorts rows of more than {_LONGEST_SORT} elements")
+    length, count = x.shape[axis], shape[axis]
     rows, name = product(x.shape[each] for each in order[:-1]), TYPE_NAMES[x.dtype]
+    is_fixed = isinstance(length, int) and isinstance(count, int)
+    selects = is_fixed and hint(count) < hint(length) and hint(count) <= _MOST_SELECTED
+    is_long = hint(length) > _LONGEST_SORT
+    if is_long and not selects and not builder.is_exporting:  # PyTorch is faster
+        raise Unsupported(f"it sorts rows of more than {_LONGEST_SORT} elements")
+    if selects or (is_fixed and not is_long):
+        body = (_SELECT if selects else _SORT).format(count=count, largest=bool(largest))
+        whole, kept, sizes = str(length), str(count), {}
+    else:
+        operands = "b, a" if largest else "a, b"
+        body = _MERGE_SORT.format(run=_FIRST_RUN, largest=bool(largest), operands=operands)
+        whole, kept, sizes = "N", "L", {"L": count}
     results = builder.call(
         "topk" if selects else "sort",
-        (_SELECT if selects else _SORT).format(count=count, largest=bool(largest)),
-        {f"X: {name}[M, {length}]": x.permute(order).reshape([rows, length])},
+        body,
+        {f"X: {name}[M, {whole}]": x.permute(order).reshape([rows, length])},
         {
-            f"Y: {name}[M, {count}]": builder.buffer([rows, count], x.dtype),
-            f"Places: i64[M, {count}]": builder.buffer([rows, count], torch.int64),
+            f"Y: {name}[M, {kept}]": builder.buffer([rows, count], x.dtype),
+            f"Places: i64[M, {kept}]": builder.buffer([rows, count], torch.int64),
         },
+        **sizes,
     )
     back = [order.index(each) for each in range(x.rank)]
     return [y.reshape([shape[each] for each in order]).permute(back) for y in results]
@@ -60,7 +94,7 @@ def sort(
 def topk(
     builder: Builder, x: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Value]:
-    if x.dtype not in (torch.float32, torch.float64):
+    if x.dtype not in (torch.float32, torch.float64) and not builder.is_exporting:
         raise Unsupported("its type makes ties likely, which PyTorch breaks in an order of its own")
     return _first(builder, x, dim, largest)
 

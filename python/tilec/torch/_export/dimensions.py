@@ -1,0 +1,69 @@
+"""Makes the dimensions of the generator's kernels plain to read: a model's sizes by their names,
+and a product of them, such as the rows of all sequences, as one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tilec.torch._generator import Launch, Program
+from tilec.torch._generator.index import Symbol
+from tilec.torch._generator.source import definition
+
+
+def _count(pattern: str, text: str) -> int:
+    return len(re.findall(rf"\b{pattern}\b", text))
+
+
+def _merged(text: str, launches: Sequence[Launch]) -> tuple[str, Sequence[Launch]]:
+    """Where a dimension only ever comes with the same factor, it stands for their product."""
+    for name in (name for name in launches[0].sizes if f"{name}: i64" not in text):
+        factors = re.findall(rf"(?<![/%] )\b{name} \* (\w+)", text)
+        if len(factors) < _count(name, text) or len(set(factors)) > 1:
+            continue
+        factor = factors[0]
+        is_spent = factor in launches[0].sizes and _count(factor, text) == len(factors)
+        if is_spent or factor.isdigit():
+            shorter = []
+            for launch in launches:
+                sizes = dict(launch.sizes)
+                sizes[name] *= sizes.pop(factor) if is_spent else int(factor)
+                shorter.append(replace(launch, sizes=sizes))
+            return _merged(re.sub(rf"\b{name} \* {factor}\b", name, text), shorter)
+    return text, launches
+
+
+def _named(
+    text: str, launches: Sequence[Launch], names: Mapping[str, str]
+) -> tuple[str, Sequence[Launch]]:
+    """Where every call passes the same one of the model's sizes."""
+    for old in launches[0].sizes:
+        given = (launch.sizes[old] for launch in launches)
+        new, *others = {names.get(x.formula) if isinstance(x, Symbol) else None for x in given}
+        if new and not others and not _count(new, text):
+            text = re.sub(rf"\b{old}\b", new, text)
+            launches = [
+                replace(each, sizes={new if k == old else k: x for k, x in each.sizes.items()})
+                for each in launches
+            ]
+    return text, launches
+
+
+def _rewrapped(name: str, text: str) -> str:
+    heading, _, body = text.partition("):\n")
+    parameters = re.split(r",\s+(?=\w+: )", heading.partition("(")[2])
+    return definition(name, parameters, body.rstrip("\n"))
+
+
+def with_plain_dimensions(
+    program: Program, names: Mapping[str, str]
+) -> tuple[dict[str, str], list[Launch]]:
+    """The text of each kernel that the steps call, and those calls. `names` has the model's
+    dimensions, by PyTorch's symbols."""
+    calls = [step for step in program.steps if isinstance(step, Launch)]
+    kernels, changed = {}, {}
+    for name in dict.fromkeys(call.kernel for call in calls):
+        own = [call for call in calls if call.kernel == name]
+        text, launches = _named(*_merged(program.kernels[name], own), names)
+        kernels[name] = _rewrapped(name, text)
+        changed.update(zip(own, launches))
+    return kernels, [changed[call] for call in calls]
