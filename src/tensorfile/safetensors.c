@@ -40,7 +40,8 @@ bool holds_tensor(const TensorFile *file, const char *key) {
 }
 
 bool holds_nothing(const TensorFile *file) {
-    return json_object_size(file->header) == (json_object_get(file->header, "__metadata__") != NULL);
+    return json_object_size(file->header) ==
+           (json_object_get(file->header, "__metadata__") != NULL);
 }
 
 HostTensor tensor_of_file(const TensorFile *file, const char *key) {

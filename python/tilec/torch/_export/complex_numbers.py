@@ -155,7 +155,9 @@ class _InPairs(torch.fx.Interpreter):  # type: ignore[misc]
         half = lengths[-1] // 2 + 1
         if to_real:  # each frequency but the ends stands for its mirror image too
             bins = torch.arange(half, device=last.real.device)[:, None]
-            last = _times(_each(lambda part: part[:half], last), 2 - (2 * bins % lengths[-1] == 0) * 1)
+            last = _times(
+                _each(lambda part: part[:half], last), 2 - (2 * bins % lengths[-1] == 0) * 1
+            )
             x = _each(torch.narrow, x, axes[-1], 0, half)
         elif node.target is aten._fft_r2c.default and option:
             last = _each(lambda part: part[:, :half], last)

@@ -22,7 +22,7 @@ def _kth_value(x: Any, k: Any, dim: int = -1, keepdim: bool = False) -> tuple[An
 def _median_along(x: Any, dim: int, keepdim: bool = False) -> tuple[Any, ...]:
     """The lower of two middle elements, or else the first NaN."""
     values, places = x.sort(dim=dim, stable=True)
-    numbers = (x == x).sum(dim, keepdim=True)  # noqa: PLR0124
+    numbers = (x == x).sum(dim, keepdim=True)
     rank = torch.where(numbers < x.shape[dim], numbers, (x.shape[dim] - 1) // 2)
     picked = values.gather(dim, rank), places.gather(dim, rank)
     return tuple(each if keepdim else each.squeeze(dim) for each in picked)

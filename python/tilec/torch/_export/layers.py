@@ -109,6 +109,6 @@ def find_layers(flow: Flow) -> list[Layers]:
         layers = flow.match(start, length, count) if apart else None
         if layers and (put_back or flow.can_loop(layers)):
             found.append(layers)
-        elif layers:
+        elif layers and length > 1:  # a helper of one call would save nothing
             heapq.heappush(runs, (saved * _WORTH_OF_A_HELPER, True, start, length, count))
     return sorted(found, key=lambda layers: layers.start)

@@ -6,6 +6,7 @@ otherwise calls of a helper.
 
 import re
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from tilec.torch._export.dimensions import with_plain_dimensions
@@ -17,6 +18,7 @@ from tilec.torch._export.names import (
     prefix_words,
     result_name,
 )
+from tilec.torch._export.refusals import lacking
 from tilec.torch._export.trace import Trace
 from tilec.torch._generator import Launch, Program
 from tilec.torch._generator.expression import TYPE_NAMES, Buffer
@@ -31,6 +33,7 @@ _OPENING = '''"""{title}, exported from PyTorch. Its weights are in {name}.safet
     tilec build {name}.tile --weights {name}.safetensors {sizes}-o {name}.o
 """
 '''
+_SCALED = re.compile(r"math\.(trunc|floor)\((?P<ratio>[\d.]+)\*f64\((?P<size>[^()]*)\)\)")
 _COPY = """@kernel
 def {name}(X: T[M, N], Y: T[M, N]):
     for m, n in parallel(tiles(M), tiles(N)):
@@ -97,6 +100,7 @@ class _Writer:
         self.dimensions = {symbol: given[each.name] for symbol, each in traced.dimensions.items()}
         self.kernels, self.launches = with_plain_dimensions(program, self.dimensions)
         self.weights: dict[tuple[View, ...], str] = {}
+        self.conditions = [*map(self.formula, traced.conditions)]
         self.helpers: list[str] = []
         self.flow = Flow(self.launches, self.parameters)
         self.repeats = find_layers(self.flow)
@@ -107,6 +111,7 @@ class _Writer:
 
     def formula(self, text: str) -> str:
         text = text.replace("torch.sym_float", "f64").replace("torch._sym_sqrt", "math.sqrt")
+        text = re.sub(r"(\.\d+?)0+\b", r"\1", text)
         return re.sub(r"\w+", lambda word: self.dimensions.get(word[0], word[0]), text)
 
     def size(self, index: Index) -> str:
@@ -122,7 +127,18 @@ class _Writer:
         return ", ".join(map(self.size, shape)) or "()"
 
     def declared(self, name: str, buffer: Buffer, shape: Shape) -> str:
-        return f"{name}: {TYPE_NAMES[buffer.dtype]}[{self.sizes(shape)}]"
+        extents = _SCALED.sub(self.in_integers, self.sizes(shape))
+        if re.search(r"\b(math\.\w+|f64|round)\(", extents):
+            raise lacking([f"sizes that are computed in floats, as for {name}: leave them fixed"])
+        return f"{name}: {TYPE_NAMES[buffer.dtype]}[{extents}]"
+
+    def in_integers(self, scaled: re.Match[str]) -> str:
+        """An extent takes no floats. A size at which they round another way is then refused."""
+        ratio = Fraction(scaled["ratio"]).limit_denominator(1000)
+        text = f"({scaled['size']}) * {ratio.numerator} // {ratio.denominator}"
+        if ratio != float(scaled["ratio"]):
+            self.conditions.append(f"{scaled[0]} == {text}")
+        return text
 
     def weight(self, *views: View) -> str:
         if views not in self.weights:
@@ -200,7 +216,7 @@ class _Writer:
 
     def helper(self, layers: Layers) -> list[str]:
         """Defines it, and gives its calls."""
-        first, places = layers.layers[0], range(len(layers.layers[0]))
+        places = range(len(layers.layers[0]))
         ends = [result_name(layer[-1]) for layer in layers.layers]
         helper = self.names.like(f"{prefix_words(ends) or 'repeated'}_block")
         columns = dict.fromkeys(column for place in places for column in layers.columns(place))
@@ -216,11 +232,12 @@ class _Writer:
             views: self.names.like(own_words([*map(_weight_name, views)]))
             for views in self.all_weights(layers)
         }
-        dimensions = [*dict.fromkeys(self.dimensions.values())]
         parameters = [*(tensor.text for tensor in self.tensors.values()), *weights.values()]
         body = self.layer_body(layers, 1, weights)
         results = [self.tensors[column[0]] for column in layers.results]
         body += [f"{_INDENT}return {', '.join(x.text for x in results)}"] if results else []
+        used = set(re.findall(r"\w+", " ".join(body)))
+        dimensions = [each for each in dict.fromkeys(self.dimensions.values()) if each in used]
         heading = _wrapped(f"def {helper}", [*parameters, *dimensions], ":", 0)
         self.helpers.append("\n".join([*heading, *body, ""]))
         shapes = [self.tensors[column[0]].shape for column in taken]
@@ -231,7 +248,7 @@ class _Writer:
                 text, has = outer[column[layer]]
                 parts.append(text if has == shape else f"{text}.reshape({self.sizes(shape)})")
             parts += [self.weight(views[layer]) for views in weights]
-            word = end.removesuffix(own_words(ends)) if len(first) > 1 else end
+            word = end.removesuffix(own_words(ends))
             for column, result in zip(layers.results, results):
                 outer[column[layer]] = _Tensor(self.names.like(word), result.shape)
             targets = ", ".join(outer[column[layer]].text for column in layers.results)
@@ -254,8 +271,7 @@ class _Writer:
         return lines
 
     def body(self) -> list[str]:
-        tests = dict.fromkeys(map(self.formula, self.traced.conditions))
-        lines, done = [f"{_INDENT}assert {test}" for test in _chained(tests)], 0
+        lines, done = [], 0
         for layers in self.repeats:
             lines += self.in_order(self.launches[done : layers.start])
             lines += self.loop(layers) if self.flow.can_loop(layers) else self.helper(layers)
@@ -272,6 +288,7 @@ class _Writer:
             stacked = (len(views),) if len(views) > 1 else ()
             parameters.append(self.declared(name, views[0].buffer, (*stacked, *views[0].shape)))
         heading = ["@kernel", f"def {self.name}(", *(f"{_INDENT}{x}," for x in parameters), "):"]
+        heading += [f"{_INDENT}assert {test}" for test in _chained(dict.fromkeys(self.conditions))]
         examples = {self.dimensions[s]: each.example for s, each in self.traced.dimensions.items()}
         opening = _OPENING.format(
             title=title,
