@@ -187,8 +187,8 @@ def test_a_model_without_weights_runs_as_its_file_says(tilec, tmp_path):
         return x * x.shape[1] ** -0.5 + torch.linspace(0, 1, x.shape[1])
 
     path, x = export(Module(forward), torch.randn(2, 3), tmp_path), torch.randn(1, 5)
-    weights, output = path.with_suffix(".safetensors"), tmp_path / "y.npy"
-    tilec("run", path, "--weights", weights, f"x={x.tolist()}", f"output={output}")
+    weights, output = path.with_suffix(".safetensors"), tmp_path / "output.npy"
+    tilec("run", path, "--weights", weights, f"x={x.tolist()}", "--out", tmp_path)
     torch.testing.assert_close(torch.from_numpy(np.load(output)), forward(None, x))
 
 
