@@ -19,9 +19,9 @@ aten = torch.ops.aten
 _LONGEST_TRANSFORM = 4096
 _TRANSFORMS = aten._fft_r2c.default, aten._fft_c2c.default, aten._fft_c2r.default
 # Besides the views, these do the same to the real and to the imaginary parts.
-_LINEAR = aten.clone, aten.cat, aten.index, aten.index_select, aten.gather, aten.embedding
-_LINEAR += aten.flip, aten.repeat, aten.neg, aten.sum, aten.mean, aten.where
-_LINEAR += aten.slice_scatter, aten.select_scatter, aten.copy, aten._unsafe_view
+_LINEAR_NAMES = """cat clone copy embedding flip gather index index_select mean neg repeat
+    select_scatter slice_scatter sum where _unsafe_view"""
+_LINEAR = {getattr(aten, name) for name in _LINEAR_NAMES.split()}
 
 
 @dataclass

@@ -60,7 +60,8 @@ def with_plain_dimensions(
     """The text of each kernel that the steps call, and those calls. `names` has the model's
     dimensions, by PyTorch's symbols."""
     calls = [step for step in program.steps if isinstance(step, Launch)]
-    kernels, changed = {}, {}
+    kernels: dict[str, str] = {}
+    changed: dict[Launch, Launch] = {}
     for name in dict.fromkeys(call.kernel for call in calls):
         own = [call for call in calls if call.kernel == name]
         text, launches = _named(*_merged(program.kernels[name], own), names)
