@@ -204,6 +204,12 @@ typedef struct {
 tilec_status tilec_launch(tilec_kernel *kernel, const tilec_argument *arguments, int count,
                           const tilec_executor *executor);
 
+/* Does the same and returns true, but only if that is known to take mere microseconds: a small
+ * kernel on the CPU, which this thread has lately launched with the same shapes. A caller that
+ * would release a lock for a launch need not do so for this. */
+bool tilec_launch_if_brief(tilec_kernel *kernel, const tilec_argument *arguments, int count,
+                           const tilec_executor *executor, tilec_status *status);
+
 /* Checked arguments with their compiled code. The kernel and the tensors' data must outlive it. */
 typedef struct tilec_call tilec_call;
 

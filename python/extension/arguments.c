@@ -3,6 +3,10 @@
 #include "numpy.h"
 #include "pytorch.h"
 
+#include <string.h>
+
+enum { QUICK_BYTES = 1 << 15 }; /* to clear */
+
 const char *argument_name(const Arguments *arguments, int place) {
     const char *name = arguments->list[place].name;
     return name ? name : arguments->program->signature->parameters[place].name;
@@ -161,13 +165,16 @@ static PyObject *extent_tuple(const tilec_shape *shape) {
     return extents;
 }
 
-/* Whether clearing it takes longer than asking if it must be cleared. */
-static bool is_slow_to_clear(const Slot *like, const tilec_shape *shape) {
-    enum { QUICK_BYTES = 1 << 15 };
+static double bytes_of(const tilec_shape *shape) {
     double bytes = shape->type.bits / 8.0;
     for (int axis = 0; axis < shape->rank; axis++)
         bytes *= (double)shape->extents[axis];
-    return bytes > QUICK_BYTES || (like && like->tensor.device.device_type != kDLCPU);
+    return bytes;
+}
+
+/* Whether clearing it takes longer than asking if it must be cleared. */
+static bool is_slow_to_clear(const Slot *like, const tilec_shape *shape) {
+    return bytes_of(shape) > QUICK_BYTES || (like && like->tensor.device.device_type != kDLCPU);
 }
 
 /* With no Python code on the way. NULL, with no exception set, leaves it to Library.make. */
@@ -175,11 +182,21 @@ static PyObject *make_directly(const Slot *like, const tilec_shape *shape, bool 
     PyObject *capsule = library_field(like, LIBRARY_NUMPY_API);
     if (!capsule)
         return make_plain_output(like, shape, clear);
-    void (*const *api)(void) = PyCapsule_GetPointer(capsule, NULL);
-    char letter = numpy_letter(shape->type);
-    NumpyType *type =
-        api && letter && clear ? ((NumpyTypeOfLetter *)api[NUMPY_TYPE_OF_LETTER])(letter) : NULL;
-    return type ? ((NumpyZeros *)api[NUMPY_ZEROS])(shape->rank, shape->extents, type, 0) : NULL;
+    void *const *api = PyCapsule_GetPointer(capsule, NULL);
+    int number = numpy_number(shape->type);
+    NumpyType *type = api && number >= 0 && clear
+                          ? ((NumpyTypeOfNumber *)api[NUMPY_TYPE_OF_NUMBER])(number)
+                          : NULL;
+    if (!type)
+        return NULL;
+    double bytes = bytes_of(shape);
+    if (bytes > QUICK_BYTES) /* fresh pages need no clearing */
+        return ((NumpyZeros *)api[NUMPY_ZEROS])(shape->rank, shape->extents, type, 0);
+    PyObject *array = ((NumpyNew *)api[NUMPY_NEW])(api[NUMPY_ARRAY_TYPE], type, shape->rank,
+                                                   shape->extents, NULL, NULL, 0, NULL);
+    if (array)
+        memset(((NumpyArray *)array)->data, 0, (size_t)bytes);
+    return array;
 }
 
 static PyObject *make_output(const Program *program, const Slot *like, const tilec_shape *shape,

@@ -66,8 +66,8 @@ static inline PyObject *library_field(const Slot *slot, LibraryField field) {
 
 /* That of slot->library, if it has one of a version that we know. */
 const ExchangeApi *exchange_api(const Slot *slot);
-/* NumPy's letter for the type, or 0 if NumPy itself lacks it. */
-char numpy_letter(DLDataType type);
+/* NumPy's number for the type, or -1 if NumPy itself lacks it. */
+int numpy_number(DLDataType type);
 /* Fills `argument` from slot->object and slot->library. Its exceptions name no argument. */
 bool read_object(Slot *slot, tilec_argument *argument);
 

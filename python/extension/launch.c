@@ -82,12 +82,28 @@ static void record_failed_launch(const Arguments *arguments, PyObject *admission
     PyErr_Restore(type, error, traceback);
 }
 
-static bool run(Launch *launch, tilec_status (*call)(void *)) {
+/* A tiny launch would spend as long on the GIL, and on watching for Ctrl-C, as on its kernel. */
+static tilec_status start_launch(void *data) {
+    const Launch *launch = data;
+    const Arguments *arguments = &launch->arguments;
+    tilec_status status = TILEC_OK;
+    if (!launch->executor.stream &&
+        tilec_launch_if_brief(arguments->program->kernel, arguments->list, arguments->count,
+                              &launch->executor, &status))
+        return status;
+    return call_interruptibly(call_launch, data);
+}
+
+static tilec_status start_verifying(void *data) {
+    return call_interruptibly(call_verify, data);
+}
+
+static bool run(Launch *launch, tilec_status (*start)(void *)) {
     const Arguments *arguments = &launch->arguments;
     PyObject *admission = launch->admitted ? Py_NewRef(Py_None) : admit_launch(arguments);
     if (!admission)
         return false;
-    tilec_status status = call_interruptibly(call, launch);
+    tilec_status status = start(launch);
     bool done = status == TILEC_OK && record_launch(arguments, admission);
     if (status != TILEC_OK)
         raise_failure(arguments->program, status);
@@ -155,7 +171,7 @@ PyObject *launch(Program *program, CallArguments given, PyObject *diverter) {
         Py_DECREF(result);
     }
     bool ran = gathered && make_outputs(&launch.arguments) && choose_executor(program, &launch) &&
-               run(&launch, call_launch);
+               run(&launch, start_launch);
     PyObject *outputs = ran ? outputs_of(&launch.arguments) : NULL;
     release_arguments(&launch.arguments);
     return outputs;
@@ -164,7 +180,7 @@ PyObject *launch(Program *program, CallArguments given, PyObject *diverter) {
 PyObject *verify(Program *program, CallArguments given) {
     Launch launch = {0};
     bool ran = gather_arguments(&launch.arguments, program, given) &&
-               make_outputs(&launch.arguments) && run(&launch, call_verify);
+               make_outputs(&launch.arguments) && run(&launch, start_verifying);
     PyObject *report = ran ? decode_text(launch.report) : NULL;
     free(launch.report);
     release_arguments(&launch.arguments);

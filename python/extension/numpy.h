@@ -24,10 +24,13 @@ typedef struct {
 } NumpyArray;
 
 /* Places in the table of functions that is its C API. */
-enum { NUMPY_TYPE_OF_LETTER = 45, NUMPY_ZEROS = 183 };
-typedef NumpyType *NumpyTypeOfLetter(int letter);
-/* It takes over the reference to the type. */
+enum { NUMPY_ARRAY_TYPE = 2, NUMPY_TYPE_OF_NUMBER = 45, NUMPY_NEW = 94, NUMPY_ZEROS = 183 };
+typedef NumpyType *NumpyTypeOfNumber(int number);
+/* These two take over the reference to the type. */
 typedef PyObject *NumpyZeros(int rank, const int64_t *shape, NumpyType *type, int by_columns);
+typedef PyObject *NumpyNew(PyTypeObject *array_type, NumpyType *type, int rank,
+                           const int64_t *shape, const int64_t *strides, void *data, int flags,
+                           PyObject *model);
 
 enum { NUMPY_LAST_OWN_TYPE = 23 };
 #define NUMPY_WRITEABLE 0x400U

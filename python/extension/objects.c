@@ -90,11 +90,12 @@ static const DLDataType formats[UCHAR_MAX + 1] = {
     ['Q'] = {kDLUInt, 64, 1},      ['N'] = {kDLUInt, 8 * sizeof(size_t), 1},
 };
 
-char numpy_letter(DLDataType type) {
-    const char *letter = "fdl?ebhiBHIL";
-    while (*letter && memcmp(&formats[(unsigned char)*letter], &type, sizeof type) != 0)
-        letter++;
-    return *letter;
+int numpy_number(DLDataType type) {
+    static const char letters[NUMPY_LAST_OWN_TYPE + 2] = "?bBhHiIlL..fd..........e";
+    for (int number = 0; letters[number]; number++)
+        if (memcmp(&formats[(unsigned char)letters[number]], &type, sizeof type) == 0)
+            return number;
+    return -1;
 }
 
 #define FOREIGN_ORDER (PY_LITTLE_ENDIAN ? '>' : '<')

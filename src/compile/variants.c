@@ -1,6 +1,7 @@
 #include "compile/variants.h"
 
 #include "bind/gather.h"
+#include "compile/brief.h"
 #include "compile/jit.h"
 #include "compile/pipeline.h"
 #include "interp/interp.h"
@@ -98,6 +99,8 @@ static void load_code(Compilation *compilation, Variant *variant) {
         code = compiled_code(compilation);
         REQUIRE(context, load_entry(compilation, code, variant));
     }
+    executable->brief =
+        !place.runtime && is_brief(context, compilation->checked, compilation->facts.size_classes);
     if (place.runtime)
         executable->gpu_code =
             place.runtime->load(context, place.device, code.image.data, code.image.length);

@@ -236,14 +236,19 @@ static void run(Context *context, void *data) {
     }
 }
 
+/* Returns whether the launch cache has it. */
+static bool recall(tilec_call *call, LaunchKey *key) {
+    make_launch_key(&call->request, key);
+    call->arguments.words = call->arguments.room;
+    call->executable = find_cached_launch(&call->request, key, call->arguments.words);
+    call->mirrored = call->arguments.overlapping = false;
+    return call->executable;
+}
+
 static void launch(Context *context, void *data) {
     tilec_call *call = ((Running *)data)->call;
     LaunchKey key;
-    make_launch_key(&call->request, &key);
-    call->arguments.words = call->arguments.room;
-    call->executable = find_cached_launch(&call->request, &key, call->arguments.words);
-    call->mirrored = call->arguments.overlapping = false;
-    if (call->executable) {
+    if (recall(call, &key)) {
         note_place(call->request.kernel, call->executable->place);
     } else {
         prepare(context, call);
@@ -260,6 +265,17 @@ tilec_status tilec_launch(tilec_kernel *kernel, const tilec_argument *arguments,
     tilec_status status = guarded(launch, &(Running){&call, executor, 1, NULL});
     free_mirror(&call.mirror);
     return status;
+}
+
+bool tilec_launch_if_brief(tilec_kernel *kernel, const tilec_argument *arguments, int count,
+                           const tilec_executor *executor, tilec_status *status) {
+    tilec_call call;
+    LaunchKey key;
+    start_call(&call, (Request){kernel, arguments, count});
+    if (!recall(&call, &key) || !call.executable->brief)
+        return false;
+    *status = guarded(run, &(Running){&call, executor, 1, NULL});
+    return true;
 }
 
 tilec_status tilec_prepare(tilec_kernel *kernel, const tilec_argument *arguments, int count,

@@ -12,6 +12,7 @@ typedef struct Executable {
     Place place;
     EntryCode code;
     GpuCode *gpu_code;
+    bool brief; /* it runs on the host, and ends within microseconds whatever its tensors hold */
     /* Stands in for the entry if that is NULL. */
     int32_t (*interpret)(Context *context, const struct Executable *self, const int64_t *words);
 } Executable;
