@@ -150,7 +150,7 @@ static Value *with_shape(Builder *builder, Value *value, const Shape *shape) {
 static bool is_online_softmax(Context *context, const Op *op) {
     const Recurrence *found = op->code == OP_FOR ? find_recurrences(context, op) : NULL;
     for (int i = 0; found && i < op->results.count; i++)
-        if (found[i].leads_sums)
+        if (found[i].leads_sums && !found[i].has_head_start)
             return true;
     return false;
 }

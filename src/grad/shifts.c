@@ -216,7 +216,7 @@ static bool touches_memory_order(const Op *loop) {
 
 static bool freeze_online(Grad *grad, const Op *loop, int top) {
     const Recurrence *found = find_recurrences(grad->context, loop);
-    if (!found || !found[top].leads_sums || touches_memory_order(loop))
+    if (!found || !found[top].leads_sums || found[top].has_head_start || touches_memory_order(loop))
         return false;
     Walk walk = {.context = grad->context};
     Value *new_top = carried_yield(loop, top);

@@ -6,6 +6,7 @@
 #include <math.h>
 
 enum { MOST_VALUES = 400, UNKNOWN_COUNT = 512, EXACT_DEPTH = 3 };
+enum { INDEX_DEPTH = 3, BOUND_DEPTH = 6, LARGEST_PAGE = 1 << 10 };
 
 bool is_launch_value(const Value *value) {
     const Op *owner = home_region(value)->owner;
@@ -90,6 +91,66 @@ static const Formula *extent(const Estimator *estimator, const Tensor *tensor, i
                 format_string(estimator->context, "%s.shape[%d]", tensor->name, axis), false);
 }
 
+/* What `value` divides `source` by, if it is made of that by so few operations; else 0. */
+static int64_t divisor_of_source(const Value *value, const Value *source, int depth) {
+    const Op *op = value->op;
+    if (value == source || !op || !depth ||
+        !(op->code == OP_VIEW || opcode_has(op->code, ELEMENTWISE)))
+        return value == source;
+    Bits bits = 1;
+    if (op->code == OP_FLOOR_DIVIDE || op->code == OP_CEIL_DIVIDE)
+        return is_constant(operand(op, 1), &bits) && bits <= LARGEST_PAGE
+                   ? (int64_t)bits * divisor_of_source(operand(op, 0), source, depth - 1)
+                   : 0;
+    bool keeps = op->code == OP_VIEW || op->code == OP_CONVERT || op->code == OP_MINIMUM ||
+                 op->code == OP_ADD || op->code == OP_SUBTRACT;
+    for (int i = 0; keeps && i < op->operands.count; i++) {
+        int64_t divisor = divisor_of_source(operand(op, i), source, depth - 1);
+        if (divisor)
+            return divisor;
+    }
+    return 0;
+}
+
+/* How far a loop's counter can go within an argument that has an axis for it alone; or NULL. */
+static const Formula *room_for_counter(const Estimator *estimator, const Op *loop) {
+    const Region *body = loop->regions[0];
+    const Value *counter = body->arguments.items[0];
+    EACH_OP(op, body) {
+        for (int axis = 1; op->code == OP_LOAD && !op->tensor->scratch && axis < op->tensor->rank;
+             axis++) {
+            const Extent *extent =
+                estimator->function->signature->parameters[op->tensor->parameter].extents[axis];
+            int64_t page = divisor_of_source(operand(op, axis), counter, INDEX_DEPTH);
+            if (page && extent->kind == EXTENT_DIMENSION)
+                return formula_with(estimator->context, FORMULA_MULTIPLY,
+                                    dimension_formula(estimator, (int)extent->value), (double)page);
+        }
+    }
+    return NULL;
+}
+
+/* A length that is loaded for each row of a tensor, as of a sequence in a cache, may be anything
+ * that the row has room for. */
+static const Formula *loaded_length(const Estimator *estimator, const Op *load) {
+    const Op *program = enclosing_program(load);
+    if (estimator->most || !program)
+        return unknown(estimator);
+    EACH_OP(op, program->regions[0]) {
+        int64_t page = op->code == OP_FOR
+                           ? divisor_of_source(operand(op, 1), result_of(load), BOUND_DEPTH)
+                           : 0;
+        const Formula *room = page ? room_for_counter(estimator, op) : NULL;
+        if (room)
+            return formula_of(
+                estimator->context, FORMULA_GEOMETRIC_MEAN, unknown(estimator),
+                formula_with(estimator->context, FORMULA_MAXIMUM,
+                             formula_with(estimator->context, FORMULA_MULTIPLY, room, (double)page),
+                             UNKNOWN_COUNT));
+    }
+    return unknown(estimator);
+}
+
 static const Formula *arithmetic(const Estimator *estimator, const Op *op, int *budget) {
     static const FormulaKind kinds[] = {
         [OP_ADD] = FORMULA_ADD,
@@ -142,6 +203,8 @@ static const Formula *estimate(const Estimator *estimator, const Value *value, i
     if (op->code == OP_SCALAR)
         return word(estimator, first_word(signature, op->index), value->type,
                     signature->parameters[op->index].name, true);
+    if (op->code == OP_LOAD)
+        return loaded_length(estimator, op);
     if (op->code == OP_EXTENT)
         return extent(estimator, op->tensor, op->index, budget);
     if (op->code == OP_CONVERT && is_float(operand(op, 0)->type) && is_integer(value->type))

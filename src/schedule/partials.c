@@ -214,7 +214,7 @@ void store_partials(Builder *builder, Op *loop, const Partials *partials, Value 
         stand_before(builder, loop);
         if (each.leads_sums)
             result = carry_true_maximum(builder, loop, k);
-        else if (each.kind == RECURRENCE_FOLD &&
+        else if (each.kind != RECURRENCE_WINNER &&
                  (each.combiner == OP_ADD || each.combiner == OP_MULTIPLY))
             loop->operands.items[2 + k] =
                 build_like(builder, result, combiner_identity(each.combiner, result->type));
@@ -256,21 +256,29 @@ static Value *copy_expression(Copier *copier, const Region *body, Value *value) 
     return result_of(copy_op(copier, value->op));
 }
 
+/* A sum that goes with the maximum `own`, brought to the maximum `top`. */
+static Value *rescale_sum(Builder *builder, const Op *loop, Recurrence recurrence, Value *sum,
+                          Value *own, Value *top) {
+    const Region *body = loop->regions[0];
+    Value *lowest = build_lowest_finite(builder, top);
+    Copier copier = {.builder = builder};
+    map_value(&copier, operand(body->last, 1 + recurrence.leader),
+              build_binary(builder, OP_MAXIMUM, top, lowest));
+    map_value(&copier, body->arguments.items[1 + recurrence.leader],
+              build_binary(builder, OP_MAXIMUM, own, lowest));
+    return build_binary(builder, OP_MULTIPLY, sum,
+                        copy_expression(&copier, body, recurrence.decay));
+}
+
 static Value *combine_rescaled(Builder *builder, const Op *loop, const Partials *partials,
                                int carried, Recurrence sum, Value *top, Value *count) {
-    const Region *body = loop->regions[0];
-    Value *lowest = build_lowest_finite(builder, top), *running = operand(loop, 2 + carried);
-    Copier copier = {.builder = builder};
-    map_value(&copier, operand(body->last, 1 + sum.leader),
-              build_binary(builder, OP_MAXIMUM, top, lowest));
+    Value *running = operand(loop, 2 + carried);
+    if (!is_number(running, 0))
+        running = rescale_sum(builder, loop, sum, running, operand(loop, 2 + sum.leader), top);
     Value *part = begin_parts(builder, count, &running);
     Value *own = load_partial(builder, loop, partials, sum.leader, part);
-    map_value(&copier, body->arguments.items[1 + sum.leader],
-              build_binary(builder, OP_MAXIMUM, own, lowest));
-    Value *decay = copy_expression(&copier, body, sum.decay);
-    return end_parts(builder, OP_ADD, running,
-                     build_binary(builder, OP_MULTIPLY,
-                                  load_partial(builder, loop, partials, carried, part), decay));
+    Value *term = load_partial(builder, loop, partials, carried, part);
+    return end_parts(builder, OP_ADD, running, rescale_sum(builder, loop, sum, term, own, top));
 }
 
 /* The winner is that of the first part to reach the extreme, if that beats where the loop starts.

@@ -24,6 +24,7 @@ typedef struct {
     int carried;        /* the sum, or the maximum */
     const Value *scale; /* by which a difference has been multiplied, or NULL */
     Opcode exponential;
+    uint32_t rows; /* the value's axes along which the maximum varies */
 } Role;
 
 typedef struct {
@@ -51,7 +52,7 @@ static bool same_weighting(Role a, Role b) {
 }
 
 static Role if_equal(Role a, Role b) {
-    return a.part == b.part && same_weighting(a, b) ? a : other;
+    return a.part == b.part && a.rows == b.rows && same_weighting(a, b) ? a : other;
 }
 
 static Value *argument_of(const Op *loop, int carried) {
@@ -86,7 +87,7 @@ static bool keeps_elements(const Op *view) {
 
 static Role fold_in(Walk *walk, Role running, Opcode combiner, Role term) {
     if (running.part == RESCALED)
-        return combiner == OP_ADD && term.part == WEIGHT &&
+        return combiner == OP_ADD && term.part == WEIGHT && term.rows == running.rows &&
                        same_weighting(term, walk->decays[running.carried])
                    ? running
                    : other;
@@ -102,8 +103,8 @@ static Role rescale(Walk *walk, const Value *sum, Role role, Value *decay) {
     if (sum != argument_of(walk->loop, role.carried) || found->decay)
         return other;
     Role by = walk->decays[role.carried] = role_of(walk, decay);
-    *found = (Recurrence){RECURRENCE_RESCALED, OP_ADD, by.carried, decay, false};
-    return (Role){.part = RESCALED, .carried = role.carried};
+    *found = (Recurrence){RECURRENCE_RESCALED, OP_ADD, by.carried, .decay = decay};
+    return (Role){.part = RESCALED, .carried = role.carried, .rows = by.rows};
 }
 
 static Role multiplied(Walk *walk, Value *a, Value *b) {
@@ -154,20 +155,30 @@ static Role selected(const Walk *walk, const Op *op) {
     return a.part == RUNNING || a.part == WEIGHT ? if_equal(a, b) : other;
 }
 
-/* Whether the axes of a bit set are the loop's own, along which no maximum varies. */
-static bool are_own_axes(const Walk *walk, const Shape *shape, uint32_t axes) {
-    for (int a = 0; a < shape->rank; a++)
-        if (axes >> a & 1 && (!shape->axes[a].span || shape->axes[a].span->loop != walk->loop))
-            return false;
-    return true;
+static Role viewed(Role role, const Op *view) {
+    uint32_t rows = role.rows;
+    for (role.rows = 0; rows; rows &= rows - 1)
+        role.rows |= 1u << view->axes[__builtin_ctz(rows)];
+    return (role.part != RUNNING && role.part != RESCALED) || keeps_elements(view) ? role : other;
+}
+
+/* Weights add up only where they have the same maximum. */
+static Role summed(Role role, const Op *op) {
+    uint32_t axes = combined_axes(op), rows = role.rows;
+    if (role.part != WEIGHT || rows & axes)
+        return other;
+    for (role.rows = 0; rows; rows &= rows - 1) {
+        int axis = __builtin_ctz(rows);
+        role.rows |= 1u << (axis - __builtin_popcount(axes & ((1u << axis) - 1)));
+    }
+    return role;
 }
 
 static Role contracted(Walk *walk, const Op *mma) {
     Role a = role_of(walk, operand(mma, 0)), b = role_of(walk, operand(mma, 1));
     Role term = a.part == FREE ? b : b.part == FREE ? a : other;
-    if (term.part != FREE &&
-        (term.part != WEIGHT || !are_own_axes(walk, &operand(mma, 0)->shape, combined_axes(mma))))
-        return other;
+    if (term.part != FREE)
+        term = summed(term, mma);
     return is_number(operand(mma, 2), 0) ? term : added(walk, role_of(walk, operand(mma, 2)), term);
 }
 
@@ -181,16 +192,19 @@ static Role derive_role(Walk *walk, const Op *op) {
     if (code == OP_MMA)
         return contracted(walk, op);
     if (code == OP_VIEW)
-        return (a.part != RUNNING && a.part != RESCALED) || keeps_elements(op) ? a : other;
+        return viewed(a, op);
+    if (code == OP_REDUCE)
+        return op->combiner == OP_ADD ? summed(a, op) : other;
     if (code == OP_EXP || code == OP_EXP2)
         return (Role){a.part == SHIFTED ? WEIGHT
                       : a.part == STEP  ? DECAY
                                         : OTHER,
-                      a.carried, a.scale, code};
+                      a.carried, a.scale, code, a.rows};
     if (code == OP_SUBTRACT && b.part == NEW_TOP && a.part == FREE)
-        return (Role){.part = SHIFTED, .carried = b.carried};
-    if (code == OP_SUBTRACT && b.part == NEW_TOP && a.part == OLD_TOP && a.carried == b.carried)
-        return (Role){.part = STEP, .carried = b.carried};
+        return (Role){.part = SHIFTED, .carried = b.carried, .rows = b.rows};
+    if (code == OP_SUBTRACT && b.part == NEW_TOP && a.part == OLD_TOP && same_weighting(a, b) &&
+        a.rows == b.rows)
+        return (Role){.part = STEP, .carried = b.carried, .rows = b.rows};
     if (code == OP_SUBTRACT || (code == OP_ADD && a.part != FREE && b.part != RESCALED))
         return added(walk, a, b);
     if (code == OP_ADD)
@@ -206,9 +220,7 @@ static Role derive_role(Walk *walk, const Op *op) {
         code == OP_OR)
         return only.part == RUNNING ? fold_in(walk, only, code, bound ? a : b) : other;
     bool linear = (code == OP_CONVERT && is_float(result_of(op)->type)) ||
-                  (code == OP_DIVIDE && b.part == FREE) ||
-                  (code == OP_REDUCE && op->combiner == OP_ADD &&
-                   are_own_axes(walk, &operand(op, 0)->shape, op->reduced));
+                  (code == OP_DIVIDE && b.part == FREE);
     return linear && a.part == WEIGHT ? a : other;
 }
 
@@ -315,7 +327,8 @@ static bool is_recognised(Walk *walk, int carried) {
         return role_of(walk, term).part == FREE;
     if (role.part == RESCALED && role.carried == carried) {
         walk->found[found->leader].leads_sums = true;
-        return is_number(operand(loop, 2 + carried), 0);
+        walk->found[found->leader].has_head_start |= !is_number(operand(loop, 2 + carried), 0);
+        return true;
     }
     for (int leader = 0; leader < loop->results.count; leader++) {
         if (follows_winner(walk, carried, leader)) {
@@ -335,10 +348,11 @@ const Recurrence *find_recurrences(Context *context, const Op *loop) {
         Opcode combiner;
         bool top = extreme_term(loop, i, &combiner) && defined_by(yielded(loop, i), OP_MAXIMUM);
         walk.found[i].combiner = OP_YIELD; /* none yet */
+        uint32_t rows = top ? long_axes(argument_of(loop, i)) : 0;
         give_role(&walk, argument_of(loop, i),
-                  (Role){.part = top ? OLD_TOP : RUNNING, .carried = i});
+                  (Role){.part = top ? OLD_TOP : RUNNING, .carried = i, .rows = rows});
         if (top)
-            give_role(&walk, yielded(loop, i), (Role){.part = NEW_TOP, .carried = i});
+            give_role(&walk, yielded(loop, i), (Role){.part = NEW_TOP, .carried = i, .rows = rows});
     }
     walk_region(&walk, loop->regions[0]);
     for (int i = 0; i < count; i++)

@@ -21,6 +21,7 @@ typedef struct {
     int leader;   /* which carried value */
     Value *decay; /* what a rescaled sum is multiplied by */
     bool leads_sums;
+    bool has_head_start; /* one of those sums does not start at 0, as with an attention sink */
 } Recurrence;
 
 /* One for each value that a `for` carries, or NULL if some value is none of these. What the loop

@@ -7,6 +7,8 @@
 
 /* Whether the programs leave most of the machine idle, and are long enough for that to matter. */
 const Formula *idles_formula(const Workload *workload);
+/* Whether the loop takes over `times` as long as one more would that only reads so many bytes. */
+const Formula *outlasts_reading(const Workload *workload, const Formula *bytes, double times);
 /* Whether it combines elements along a span of open size, which new loops may cut differently. */
 bool sees_cuts(const Op *op, const Op *program);
 /* Whether a store's index on some axis is the loop's own, plus what the loop does not change. */

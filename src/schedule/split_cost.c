@@ -291,3 +291,23 @@ void weigh_split(const Scheduler *scheduler, const Op *program, const Split *spl
     offered[0].cost = cost;
     offered[1].cost = in_rounds(&workload, programs, formula_named(context, whole, "program"));
 }
+
+const Formula *outlasts_reading(const Workload *workload, const Formula *bytes, double times) {
+    Context *context = workload->scheduler->builder.context;
+    const Gpu *gpu = workload->scheduler->target->gpu;
+    Capacity capacity = capacity_for(workload);
+    double workers = gpu ? gpu->multiprocessors : capacity.programs;
+    const Formula *reading = formula_with(
+        context, FORMULA_ADD, formula_with(context, FORMULA_DIVIDE, bytes, workers * PROGRAM_BYTES),
+        capacity.loop_cycles);
+    const Formula *rounds =
+        formula_with(context, FORMULA_MAXIMUM,
+                     formula_with(context, FORMULA_DIVIDE, programs_formula(workload), workers), 1);
+    const Formula *own =
+        formula_of(context, FORMULA_MULTIPLY, rounds,
+                   cycles_formula(workload, workload->loop->regions[0]->first, NULL));
+    return formula_of(
+        context, FORMULA_LESS,
+        formula_with(context, FORMULA_MULTIPLY, formula_named(context, reading, "reading"), times),
+        formula_named(context, own, "loop"));
+}

@@ -11,7 +11,6 @@ enum {
     USUAL_TILE = 64,
     OUTER_TILE = 4,
     CPU_ROW = 1024,      /* elements along memory, below which a core's loads are not a stream */
-    PROGRAM_BYTES = 12,  /* that one core or one group loads in a cycle, from memory */
     FUNCTION_STEPS = 12, /* multiply-adds that take as long as an exp */
 };
 

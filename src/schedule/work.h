@@ -7,6 +7,8 @@
 
 #include "schedule/rewrites.h"
 
+enum { PROGRAM_BYTES = 12 }; /* that one core or one group loads in a cycle, from memory */
+
 typedef struct {
     const Scheduler *scheduler;
     const Op *loop;
