@@ -97,6 +97,7 @@ Value *scale_after_extreme(Builder *builder, const Op *reduce) {
         return NULL;
     Value *extreme = build_reduce(builder, reduce->combiner, operand(tile->op, 0), reduce->reduced,
                                   &result->shape);
+    extreme->op->may_lag = reduce->may_lag;
     return build_binary(builder, OP_MULTIPLY, extreme, operand(tile->op, 1));
 }
 

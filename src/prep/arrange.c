@@ -11,8 +11,12 @@ const Function *arrange_arithmetic(Context *context, const Function *prepared, F
     Function *function = clone_function(context, prepared);
     Prep prep = {.context = context, .function = function};
     int built = function->op_count;
-    if (unit.exp2)
+    if (unit.exp2) {
         find_sigmoids(&prep);
+        invert_score_divisors(&prep);
+    }
+    if (function->op_count != built)
+        simplify(&prep);
     if (unit.fma)
         use_reciprocals(&prep);
     if (unit.fma && unit.exp2)

@@ -112,6 +112,44 @@ static bool find_sigmoid(Rewriter *rewriter, Op *op) {
         build_binary(builder, OP_MULTIPLY, operand(op, 0), build_unary(builder, OP_SIGMOID, x)));
 }
 
+/* The quotient by a constant, of a narrow product, that is masked or added to and nothing else on
+ * its way to `scores`; or NULL. */
+static Op *find_quotient(const Value *scores, const int *uses, int depth) {
+    Op *op = scores->op;
+    Bits bits;
+    if (op && op->code == OP_DIVIDE && is_constant(operand(op, 1), &bits))
+        return has_narrow_product(scores, PRODUCT_DEPTH) ? op : NULL;
+    for (int i = 0; op && depth && (op->code == OP_SELECT || is_sum(op)) && i < op->operands.count;
+         i++) {
+        Op *found =
+            uses[operand(op, i)->id] == 1 ? find_quotient(operand(op, i), uses, depth - 1) : NULL;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+/* Where no result depends on the maximum, the scores' only other use is their exponential. */
+void invert_score_divisors(Prep *prep) {
+    const int *uses = NULL;
+    EACH_OP(op, prep->function->body) {
+        if (op->code != OP_REDUCE || !op->may_lag || result_of(op)->type != TYPE_F32)
+            continue;
+        uses = uses ? uses : count_uses(prep->context, prep->function);
+        const Value *scores = operand(op, 0);
+        Op *quotient = uses[scores->id] == 2 ? find_quotient(scores, uses, SEARCH_DEPTH) : NULL;
+        Bits bits;
+        if (!quotient || !is_constant(operand(quotient, 1), &bits) ||
+            !isnormal((float)(1 / bits_to_double(bits, TYPE_F32))))
+            continue;
+        Builder builder = {.context = prep->context, .function = prep->function};
+        stand_before(&builder, quotient);
+        quotient->code = OP_MULTIPLY;
+        quotient->operands.items[1] =
+            build_float(&builder, TYPE_F32, 1 / bits_to_double(bits, TYPE_F32));
+    }
+}
+
 void find_sigmoids(Prep *prep) {
     rewrite(prep->context, prep->function, find_sigmoid, NULL, NULL);
 }

@@ -53,6 +53,8 @@ void contract_products(Prep *prep);
 
 /* A tile divided by a broadcast value is multiplied instead. */
 void use_reciprocals(Prep *prep);
+/* Scores that only a softmax sees are multiplied by the rounded reciprocal of their divisor. */
+void invert_score_divisors(Prep *prep);
 /* The scale of a softmax's scores joins the one that turns exp into exp2. */
 void fold_exponent_scales(Prep *prep);
 /* Where a sigmoid is written out as a quotient. */

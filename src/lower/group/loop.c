@@ -29,6 +29,22 @@ static void assign_registers(Group *group, const ThreadLoop *thread_loop, Node *
     write_block(&cursor, tile->buffer, values);
 }
 
+/* Of the threads that each hold a part of a late sum, only the first takes what it starts with. */
+static void start_late_sum(Group *group, const Op *edge, const Tile *tile, Node **values) {
+    const GroupStep *step = step_for(group, edge);
+    for (int i = 0; i < step->late_sums.count; i++) {
+        if (step->late_sums.items[i].tile != tile)
+            continue;
+        Node *part =
+            put_with(group->writer, LOOP_AND, group->thread, step->late_sums.items[i].threads);
+        Node *first = put_with(group->writer, LOOP_EQUAL, part, 0);
+        for (int index = 0; index < register_count(&tile->layout); index++)
+            if (values[index])
+                values[index] = put_select(group->writer, first, values[index],
+                                           put_constant(group->writer, values[index]->kind, 0));
+    }
+}
+
 void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
                 Value *const *from) {
     (void)to;
@@ -43,6 +59,7 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
             Cursor cursor = cursor_of(group, moves[i]);
             values[i] = moves[i]->absorbs ? group->registers[from[i]->id]
                                           : evaluate_block(&cursor, from[i], false);
+            start_late_sum(group, edge, tile, values[i]);
         } else if (tile) {
             fill_buffer(group, moves[i], from[i],
                         aside && tile->spare ? tile->spare : tile->buffer);
@@ -163,7 +180,9 @@ static void carry_on(const void *data) {
 }
 
 static void take_as_full(const Loop *loop) {
-    loop->group->lowering->lengths[loop->op->counters.items[0].span->id] = loop->stride;
+    const Span *span = loop->op->counters.items[0].span;
+    if (span)
+        loop->group->lowering->lengths[span->id] = loop->stride;
 }
 
 static void load_first_scales(Loop *loop) {
@@ -213,17 +232,25 @@ static void lower_trip(const Loop *loop, Node *trip, bool full) {
     loop->group->granted = false;
 }
 
+/* All the trips, but for a last one that has a short tile. */
+static Node *count_full_trips(const Loop *loop) {
+    Writer *writer = loop->group->writer;
+    const Span *span = loop->op->counters.items[0].span;
+    if (!span)
+        return loop->trips;
+    Node *last = put_with(writer, LOOP_ADD, loop->trips, -1);
+    enter_trip(loop, last);
+    Node *length = loop->group->lowering->lengths[span->id];
+    return put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips,
+                      last);
+}
+
 /* From `first`, as long as tiles are full and the guards pass. Returns the trip after those. */
 static Node *lower_full_trips(const Loop *loop, Node *first) {
     Group *group = loop->group;
     Writer *writer = group->writer;
     Node *variable = put_variable(writer, first);
-    Node *last = put_with(writer, LOOP_ADD, loop->trips, -1);
-    enter_trip(loop, last);
-    Node *length = group->lowering->lengths[loop->op->counters.items[0].span->id];
-    Node *full =
-        put_select(writer, put_binary(writer, LOOP_EQUAL, length, loop->stride), loop->trips, last);
-    Node *trip = begin_for(writer, first, full, put_i64(writer, 1));
+    Node *trip = begin_for(writer, first, count_full_trips(loop), put_i64(writer, 1));
     trip->count = 1;
     enter_trip(loop, trip);
     take_as_full(loop);

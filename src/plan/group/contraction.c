@@ -7,7 +7,7 @@
 enum {
     MAX_MATRIX_DEPTH = 1024,
     MAX_ACCUMULATOR_BITS = 7,
-    LEAST_SPLIT_COLUMNS = 64,
+    PANEL_COLUMNS = 64,  /* of 16 bits, in a swizzled buffer */
     MAX_COLUMN_BITS = 8, /* of a wgmma */
     /* For each thread of the group: straight code runs only as fast as it is fetched, unless enough
      * warps share each instruction. */
@@ -133,17 +133,36 @@ static int bits_without_rows(const GroupMma *contraction, const MatrixUnit *unit
                               (product->rows.count - bits_for(unit->rows)));
 }
 
-/* Where an earlier product has rows enough for the group, warpgroups share the columns of one that
- * has not. Each gets whole panels of its right factor. */
+/* Whether the sums that a loop carries for one warpgroup's rows are too many for its registers, as
+ * with wide heads in attention. */
+static bool carries_wide_sums(const Planner *planner, const MatrixUnit *unit) {
+    EACH_OP(op, planner->body) {
+        int64_t columns = 0;
+        for (int i = 0; op->code == OP_FOR && i < op->results.count; i++)
+            if (defined_by(operand(op->regions[0]->last, 1 + i), OP_MMA))
+                columns += known_elements(&op->results.items[i]->shape);
+        if (columns * unit->rows > unit->threads << MAX_ACCUMULATOR_BITS)
+            return true;
+    }
+    return false;
+}
+
+/* Warpgroups share the columns of a product that has too few rows for them, if an earlier one has
+ * enough or none can. Each gets whole panels of the right factor, or whole rows of all panels. */
 static bool may_split_columns(const Planner *planner, const GroupMma *contraction,
                               const MatrixUnit *unit) {
     const Product *product = &contraction->product;
     int64_t columns =
         step_of(planner, contraction->op)->thread_loop->extents.at[product->columns.at[0].axis];
-    return planner->contractions.count > 0 && reads_shared(planner->contractions.items[0]) &&
-           element_bytes(unit->left) == 2 && product->rows.count >= bits_for(unit->rows) &&
+    bool wide = product->by_rows && carries_wide_sums(planner, unit);
+    bool follows = planner->contractions.count > 0 && reads_shared(planner->contractions.items[0]);
+    const Factor *right = &contraction->factors[1];
+    int least =
+        wide && right->thread_loop->inner == right->depth ? 2 * SWIZZLE_ROWS : PANEL_COLUMNS;
+    return (follows || wide) && element_bytes(unit->left) == 2 &&
+           product->rows.count >= bits_for(unit->rows) &&
            columns == INT64_C(1) << product->columns.count &&
-           columns >> bits_without_rows(contraction, unit) >= LEAST_SPLIT_COLUMNS;
+           columns >> bits_without_rows(contraction, unit) >= least;
 }
 
 static const char *why_not_unit(const Planner *planner, const GroupMma *contraction,

@@ -44,15 +44,15 @@ static void add_guard(Planner *planner, const Op *loop, const Value *value) {
         return;
     int keeps = polarity(analysis, value, 0);
     Guard guard = {.value = value, .holds = keeps >= 0};
-    bool moves = false;
+    const Span *span = loop->counters.items[0].span;
+    bool moves = !span && keeps; /* or it would not be in the loop */
     for (int axis = 0; axis < value->shape.rank; axis++) {
         int64_t a, b;
         if (!slope_along(analysis, left, axis, &a) || !slope_along(analysis, right, axis, &b) ||
             larger(a, b) > MAX_SLOPE || smaller(a, b) < -MAX_SLOPE)
             return;
         guard.slopes[axis] = a - b;
-        moves |= (keeps ? a != b : a > b) &&
-                 value->shape.axes[axis].span == loop->counters.items[0].span;
+        moves |= (keeps ? a != b : a > b) && span && value->shape.axes[axis].span == span;
     }
     if (moves)
         PUSH(planner->context, step_of(planner, loop)->guards, guard);
@@ -60,7 +60,7 @@ static void add_guard(Planner *planner, const Op *loop, const Value *value) {
 
 void find_guards(Planner *planner, const Op *loop) {
     for (const Op *op = loop->regions[0]->first; op; op = op->next)
-        if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) &&
+        if ((op->code == OP_LESS || op->code == OP_LESS_EQUAL) && !is_scalar(result_of(op)) &&
             planner->group->foreseeable[result_of(op)->id])
             add_guard(planner, loop, result_of(op));
 }

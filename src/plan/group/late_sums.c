@@ -40,9 +40,7 @@ static void find_late_sum(Planner *planner, const Op *loop, int index) {
     Tile *const *tiles = planner->group->tiles;
     const Value *carried = body->arguments.items[1 + index], *next = operand(body->last, 1 + index);
     const Value *term = added_term(next->op, carried);
-    Bits bits;
-    if (!term || !has_one_use(planner, carried) || !has_one_use(planner, next) || tiles[next->id] ||
-        !is_constant(operand(loop, 2 + index), &bits) || bits != 0)
+    if (!term || !has_one_use(planner, carried) || !has_one_use(planner, next) || tiles[next->id])
         return;
     while (defined_by(term, OP_VIEW) && has_one_use(planner, term) && !tiles[term->id])
         term = operand(term->op, 0);

@@ -3,13 +3,14 @@
 
 #include "prep/rewrite.h"
 
-enum { SEARCH_DEPTH = 8, UNEVEN_BAND = 16 };
+enum { SEARCH_DEPTH = 16, UNEVEN_BAND = 16 };
 
 static void plan_full_body(Planner *planner, const Op *loop) {
     const Region *body = loop->regions[0];
     FullTile option = planner->plan->options->full_tile;
-    if (!runs_to_end(loop) || !loop->counters.items[0].span || option == FULL_TILE_OFF ||
-        (option == FULL_TILE_AUTO && !planner->gpu->warp_size))
+    const Span *span = loop->counters.items[0].span;
+    if (!runs_to_end(loop) || (!span && planner->contractions.count < 2) ||
+        option == FULL_TILE_OFF || (option == FULL_TILE_AUTO && !planner->gpu->warp_size))
         return;
     bool masks = false;
     EACH_OP(op, body) {
@@ -17,15 +18,17 @@ static void plan_full_body(Planner *planner, const Op *loop) {
             return;
         const GroupStep *step = step_of(planner, op);
         bool scale = op->code == OP_LOAD && step_of(planner, loop)->adds_parts &&
-                     !span_axes(&result_of(op)->shape, loop->counters.items[0].span);
+                     !span_axes(&result_of(op)->shape, span);
         masks |= step->thread_loop && !step->contraction && !scale;
         for (int i = 0; i < step->factors.count; i++)
             masks |= step->factors.items[i]->feed <= FEED_THREADS &&
                      step->factors.items[i]->feed != FEED_SHARED;
     }
-    step_of(planner, loop)->full_body = masks || option == FULL_TILE_ON;
     if (masks)
         find_guards(planner, loop);
+    /* A range has no short tile, so only its guards make a difference. */
+    step_of(planner, loop)->full_body =
+        span ? masks || option == FULL_TILE_ON : step_of(planner, loop)->guards.count > 0;
 }
 
 /* Whether it adds onto a tile that the loop carries in the same registers, from stages alone. */
@@ -178,7 +181,7 @@ static int uneven_counter(const Planner *planner, int bound) {
     EACH_OP(op, planner->body) {
         for (int i = 0; op->code == OP_FOR && i < planner->loop->counters.count; i++) {
             const Value *counter = planner->body->arguments.items[i];
-            if (planner->loop->counters.items[i].span &&
+            if ((planner->loop->counters.items[i].span || planner->contractions.count > 1) &&
                 depends_on(operand(op, bound), counter, 0) &&
                 !depends_on(operand(op, !bound), counter, 0))
                 return i;
@@ -187,9 +190,15 @@ static int uneven_counter(const Planner *planner, int bound) {
     return -1;
 }
 
+/* From a place that may differ between programs. */
 static bool is_loaded(const Value *value, int depth) {
-    if (!value->op || value->op->code == OP_LOAD || depth > SEARCH_DEPTH)
-        return value->op != NULL;
+    if (!value->op || !enclosing_program(value->op))
+        return false;
+    if (depth > SEARCH_DEPTH)
+        return true;
+    for (int i = 0; value->op->code == OP_LOAD && i < value->op->operands.count; i++)
+        if (!is_launch_value(operand(value->op, i)))
+            return true;
     for (int i = 0; i < value->op->operands.count; i++)
         if (is_loaded(operand(value->op, i), depth + 1))
             return true;

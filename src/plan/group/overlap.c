@@ -112,7 +112,9 @@ static void plan_ping_pong(Planner *planner, const Op *product) {
     for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
         reduces |= next->code == OP_REDUCE;
 
-    if (reduces && is_wgmma(planner, next))
+    /* Warpgroups that share rows reduce them together. */
+    if (reduces && is_wgmma(planner, next) &&
+        !step_of(planner, product)->contraction->product.split_bits)
         planner->group->ping_pong = step_of(planner, product)->waits_for_peer =
             step_of(planner, next)->releases_peer = true;
 }

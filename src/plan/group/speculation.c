@@ -20,9 +20,10 @@ static bool is_private(const Planner *planner, const Op *op) {
            stays_in_registers(planner, &op->results);
 }
 
-static bool is_weight(const Op *op, const Op *loop) {
-    return (op->code == OP_EXP || op->code == OP_EXP2) &&
-           span_axes(&result_of(op)->shape, loop->counters.items[0].span);
+/* Any exponential after the maximum but the decay, which has its shape. */
+static bool is_weight(const Op *op, const Op *maximum) {
+    return (op->code == OP_EXP || op->code == OP_EXP2) && maximum &&
+           !same_shape(&result_of(op)->shape, &result_of(maximum)->shape);
 }
 
 void plan_speculation(Planner *planner, const Op *loop) {
@@ -36,12 +37,12 @@ void plan_speculation(Planner *planner, const Op *loop) {
     for (const Op *op = deferred->leader->next; op; op = op->next) {
         if (op != deferred->mma && !is_private(planner, op))
             return;
-        weights += is_weight(op, loop);
+        weights += is_weight(op, found.maximum);
         marks += op->may_lag;
         if (op->may_lag)
             *(op->code == OP_REDUCE ? &found.reduction : &found.maximum) = op;
         if (step_of(planner, op)->stays_in_threads && operand(op, 0)->op &&
-            is_weight(operand(op, 0)->op, loop))
+            is_weight(operand(op, 0)->op, found.maximum))
             found.sum = op;
     }
     /* The sum of the weights bounds them, but not a multiple of them. */
