@@ -153,11 +153,11 @@ void put_barrier(Group *group, bool planned);
 
 void lower_group_assert(Group *group, const Op *op, bool produces); /* group.c */
 void lower_reduction(Group *group, const Op *op);                   /* reduce.c */
-void lower_scan(Group *group, const Op *op);                        /* order.c */
+void lower_scan(Group *group, const Op *op);                        /* in_memory.c */
 void scan_in_registers(Group *group, const Op *op);                 /* scan.c */
 void sort_in_registers(Group *group, const Op *op);                 /* sort.c */
-void lower_sort(Group *group, const Op *op);                        /* order.c */
-void lower_put(Group *group, const Op *op);                         /* order.c */
+void lower_sort(Group *group, const Op *op);                        /* in_memory.c */
+void lower_put(Group *group, const Op *op);                         /* in_memory.c */
 void lower_contraction(Group *group, const Op *op);                 /* product.c */
 void lower_chained_loop(Group *group, const Op *op);                /* chain.c */
 void lower_control(Group *group, const Op *op);                     /* The Mapper's move. */
@@ -167,6 +167,10 @@ void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
 void declare_results(Group *group, const Op *op);
 /* Once, before the group's first program (chain.c). */
 void zero_seamless_sums(Group *group);
+/* Divides *index, and returns the remainder (bands.c). */
+Node *take_digit(Writer *writer, Node **index, Node *radix);
+/* The counters' trips for the program of that number, where the order has bands. */
+Node **banded_coordinates(Group *group, const Programs *programs, Node *index);
 /* Works out the group's next program, if it has a NextShare (group.c). */
 void locate_next_share(Group *group);
 /* Computes the region's own scalars that need no tile. */

@@ -26,6 +26,7 @@ bool plan_candidate(Planner *planner) {
     plan_conversions(planner);
     plan_parts(planner);
     plan_loops(planner);
+    plan_order(planner);
     plan_staged_scales(planner);
     plan_overlap(planner);
     plan_flights(planner);

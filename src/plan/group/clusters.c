@@ -28,6 +28,15 @@ static const bool *find_differences(const Planner *planner, int counter) {
     return differs;
 }
 
+bool has_common_factor(const Planner *planner, int counter) {
+    const bool *differs = find_differences(planner, counter);
+    for (int i = 0; i < planner->contractions.count; i++)
+        for (int side = 0; side < 2; side++)
+            if (!differs[planner->contractions.items[i]->factors[side].source->id])
+                return true;
+    return false;
+}
+
 static bool is_loaded_alike(const Planner *planner, const bool *differs, const Factor *factor) {
     for (const Region *region = factor->place->parent; region != planner->body;
          region = region->owner->parent)

@@ -310,6 +310,9 @@ typedef struct {
     bool uneven;   /* the work depends on the counter, and the longest programs go first */
     bool falls;    /* those are its first values, not its last */
     bool foretold; /* how much work depends on nothing that is loaded */
+    int block;     /* if above 1, a band goes down so many of the counter's values at once */
+    /* By counter, or NULL: those that are left out of the bands, and change more slowly. */
+    const bool *batches;
 } Order;
 
 /* The groups of a cluster run a patch of neighbouring programs, and those in a line of the patch

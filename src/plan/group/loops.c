@@ -1,9 +1,7 @@
-/* The loops inside a program, and the order of the programs. */
+/* The loops inside a program. */
 #include "plan/group/planner.h"
 
 #include "prep/rewrite.h"
-
-enum { SEARCH_DEPTH = 16, UNEVEN_BAND = 16 };
 
 static void plan_full_body(Planner *planner, const Op *loop) {
     const Region *body = loop->regions[0];
@@ -166,73 +164,6 @@ static void plan_chain(Planner *planner, const Op *loop) {
         load_early(planner, loop);
 }
 
-static bool depends_on(const Value *value, const Value *counter, int depth) {
-    if (!value->op || depth > SEARCH_DEPTH || !opcode_has(value->op->code, ELEMENTWISE))
-        return value == counter;
-    for (int i = 0; i < value->op->operands.count; i++)
-        if (depends_on(operand(value->op, i), counter, depth + 1))
-            return true;
-    return false;
-}
-
-/* The counter on which one bound of some loop depends, but not the other; or -1. The bound is the
- * stop if `bound` is 1, and else the start. */
-static int uneven_counter(const Planner *planner, int bound) {
-    EACH_OP(op, planner->body) {
-        for (int i = 0; op->code == OP_FOR && i < planner->loop->counters.count; i++) {
-            const Value *counter = planner->body->arguments.items[i];
-            if ((planner->loop->counters.items[i].span || planner->contractions.count > 1) &&
-                depends_on(operand(op, bound), counter, 0) &&
-                !depends_on(operand(op, !bound), counter, 0))
-                return i;
-        }
-    }
-    return -1;
-}
-
-/* From a place that may differ between programs. */
-static bool is_loaded(const Value *value, int depth) {
-    if (!value->op || !enclosing_program(value->op))
-        return false;
-    if (depth > SEARCH_DEPTH)
-        return true;
-    for (int i = 0; value->op->code == OP_LOAD && i < value->op->operands.count; i++)
-        if (!is_launch_value(operand(value->op, i)))
-            return true;
-    for (int i = 0; i < value->op->operands.count; i++)
-        if (is_loaded(operand(value->op, i), depth + 1))
-            return true;
-    return false;
-}
-
-static bool has_loaded_bounds(const Planner *planner) {
-    EACH_OP(op, planner->body) {
-        if (op->code == OP_WHILE || (op->code == OP_IF && is_loaded(operand(op, 0), 0)) ||
-            (op->code == OP_FOR && (is_loaded(operand(op, 0), 0) || is_loaded(operand(op, 1), 0))))
-            return true;
-    }
-    return false;
-}
-
-/* Programs that run at the same time should share their factors in the level 2 cache, so they
- * cover a patch of the output that is about square. */
-static Order choose_order(const Planner *planner) {
-    int last = planner->loop->counters.count - 1, uneven;
-    for (int bound = 1; bound >= 0; bound--)
-        if ((uneven = uneven_counter(planner, bound)) >= 0)
-            return (Order){uneven, UNEVEN_BAND, true, !bound, !has_loaded_bounds(planner)};
-    const Counter *counters = planner->loop->counters.items;
-    if (planner->contractions.count == 0 || last < 1 || !counters[last].span ||
-        !counters[last - 1].span)
-        return (Order){last, .band = 1};
-    int64_t rows = planner->plan->spans[counters[last - 1].span->id].size;
-    int64_t columns = planner->plan->spans[counters[last].span->id].size;
-    int64_t square = planner->gpu->multiprocessors * columns / rows;
-    int64_t band = INT64_C(1) << bits_for(square) / 2;
-    return (Order){last, divide_up(band, patch_length(planner->form.cluster, last - 1)),
-                   .uneven = false};
-}
-
 /* Producers are ahead, and would wait for ever for a group that has left. So it leaves only where
  * they come to the same assert, and can work it out too. */
 static bool may_leave(const Planner *planner, const Op *assertion) {
@@ -263,5 +194,4 @@ void plan_loops(Planner *planner) {
         }
         step_of(planner, op)->leaves = op->code == OP_ASSERT && may_leave(planner, op);
     }
-    planner->group->order = choose_order(planner);
 }

@@ -68,6 +68,7 @@ void plan_addends(Planner *planner);
 void plan_conversions(Planner *planner);
 void plan_parts(Planner *planner);
 void plan_loops(Planner *planner);
+void plan_order(Planner *planner);
 void plan_staged_scales(Planner *planner);
 void plan_flights(Planner *planner);
 /* False if the loop cannot have the form that is asked for. */
@@ -108,6 +109,8 @@ int buffer_inner(const GroupMma *contraction, int side);
 
 /* The program's one loop, if that is chained and all that follows is stored in pieces; or NULL. */
 const Op *lone_chain(const Planner *planner);
+/* Whether programs that differ only in that counter multiply by some same factor (clusters.c). */
+bool has_common_factor(const Planner *planner, int counter);
 /* The columns of a block in a DepthSplit, or all of them without one (clusters.c). */
 int64_t owned_columns(const Planner *planner, int64_t columns);
 /* False if the store is not of a wgmma's result (pieces.c). */
