@@ -173,7 +173,8 @@ def test_few_deep_programs_are_split_over_clusters_in_one_kernel():
 def test_a_function_that_is_added_to_one_keeps_its_bound_on_cuda(tilec, name, bound):
     tilec.require("cuda")
     x = np.concatenate([np.linspace(-7, 7, 100001), [-np.inf, -1e30, 1e30, np.inf]], dtype="f4")
-    exact = np.array([1 + getattr(math, name)(each) for each in x.tolist()])
-    run = getattr(KERNELS, f"shifted_{name}").options(target="cuda")
+    f, wide = np.vectorize(getattr(math, name)), x.astype("f8")
+    exact = [1 + f(wide), 1 - f(0.75 * wide), f(-3 * wide) - 1, f(100 * wide) + 1]
+    run = getattr(KERNELS, f"gates_of_{name}").options(target="cuda")
     assert abs(run(x) - exact).max() <= bound
     assert np.isnan(run(np.full_like(x, np.nan))).all()

@@ -262,8 +262,8 @@ Node *lower_displaces(Lowering *lowering, Opcode combiner, Node *candidate, Node
 /* A function of f32 by a GPU's own approximations, or NULL (lower/fast_math.c). */
 Node *lower_fast_math(Writer *writer, Opcode code, Node *x);
 bool has_fast_math(const Lowering *lowering, ElementType type);
-/* NULL unless `op` is an erf or a tanh for which an absolute error of 4e-7 will do. */
-Node *lower_gate(Lowering *lowering, const Op *op, Node *x);
+/* 1 plus or minus an erf or a tanh, within 5e-7; NULL for any other elementwise operation. */
+Node *lower_gate(Lowering *lowering, const Op *op, const Point *point);
 
 /* Alignment in a GPU's kernel (lower/align.c): what the facts and an address's arithmetic prove. */
 

@@ -41,6 +41,9 @@ static ElementType working_type(Lowering *lowering, const Op *op) {
 static Lanes compute_elementwise(Lowering *lowering, const Op *op, const Point *point) {
     Writer *writer = lowering->writer;
     ElementType type = result_of(op)->type;
+    Node *gate = lower_gate(lowering, op, point);
+    if (gate)
+        return uniform(gate);
     Lanes in[3] = {0};
     for (int i = 0; i < op->operands.count; i++)
         in[i] = lower_element(lowering, operand(op, i), point);
@@ -61,9 +64,7 @@ static Lanes compute_elementwise(Lowering *lowering, const Op *op, const Point *
         if (working != TYPE_I64)
             operands[i] = put_convert(writer, operands[i], working);
     }
-    Node *node = lower_gate(lowering, op, operands[0]);
-    if (!node)
-        node = lower_arithmetic(lowering, op->code, type == TYPE_I64 ? working : type, operands);
+    Node *node = lower_arithmetic(lowering, op->code, type == TYPE_I64 ? working : type, operands);
     return uniform(type == TYPE_I64 ? put_convert(writer, node, type) : node);
 }
 
