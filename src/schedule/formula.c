@@ -1,5 +1,6 @@
 #include "schedule/formula.h"
 
+#include "base/integer.h"
 #include "base/list.h"
 
 #include <math.h>
@@ -94,11 +95,12 @@ double evaluate_formula(const Formula *formula, const Sizes *sizes) {
                          : own_value(formula, sizes, 0, 0);
 }
 
+enum { BATCH = 32 }; /* launches, for which a part is computed in a row */
+
 /* A distinct part of a formula, in a list in which its sides come before it. */
 typedef struct {
     const Formula *formula;
     int left, right;
-    double value;
 } Part;
 typedef LIST(Part) Parts;
 
@@ -108,7 +110,7 @@ static int list_parts(Context *context, Parts *parts, const Formula *formula) {
             return i;
     int left = formula->left ? list_parts(context, parts, formula->left) : 0;
     int right = formula->left ? list_parts(context, parts, formula->right) : 0;
-    PUSH(context, *parts, ((Part){formula, left, right, 0}));
+    PUSH(context, *parts, ((Part){formula, left, right}));
     return parts->count - 1;
 }
 
@@ -116,12 +118,16 @@ void evaluate_at_each(Context *context, const Formula *formula, const Sizes *siz
                       double *values) {
     Parts parts = {0};
     int whole = list_parts(context, &parts, formula);
-    for (int i = 0; i < count; i++) {
-        for (Part *part = parts.items; part <= parts.items + whole; part++)
-            if (!i || part->formula->kind != FORMULA_NUMBER)
-                part->value = own_value(part->formula, &sizes[i], parts.items[part->left].value,
-                                        parts.items[part->right].value);
-        values[i] = parts.items[whole].value;
+    double(*results)[BATCH] = allocate(context, (size_t)parts.count, sizeof *results);
+    for (int first = 0; first < count; first += BATCH) {
+        int length = (int)smaller(BATCH, count - first);
+        for (int p = 0; p <= whole; p++) {
+            Part part = parts.items[p];
+            for (int i = 0; i < length && (!first || part.formula->kind != FORMULA_NUMBER); i++)
+                results[p][i] = own_value(part.formula, &sizes[first + i], results[part.left][i],
+                                          results[part.right][i]);
+        }
+        memcpy(values + first, results[whole], (size_t)length * sizeof *values);
     }
 }
 

@@ -76,33 +76,54 @@ Planner new_candidate(const Search *search, int thread_bits) {
                      .staged_stores = true};
 }
 
+/* The accesses of tensors that the code spells out, lane by lane. */
+static int64_t written_accesses(const Planner *planner) {
+    int64_t count = 0;
+    for (int i = 0; i < planner->thread_loops.count; i++) {
+        const ThreadLoop *thread_loop = planner->thread_loops.items[i];
+        int bodies = 1 + step_of(planner, thread_loop->op->parent->owner)->full_body;
+        count += bodies * thread_loop->accesses *
+                 live_registers(&thread_loop->layout, &thread_loop->extents);
+    }
+    return count;
+}
+
+/* Plans `compact` with so few registers for each tile, and takes it if it leaves no more than that
+ * share of the code. */
+static bool shorten_code(Planner *planner, Planner compact, int register_bits, double share) {
+    compact.compact = true;
+    compact.register_bits = register_bits;
+    if (!plan_candidate(&compact) ||
+        (double)written_accesses(&compact) > share * (double)written_accesses(planner))
+        return false;
+    *planner = compact;
+    return true;
+}
+
+/* Shorter loops run slower, so they are only for a great many stored tiles. */
+static void keep_code_short(Planner *planner, const Planner *unplanned) {
+    int bits = COMPACT_REGISTER_BITS;
+    if (written_accesses(planner) <= MOST_WRITTEN_ACCESSES ||
+        !shorten_code(planner, *unplanned, bits, 0.5))
+        return;
+    while (--bits >= 0 && written_accesses(planner) > MOST_WRITTEN_ACCESSES / 2)
+        shorten_code(planner, *unplanned, bits, 0.625);
+}
+
 void try_threads(Search *search, int thread_bits) {
-    Context *context = search->plan->context;
     for (int memory_saving = 0; memory_saving < 3; memory_saving++) {
-        Planner planner = new_candidate(search, thread_bits);
-        planner.staged_stores = memory_saving == 0;
-        planner.scalar_only = memory_saving == 2;
-        Planner unaided = planner, compact = planner;
-        unaided.no_producers = compact.compact = true;
+        Planner unplanned = new_candidate(search, thread_bits);
+        unplanned.staged_stores = memory_saving == 0;
+        unplanned.scalar_only = memory_saving == 2;
+        Planner planner = unplanned, unaided = unplanned;
         if (!plan_candidate(&planner))
             continue;
+        unaided.no_producers = true;
         if (planner.group->producer_threads > 0 && !wants_producers(&planner) &&
             plan_candidate(&unaided))
             planner = unaided;
-        for (int bits = COMPACT_REGISTER_BITS; bits >= 0; bits--) {
-            /* Shorter loops run slower, so they are only for a great many stored tiles. */
-            int64_t written = written_accesses(&planner);
-            if (written <= (bits == COMPACT_REGISTER_BITS ? MOST_WRITTEN_ACCESSES
-                                                          : MOST_WRITTEN_ACCESSES / 2) ||
-                (bits < COMPACT_REGISTER_BITS && !planner.compact))
-                break;
-            Planner shorter = compact;
-            shorter.register_bits = bits;
-            if (plan_candidate(&shorter) &&
-                2 * written_accesses(&shorter) <= written + (planner.compact ? written / 4 : 0))
-                planner = shorter;
-        }
-        PUSH(context, search->candidates, planner);
+        keep_code_short(&planner, &unplanned);
+        PUSH(planner.context, search->candidates, planner);
         return;
     }
 }

@@ -10,6 +10,8 @@ static const double scattered_rate = 6; /* bytes in a cycle, of stores without n
 static const double program_wait = 2000, load_wait = 1200, step_wait = 120;
 static const double partial_wait = 16; /* a reduction reads one from each warp */
 static const double element_operations = 6, unknown_trips = 8;
+static const double spill_slowdown = 8; /* of registers, or of tiles to the workspace */
+enum { BUSY_THREADS = 256 };            /* with fewer, nothing runs while a warp waits for itself */
 
 typedef struct {
     double work, traffic, waits;
@@ -20,17 +22,6 @@ double expected_programs(const Planner *planner) {
     for (int i = 0; i < planner->loop->counters.count; i++)
         programs *= expected_trips(planner->plan, planner->loop, i);
     return programs;
-}
-
-int64_t written_accesses(const Planner *planner) {
-    int64_t count = 0;
-    for (int i = 0; i < planner->thread_loops.count; i++) {
-        const ThreadLoop *thread_loop = planner->thread_loops.items[i];
-        int bodies = 1 + step_of(planner, thread_loop->op->parent->owner)->full_body;
-        count += bodies * thread_loop->accesses *
-                 live_registers(&thread_loop->layout, &thread_loop->extents);
-    }
-    return count;
 }
 
 /* Where the count is a guess, half of a last tile is expected to be padding. */
@@ -137,6 +128,15 @@ static double factor_traffic(const Planner *planner, const Factor *factor) {
            planner->gpu->rates.level2;
 }
 
+/* How long the threads wait for a factor's loads. The stages ahead hide as much of each as their
+ * iterations take, which are `busy` for so long in all. */
+static double exposed_cycles(const Planner *planner, const Factor *factor, double busy) {
+    double stages = factor->buffer->stages;
+    /* A chained loop holds each stage for an iteration longer. */
+    stages -= stages > 1 && step_of(planner, factor->place->parent->owner)->chained;
+    return (executions(planner, factor->place) * load_wait - (stages - 1) * busy) / stages;
+}
+
 static Cycles program_cycles(const Planner *planner) {
     Cycles cycles = {.waits = program_wait};
     for (int i = 0; i < planner->thread_loops.count; i++)
@@ -145,19 +145,14 @@ static Cycles program_cycles(const Planner *planner) {
     for (int i = 0; i < factors->count; i++)
         if (is_loaded(factors->items[i]))
             cycles.traffic += factor_traffic(planner, factors->items[i]);
-    double stall = 0, busy = cycles.work > cycles.traffic ? cycles.work : cycles.traffic;
+    double stall = 0;
     for (int i = 0; i < factors->count; i++) {
         const Factor *factor = factors->items[i];
         if (!is_loaded(factor))
             continue;
-        double count = executions(planner, factor->place), stages = factor->buffer->stages;
         if (factor->feed == FEED_COPY)
-            cycles.waits += count * 2 * step_wait;
-        /* A chained loop holds each stage for an iteration longer. */
-        stages -= stages > 1 && step_of(planner, factor->place->parent->owner)->chained;
-        /* The stages ahead hide as much of a load's time as their iterations take. */
-        double exposed = (count * load_wait - (stages - 1) * busy) / stages;
-        stall = exposed > stall ? exposed : stall;
+            cycles.waits += executions(planner, factor->place) * 2 * step_wait;
+        stall = fmax(stall, exposed_cycles(planner, factor, fmax(cycles.work, cycles.traffic)));
     }
     cycles.waits += stall;
     return cycles;
@@ -165,21 +160,18 @@ static Cycles program_cycles(const Planner *planner) {
 
 /* For each program, when this many share a multiprocessor. */
 static double shared_cycles(const Planner *planner, Cycles cycles, double together) {
-    /* With fewer than 8 warps, nothing runs while one waits for its own results. */
-    double work = cycles.work * (together * planner->group->threads < 256 ? 1.5 : 1);
-    double total = (work > cycles.traffic ? work : cycles.traffic) + cycles.waits / together;
-    return planner->spills_registers || planner->group->workspace_bytes > 0 ? 8 * total : total;
+    double work = cycles.work * (together * planner->group->threads < BUSY_THREADS ? 1.5 : 1);
+    double total = fmax(work, cycles.traffic) + cycles.waits / together;
+    bool spills = planner->spills_registers || planner->group->workspace_bytes > 0;
+    return spills ? spill_slowdown * total : total;
 }
 
 void estimate_cost(Planner *planner) {
-    GroupPlan *group = planner->group;
-    Cycles cycles = program_cycles(planner);
-    double programs = expected_programs(planner) / planner->gpu->multiprocessors;
-    double rounds = programs < 1 ? 1 : programs;
+    double rounds = fmax(expected_programs(planner) / planner->gpu->multiprocessors, 1);
     if (multiplies_boxes(planner->loop)) /* its counts are known closely enough */
         rounds = ceil(rounds);
-    planner->cost = rounds * shared_cycles(planner, cycles,
-                                           rounds < group->resident ? rounds : group->resident);
+    planner->cost = rounds * shared_cycles(planner, program_cycles(planner),
+                                           fmin(rounds, planner->group->resident));
 }
 
 double round_cycles(const Planner *planner, int together) {

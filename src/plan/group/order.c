@@ -85,7 +85,8 @@ static Order order_products(const Planner *planner) {
 static Order choose_order(const Planner *planner) {
     for (int bound = 1, uneven; bound >= 0; bound--)
         if ((uneven = uneven_counter(planner, bound)) >= 0)
-            return (Order){uneven, UNEVEN_BAND, true, !bound, .foretold = !has_loaded_bounds(planner)};
+            return (Order){uneven, UNEVEN_BAND, true, !bound,
+                           .foretold = !has_loaded_bounds(planner)};
     return planner->contractions.count ? order_products(planner) : (Order){.band = 1};
 }
 

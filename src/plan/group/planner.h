@@ -171,7 +171,5 @@ int live_registers(const ThreadLayout *layout, const Extents *extents);
 double expected_programs(const Planner *planner);
 /* Of one program, while so many share a multiprocessor. */
 double round_cycles(const Planner *planner, int together);
-/* The accesses of tensors that the code spells out, lane by lane. */
-int64_t written_accesses(const Planner *planner);
 
 #endif
