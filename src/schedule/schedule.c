@@ -77,6 +77,7 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &add_short_sums,
                                           &compensate_products,
                                           &compensate_sums,
+                                          &mirror_symmetric_products,
                                           NULL};
 /* clang-format on */
 

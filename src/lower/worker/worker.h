@@ -155,7 +155,7 @@ Node *join_halved(Writer *writer, Node *sum, Node *mixed);
 int sum_lanes(Worker *worker, Node **vectors, int total);
 
 /* The point of the tile behind an operand's views, with lanes only if it varies along them. `axes`
- * are as behind_views gives them, and `rank` is the operand's (contract.c). */
+ * are as behind_views gives them, and `rank` is the operand's (block_terms.c). */
 Point source_point(Worker *worker, const Value *source, const int *axes, int rank,
                    const Point *point);
 /* If not NULL: whether an mma's outputs are still to take their buffer's start. Notes that they

@@ -108,7 +108,7 @@ bool is_sound_window(const Candidate *candidate, const Value *value, const Windo
 /* With the expected lengths of the axes that it changes, or with `most` their limits. */
 Shape window_shape(const Candidate *candidate, const Shape *shape, const Window *window, bool most);
 
-/* Contractions (contraction.c). */
+/* Contractions (contraction.c, contraction_cost.c, factors.c). */
 
 typedef LIST(Orientation) Orientations;
 /* The first is the default. */
