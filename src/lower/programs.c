@@ -52,6 +52,13 @@ Node *count_trips(Lowering *lowering, Counter counter, Node *start, Node *stop, 
     return trips;
 }
 
+/* Whether the bounds are constants that leave no short last tile. */
+static bool divides_evenly(Node *start, Node *stop, Node *step) {
+    int64_t first, end, size;
+    return known_integer(start, &first) && known_integer(stop, &end) &&
+           known_integer(step, &size) && first < end && ((Bits)end - (Bits)first) % (Bits)size == 0;
+}
+
 Node *enter_iteration(Lowering *lowering, Counter counter, Node *start, Node *stop, Node *step,
                       Node *trip) {
     Writer *writer = lowering->writer;
@@ -61,9 +68,11 @@ Node *enter_iteration(Lowering *lowering, Counter counter, Node *start, Node *st
         const SpanPlan *span = &lowering->plan->spans[counter.span->id];
         Node *left = as_unsigned(writer, put_binary(writer, LOOP_SUBTRACT, stop, index));
         Node *length = put_binary(writer, LOOP_MINIMUM, left, as_unsigned(writer, step));
-        lowering->lengths[counter.span->id] = span->size == 1 || span->always_full
-                                                  ? put_i64(writer, span->size)
-                                                  : put_convert(writer, length, TYPE_I64);
+        if (span->size == 1 || span->always_full)
+            length = put_i64(writer, span->size);
+        else if (divides_evenly(start, stop, step))
+            length = step;
+        lowering->lengths[counter.span->id] = put_convert(writer, length, TYPE_I64);
     }
     return index;
 }

@@ -10,7 +10,7 @@
 #include <math.h>
 
 enum {
-    SAMPLES = 1024,
+    MOST_SAMPLES = 1024,
     MOST_RIVALS = 96,
     LEAST_LARGE_SIZE = 257,
     LEAST_SAMPLE = 32, /* of a count that has no class */
@@ -177,14 +177,14 @@ static int64_t sample_count(const Plan *plan, const Op *loop, int counter, int n
     return smaller(round_up((int64_t)count, granule), top);
 }
 
-static void cost_at_samples(const Search *search, const Op *inner, Chains *chains) {
+static void cost_at_samples(const Search *search, const Op *inner, Chains *chains, int sampled) {
     Context *context = search->plan->context;
     int counters = search->loop->counters.count;
     const Formula **words = NEW_ARRAY(context, const Formula *, counters + 1);
-    int64_t *samples = NEW_ARRAY(context, int64_t, SAMPLES * (counters + 1));
+    int64_t *samples = NEW_ARRAY(context, int64_t, sampled * (counters + 1));
     for (int i = 0; i <= counters; i++) {
         words[i] = formula_leaf(context, (Formula){FORMULA_WORD, .word = i, .type = TYPE_I64});
-        for (int sample = 0; sample < SAMPLES; sample++)
+        for (int sample = 0; sample < sampled; sample++)
             samples[sample * (counters + 1) + i] = sample_count(
                 search->plan, i < counters ? search->loop : inner, i < counters ? i : 0, i, sample);
     }
@@ -193,35 +193,35 @@ static void cost_at_samples(const Search *search, const Op *inner, Chains *chain
         taps *= expected_trips(search->plan, loop, 0);
     ChainSizes sizes = {words, words[counters], formula_number(context, taps),
                         formula_number(context, search->gpu->multiprocessors)};
-    Sizes *launches = NEW_ARRAY(context, Sizes, SAMPLES);
-    for (int sample = 0; sample < SAMPLES; sample++)
+    Sizes *launches = NEW_ARRAY(context, Sizes, sampled);
+    for (int sample = 0; sample < sampled; sample++)
         launches[sample].words = samples + sample * (counters + 1);
     for (Chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
-        chain->costs = NEW_ARRAY(context, double, SAMPLES);
-        evaluate_at_each(context, chain_cost(&chain->planner, &sizes), launches, SAMPLES,
+        chain->costs = NEW_ARRAY(context, double, sampled);
+        evaluate_at_each(context, chain_cost(&chain->planner, &sizes), launches, sampled,
                          chain->costs);
-        for (int sample = 0; sample < SAMPLES; sample++)
+        for (int sample = 0; sample < sampled; sample++)
             chain->costs[sample] = log(chain->costs[sample]);
     }
 }
 
 /* The chain that does most for the samples, given their `least` costs so far, which it lowers; or
  * NULL if none does enough. Gains only fall, so most need not be worked out again. */
-static const Chain *next_rival(const Chains *chains, double *least) {
+static const Chain *next_rival(const Chains *chains, double *least, int sampled) {
     const Chain *best = NULL;
-    double best_gain = least_gain * SAMPLES;
+    double best_gain = least_gain * sampled;
     for (Chain *chain = chains->items; chain < chains->items + chains->count; chain++) {
         if (chain->gain <= best_gain)
             continue;
         chain->gain = 0;
-        for (int sample = 0; sample < SAMPLES; sample++)
+        for (int sample = 0; sample < sampled; sample++)
             chain->gain += fmax(least[sample] - chain->costs[sample], 0);
         if (chain->gain > best_gain) {
             best = chain;
             best_gain = chain->gain;
         }
     }
-    for (int sample = 0; best && sample < SAMPLES; sample++)
+    for (int sample = 0; best && sample < sampled; sample++)
         least[sample] = fmin(least[sample], best->costs[sample]);
     return best;
 }
@@ -238,16 +238,24 @@ static ChainSizes launch_sizes(const Search *search, const Op *inner) {
     return sizes;
 }
 
-static void adopt_rivals(const Search *search, const Op *inner, const Chains *chains,
+static bool has_fixed_sizes(const Search *search, const Op *inner) {
+    ChainSizes sizes = launch_sizes(search, inner);
+    bool fixed = sizes.depth->kind == FORMULA_NUMBER;
+    for (int i = 0; i < search->loop->counters.count; i++)
+        fixed &= sizes.counts[i]->kind == FORMULA_NUMBER;
+    return fixed;
+}
+
+static void adopt_rivals(const Search *search, const Op *inner, const Chains *chains, int sampled,
                          LoopPlan *loop) {
     Context *context = search->plan->context;
     ChainSizes sizes = launch_sizes(search, inner);
     Choice *choice = MAKE(context, Choice, loop->loop->position.line, .kept = EVERY_ALTERNATIVE);
-    double least[SAMPLES];
-    for (int sample = 0; sample < SAMPLES; sample++)
+    double least[MOST_SAMPLES];
+    for (int sample = 0; sample < sampled; sample++)
         least[sample] = log(1e30);
     for (const Chain *next;
-         choice->alternatives.count < MOST_RIVALS && (next = next_rival(chains, least));) {
+         choice->alternatives.count < MOST_RIVALS && (next = next_rival(chains, least, sampled));) {
         const Planner *planner = &next->planner;
         bool first = choice->alternatives.count == 0;
         Plan *plan = first ? search->plan : planner->plan;
@@ -271,7 +279,8 @@ bool plan_chains(Search *search, LoopPlan *loop) {
                 add_tile(search, &chains, &families[i], *columns, swapped);
     if (!chains.count)
         return false;
-    cost_at_samples(search, inner, &chains);
-    adopt_rivals(search, inner, &chains, loop);
+    int sampled = has_fixed_sizes(search, inner) ? 1 : MOST_SAMPLES;
+    cost_at_samples(search, inner, &chains, sampled);
+    adopt_rivals(search, inner, &chains, sampled, loop);
     return true;
 }
