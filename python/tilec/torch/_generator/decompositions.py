@@ -13,6 +13,7 @@ from torch._decomp import (
 from torch._decomp.decompositions import _grid_sampler_2d, pw_cast_for_opmath
 
 from tilec.torch._generator.attention_operators import attention_decompositions, redirect_attention
+from tilec.torch._generator.foreach import foreach_decompositions
 from tilec.torch._generator.lowerings import LOWERINGS
 from tilec.torch._generator.recurrent_cells import gru_cell, lstm_cell
 from tilec.torch._generator.transformer_layers import encoder_layer, multi_head_attention
@@ -42,7 +43,13 @@ def redirect(captured: Any) -> None:
                 redirect_attention(node)
             elif node.target in _CELLS and not node.kwargs:
                 node.target = _CELLS[node.target]
+            elif str(node.target) == "prims.fma.default":  # Inductor's, which may not be imported
+                node.target = _multiply_add
         module.recompile()
+
+
+def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return a * b + c
 
 
 @pw_cast_for_opmath
@@ -66,7 +73,7 @@ def decompositions(composites: bool = False) -> dict[Any, Any]:
     core = core_aten_decompositions if composites else _core_aten_decompositions_post_autograd
     table = dict(core())
     table |= get_decompositions([getattr(aten, name) for name in _ALSO.split()])
-    table |= attention_decompositions()
+    table |= attention_decompositions() | foreach_decompositions()
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
     table[aten.grid_sampler_2d.default] = _sampled

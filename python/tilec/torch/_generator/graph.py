@@ -107,6 +107,10 @@ class GraphLowering:
         }
         for node in nodes:
             self._visit(node)
+        pairs = ((self._exposed.get(old), self._exposed.get(new)) for old, new in updated.items())
+        self.updates = {
+            old: new for old, new in pairs if isinstance(old, Buffer) and isinstance(new, Buffer)
+        }
         with torch.inference_mode(False):
             for flag in (trap.flag for trap in self.builder.traps.values()):
                 self.constants[flag] = torch.ones((), dtype=flag.dtype, device=flag.device)

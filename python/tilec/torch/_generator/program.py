@@ -11,6 +11,7 @@ from tilec.torch._generator.builder import is_frozen
 from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.fusion import fuse, prune
 from tilec.torch._generator.graph import GraphLowering
+from tilec.torch._generator.in_place import update_in_place
 from tilec.torch._generator.index import Index
 from tilec.torch._generator.loops import View, arrange_loops
 from tilec.torch._generator.source import definition, write
@@ -30,7 +31,7 @@ from tilec.torch._generator.tiles import Names
 _NAMED_OPERATORS = 3  # in a kernel's name
 _MOVES = ("to_copy", "clone", "unsafe_view")
 _PRODUCT = re.compile("mm|convolution|attention")
-_NOISE = re.compile(r"native_|scaled_dot_product_[a-z]+_|_for_cpu|_legit.*|_with_indices")
+_NOISE = re.compile(r"native_|foreach_|scaled_dot_product_[a-z]+_|_for_cpu|_legit.*|_with_indices")
 
 
 @dataclass(eq=False)
@@ -99,6 +100,7 @@ def generate(
     for last_round in (False, True):  # what the first joins may be an epilogue as a whole
         steps = prune(fuse(steps, last_round), returned)
     folding = prune(fuse(folding), [buffer for step in steps for buffer in step.reads])
+    outputs = update_in_place(steps, graph.updates, graph.outputs)
     kernels = _Kernels()
     actions = [kernels.action(step) for step in steps]
     actions += graph.builder.traps.values()
@@ -110,7 +112,7 @@ def generate(
         kernels.texts,
         launches,
         actions,
-        graph.outputs,
+        outputs,
         {node.name: _all_axes(buffer) for node, buffer in graph.saved.items()},
     )
 

@@ -51,8 +51,8 @@ class Sizes:
         if formula not in self._symbols:
             example = formula.xreplace(environment.backed_var_to_val)
             likely = int(example) if example.is_Integer else _UNKNOWN_SIZE
-            lower = environment.bound_sympy(formula).lower
-            floor = int(lower) if lower.is_Integer else None
+            bounds = environment.bound_sympy(formula)  # a jagged tensor's ragged size has none
+            floor = int(bounds.lower) if bounds is not None and bounds.lower.is_Integer else None
             self._symbols[formula] = Symbol(PythonPrinter().doprint(formula), likely, floor)
         return self._symbols[formula]
 

@@ -111,6 +111,9 @@ class _Writer:
         ]
         if nest.kind == "closed" and nest.inner:
             along = nest.stores
+        for part in self.parts if nest.overwrites else ():
+            if part.kind == "load" and part.detail.buffer in nest.writes:
+                self.scopes[-1][part] = self.named(self.value(part), *self.suggestions(part))
         for store in nest.stores:
             if store not in along:
                 self.store(store)

@@ -39,6 +39,7 @@ class Nest:
     stores: list[Store]
     origins: list[Any]  # the graph's nodes
     checks: list[Check] = field(default_factory=list)
+    overwrites: bool = False  # elements that it loads, so that no store may come before a load
 
     @property
     def roots(self) -> list[Expression]:

@@ -1,0 +1,63 @@
+"""Weights are folded once, and again when they change."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+from compiling import agrees, assert_same, compiled, frozen_model, nn, on_cpu, torch
+from compiling import fresh as fresh
+
+pytestmark = pytest.mark.slow
+
+
+@on_cpu
+def test_a_large_linear_weight_is_folded_into_panels():
+    assert "def fold" in agrees(nn.Linear(300, 500), torch.randn(9, 300)).source
+
+
+@torch.no_grad()
+def test_folded_weights_are_never_stale(monkeypatch, device):
+    model, other, x = frozen_model(), frozen_model(), torch.randn(1, 6, 5, 5)
+    fast, wider, folds = compiled(model, dynamic=False), torch.randn(2, 6, 5, 5), []
+    from tilec.torch import _weights
+
+    unwatched = _weights._unwatched
+    monkeypatch.setattr(_weights, "_unwatched", lambda x: folds.append(1) or unwatched(x))
+    fast(x), fast(wider)
+    count = len(folds)
+    fast(x), fast(wider), fast(x)
+    assert 0 < count == len(folds)
+    convolution, norm = model
+    changes = [
+        lambda: convolution.weight.mul_(2),
+        lambda: convolution.weight.data.add_(0.1),
+        lambda: norm.running_var.data[3:].fill_(4),
+        lambda: setattr(convolution.weight, "data", torch.randn(40, 6, 3, 3)),
+        lambda: model.load_state_dict(other.state_dict()),
+        lambda: setattr(convolution, "weight", nn.Parameter(torch.randn(40, 6, 3, 3))),
+        lambda: arrays.append(convolution.weight.detach().numpy()),
+        lambda: arrays[0].fill(0.5),
+        lambda: arrays[0][7, 1].fill(2),
+        lambda: arrays[0].__setitem__([6, 7], arrays[0][[7, 6]]),
+    ]
+    arrays = []
+    for change in changes if device == "cpu" else changes[:6]:  # NumPy shares no GPU's memory
+        change()
+        for inputs in (x, wider):  # two graphs, which share the weights
+            assert_same(fast(inputs), copy.deepcopy(model)(inputs))
+    count = len(folds)
+    fast(x)
+    assert count == len(folds)  # NumPy shares the weight now, and its hash has not changed
+    assert_same(compiled(other, dynamic=False)(x), other(x))
+
+
+def test_folded_weights_end_with_their_model():
+    model = frozen_model()
+    with torch.inference_mode():
+        compiled(model)(torch.randn(1, 6, 5, 5))
+    storages = [weakref.ref(each.untyped_storage()) for each in model.parameters()]
+    del model
+    torch.compiler.reset()
+    gc.collect()
+    assert not any(storage() for storage in storages)
