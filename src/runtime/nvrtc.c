@@ -17,10 +17,13 @@ static const struct {
     const char *option;
     int since; /* the first version that takes it */
 } usual_options[] = {
-    {"--fmad=false", 0},          {"--disable-warnings", 0},
+    {"--fmad=false", 0},
+    {"--disable-warnings", 0},
     {"--minimal", 12040},         /* leaves out declarations that the source never uses */
     {"--split-compile=4", 12040}, /* compiles several kernels at once */
-    {"--no-cache", 12090},        /* its cache would repeat tilec's, and starts the driver */
+    /* The assembler's own threads would print its notices to the terminal, and not to the log. */
+    {"--ptxas-options=--split-compile=1", 12080},
+    {"--no-cache", 12090}, /* its cache would repeat tilec's, and starts the driver */
 };
 
 /* clang-format off */
