@@ -34,7 +34,7 @@ def agrees(function, *inputs, left=(), tolerance=1e-4, **options):
     """Gives the report of one call without gradients."""
     with torch.no_grad(), tilec.torch.report() as report:
         assert_same(compiled(function, **options)(*inputs), function(*inputs), tolerance)
-    assert [each.operator for each in report.left_to_pytorch] == list(left)
+    assert [each.operator for each in report.left_to_pytorch] == list(left), str(report)
     return report
 
 

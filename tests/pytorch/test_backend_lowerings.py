@@ -86,3 +86,19 @@ def test_a_short_table_and_a_ragged_head_train():
         y = run(ids)
         results.append((y, torch.autograd.grad(y.sin().mean(), [*model.parameters()])))
     assert_same(*results, tolerance=4e-3)
+
+
+def test_a_scatter_whose_elements_all_name_one_place():
+    def function(x, zeros):
+        made = torch.zeros_like(zeros)
+        return (
+            x[:1].index_add(0, zeros, x),
+            x[:3].half().index_add(0, made, torch.ones_like(x).half()),
+            x[0, :1].scatter_reduce(0, zeros, x[:, 0], "mean"),
+            x[:1].scatter_reduce(0, zeros[:, None].expand_as(x), x, "amax"),
+            x[:1].index_put((zeros,), x[1]),
+            x[:2].index_put((made,), x[1].expand_as(x)),
+            x.histc(1, -1, 1),
+        )
+
+    agrees(function, torch.randint(-3, 4, (300, 5)).float(), torch.zeros(300, dtype=torch.int64))

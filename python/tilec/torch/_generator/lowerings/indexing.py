@@ -15,11 +15,20 @@ from tilec.torch._generator.expression import (
     cost,
     identity,
     index_value,
+    reduce,
     where,
     wide,
 )
-from tilec.torch._generator.index import Index, Shape, counter, hint, product
-from tilec.torch._generator.lowerings.reductions import reduced
+from tilec.torch._generator.index import (
+    Index,
+    Shape,
+    counter,
+    hint,
+    only_variables,
+    product,
+    variables_of,
+)
+from tilec.torch._generator.lowerings.reductions import accumulator, reduced
 from tilec.torch._generator.lowerings.registry import axis_of, fixed, lowers, number, with_axis
 from tilec.torch._generator.steps import Store
 
@@ -123,8 +132,18 @@ def scatter_into(
         raise Unsupported("its order would not be deterministic")
     serial = repeating if builder.on_cpu else ()
     at = tuple(counter(n, style="scalar" if a in serial else None) for a, n in enumerate(shape))
-    outer = [i for axis, i in enumerate(at) if axis not in serial]
-    builder.add("closed", outer, [write(at)], [at[axis] for axis in serial])
+    store, inner = write(at), only_variables(at[axis] for axis in serial)
+    # Along these, all name one place: its axis has length 1, or the index is a constant.
+    moving = variables_of(*(store.place.at[a] for a in (*buffer.order, *store.place.padded)))
+    still = [each for each in only_variables(at) if each not in moving and each not in inner]
+    if store.combine and still:
+        total = reduce(store.combine, still, store.value.to(accumulator(buffer.dtype)))
+        store = store._replace(value=total.to(buffer.dtype))
+    else:
+        for variable in still:
+            variable.style = "scalar"
+        inner += tuple(still)
+    builder.add("closed", (i for i in at if i not in (*inner, *still)), [store], inner)
     return Value.stored(buffer)
 
 

@@ -42,7 +42,7 @@ def _count(x: Value, axes: Sequence[int], dtype: Any) -> Expression:
     return number(product(x.shape[axis] for axis in axes), dtype)
 
 
-def _accumulator(dtype: Any) -> Any:
+def accumulator(dtype: Any) -> Any:
     return wide(dtype) if dtype.is_floating_point else torch.int64
 
 
@@ -68,7 +68,7 @@ def _finished(builder: Builder, value: Value, which: int = 0) -> Value:
 
 def _total(builder: Builder, combine: str, x: Value, axes: Sequence[int]) -> Value:
     dtype = builder.result.dtype
-    return reduced(builder, combine, x.map(lambda e: e.to(dtype).to(_accumulator(dtype))), axes)
+    return reduced(builder, combine, x.map(lambda e: e.to(dtype).to(accumulator(dtype))), axes)
 
 
 @lowers("sum.dim_IntList sum prims::sum")
@@ -168,7 +168,7 @@ def _running(combine: str) -> Callable[..., Value]:
         along = Variable(length, "n", "whole" if short else "span")
         index = with_axis(axes_of(shape), axis, along)
         # On a CPU, PyTorch keeps the running total of floats in f64.
-        exact = torch.float64 if dtype == torch.float32 and builder.on_cpu else _accumulator(dtype)
+        exact = torch.float64 if dtype == torch.float32 and builder.on_cpu else accumulator(dtype)
         running = scan(combine, along, x.at(*index).to(exact)).to(dtype)
         buffer, others = builder.buffer(shape, dtype), with_axis(index, axis, 0)
         builder.add(
