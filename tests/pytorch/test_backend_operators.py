@@ -1,4 +1,4 @@
-"""A seeded share of operator_sweep.py."""
+"""A seeded share of operator_sweep.py and of program_sweep.py."""
 
 import pytest
 
@@ -6,6 +6,7 @@ pytestmark = pytest.mark.slow
 
 pytest.importorskip("torch")
 operator_sweep = pytest.importorskip("operator_sweep")
+program_sweep = pytest.importorskip("program_sweep")
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,12 @@ def test_the_sweep_notices_a_wrong_lowering(monkeypatch):
     monkeypatch.setitem(LOWERINGS, aten.sin.default, LOWERINGS[aten.tanh.default])
     ((_, _, verdict, _),) = operator_sweep.sweep(*operator_sweep.parse(["sin"]))
     assert verdict == "wrong"
+
+
+def test_a_random_program_agrees_with_eager_until_a_lowering_is_wrong(device, monkeypatch):
+    from tilec.torch._generator.lowerings import LOWERINGS
+
+    assert program_sweep.check(3, device) is None
+    aten = operator_sweep.torch.ops.aten
+    monkeypatch.setitem(LOWERINGS, aten.mul.Tensor, LOWERINGS[aten.sub.Tensor])
+    assert "not close" in program_sweep.check(3, device)

@@ -18,9 +18,9 @@ def update_in_place(
     readers: defaultdict[object, list[int]] = defaultdict(list)
     writers: defaultdict[object, list[int]] = defaultdict(list)
     for place, step in enumerate(steps):
-        for users, buffers in ((readers, step.reads), (writers, step.writes)):
+        for table, buffers in ((readers, step.reads), (writers, step.writes)):
             for buffer in dict.fromkeys(buffers):
-                users[buffer].append(place)
+                table[buffer].append(place)
     returned = Counter(each for each in outputs if isinstance(each, Buffer))
     homes: dict[Buffer, Buffer] = {}
     for old, new in updates.items():
