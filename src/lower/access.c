@@ -1,5 +1,6 @@
 /* Reading and writing memory at a point, with the cheapest instruction that its address allows. */
 #include "lower/atomic.h"
+#include "lower/interleaved.h"
 #include "lower/patterns.h"
 
 #include "target/gpu.h"
@@ -79,6 +80,11 @@ Address lower_address(Lowering *lowering, const Op *access, const Point *point) 
             return address;
         }
     }
+    int last = tensor->rank - 1;
+    int64_t stride;
+    if (!lowering->on_gpu && access->code == OP_LOAD && !gathers && last >= 0 &&
+        known_integer(nodes->strides[last], &stride) && stride == 1)
+        find_field(lowering, access, indexes[last], &address);
     address.likely_consecutive = gathers && !lowering->on_gpu &&
                                  is_mostly_consecutive(lowering->plan, access) &&
                                  varies_by_lane(indexes[unit]);
@@ -219,6 +225,8 @@ static Node *load_lanes(Lowering *lowering, const Address *address, int lanes) {
             return value;
         return put_select(writer, mask, value, put_constant(writer, value->kind, 0));
     }
+    if (address->has_field && (!mask || mask->kind.lanes == 1))
+        return load_field(lowering, address, lanes);
     bool consecutive = step == 1 || step == -1;
     Node *shuffled =
         consecutive || lowering->on_gpu ? NULL : load_by_pattern(writer, address, lanes);

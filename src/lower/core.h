@@ -315,6 +315,8 @@ typedef struct {
     Lanes offset;            /* in elements */
     Node *mask;              /* the point's, and the bounds that are not proved; NULL for all */
     bool likely_consecutive; /* a gather that is worth testing for that */
+    bool has_field;          /* the lanes take one field of records (lower/interleaved.h) */
+    int field;
     /* With Facts.guessed_strides: whether the guess is right, and a cheaper offset if so. */
     Node *as_guessed;
     Lanes guessed_offset;

@@ -15,6 +15,8 @@ typedef struct {
     int64_t at[MAX_LANES];
 } Pattern;
 
+/* Whether an integer scalar is known to be a multiple of a number, and that is a power of two. */
+bool is_aligned(const Node *scalar, int64_t to);
 /* A scalar if the lanes always agree, a constant vector if they are known, or else the mask itself.
  */
 Node *simplest_mask(Writer *writer, Node *mask);
