@@ -119,7 +119,10 @@ static bool never_equal(Analysis *analysis, const Value *a, const Value *b) {
     Form gap = form_subtract(form_of(analysis, a), form_twin(algebra, form_of(analysis, b)));
     if (never_zero_by_parity(gap))
         return true;
-    gap = form_subtract(exact_form(analysis, a), form_twin(algebra, exact_form(analysis, b)));
+    /* The values may have wrapped, but not onto each other if the gap is less than 2^64. */
+    Bounds bounds = form_bounds(gap);
+    if (bounds.low <= -((Wide)1 << 64) || bounds.high >= (Wide)1 << 64)
+        gap = form_subtract(exact_form(analysis, a), form_twin(algebra, exact_form(analysis, b)));
     return prove_at_least(algebra, NULL, gap, 1) || prove_at_most(algebra, NULL, gap, -1);
 }
 

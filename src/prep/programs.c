@@ -1,5 +1,6 @@
 /* Chooses the counters that become spans: those of scalar programs, those of the loops in them
  * whose iterations are independent, and those that give an mma its missing rows or columns. */
+#include "analysis/analysis.h"
 #include "prep/passes.h"
 #include "prep/sums.h"
 
@@ -25,31 +26,53 @@ static bool is_scalar_program(const Op *program) {
     return true;
 }
 
-/* Iterations are independent if every access to a tensor that is stored has one and the same index
- * on some axis, which differs between iterations. It pays if that axis is one of the last. */
-static bool is_independent(Prep *prep, const Op *loop, bool *needs_apart) {
-    const Region *body = loop->regions[0];
-    Table stores = {0}; /* the first to each tensor */
-    const Tensor *parameter = NULL;
-    for (Op *op = body->first; op; op = walk_next(body, op)) {
-        if (!is_write(op) || table_get(&stores, &op->tensor, sizeof op->tensor))
-            continue;
-        int axis = axis_run_along(op, loop, body);
-        if (axis < 0 || axis < op->tensor->rank - WIDENED_AXES)
-            return false;
-        table_put(prep->context, &stores, &op->tensor, sizeof op->tensor, op);
-        parameter = op->tensor->parameter >= 0 ? op->tensor : parameter;
-    }
+typedef struct {
+    Prep *prep;
+    const Op *loop;
+    Table settled;      /* the tensors whose accesses all have the same index */
+    Analysis *analysis; /* made only for indexes that differ, as in `Y[2 * i]` and `Y[2 * i + 1]` */
+    int proofs;
+    bool needs_apart;
+} Independence;
+
+/* Whether a store has an index that differs between iterations, and every access that it may meet
+ * has the same. It pays if that index is for one of the last axes. */
+static bool keeps_to_its_iteration(Independence *test, const Op *store) {
+    enum { MOST_PROOFS = 64 };
+    Context *context = test->prep->context;
+    const Region *body = test->loop->regions[0];
+    int axis = axis_run_along(store, test->loop, body), proofs = test->proofs;
+    if (axis < 0 || axis < store->tensor->rank - WIDENED_AXES)
+        return false;
     EACH_OP(op, body) {
-        if (!is_write(op) && op->code != OP_LOAD)
+        if (is_access(op) && op->tensor != store->tensor)
+            test->needs_apart |= op->tensor->parameter >= 0 && store->tensor->parameter >= 0;
+        if (!is_access(op) || op->tensor != store->tensor ||
+            index_operand(op, axis) == index_operand(store, axis))
             continue;
-        *needs_apart |= parameter && op->tensor->parameter >= 0 && op->tensor != parameter;
-        const Op *store = table_get(&stores, &op->tensor, sizeof op->tensor);
-        int axis = store ? axis_run_along(store, loop, body) : 0;
-        if (op->code == OP_ATOMIC || (store && index_operand(op, axis) != operand(store, 1 + axis)))
+        if (!test->analysis)
+            test->analysis = analyse(context, test->prep->function, NULL);
+        if (++test->proofs > MOST_PROOFS || !disjoint_accesses(test->analysis, store, op))
             return false;
     }
-    return stores.count > 0 && (prep->assume_apart || !*needs_apart);
+    if (test->proofs == proofs)
+        table_put(context, &test->settled, &store->tensor, sizeof store->tensor, test);
+    return true;
+}
+
+static bool is_independent(Prep *prep, const Op *loop, bool *needs_apart) {
+    Independence test = {.prep = prep, .loop = loop};
+    bool stores = false;
+    EACH_OP(op, loop->regions[0]) {
+        if (!is_write(op))
+            continue;
+        bool settled = table_get(&test.settled, &op->tensor, sizeof op->tensor);
+        if (op->code == OP_ATOMIC || (!settled && !keeps_to_its_iteration(&test, op)))
+            return false;
+        stores = true;
+    }
+    *needs_apart = test.needs_apart;
+    return stores && (prep->assume_apart || !test.needs_apart);
 }
 
 static bool widen_if_possible(Prep *prep, Op *loop, int counter) {

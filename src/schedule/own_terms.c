@@ -11,6 +11,7 @@
 #include "ir/dead_code.h"
 #include "ir/scalar.h"
 #include "prep/rewrite.h"
+#include "schedule/interleaving.h"
 #include "schedule/slicer.h"
 #include "schedule/split.h"
 #include "schedule/threads.h"
@@ -321,8 +322,8 @@ static bool is_small_window(const Scheduler *scheduler, const Op *fold) {
         if (fold->reduced >> a & 1 && shape->axes[a].span)
             return false;
     Survey survey = survey_fold(scheduler, fold);
-    return fold->code == OP_REDUCE && __builtin_popcount(fold->reduced) > 1 &&
-           !is_scalar(result_of(fold)) && known_terms(fold) && known_terms(fold) <= WRITTEN_TERMS &&
+    int64_t most = __builtin_popcount(fold->reduced) > 1 ? WRITTEN_TERMS : MOST_CHANNELS;
+    return fold->code == OP_REDUCE && !is_scalar(result_of(fold)) && known_terms(fold) && known_terms(fold) <= most &&
            survey.sliceable && survey.inner_terms == 1;
 }
 

@@ -1,12 +1,15 @@
-/* On a CPU, stores that fill a short row one place at a time become one store, whose vectors can be
- * interleaved in registers:
+/* On a CPU, stores that fill short records one field at a time become one store, whose vectors can
+ * be interleaved in registers:
  *
  *     Y[n, 0] = real               to        Y[n, :] = stack((real, imaginary), -1)
  *     Y[n, 1] = imaginary
- */
+ *
+ * The records may also lie along one axis, as those of `Y[2 * n]` and `Y[2 * n + 1]` do. */
+#include "base/integer.h"
 #include "prep/rewrite.h"
 #include "schedule/conflicts.h"
 #include "schedule/interleaving.h"
+#include "schedule/work.h"
 
 typedef struct {
     Op *stores[MOST_CHANNELS]; /* by their place in the row */
@@ -14,37 +17,62 @@ typedef struct {
     Op *last;
 } Row;
 
-/* Its place in the row that `first` stores to, or -1. */
-static int place_in_row(const Op *op, const Op *first, int length) {
-    int last = first->tensor->rank - 1;
-    Bits place;
-    if (op->code != OP_STORE || op->tensor != first->tensor ||
-        !same_shape(accessed_shape(op), accessed_shape(first)) ||
-        !is_constant(index_operand(op, last), &place) || place >= (Bits)length)
-        return -1;
-    for (int axis = 0; axis < last; axis++)
-        if (index_operand(op, axis) != index_operand(first, axis))
-            return -1;
-    return (int)place;
+static Value *last_index(const Op *store) {
+    return index_operand(store, store->tensor->rank - 1);
 }
 
-/* Whether a whole row is stored from this operation on, before anything else may touch it. */
-static bool find_row(const Scheduler *scheduler, Op *first, Row *row) {
-    if (first->code != OP_STORE || accessed_shape(first)->rank == MAX_RANK)
+/* How many stores like this one would fill the gaps between its elements, if at most a few. */
+static int64_t count_fields(const Scheduler *scheduler, Analysis **analysis, const Op *store) {
+    const Function *function = scheduler->builder.function;
+    int rank = accessed_shape(store)->rank;
+    if (rank == MAX_RANK || !rank || !store->tensor->rank ||
+        index_along_memory(scheduler, store) != last_index(store))
+        return 0;
+    bool scalar = is_scalar(last_index(store));
+    int64_t fields = scalar ? interleaved_length(function, scheduler->facts, store) : 0;
+    if (!*analysis && (fields || !scalar))
+        *analysis = analyse(scheduler->builder.context, function, scheduler->facts);
+    if (!scalar && (varying_axes(*analysis, last_index(store)) != 1U << (rank - 1) ||
+                    !slope_along(*analysis, last_index(store), rank - 1, &fields)))
+        return 0;
+    return fields > 1 && fields <= MOST_CHANNELS ? fields : 0;
+}
+
+/* Whether it stores as `first` does, but so far along the last axis. */
+static bool stores_beside(Analysis *analysis, const Op *op, const Op *first, int64_t *distance) {
+    if (op->code != OP_STORE || op->tensor != first->tensor ||
+        !same_shape(accessed_shape(op), accessed_shape(first)))
         return false;
-    int length = (int)interleaved_length(scheduler->builder.function, scheduler->facts, first);
+    for (int axis = 0; axis < first->tensor->rank - 1; axis++)
+        if (index_operand(op, axis) != index_operand(first, axis))
+            return false;
+    return same_shape(&last_index(op)->shape, &last_index(first)->shape) &&
+           constant_distance(analysis, last_index(first), last_index(op), distance) &&
+           *distance > -MOST_CHANNELS && *distance < MOST_CHANNELS;
+}
+
+/* Whether whole records are stored from this operation on, before anything else may touch them. */
+static bool find_row(const Scheduler *scheduler, Analysis **analysis, Op *first, Row *row) {
+    Op *second = first->code == OP_STORE ? first->next : NULL;
+    while (second && (second->code != OP_STORE || second->tensor != first->tensor))
+        second = second->regions[0] ? NULL : second->next;
+    int64_t fields = second ? count_fields(scheduler, analysis, first) : 0, low = 0, high = 0;
+    Op *nearby[2 * MOST_CHANNELS] = {0}, **around = nearby + MOST_CHANNELS;
     *row = (Row){0};
-    for (Op *op = first; op && !op->regions[0] && row->count < length && length <= MOST_CHANNELS;
-         op = op->next) {
+    for (Op *op = first; op && !op->regions[0] && row->count < fields; op = op->next) {
+        int64_t distance;
         if (!is_access(op) || !may_overlap(scheduler, op->tensor, first->tensor))
             continue;
-        int place = place_in_row(op, first, length);
-        if (place < 0 || row->stores[place])
+        if (!stores_beside(*analysis, op, first, &distance) || around[distance])
             return false;
-        row->last = row->stores[place] = op;
+        row->last = around[distance] = op;
         row->count++;
+        low = smaller(low, distance);
+        high = larger(high, distance);
     }
-    return length && row->count == length;
+    for (int i = 0; i < row->count; i++)
+        row->stores[i] = around[low + i];
+    return fields && row->count == fields && high - low == fields - 1;
 }
 
 static void merge_stores(Builder *builder, const Row *row) {
@@ -56,7 +84,7 @@ static void merge_stores(Builder *builder, const Row *row) {
     Shape whole = part;
     whole.axes[whole.rank - 1].length = row->count;
     stand_before(builder, store);
-    Value *parts[MOST_CHANNELS];
+    Value *parts[MOST_CHANNELS], *start = build_view(builder, last_index(row->stores[0]), &whole, same);
     for (int i = 0; i < row->count; i++) {
         parts[i] = build_view(builder, operand(row->stores[i], 0), &part, same);
         if (row->stores[i] != store)
@@ -69,14 +97,16 @@ static void merge_stores(Builder *builder, const Row *row) {
     operands[0]->op->index = whole.rank - 1;
     for (int i = 1; i < last; i++)
         operands[i] = build_view(builder, operands[i], &whole, same);
-    operands[last] =
+    Value *places =
         build_broadcast(builder, build_iota(builder, whole.axes[whole.rank - 1]), &whole);
+    operands[last] = build_binary(builder, OP_ADD, start, places);
 }
 
 static bool next_row(const Scheduler *scheduler, const Op *program, Row *row) {
     const Region *body = program->regions[0];
+    Analysis *analysis = NULL;
     for (Op *op = body->first; op; op = walk_next(body, op))
-        if (find_row(scheduler, op, row))
+        if (find_row(scheduler, &analysis, op, row))
             return true;
     return false;
 }

@@ -94,7 +94,10 @@ static void peel_last_terms(Builder *builder, Op *loop, ShortForm form) {
     Value *count = build_binary(builder, OP_AND, last, build_integer(builder, form.below - 1));
     count = build_select(builder, build_binary(builder, OP_LESS, start, stop),
                          build_binary(builder, OP_ADD, count, one), build_integer(builder, 0));
-    Value *middle = build_binary(builder, OP_SUBTRACT, stop, count);
+    /* The same numbers again, in a form from which the loop's bounds checks can be proved. */
+    Value *middle =
+        build_binary(builder, OP_MAXIMUM, build_binary(builder, OP_SUBTRACT, stop, count), start);
+    count = build_binary(builder, OP_SUBTRACT, stop, middle);
     Op *bulk = copy_op(&(Copier){.builder = builder}, loop);
     bulk->operands.items[1] = middle;
     for (int i = 0; i < bulk->results.count; i++)

@@ -112,6 +112,10 @@ static bool find_convolution(const Scheduler *scheduler, Op *loop, Convolution *
         result->shape.rank + place_count(nest) + 1 > MAX_RANK - 2 ||
         !find_channels(scheduler, found))
         return false;
+    /* Without a filter that several results share, nothing repays the copies. */
+    uint32_t differing = long_axes(factor) ^ long_axes(operand(nest->product, 1));
+    if (!(differing & ((1U << result->shape.rank) - 1)))
+        return false;
     for (int side = 0; side < 2; side++)
         if (behind_views(operand(nest->product, side), NULL)->shape.rank > factor->shape.rank ||
             !has_room_for_taps(operand(nest->product, side)))

@@ -140,9 +140,9 @@ static void charge_traffic(Candidate *candidate, const Op *access) {
         const SpanPlan *chosen = span ? &candidate->plan->spans[span->id] : NULL;
         bool whole = !chosen || chosen->size >= chosen->count;
         /* Whole rows are likely to follow one another, but a box's planes are not. */
-        double following = is_box(whole_shape) && a && whole_shape->axes[a - 1].span
-                               ? fmin(16, typical_length(candidate, shape, a - 1))
-                               : 16;
+        bool planes = a && whole_shape->axes[a - 1].span &&
+                      (is_box(whole_shape) || (a > 1 && whole_shape->axes[a - 2].span));
+        double following = planes ? fmin(16, typical_length(candidate, shape, a - 1)) : 16;
         if (even && step == 1 && (length > 1 || !whole))
             run = whole ? following * length : length;
     }

@@ -601,6 +601,10 @@ static Costed cost_reduction(Candidate *candidate, const Op *op, int axis) {
     costed.nest.padded = costed.nest.padded && !across;
     double vectors = rows_of(candidate, shape, axis) * vectors_of(candidate, shape, axis);
     costed.cycles = fmax(costed.cycles, vectors * LATENCY / costed.nest.width);
+    /* What the whole steps leave of a row is masked. Short rows overlap one another instead. */
+    if (across && would_mask_all(candidate, shape, axis, work))
+        costed.nest.width = (int)smaller(costed.nest.width,
+                                         work.gathers ? 1 : larger(1, limit / lanes / FEW_VECTORS));
     costed.nest.interior &= op->code == OP_REDUCE;
     costed.nest.scouts = op->code == OP_ARG_REDUCE && across && op->reduced == 1U << axis &&
                          value->type != TYPE_BOOL && !costed.nest.unrolled &&
