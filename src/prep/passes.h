@@ -31,6 +31,8 @@ void move_outer_scalars(Prep *prep);
 void tighten_bounds(Prep *prep);
 /* A sum that is kept in a tensor moves into a variable, and its loops move innermost. */
 void promote_sums(Prep *prep);
+/* What an iteration stores for the next one to load is carried in a variable too. */
+void carry_stored_elements(Prep *prep);
 /* A branch round a whole program that all programs take alike moves round the parallel loop. */
 void lift_guards(Prep *prep);
 /* A step under a condition, and a search for the best element, get forms that can be tiled. */

@@ -14,6 +14,7 @@ static const struct {
     {"outer-scalars", move_outer_scalars, true},
     {"tighten-bounds", tighten_bounds, true},
     {"promote-sums", promote_sums, true},
+    {"carry-elements", carry_stored_elements, true},
     {"lift-guards", lift_guards, true},
     {"fold-conditions", fold_conditions, true},
     {"match-widths", match_sum_widths, true},
