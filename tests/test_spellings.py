@@ -39,6 +39,24 @@ def no_programs(X: i32[N], Y: i32[N], Total: i64[1]):
     Total[0] = total + 1
 
 @kernel
+def there_and_back(X: i32[B, N, 5], Y: i32[B, N, 5], Short: i32[B, N - 2]):
+    for b in parallel(B):
+        for i in range(1, N):
+            Y[b, i] = X[b, i] + 3 * Y[b, i - 1]
+        for i in range(2, N + 1):
+            Y[b, N - i, 0] -= Y[b, N - i + 1, 0]
+        for i in range(N):
+            Short[b, N - 1 - i] = Short[b, N - i] + 1
+
+@kernel
+def planes_convolved(X: f32[C, H, W], K: f32[F, C, 2], Y: f32[F, H, W - 1]):
+    for _ in parallel(1):
+        total = 0
+        for s in range(2):
+            total += einsum("fc,chw->fhw", K[:, :, s], X[:, :, s : s + W - 1])
+        Y[:] = total
+
+@kernel
 def scaled_rows(A: i32[M, K], B: i32[K, N], Y: i32[M, N]):
     for m in parallel(M):
         for k in range(K):
@@ -268,3 +286,20 @@ def test_product_of_whole_axes_is_blocked():
     a, b = integers(3, 300, dtype=np.float32), integers(300, 257, dtype=np.float32)
     np.testing.assert_array_equal(KERNELS.whole_product(a, b), np.maximum(a @ b, 0))
     assert "cut into tiles  <-" in KERNELS.whole_product.explain(a, b)
+
+
+def test_what_an_iteration_stores_for_the_next_is_carried():
+    """The last loop starts outside its tensor, where nothing is stored."""
+    x = integers(3, 30, 5)
+    expected = KERNELS.there_and_back.options(target="interp")(x)
+    for actual, wanted in zip(KERNELS.there_and_back(x), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+    loops = KERNELS.there_and_back.emit("prepared", x).split("for i in")[1:]
+    assert ["carrying" in loop.splitlines()[0] for loop in loops[:3]] == [True, True, False]
+
+
+def test_a_lone_program_shares_out_an_axis_that_it_stores():
+    x, k = integers(64, 20, 21, dtype=np.float32), integers(70, 64, 2, dtype=np.float32)
+    expected = sum(np.einsum("fc,chw->fhw", k[..., s], x[..., s : s + 20]) for s in range(2))
+    np.testing.assert_array_equal(KERNELS.planes_convolved(x, k), expected)
+    assert "a whole axis shared among programs  <-" in KERNELS.planes_convolved.explain(x, k)

@@ -42,7 +42,8 @@ static int alignment_of(const Node *node, int depth) {
 }
 
 bool is_aligned(const Node *scalar, int64_t to) {
-    return !(to & (to - 1)) && alignment_of(scalar, ALIGNMENT_DEPTH) >= trailing_zeros((uint64_t)to);
+    return !(to & (to - 1)) &&
+           alignment_of(scalar, ALIGNMENT_DEPTH) >= trailing_zeros((uint64_t)to);
 }
 
 typedef struct {

@@ -94,10 +94,10 @@ static void find_recurrences(Prep *prep, Analysis **analysis, const Op *loop, Re
         for (int i = 0; op->code == OP_STORE && i < loads.count; i++) {
             Op *load = loads.items[i];
             bool needs_apart = false;
-            int moving = load->tensor == op->tensor &&
-                                 same_shape(accessed_shape(load), accessed_shape(op))
-                             ? moving_axis(load, op)
-                             : -1;
+            int moving =
+                load->tensor == op->tensor && same_shape(accessed_shape(load), accessed_shape(op))
+                    ? moving_axis(load, op)
+                    : -1;
             if (moving < 0 || !is_only_write(prep, op, &needs_apart))
                 continue;
             if (!*analysis)

@@ -323,8 +323,8 @@ static bool is_small_window(const Scheduler *scheduler, const Op *fold) {
             return false;
     Survey survey = survey_fold(scheduler, fold);
     int64_t most = __builtin_popcount(fold->reduced) > 1 ? WRITTEN_TERMS : MOST_CHANNELS;
-    return fold->code == OP_REDUCE && !is_scalar(result_of(fold)) && known_terms(fold) && known_terms(fold) <= most &&
-           survey.sliceable && survey.inner_terms == 1;
+    return fold->code == OP_REDUCE && !is_scalar(result_of(fold)) && known_terms(fold) &&
+           known_terms(fold) <= most && survey.sliceable && survey.inner_terms == 1;
 }
 
 static bool offer_windows(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {

@@ -36,8 +36,8 @@ typedef struct {
 extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors,
     copy_right_factors;
 extern const Rewrite chain_products, join_groups, skip_masked_steps;
-extern const Rewrite widen_products, take_softmax_online, separate_products, cut_products,
-    take_factors_in_parts;
+extern const Rewrite widen_products, share_stored_axis, take_softmax_online, separate_products,
+    cut_products, take_factors_in_parts;
 extern const Rewrite compute_left_factors, compute_right_factors, strip_factor_scales,
     regroup_scales, copy_scales_first;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;

@@ -84,7 +84,8 @@ static void merge_stores(Builder *builder, const Row *row) {
     Shape whole = part;
     whole.axes[whole.rank - 1].length = row->count;
     stand_before(builder, store);
-    Value *parts[MOST_CHANNELS], *start = build_view(builder, last_index(row->stores[0]), &whole, same);
+    Value *parts[MOST_CHANNELS],
+        *start = build_view(builder, last_index(row->stores[0]), &whole, same);
     for (int i = 0; i < row->count; i++) {
         parts[i] = build_view(builder, operand(row->stores[i], 0), &part, same);
         if (row->stores[i] != store)

@@ -28,7 +28,7 @@ bool cuts_without_repeats(const Scheduler *scheduler, const Op *program);
  * Unless `length` is 0, a last counter takes the slice's axis by tiles, or one element at a time.
  */
 Op *copy_program(Slice *slice, uint32_t counters, int64_t length, bool tiled);
-/* Replaces the program as long as it has an axis to share out, and gives the last. */
-Op *widen_program(Scheduler *scheduler, Op *program);
+/* Replaces the program as long as it has an axis to share out. */
+void widen_program(Scheduler *scheduler, Op *program);
 
 #endif

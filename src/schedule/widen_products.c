@@ -3,53 +3,17 @@
  *
  *     for b in parallel(B):                 for b, m, n in parallel(B, tiles(M), tiles(N)):
  *         C[b] = A[b] @ W[b]        to          C[b, m, n] = A[b, m, :] @ W[b, :, n]
- */
+ *
+ * On a CPU so does any stored axis, if the programs would leave most cores idle. */
 #include "prep/rewrite.h"
 #include "schedule/split.h"
 #include "schedule/whole_products.h"
 
 enum {
-    USUAL_TILE = 128,
     WIDEST_SHARED = 512, /* two warpgroups can share so many columns of 64 rows */
-    DEEPEST_RESIDENT = 640,
+    SHORTEST_SHARED = 16,
     MOST_COUNTERS = 8,
 };
-
-bool is_wide_along(const Op *op, int axis) {
-    if (!is_matrix_product(op) || has_taps(op))
-        return false;
-    const Shape *shape = &result_of(op)->shape;
-    int64_t length = shape->axes[axis].length;
-    return length > LONGEST_TILE || (known_elements(shape) > USUAL_TILE * USUAL_TILE &&
-                                     length > (axis_role(op, axis) == ROLE_BATCH ? 1 : USUAL_TILE));
-}
-
-bool is_wide_product(const Op *op) {
-    for (int axis = 0; op->code == OP_MMA && axis < result_of(op)->shape.rank; axis++)
-        if (is_wide_along(op, axis))
-            return true;
-    return false;
-}
-
-/* A CPU takes any depth well. A wide result leaves it too few rows for each pass over the weights.
- */
-bool may_tile_products(const Scheduler *scheduler, const Op *program) {
-    bool suits = scheduler->target->gpu;
-    EACH_OP(op, program->regions[0])
-        suits |= is_wide_product(op) && is_float(result_of(op)->type);
-    return suits && !scheduler->options->precise && program->binding == BIND_NONE;
-}
-
-/* A factor that stays while a loop runs, such as attention's queries, needs no stages. */
-bool is_deep_product(const Op *op) {
-    if (!is_matrix_product(op) || has_taps(op))
-        return false;
-    bool resident = false;
-    for (int side = 0; side < 2; side++)
-        resident |= !defined_within(behind_views(operand(op, side), NULL), op->parent);
-    return operand(op, 0)->shape.axes[result_of(op)->shape.rank].length >
-           (resident ? DEEPEST_RESIDENT : LONGEST_TILE);
-}
 
 Op *copy_program(Slice *slice, uint32_t counters, int64_t length, bool tiled) {
     Builder *builder = slice->copier.builder;
@@ -129,7 +93,7 @@ static Piece find_axis(Builder *builder, const Op *program, Slice *slice) {
     return (Piece){0};
 }
 
-Op *widen_program(Scheduler *scheduler, Op *program) {
+void widen_program(Scheduler *scheduler, Op *program) {
     Builder *builder = &scheduler->builder;
     Slice slice;
     for (Piece target; (target = find_axis(builder, program, &slice)).value;) {
@@ -139,7 +103,6 @@ Op *widen_program(Scheduler *scheduler, Op *program) {
         remove_op(program);
         program = wider;
     }
-    return program;
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
@@ -152,9 +115,60 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
            only_updates(scheduler, program);
 }
 
-static void apply(Scheduler *scheduler, Op *program) {
-    widen_program(scheduler, program);
+const Rewrite widen_products = {
+    .name = "widen-products", .for_speed = true, .offer = offer, .apply = widen_program};
+
+/* Whether every piece would compute a whole tile again, other than indexes, or take from one. */
+static bool repeats_work(const Slice *slice) {
+    EACH_OP(op, slice->program->regions[0]) {
+        const Value *value = op->results.count ? result_of(op) : NULL;
+        if (op->code == OP_TAKE)
+            return true;
+        if (value && is_needed(slice, (Piece){value, NO_AXIS}) &&
+            (combined_axes(op) || (opcode_has(op->code, ELEMENTWISE) && value->type != TYPE_I64 &&
+                                   known_elements(&value->shape) > LONGEST_TILE)))
+            return true;
+    }
+    return false;
 }
 
-const Rewrite widen_products = {
-    .name = "widen-products", .for_speed = true, .offer = offer, .apply = apply};
+/* The length of the outermost axis of the program's last store that can join the loop, or 0. */
+static int64_t find_stored_axis(Builder *builder, const Op *program, Slice *slice) {
+    const Op *store = program->regions[0]->last->previous;
+    if (!store || store->code != OP_STORE || program->counters.count >= MOST_COUNTERS)
+        return 0;
+    const Shape *shape = accessed_shape(store);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->axes[axis].span || shape->axes[axis].length < SHORTEST_SHARED)
+            continue;
+        *slice = new_slice(builder, program);
+        if (slice_along(slice, (Piece){operand(store, 0), axis}) && !repeats_work(slice))
+            return shape->axes[axis].length;
+    }
+    return 0;
+}
+
+static bool offer_stored(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    Builder builder = scheduler->builder;
+    Slice slice;
+    if (scheduler->target->gpu || scheduler->options->precise || program->binding != BIND_NONE)
+        return false;
+    Workload workload = measure_workload(scheduler, program);
+    offered[0] =
+        (Alternative){"with a whole axis shared among programs", .guard = idles_formula(&workload)};
+    offered[1] = (Alternative){.description = "with that axis in one program"};
+    return find_stored_axis(&builder, program, &slice) && only_updates(scheduler, program);
+}
+
+static void apply_stored(Scheduler *scheduler, Op *program) {
+    Slice slice;
+    int64_t length = find_stored_axis(&scheduler->builder, program, &slice);
+    copy_program(&slice, ~0U, length, true);
+    remove_op(program);
+}
+
+const Rewrite share_stored_axis = {.name = "share-stored-axis",
+                                   .for_speed = true,
+                                   .only_if_likely = true,
+                                   .offer = offer_stored,
+                                   .apply = apply_stored};

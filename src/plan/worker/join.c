@@ -37,7 +37,8 @@ static bool has_plain_rows(const Candidate *candidate, const Op *access) {
                 return false;
     }
     Axis row = accessed_shape(access)->axes[columns];
-    if (!row.span && columns && memory_step(candidate->plan, access, columns - 1, &step) && step != row.length)
+    if (!row.span && columns && memory_step(candidate->plan, access, columns - 1, &step) &&
+        step != row.length)
         return false;
     return access_class(candidate->plan, access, columns) == ACCESS_CONTIGUOUS;
 }
