@@ -27,11 +27,14 @@ def test_folded_weights_are_never_stale(monkeypatch, device):
     fast(x), fast(wider)
     count = len(folds)
     fast(x), fast(wider), fast(x)
-    assert 0 < count == len(folds)
+    assert count == len(folds) and (count > 0) == (device == "cpu")
     convolution, norm = model
+    norm.weight.grad = torch.ones(40)
     changes = [
         lambda: convolution.weight.mul_(2),
         lambda: convolution.weight.data.add_(0.1),
+        lambda: torch._foreach_lerp_([convolution.weight.data], [other[0].weight], 0.5),
+        lambda: torch.optim.Adam([norm.weight], lr=0.1, fused=True).step(),
         lambda: norm.running_var.data[3:].fill_(4),
         lambda: setattr(convolution.weight, "data", torch.randn(40, 6, 3, 3)),
         lambda: model.load_state_dict(other.state_dict()),
@@ -42,7 +45,7 @@ def test_folded_weights_are_never_stale(monkeypatch, device):
         lambda: arrays[0].__setitem__([6, 7], arrays[0][[7, 6]]),
     ]
     arrays = []
-    for change in changes if device == "cpu" else changes[:6]:  # NumPy shares no GPU's memory
+    for change in changes if device == "cpu" else changes[:-4]:  # NumPy shares no GPU's memory
         change()
         for inputs in (x, wider):  # two graphs, which share the weights
             assert_same(fast(inputs), copy.deepcopy(model)(inputs))

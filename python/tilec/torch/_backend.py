@@ -29,7 +29,7 @@ from tilec.torch._precompile import load_compilers, precompile
 from tilec.torch._report import GraphReport, Left, note_run
 from tilec.torch._runner import Runner, load_kernel
 from tilec.torch._tracer import trace
-from tilec.torch._weights import FoldedWeights, is_worth_watching
+from tilec.torch._weights import FoldedWeights, fold_on_gpu, is_worth_folding
 
 Options = tuple[tuple[str, Any], ...]
 _LEAST_COPIED_BYTES, _MOST_COPIED_BYTES = 2**18, 2**31  # of one weight, and of all
@@ -168,7 +168,7 @@ def _is_static(given: Any) -> bool:
 def _is_weight(given: Any, attribute: bool = False) -> bool:
     """Whether it is a module's parameter or buffer, that may be folded."""
     is_own = type(given) in (torch.Tensor, torch.nn.Parameter) and (attribute or _is_static(given))
-    return is_own and given.layout == torch.strided and is_worth_watching(given)
+    return is_own and given.layout == torch.strided and is_worth_folding(given)
 
 
 def _accepted_program(
@@ -205,6 +205,12 @@ def _left(step: Fallback) -> Left:
     return Left(str(step.node.target), step.reason, path)
 
 
+def _after_folding(
+    run: Callable[..., list[Any]], fold: Callable[[Sequence[Any]], list[Any]]
+) -> Callable[[list[Any]], list[Any]]:
+    return lambda arguments: run(arguments, fold(arguments))
+
+
 class CompiledGraph:
     def __init__(
         self,
@@ -220,11 +226,16 @@ class CompiledGraph:
             if isinstance(held, Buffer):  # a weight that is only read in place needs no watching
                 held.frozen = held in folded
         runner = Runner(program, kernels, exact_inputs=kind != "backward")
-        weights = [place for place, held in enumerate(program.inputs) if held in folded]
-        self._runner, self._folded = runner, FoldedWeights(weights, runner.fold)
-        self.run = runner.run
+        self._runner = runner
+        self._folded: Callable[[Sequence[Any]], list[Any]]
+        if any(buffer.device.type == "cuda" for buffer in folded):
+            self._folded = functools.partial(fold_on_gpu, runner.fold)
+        else:
+            weights = [place for place, held in enumerate(program.inputs) if held in folded]
+            self._folded = FoldedWeights(weights, runner.fold)
+        self.run = _after_folding(runner.run, self._folded)
         launches = [step for step in program.steps if isinstance(step, Launch)]
-        self._messages = {text for launch in launches + program.folding for text in launch.messages}
+        self._messages = {text for launch in program.launches for text in launch.messages}
         left = [_left(step) for step in program.steps if isinstance(step, Fallback) and step.reason]
         self.report = GraphReport(kind, program.source, [each.kernel for each in launches], left)
 
@@ -233,9 +244,11 @@ class CompiledGraph:
             finish()
             self._finish_compiling = None
         seconds = note_run(self.report)
-        run = self.run if seconds is None else self._runner.timed(seconds)
+        run = self.run
+        if seconds is not None:
+            run = _after_folding(self._runner.timed(seconds), self._folded)
         try:
-            return run(arguments, self._folded(arguments))
+            return run(arguments)
         except Error as error:
             message = next((text for text in self._messages if text in str(error)), None)
             if message is None:

@@ -4,6 +4,9 @@ A tensor's version counter misses writes through `.data`, which is how much code
 each weight's storage is also marked copy-on-write, with no second owner. Whatever asks PyTorch for
 a pointer to write through clears the mark, and nothing is copied. Memory that PyTorch does not own,
 such as a mapped file's or NumPy's, takes no mark, and is read and hashed at each call instead.
+
+A GPU's weights cannot be watched: the `_foreach` operators and the fused optimisers write through
+pointers that they took for reading, and a CUDA graph's replay asks for none. So each call folds.
 """
 
 import contextlib
@@ -40,14 +43,14 @@ def hash_words(X: T[N], Total: i64[1]):
 """).hash_words
 
 
-def is_worth_watching(tensor: Any) -> bool:
+def is_worth_folding(tensor: Any) -> bool:
     """Hashing a matrix would take longer than any layout of it can save."""
-    return _can_mark(tensor) or (tensor.is_cpu and tensor.dim() != 2)
+    return bool(tensor.is_cuda or (tensor.is_cpu and (_can_mark(tensor) or tensor.dim() != 2)))
 
 
 def _can_mark(tensor: Any) -> bool:
     storage = tensor.untyped_storage()
-    return bool(storage.resizable() and (tensor.is_cuda or not storage.is_shared()))
+    return bool(storage.resizable() and not storage.is_shared())
 
 
 def _identity(tensor: Any) -> tuple[int, int, int]:
@@ -61,7 +64,7 @@ class _Marks:
     def __init__(self, tensors: Sequence[Any]) -> None:
         self._markings = [_markings.setdefault(each.untyped_storage(), [0]) for each in tensors]
         for tensor, count in zip(tensors, self._markings):
-            if not _is_marked(tensor) and _can_mark(tensor):
+            if not _is_marked(tensor):
                 count[0] += 1
                 torch._lazy_clone(tensor.detach())
         self._versioned = [not tensor.is_inference() for tensor in tensors]
@@ -99,14 +102,10 @@ class _Fold:
     """What was made of one set of weights."""
 
     def __init__(self, weights: Sequence[Any], fold: Callable[[], list[Any]]) -> None:
-        self._marked = [_can_mark(each) or not each.is_cpu for each in weights]
+        self._marked = [*map(_can_mark, weights)]
         self._marks = _Marks([*itertools.compress(weights, self._marked)])
         self._hashes = {at: _Hash(x) for at, x in enumerate(weights) if not self._marked[at]}
-        self._tensors = fold()
-        devices = {each.device for each in self._tensors if each.is_cuda}
-        streams = [torch.cuda.current_stream(device) for device in devices]
-        self._ready = {stream.device_index: stream.record_event() for stream in streams}
-        self._streams = {(stream.device_index, stream.cuda_stream) for stream in streams}
+        self.tensors = fold()
         self.ends: list[Any] = []
 
     def holds(self, weights: Sequence[Any]) -> bool:
@@ -114,48 +113,41 @@ class _Fold:
             return False
         return all(hashed.holds(weights[at]) for at, hashed in self._hashes.items())
 
-    def tensors(self) -> list[Any]:
-        """For use on the current stream, which may not be the one that made them."""
-        for device, ready in self._ready.items():
-            if (device, torch._C._cuda_getCurrentRawStream(device)) not in self._streams:
-                stream = torch.cuda.current_stream(device)
-                stream.wait_event(ready)
-                for tensor in self._tensors:
-                    if tensor.device == stream.device:
-                        tensor.record_stream(stream)
-                self._streams.add((device, stream.cuda_stream))
-        return self._tensors
-
 
 class FoldedWeights:
-    """The results of `fold` for each set of weights, since modules of one class share a graph."""
+    """The results of `fold` for each set of a CPU's weights, since modules of one class share a
+    graph."""
 
     def __init__(self, places: Sequence[int], fold: Callable[..., list[Any]]) -> None:
         self._places, self._fold = places, fold
         self._kept: dict[tuple[int, ...], _Fold] = {}
 
-    def _fold_now(self, arguments: Sequence[Any], *enter: Callable[[int], None]) -> list[Any]:
+    def _fold_now(self, arguments: Sequence[Any]) -> list[Any]:
         readable = list(arguments)
-        with torch.inference_mode(False), torch.no_grad():
-            for place in self._places:
-                readable[place] = _unwatched(arguments[place])
-            return self._fold(readable, *enter)
+        for place in self._places:
+            readable[place] = _unwatched(arguments[place])
+        return self._fold(readable)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            with _side_streams() as enter:  # nothing will look at the weights before a replay
-                return self._fold_now(arguments, enter)
         weights = [*map(arguments.__getitem__, self._places)]
         key, table = tuple(map(id, weights)), self._kept
         kept = table.get(key)
         if kept and kept.holds(weights):
-            return kept.tensors()
+            return kept.tensors
         del kept
         with _lock, torch.inference_mode(False), torch.no_grad():
             table.pop(key, None)
             kept = table[key] = _Fold(weights, lambda: self._fold_now(arguments))
             kept.ends = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
-        return kept.tensors()
+        return kept.tensors
+
+
+def fold_on_gpu(fold: Callable[..., list[Any]], arguments: Sequence[Any]) -> list[Any]:
+    """In a CUDA graph, the many small kernels run side by side."""
+    if not torch.cuda.is_current_stream_capturing():
+        return fold(arguments)
+    with _side_streams() as enter:
+        return fold(arguments, enter)
 
 
 @contextlib.contextmanager
