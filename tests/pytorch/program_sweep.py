@@ -69,7 +69,7 @@ def is_usable(x):
 
 
 def write_program(inputs, draw, writes):
-    """Each line is tried in eager, and kept if that takes it."""
+    """Each line is kept if eager takes it. That is tried on the CPU, which survives a bad index."""
     names = {"torch": torch, "F": torch.nn.functional, "ids": inputs[0]}
     tensors, lines = {"t0": inputs[1].clone(), "t1": inputs[2].clone()}, []
     length = draw.randint(4, 14)
@@ -118,10 +118,11 @@ def check(seed, device):
     torch.manual_seed(seed)
     shape = draw.choices(SIZES[:-2], k=draw.randrange(3)) + draw.choices(SIZES, k=2)
     shapes = shape, [size if draw.random() < 0.7 else 1 for size in shape]
-    inputs = [torch.randint(99, [draw.choice(SIZES)], device=device)]
-    inputs += [torch.randint(-3, 4, each, device=device).double() for each in shapes]
+    inputs = [torch.randint(99, [draw.choice(SIZES)])]
+    inputs += [torch.randint(-3, 4, each).double() for each in shapes]
     dynamic, gradients = draw.random() < 0.25, draw.random() < 0.25
     text = write_program(inputs, draw, writes=not gradients)
+    inputs = [x.to(device) for x in inputs]
     found = fault(text, inputs, backend, dynamic, gradients)
     if found and not fault(text, inputs, "aot_eager", dynamic, gradients):
         return f"seed {seed}, {shapes=}, {dynamic=}, {gradients=}\n{text}\n{found}"
