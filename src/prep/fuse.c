@@ -3,7 +3,7 @@
  *
  * The same product may be written twice, or computed again in another loop, so products are put in
  * classes by how they are made, whatever indexes they are loaded at. A class is fused only if all
- * its members are terms of one sum. A difference is never fused, as its other side may be that
+ * its members that one launch runs are terms of one sum. A difference is never fused, as its other side may be that
  * product from another launch. A product with a power of two has no rounding to skip. */
 #include "base/table.h"
 #include "prep/passes.h"
@@ -80,6 +80,17 @@ static bool is_difference(const Op *sum) {
     return negates;
 }
 
+/* Whether they lie in different alternatives of a choice, of which a launch runs only one. */
+static bool exclude_each_other(const Op *a, const Op *b) {
+    for (const Region *side = a->parent; side->owner; side = side->owner->parent) {
+        const Op *branch = side->owner;
+        if (branch->code == OP_IF && defined_by(operand(branch, 0), OP_PICKED) &&
+            region_within(b->parent, branch->regions[side == branch->regions[0]]))
+            return true;
+    }
+    return false;
+}
+
 static void find_totals(Context *context, Products *products, const Region *region) {
     for (const Op *op = region->last; op; op = op->previous) {
         for (int i = 0; i < 2 && op->regions[i]; i++)
@@ -97,7 +108,7 @@ static void find_totals(Context *context, Products *products, const Region *regi
         const uint64_t *class = &products->classes[id];
         const Op *total = products->totals[id];
         const Op *others = table_get(&products->sums, class, sizeof *class);
-        bool together = total && (!others || others == total);
+        bool together = total && (!others || others == total || (others != &products->scattered && exclude_each_other(total, others)));
         table_put(context, &products->sums, class, sizeof *class,
                   together ? result_of(total)->op : &products->scattered);
     }
