@@ -46,16 +46,38 @@ static double rows_of(const Candidate *candidate, const Shape *shape, int axis) 
     return length > 0 ? elements_of(candidate, shape) / length : 0;
 }
 
+/* How often a side of a branch runs. Under `if mask.any():` a matrix is taken for a triangle, as
+ * in causal attention, so smaller tiles skip more of it. */
+static double share_taken(const Candidate *candidate, const Region *side) {
+    const Value *test = operand(side->owner, 0);
+    bool negated = defined_by(test, OP_NOT);
+    const Op *any = (negated ? operand(test->op, 0) : test)->op;
+    if (!any || any->code != OP_REDUCE || any->combiner != OP_OR ||
+        side != side->owner->regions[negated] || candidate->plan->target->device != DEVICE_CPU)
+        return 1;
+    const Shape *shape = &operand(any, 0)->shape;
+    if (shape->rank != 2 || !shape->axes[0].span || !shape->axes[1].span)
+        return 1;
+    double diagonal = 0;
+    for (int a = 0; a < 2; a++)
+        diagonal = fmax(diagonal, typical_length(candidate, shape, a) /
+                                      (double)larger(count_along(candidate, shape->axes[a]), 1));
+    return (1 + diagonal) / 2;
+}
+
 double executions(const Candidate *candidate, const Op *op) {
     enum { WHILE_TRIPS = 8 };
     double count = 1;
-    for (const Op *outer = op->parent->owner;; outer = outer->parent->owner) {
+    for (const Region *region = op->parent;; region = region->owner->parent) {
+        const Op *outer = region->owner;
         for (int i = 0; i < outer->counters.count; i++) {
             const Span *span = outer->counters.items[i].span;
             const SpanPlan *chosen = span ? &candidate->plan->spans[span->id] : NULL;
             count *= chosen ? fmax(1, (double)chosen->count / (double)chosen->size)
                             : expected_trips(candidate->plan, outer, i);
         }
+        if (outer->code == OP_IF)
+            count *= share_taken(candidate, region);
         if (outer->code == OP_WHILE)
             count *= WHILE_TRIPS;
         if (outer->code == OP_PARALLEL)
