@@ -38,6 +38,14 @@ def test_a_loop_that_is_left_early_gets_its_epilogue():
     np.testing.assert_array_equal(KERNELS.left_early(x, w, bias), x[:, :64] @ w[:64] + bias)
 
 
+def test_sums_go_straight_to_a_reshaped_output():
+    x, w, bias = numbers(75, 100), numbers(100, 83), numbers(83)
+    y = np.zeros((25, 3, 83), "f4").swapaxes(0, 1)
+    KERNELS.into_sequences(x, w, bias, y)
+    np.testing.assert_array_equal(y.reshape(75, 83), x @ w + bias)
+    assert IN_REGISTERS in str(KERNELS.into_sequences.explain(x, w, bias, y))
+
+
 def test_a_product_without_a_loop():
     x, w, bias = numbers(75, 24), numbers(24, 83), numbers(83)
     np.testing.assert_array_equal(KERNELS.without_a_loop(x, w, bias), x @ w - bias)

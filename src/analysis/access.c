@@ -141,6 +141,7 @@ bool disjoint_accesses(Analysis *analysis, const Op *a, const Op *b) {
  * more atoms whose values follow from what is known, until all coordinates do. */
 typedef struct {
     Analysis *analysis;
+    const Op *access;
     LIST(Form) forms;
     LIST(const Atom *) atoms;
     uint32_t axes;
@@ -153,6 +154,15 @@ static bool is_known(const Known *known, const Atom *atom) {
     return !(atom->axes & ~known->axes);
 }
 
+/* An extent of the tensor counts, since an empty one has no places to confuse. */
+static bool is_positive(const Known *known, Form divisor) {
+    const Tensor *tensor = known->access->tensor;
+    for (int axis = 0; tensor && axis < tensor->rank; axis++)
+        if (same_form(divisor, extent_form(known->analysis, tensor, axis)))
+            return true;
+    return form_bounds(divisor).low > 0;
+}
+
 /* A quotient and a remainder give back their dividend. */
 static void learn_atom(Known *known, const Atom *atom) {
     Context *context = known->analysis->context;
@@ -163,7 +173,7 @@ static void learn_atom(Known *known, const Atom *atom) {
         bool pair = (atom->kind == ATOM_QUOTIENT && other->kind == ATOM_REMAINDER) ||
                     (atom->kind == ATOM_REMAINDER && other->kind == ATOM_QUOTIENT);
         if (pair && atom->left == other->left && atom->right == other->right &&
-            !form_axes(*atom->right) && form_bounds(*atom->right).low > 0)
+            !form_axes(*atom->right) && is_positive(known, *atom->right))
             PUSH(context, known->forms, *atom->left);
     }
     PUSH(context, known->atoms, atom);
@@ -198,7 +208,7 @@ static bool learn_from(Known *known, Form form) {
 }
 
 static bool prove_one_to_one(Analysis *analysis, const Op *access) {
-    Known known = {.analysis = analysis};
+    Known known = {.analysis = analysis, .access = access};
     for (int axis = 0; axis < index_count(access); axis++)
         PUSH(analysis->context, known.forms, form_of(analysis, index_operand(access, axis)));
     for (bool progress = true; progress;) {

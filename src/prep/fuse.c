@@ -3,8 +3,9 @@
  *
  * The same product may be written twice, or computed again in another loop, so products are put in
  * classes by how they are made, whatever indexes they are loaded at. A class is fused only if all
- * its members that one launch runs are terms of one sum. A difference is never fused, as its other side may be that
- * product from another launch. A product with a power of two has no rounding to skip. */
+ * its members that one launch runs are terms of one sum. A difference is never fused, as its other
+ * side may be that product from another launch. A product with a power of two has no rounding to
+ * skip. */
 #include "base/table.h"
 #include "prep/passes.h"
 
@@ -108,7 +109,9 @@ static void find_totals(Context *context, Products *products, const Region *regi
         const uint64_t *class = &products->classes[id];
         const Op *total = products->totals[id];
         const Op *others = table_get(&products->sums, class, sizeof *class);
-        bool together = total && (!others || others == total || (others != &products->scattered && exclude_each_other(total, others)));
+        bool together =
+            total && (!others || others == total ||
+                      (others != &products->scattered && exclude_each_other(total, others)));
         table_put(context, &products->sums, class, sizeof *class,
                   together ? result_of(total)->op : &products->scattered);
     }

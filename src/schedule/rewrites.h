@@ -51,7 +51,7 @@ extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values, span
 extern const Rewrite tile_searches, tile_small_folds, combine_atomics, select_puts, scan_counts,
     take_rows_in_one_tile, loop_over_windows;
 extern const Rewrite cut_long_axes, split_loops, select_from_sorts, reduce_thin_products,
-    compensate_sums, compensate_products, mirror_symmetric_products;
+    compensate_sums, compensate_products, find_places_early, mirror_symmetric_products;
 
 /* Of a product's result over a whole launch: its second longest axis (whole_tiles.c). */
 int64_t expected_rows(const Scheduler *scheduler, const Shape *shape);

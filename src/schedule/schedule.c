@@ -78,6 +78,7 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &add_short_sums,
                                           &compensate_products,
                                           &compensate_sums,
+                                          &find_places_early,
                                           &mirror_symmetric_products,
                                           NULL};
 /* clang-format on */

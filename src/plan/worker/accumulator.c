@@ -58,6 +58,8 @@ static bool is_known_before(const Candidate *candidate, const Value *value, cons
     if (is_scalar(value))
         return !op || order_of(analysis, op) < order_of(analysis, first);
     StorageClass storage = candidate->program->tiles[value->id].storage;
+    if (storage == TILE_STORED && !sums) /* an index; an epilogue reads no other buffer */
+        return op && can_be_lazy(op) && order_of(analysis, op) < order_of(analysis, first);
     if (!depth || storage == TILE_STORED || (storage == TILE_FORWARDED && !sums))
         return false;
     for (int i = 0; i < op->operands.count; i++)

@@ -234,6 +234,10 @@ static void plan_contraction(Candidate *candidate, const Op *op, Contraction *co
     charge(candidate, op, costed);
     plan_lone_product(candidate, op);
     candidate->streamed += panel_cache_bytes(candidate, op, step->contraction);
+    /* A depthwise filter uses its window once, while the input and the output pass through too. */
+    if (has_taps(op) && !is_matrix_product(op))
+        candidate->streamed +=
+            2 * elements_of(candidate, &result_of(op)->shape) * element_bytes(result_of(op)->type);
 }
 
 static void plan_region(Candidate *candidate, const Region *region, Contraction *const *shaped);
