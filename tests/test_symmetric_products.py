@@ -9,7 +9,7 @@ MIRRORED = "with half of its symmetric result mirrored"
 LOOP = """
 @kernel
 def product(A: f32[B, K, N], Other: f32[B, K, N], Y: f32[B, R, C]):
-    for b, j, i in parallel(B, tiles(N), tiles(N, 40)):
+    for b, j, i in parallel(B, tiles(N), tiles(N)):
         acc = 0
         for k in tiles(K):
             acc += {term}

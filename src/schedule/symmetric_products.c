@@ -148,7 +148,7 @@ static const Op *find_square(const Scheduler *scheduler, const Op *program, Squa
         }
     }
     const Span *first = square->spans[0], *second = square->spans[1];
-    if (found < 2 || first == second ||
+    if (found < 2 || first == second || first->size != second->size ||
         operand(program, 2 * first->counter + 1) != operand(program, 2 * second->counter + 1))
         return NULL;
     square->spans[first->counter > second->counter] = first;
