@@ -81,9 +81,9 @@ Node *put_saturating_product(Writer *writer, Node *a, Node *b) {
     int64_t known;
     if (known_integer(a, &known) && known == 1)
         return b;
-    Node *rough = put_binary(writer, LOOP_MULTIPLY, put_convert(writer, a, TYPE_F64),
-                             put_convert(writer, b, TYPE_F64));
-    Node *fits = put_binary(writer, LOOP_LESS, rough, put_float(writer, TYPE_F64, SATURATED));
+    Node *rough = put_binary(writer, LOOP_MULTIPLY, put_convert(writer, a, TYPE_F32),
+                             put_convert(writer, b, TYPE_F32));
+    Node *fits = put_binary(writer, LOOP_LESS, rough, put_float(writer, TYPE_F32, SATURATED));
     return put_select(writer, fits, put_binary(writer, LOOP_MULTIPLY, a, b),
                       put_i64(writer, SATURATED));
 }

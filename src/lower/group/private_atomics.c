@@ -9,17 +9,10 @@ static Node *slot_at(Lowering *kernel, const PrivateCopy *copy, Node *index) {
                       put_convert(kernel->writer, index, TYPE_I32));
 }
 
-/* Few atomics would meet at the start of a table that is too large. Its elements are counted only
- * up to that, in integers, as not every GPU has the f64 that count_elements takes. */
+/* Few atomics would meet at the start of a table that is too large. */
 static Node *slots_in_use(Lowering *kernel, const PrivateCopy *copy) {
     Writer *writer = kernel->writer;
-    Node *elements = put_i64(writer, 1);
-    for (int axis = 0; axis < copy->tensor->rank; axis++) {
-        Node *extent = put_with(writer, LOOP_MINIMUM,
-                                tensor_nodes(kernel, copy->tensor)->extents[axis], copy->slots + 1);
-        elements = put_with(writer, LOOP_MINIMUM,
-                            put_binary(writer, LOOP_MULTIPLY, elements, extent), copy->slots + 1);
-    }
+    Node *elements = count_elements(kernel, copy->tensor);
     return put_select(writer, put_with(writer, LOOP_LESS_EQUAL, elements, copy->slots), elements,
                       put_i64(writer, copy->tensor->rank == 1 ? copy->slots : 0));
 }
