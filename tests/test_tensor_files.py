@@ -135,6 +135,13 @@ def test_npz(run, tmp_path, monkeypatch, save, zip64):
     assert output(run("copy", "X=d.npz:layer/0:w"), "Y")["data"] == array.ravel().tolist()
 
 
+def test_the_scales_of_mx_formats_are_bytes(run, tmp_path):
+    header = entry(dtype="F8_E8M0", shape=[1, 2, 3], data_offsets=[0, 6])
+    (tmp_path / "m.safetensors").write_bytes(safetensors_with(header, bytes(range(125, 131))))
+    got = output(run("copy", "X=m.safetensors:X"), "Y")
+    assert got == {"dtype": "u8", "shape": [1, 2, 3], "data": [*range(125, 131)]}
+
+
 @pytest.mark.parametrize("padding", [0, 1])
 def test_one_tensor_of_a_huge_file_costs_only_its_own_size(run, tilec, tmp_path, padding):
     array, skipped = np.arange(20000, dtype=np.float32), 64 << 30
@@ -279,7 +286,7 @@ DAMAGED = {
     "header is damaged at byte": safetensors_with('{"X": '),
     "duplicate object key": safetensors_with('{"X": {}, "X": {}}'),
     "holds no tensors": safetensors_with({"__metadata__": {}}),
-    "dtype `F8_E8M0`": safetensors_with(entry(dtype="F8_E8M0")),
+    "dtype `F6_E2M3`": safetensors_with(entry(dtype="F6_E2M3")),
     "not a count": safetensors_with(entry(shape=[-6])),
     "[0, 20] do not fit f32[6]": safetensors_with(entry(data_offsets=[0, 20])),
     "[-24, 0] do not fit": safetensors_with(entry(data_offsets=[-24, 0])),

@@ -162,7 +162,9 @@ static void bind_tensor_type(Binder *binder, int index) {
     if (!element_of(given, &type)) {
         if (given.bits == 0 && binder->purpose != BIND_TO_LAUNCH)
             return;
-        REFUSE(binder, element_hint,
+        REFUSE(binder,
+               given.bits <= 8 ? "pass its bytes, as x.view(uint8), and decode them in the kernel"
+                               : element_hint,
                "%s has an element type that the language lacks (DLPack code %d, %d bits, %d lanes)",
                parameter->name, given.code, given.bits, given.lanes);
     }

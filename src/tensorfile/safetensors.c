@@ -13,6 +13,8 @@ ElementType safetensors_type(const Input *input, const char *dtype) {
     for (int type = 0; type < ELEMENT_TYPE_COUNT; type++)
         if (!strcmp(dtype, element_table[type].safetensors))
             return (ElementType)type;
+    if (!strcmp(dtype, "F8_E8M0")) /* the exponents that scale MX formats, which kernels decode */
+        return TYPE_U8;
     INPUT_FAIL(input, "its dtype `%.40s` is not one of tilec's element types", dtype);
 }
 

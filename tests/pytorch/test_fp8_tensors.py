@@ -73,3 +73,18 @@ def test_autocast_neither_narrows_to_8_bits_nor_widens_them():
         assert_same(KERNELS.convert(weights[0], U="f32"), x[0])
         with pytest.raises(tilec.Error, match="f8e4m3"):
             FP8.weights_only(x, weights.float(), torch.ones(3))
+
+
+@every_type
+def test_torch_compile_fuses_conversions_as_eager_rounds_them(dtype):
+    def requantised(q, scale):
+        wide = q.to(torch.bfloat16) * scale
+        return wide.to(dtype), torch.cat([q, torch.full((2,), 0.3, dtype=dtype)])
+
+    q = torch.arange(256, dtype=torch.uint8).view(dtype)
+    scale = torch.tensor([[0.37], [3.0]], dtype=torch.bfloat16)
+    with tilec.torch.report() as report:
+        got = torch.compile(requantised, backend="tilec")(q, scale)
+    assert not report.left_to_pytorch
+    for each, expected in zip(got, requantised(q, scale)):
+        assert_same(each, expected)

@@ -45,7 +45,7 @@ def _write_safetensors(file: BinaryIO, weights: Mapping[str, Sequence[Any]], dig
     for name in order:
         first, *others = weights[name]
         header[name] = {
-            "dtype": TYPE_NAMES[first.dtype].upper(),
+            "dtype": TYPE_NAMES[first.dtype].upper().replace("F8", "F8_"),
             "shape": [1 + len(others), *first.shape] if others else [*first.shape],
             "data_offsets": [start, start + sizes[name]],
         }

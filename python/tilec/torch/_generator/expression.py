@@ -40,6 +40,8 @@ TYPE_NAMES = {
     torch.int32: "i32",
     torch.int64: "i64",
     torch.uint8: "u8",
+    torch.float8_e4m3fn: "f8e4m3",
+    torch.float8_e5m2: "f8e5m2",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
     torch.float32: "f32",
@@ -48,6 +50,9 @@ TYPE_NAMES = {
 _PREDICATES = {"<", "<=", ">", ">=", "==", "!=", "isnan", "isinf", "signbit"}
 _CHEAP = {*_PREDICATES, *"+-*&|^~", "negative", "abs", "where", "minimum", "maximum", "cast"}
 _FLOAT = torch.finfo(torch.float32)
+_E4M3 = torch.finfo(torch.float8_e4m3fn)
+# That type has no infinity. What is too large for it is NaN in PyTorch 2.11, and 448 in 2.16.
+_E4M3_SATURATES = not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 COSTLY = 10  # what any other function costs, in additions
 
 
@@ -177,6 +182,9 @@ class Expression:
             return self.operands[0].to(dtype)
         if self.dtype.is_floating_point and not dtype.is_floating_point and dtype.itemsize < 4:
             return _make("cast", dtype, (self.to(torch.int32),))  # wraps, and does not saturate
+        if dtype == torch.float8_e4m3fn and _E4M3_SATURATES:
+            within = call("minimum", call("maximum", self.to(torch.float32), _E4M3.min), _E4M3.max)
+            return _make("cast", dtype, (within,))
         return _make("cast", dtype, (self,))
 
     def widened(self) -> Expression:
@@ -211,7 +219,7 @@ def as_index(value: Expression, extent: Index) -> Index:
 
 def wide(dtype: Any) -> Any:
     """The type that PyTorch computes in."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
 
 
 def _holds(outer: Any, inner: Any) -> bool:
@@ -237,15 +245,17 @@ def _make(
 
 
 def constant(number: float, dtype: Any) -> Expression:
-    """A float keeps the digits that it was written with, unless its type has 16 bits."""
+    """A float keeps the digits that it was written with, unless its type is narrow."""
     if dtype == torch.bool:
         number = bool(number)
     elif not dtype.is_floating_point:
         limits = torch.iinfo(dtype)
         whole = int(number) if math.isfinite(number) else limits.min
         number = (whole - limits.min) % 2**limits.bits + limits.min
-    elif dtype.itemsize == 2:
+    elif dtype.itemsize < 4:
         number = _rounded(number, torch.finfo(dtype))
+        if dtype == torch.float8_e4m3fn and math.isinf(number):
+            number = math.copysign(_E4M3.max, number) if _E4M3_SATURATES else math.nan
     else:
         number = float(number)
     return _make("constant", dtype, detail=number)
