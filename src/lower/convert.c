@@ -230,3 +230,44 @@ Node *lower_convert(Lowering *lowering, Node *value, ElementType type) {
         return float_to_integer(writer, value, type);
     return put_convert(writer, value, type);
 }
+
+static Node *pick_bytes(Writer *writer, Node *word, int64_t other, int64_t nibbles) {
+    Node *operands[] = {word, put_integer(writer, TYPE_U32, other)};
+    return put_node(writer, (Node){.code = LOOP_PICK_BYTES,
+                                   .kind = word->kind,
+                                   .operand_count = 2,
+                                   .operands = operands,
+                                   .count = nibbles});
+}
+
+static Node *put_pair(Writer *writer, ElementType type, double number) {
+    return put_integer(writer, TYPE_U32, (int64_t)bits_from_double(number, type) * 0x10001);
+}
+
+static Node *subtract_pairs(Writer *writer, ElementType type, Node *a, Node *b) {
+    return PUT(writer, type == TYPE_F16 ? LOOP_FMA_F16_PAIRS : LOOP_FMA_BF16_PAIRS, a->kind, b,
+               put_pair(writer, type, -1), a);
+}
+
+/* The instruction that converts integers is slow. But under the exponent of 1024 a byte is an f16
+ * as it stands, and its low seven bits are a bf16 under that of 128. */
+Node *lower_byte_pair(Lowering *lowering, Node *word, int low, int high, ElementType from,
+                      ElementType to) {
+    Writer *writer = lowering->writer;
+    if (is_float(from)) {
+        Node *pair = put_convert(writer, pick_bytes(writer, word, 0, low | high << 4), TYPE_U16);
+        pair = lower_convert(lowering, put_bitcast(writer, pair, vector_kind(from, 2)), to);
+        return put_bitcast(writer, pair, scalar_kind(TYPE_U32));
+    }
+    int64_t exponent = (int64_t)bits_from_double(1 << fraction_bits(to), to) >> 8;
+    if (is_signed(from) == (to == TYPE_F16))
+        word = put_with(writer, LOOP_XOR, word, 0x80808080);
+    Node *pair = pick_bytes(writer, word, exponent, 0x4040 | low | high << 8);
+    if (to == TYPE_F16)
+        return subtract_pairs(writer, to, pair,
+                              put_pair(writer, to, is_signed(from) ? 1152 : 1024));
+    /* The top bit, which counts -128, makes 256 of 128. */
+    pair = subtract_pairs(writer, to, put_with(writer, LOOP_AND, pair, 0xff7fff7f),
+                          put_with(writer, LOOP_AND, pair, 0xff80ff80));
+    return is_signed(from) ? pair : subtract_pairs(writer, to, pair, put_pair(writer, to, -128));
+}

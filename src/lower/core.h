@@ -245,6 +245,9 @@ void lower_scalar_region(Lowering *lowering, const Region *region, Node *active,
 Node *lower_arithmetic(Lowering *lowering, Opcode code, ElementType type, Node *const *operands);
 Node *lower_binary(Lowering *lowering, Opcode code, Node *a, Node *b);
 Node *lower_convert(Lowering *lowering, Node *value, ElementType type);
+/* On CUDA: two bytes of a u32, which are of type `from`, as a pair of 16-bit floats in a u32. */
+Node *lower_byte_pair(Lowering *lowering, Node *word, int low, int high, ElementType from,
+                      ElementType to);
 Node *lower_tf32(Lowering *lowering, Node *value);
 /* a * b + c, fused where the math and the target allow. */
 Node *lower_multiply_add(Lowering *lowering, Node *a, Node *b, Node *c);

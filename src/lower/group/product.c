@@ -196,28 +196,56 @@ static Node *computed_fragment(Multiplication *product, int index, int64_t depth
     return join_lanes(group, words, 4, word_type(product));
 }
 
+/* Where one of the thread's elements of a fragment lies in the factor's buffer. */
+static Node *fragment_pointer(Multiplication *product, int side, int index, int64_t depth,
+                              int element) {
+    Group *group = product->group;
+    ThreadLayout fragment = fragment_of(product, side);
+    Offsets offsets = offsets_at(product, index, depth), within = offsets_of(&fragment, element);
+    Node *bases[MAX_RANK];
+    for (int axis = 0; axis <= product->depth_axis; axis++) {
+        bases[axis] = put_digits(group, &fragment.threads, axis, group->thread);
+        offsets.at[axis] += within.at[axis];
+    }
+    return factor_pointer(group, factor_of(product, side), bases, offsets);
+}
+
 /* For what ldmatrix cannot load: f64, and TF32 that is not contiguous along the contracted axis. */
 static Node *plain_fragment(Multiplication *product, int side, int index, int64_t depth) {
     Group *group = product->group;
-    const Factor *factor = factor_of(product, side);
     ThreadLayout fragment = fragment_of(product, side);
-    int along = product->depth_axis, count = register_count(&fragment);
     /* A thread's two terms of f64 are neighbours. */
-    int lanes = is_transposed(factor) ? 1 : 2, half = count / lanes;
-    Node *bases[MAX_RANK], *words[4];
-    for (int axis = 0; axis <= along; axis++)
-        bases[axis] = put_digits(group, &fragment.threads, axis, group->thread);
+    int count = register_count(&fragment), lanes = is_transposed(factor_of(product, side)) ? 1 : 2;
+    int half = count / lanes;
+    Node *words[4];
     for (int i = 0; i < half; i++) {
-        Offsets offsets = offsets_at(product, index, depth), within = offsets_of(&fragment, i);
-        for (int axis = 0; axis <= along; axis++)
-            offsets.at[axis] += within.at[axis];
         Node *terms =
-            load_aligned(group, factor_pointer(group, factor, bases, offsets), lanes, NULL);
+            load_aligned(group, fragment_pointer(product, side, index, depth, i), lanes, NULL);
         for (int lane = 0; lane < lanes; lane++)
             words[i + lane * half] = put_retype(
                 group->writer, put_extract(group->writer, terms, lane), word_type(product));
     }
     return join_lanes(group, words, count, word_type(product));
+}
+
+/* Nor can it load bytes in the order of a 16-bit fragment. Each word has two neighbouring terms. */
+static Node *widened_fragment(Multiplication *product, int side, int index, int64_t depth) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, side);
+    int count = side == 0 ? 4 : 2, lanes = is_transposed(factor) ? 1 : 2;
+    Node *words[4];
+    for (int i = 0; i < count; i++) {
+        Node *bytes[2];
+        for (int term = 0; term < 2; term += lanes)
+            bytes[term] = load_aligned(
+                group, fragment_pointer(product, side, index, depth, 2 * i + term), lanes, NULL);
+        Node *pair = lanes == 2 ? bytes[0] : join_lanes(group, bytes, 2, factor->source->type);
+        pair = put_convert(group->writer, put_bitcast(group->writer, pair, scalar_kind(TYPE_U16)),
+                           TYPE_U32);
+        words[i] =
+            lower_byte_pair(group->lowering, pair, 0, 1, factor->source->type, product->type);
+    }
+    return join_lanes(group, words, count, TYPE_U32);
 }
 
 /* ldmatrix takes the address of one row of 16 bytes from each lane. A left fragment is four
@@ -237,22 +265,31 @@ static Node *loaded_fragment(Multiplication *product, int side, int index, int64
     rows.at[4] = side == 0 ? words[1] : pair ? layout->registers.at[2] : (Digit){NO_AXIS, 0};
     static const int8_t interleaved_bits[WARP_BITS] = {0, 2, 3, 1, 4};
     for (int i = 0; side == 1 && product->contraction->product.interleaved && i < WARP_BITS; i++)
-        rows.at[i] = (Digit){along, interleaved_bits[i]};
+        rows.at[i] = !factor->widens ? (Digit){along, interleaved_bits[i]}
+                     : i < 4         ? (Digit){along, (int8_t)i}
+                                     : (Digit){NO_AXIS, 0};
     Node *bases[MAX_RANK];
     for (int axis = 0; axis <= product->depth_axis; axis++)
         bases[axis] = put_digits(group, &rows, axis, group->thread);
     Node *pointer = factor_pointer(group, factor, bases, offsets_at(product, index, depth));
-    return PUT_COUNTED(group, LOOP_LOAD_MATRICES, vector_kind(TYPE_U32, side == 0 || pair ? 4 : 2),
+    return PUT_COUNTED(group, LOOP_LOAD_MATRICES,
+                       vector_kind(TYPE_U32, side == 0 || (pair && !factor->widens) ? 4 : 2),
                        is_transposed(factor), pointer);
 }
 
-/* Each word holds two terms of two columns; each should hold four terms of one, the even first. */
-static Node *separate_columns(Group *group, Node *words) {
+/* Each word holds two terms of two columns; each should hold those of one, the even first. */
+static Node *separate_columns(Multiplication *product, Node *words) {
+    Group *group = product->group;
+    const Factor *factor = factor_of(product, 1);
     Node *picked[4];
     for (int i = 0; i < 4; i++) {
-        Node *low = put_extract(group->writer, words, i % 2 * 2);
-        picked[i] = PUT_COUNTED(group, LOOP_PICK_BYTES, low->kind, i < 2 ? 0x6420 : 0x7531, low,
-                                put_extract(group->writer, words, i % 2 * 2 + 1));
+        int odd = i / 2, first = factor->widens ? i % 2 : i % 2 * 2;
+        Node *low = put_extract(group->writer, words, first);
+        picked[i] = factor->widens
+                        ? lower_byte_pair(group->lowering, low, odd, 2 + odd, factor->source->type,
+                                          product->type)
+                        : PUT_COUNTED(group, LOOP_PICK_BYTES, low->kind, odd ? 0x7531 : 0x6420, low,
+                                      put_extract(group->writer, words, first + 1));
     }
     return join_lanes(group, picked, 4, TYPE_U32);
 }
@@ -261,11 +298,14 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     Group *group = product->group;
     const Cursor *cursor = &product->cursor;
     const Factor *factor = factor_of(product, side);
-    bool plain = product->type == TYPE_F64 || (product->type == TYPE_F32 && is_transposed(factor));
+    bool interleaved = side == 1 && product->contraction->product.interleaved;
+    bool plain = product->type == TYPE_F64 ||
+                 (product->type == TYPE_F32 && is_transposed(factor)) ||
+                 (factor->widens && !interleaved);
     /* Interleaved columns come in pairs even where the last has no neighbour. */
-    bool pair = side == 1 && !plain && cursor->layout->registers.count > 2 &&
-                (product->contraction->product.interleaved ||
-                 register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS));
+    bool pair =
+        side == 1 && !plain && cursor->layout->registers.count > 2 &&
+        (interleaved || register_is_live(cursor->layout, cursor->extents, index | FRAGMENT_SUMS));
     int second = pair && (index & FRAGMENT_SUMS);
     index -= second * FRAGMENT_SUMS;
     struct {
@@ -275,11 +315,12 @@ static Node *fragment_at(Multiplication *product, int side, int index, int64_t d
     Node *words = table_get(&product->loaded, &key, sizeof key);
     if (!words) {
         words = factor->feed == FEED_REGISTERS ? computed_fragment(product, index, depth)
-                : plain                        ? plain_fragment(product, side, index, depth)
-                                               : loaded_fragment(product, side, index, depth, pair);
+                : !plain                       ? loaded_fragment(product, side, index, depth, pair)
+                : factor->widens               ? widened_fragment(product, side, index, depth)
+                                               : plain_fragment(product, side, index, depth);
         words = round_if_copied(group, factor, words);
-        if (side == 1 && product->contraction->product.interleaved)
-            words = separate_columns(group, words);
+        if (interleaved)
+            words = separate_columns(product, words);
         table_put(group->context, &product->loaded, &key, sizeof key, words);
     }
     if (!pair)
@@ -357,7 +398,9 @@ static Multiplication begin_multiplication(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
     return (Multiplication){group, step->contraction, cursor_of(group, step->thread_loop),
                             .depth_axis = step->thread_loop->shape.rank,
-                            .type = step->contraction->factors[0].source->type};
+                            .type = step->contraction->factors[0].widens
+                                        ? step->contraction->unit->left
+                                        : step->contraction->factors[0].source->type};
 }
 
 /* One wgmma adds onto a strip of registers: those of 64 rows, and of all columns. */

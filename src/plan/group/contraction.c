@@ -228,6 +228,20 @@ static void choose_unit(const Planner *planner, GroupMma *contraction) {
         contraction->reason = "the target has no tensor cores for these types";
 }
 
+/* mma.sync takes its factors from registers, so bytes that it needs as 16-bit floats can be copied
+ * ahead as they are. */
+static void keep_bytes(const Planner *planner, const MatrixUnit *unit, Factor *factor, int side) {
+    const Value *wide = factor->source;
+    if (unit->reads_shared || element_bytes(unit->left) != 2 || !defined_by(wide, OP_CONVERT))
+        return;
+    const Value *bytes = operand(wide->op, 0);
+    factor->widens = defined_by(bytes, OP_LOAD) && bytes->type != TYPE_BOOL &&
+                     element_bytes(bytes->type) == 1 && !planner->group->tiles[wide->id] &&
+                     !planner->group->tiles[bytes->id] &&
+                     (side == 1 || factor->thread_loop->reads.count == 0);
+    factor->source = factor->widens ? bytes : wide;
+}
+
 static void lay_out_matrix_product(GroupMma *contraction, ThreadLoop *thread_loop) {
     const MatrixUnit *unit = contraction->unit;
     Product *product = &contraction->product;
@@ -330,6 +344,8 @@ static void plan_contraction(Planner *planner, const Op *op, bool by_rows) {
     for (int side = 0; side < 2; side++)
         place_factor(planner, &contraction->factors[side], op);
     choose_unit(planner, contraction);
+    for (int side = 0; contraction->unit && side < 2; side++)
+        keep_bytes(planner, contraction->unit, &contraction->factors[side], side);
     if (contraction->unit)
         lay_out_matrix_product(contraction, thread_loop);
     else

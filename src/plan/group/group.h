@@ -124,6 +124,7 @@ typedef struct Factor {
     int depth;    /* the source's contracted axis */
     /* To TF32: the copy engine or the threads do so on its way in, or else as it is read. */
     bool rounds;
+    bool widens; /* its source is bytes, which the threads make 16-bit floats as they read them */
     Feed feed;
     const char *reason; /* why the feed is no faster one, or NULL */
     const Op *place;    /* the buffer is filled before this operation and free after it */
