@@ -178,7 +178,7 @@ def test_any_format_is_decoded_in_registers(name):
     ],
 )
 def test_many_rows_get_as_large_a_tile_as_the_registers_hold(name, arch, rows, unit):
-    text = explained(*CALLS[name](1024, 4096), arch=arch)
+    text = explained(*CALLS[name](512, 8192), arch=arch)
     assert f" m = {rows}: " in text and f"along n: {unit} " in text
 
 

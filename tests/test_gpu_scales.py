@@ -192,3 +192,150 @@ def test_experts(cuda):
     b = b * squares.repeat(128, 1).repeat(128, 2)[:, :n, :k]
     expected = [product(part, w) for part, w in zip(np.split(a, starts[1:-1]), b, strict=True)]
     np.testing.assert_array_equal(got, np.concatenate(expected))
+
+
+ONE_PLAN = {"tile": "m=128,n=128", "cluster": 1}
+
+
+@pytest.mark.parametrize("way", range(3))
+def test_powers_of_two_stay_in_factors_that_are_computed_once(way):
+    plan = explained(KERNELS.microscaled, ONE_PLAN, **FP8, L=128, way=way)
+    assert "with narrow factors converted to bf16  <-" in plan
+    assert plan.count("factor computed first, once  <-") == 2
+    assert "an iteration's products run on into the next" in plan
+
+
+def test_narrow_scales_of_long_blocks_come_with_the_factors():
+    plan = explained(KERNELS.microscaled, ONE_PLAN, **FP8, K=2**15, L=256, way=1, G=128)
+    assert plan.count("it scales a product, and comes with the factors") == 2
+    assert "compensated  <-" not in plan
+
+
+@pytest.mark.parametrize(
+    ("values", "kept"),
+    [
+        ({}, "k = 16"),
+        ({"V": "f8e4m3"}, "run on into the next"),
+        ({"zero": 3000}, "multiply-adds"),
+        ({"step": 0.3}, "multiply-adds"),
+    ],
+    ids=str,
+)
+def test_a_factor_keeps_what_16_bits_hold(values, kept):
+    options = {"tile": "m=128,n=128", "cluster": 1, "split": 2}
+    values = {"V": "f32", "L": 256, "alpha": 1.0, **values}
+    assert kept in explained(KERNELS.coded, options, **values)
+
+
+def test_few_rows_leave_weights_packed():
+    plan = explained(KERNELS.microscaled, **FP8, M=16, L=128)
+    assert "mapped to packed" in plan and "computed first" not in plan
+
+
+@pytest.mark.parametrize("shape", [(800, 900, 1000), (130, 2000, 512), (3, 300, 96)], ids=str)
+@pytest.mark.parametrize(
+    ("way", "block", "left", "right"),
+    [
+        (0, 32, E4M3, E5M2),
+        (1, 32, E4M3, E4M3),
+        (1, 64, np.int8, np.int8),
+        (1, 128, E4M3, E4M3),
+        (2, 32, BF16, E4M3),
+    ],
+)
+def test_microscaled_factors(cuda, way, block, left, right, shape):
+    m, n, k = shape
+    a, b, blocks = whole_numbers(left, m, k), whole_numbers(right, n, k), np.arange(k) // block
+    rows, columns = (RANDOM.integers(-1, 2, (count, blocks[-1] + 1)) for count in (m, n))
+    exponents = (rows + 167).astype(np.uint8), (columns + 87).astype(np.uint8)
+    got = KERNELS.microscaled.options(**cuda)(a, b, *exponents, way=way, G=block)
+    expected = product(a * 2.0 ** rows[:, blocks], b * 2.0 ** columns[:, blocks])
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("scale", [E4M3, np.float32])
+def test_codes_with_scales(cuda, scale):
+    a, b = whole_numbers(np.uint8, 600, 400), whole_numbers(np.uint8, 700, 400)
+    columns = powers_of_two(700, 25) * np.float32(1.875)
+    got = KERNELS.coded.options(**cuda)(a, b, columns.astype(scale), 3)
+    weights = np.array([0, 0.5, -1, 6])[b] * columns.repeat(16, 1) * 3
+    np.testing.assert_array_equal(got, product(a - 2.0, weights))
+
+
+def test_a_cache_of_bytes_is_copied_ahead_as_it_is():
+    sizes = {"H": 128, "M": 4, "N": 4096, "D": 128, "E": 128}
+    plan = str(KERNELS.two_products.options(**HOPPER).explain(**sizes, T="bf16", U="f8e4m3"))
+    assert "factor Keys comes by" in plan and "factor Values comes by" in plan
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 1000, 128, 128), (2, 13, 70, 80, 8)], ids=str)
+@pytest.mark.parametrize(("wide", "narrow"), [(BF16, E4M3), (np.float16, np.int8)])
+def test_a_cache_of_bytes(cuda, wide, narrow, shape):
+    h, m, n, d, e = shape
+    q, keys = whole_numbers(wide, h, m, d), whole_numbers(narrow, h, n, d)
+    values = whole_numbers(narrow, h, n, e)
+    got = KERNELS.two_products.options(**cuda)(q, keys, values)
+    expected = [product(product(q[i], keys[i]) % 2, values[i].T) for i in range(h)]
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("narrow", [np.int8, np.uint8, E4M3, E5M2])
+def test_every_byte_is_widened_as_it_is_read(cuda, narrow, half):
+    every = np.resize(np.arange(256, dtype=np.uint8), (16, 16)).view(narrow)
+    every = np.where(np.isfinite(every.astype(np.float32)), every, narrow(0))
+    ones = np.eye(16).astype(narrow)
+    kernel = KERNELS.widened.options(**cuda, tile="m=16,n=16,k=16", warps=1)
+    for a, b in [
+        (every, ones),
+        (ones, every),
+        (np.asfortranarray(every), ones),
+        (ones, np.asfortranarray(every)),
+    ]:
+        np.testing.assert_array_equal(kernel(a, b, half=half), every.astype(np.float32))
+
+
+def test_zero_points_leave_a_product_of_bytes():
+    plan = explained(KERNELS.zero_points, ONE_PLAN, T="u8", U="i8", zero=1)
+    assert "tensor cores by wgmma" in plan and plan.count("sums computed first, once  <-") == 2
+
+
+@pytest.mark.parametrize("shape", [(900, 800, 1001), (5, 300, 256), (70, 90, 0)], ids=str)
+@pytest.mark.parametrize("zero", [-131, 2**30 + 1])
+def test_zero_points(cuda, zero, shape):
+    m, n, k = shape
+    a = RANDOM.integers(0, 256, (m, k), np.uint8)
+    b, zeros = (RANDOM.integers(-128, 128, size, np.int8) for size in [(k, n), n])
+    weights = b.astype(np.int64) - zeros
+    expected = product(a, weights.T).astype(np.int64) + zero * weights.sum(0) + 5
+    got = KERNELS.zero_points.options(**cuda)(a, b, zero, zeros)
+    np.testing.assert_array_equal(got, expected.astype(np.int32))
+
+
+def test_scales_along_the_depth_cross_to_a_wide_factor():
+    sizes = {"M": 4096, "N": 4096, "D": 64, "T": "i8", "alpha": 1.0}
+    plan = str(KERNELS.scaled_values.options(**HOPPER, tile="m=64,n=64").explain(**sizes))
+    assert "tensor cores by" in plan and "multiply-adds" not in plan
+
+
+@pytest.mark.parametrize("dtype", [E4M3, np.int8])
+def test_scaled_values_beside_wide_weights(cuda, dtype):
+    weights = RANDOM.normal(size=(70, 333)).astype(np.float32)
+    values, scale = whole_numbers(dtype, 333, 48), RANDOM.uniform(1, 2, 333).astype(np.float32)
+    got = KERNELS.scaled_values.options(**cuda)(weights, values, scale, 3)
+    np.testing.assert_allclose(got, product(weights * 3 / scale, values.T), atol=1e-3)
+
+
+@pytest.mark.parametrize("way", range(5))
+def test_scales_leave_the_tiles_that_lie_within_blocks(way):
+    plan = explained(KERNELS.indexed, {"tile": "m=128,n=128"}, T="i8", U="u8", L=64, way=way)
+    assert ("narrow factors converted to i32  <-" in plan) == (way != 2)
+
+
+@pytest.mark.parametrize("way", range(5))
+@pytest.mark.parametrize(("left", "right"), [(np.int8, np.uint8), (E4M3, E5M2)])
+def test_scales_in_tiles_of_the_kernels_own(cuda, left, right, way):
+    a, b = whole_numbers(left, 800, 576), whole_numbers(right, 770, 576)
+    rows = powers_of_two(800, 9) * np.float32(1 + 2**-9)
+    got = KERNELS.indexed.options(**cuda)(a, b, rows, way=way)
+    np.testing.assert_array_equal(got, product(a * rows.repeat(64, 1), b))

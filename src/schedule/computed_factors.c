@@ -5,7 +5,10 @@
  *
  * Every program along n would compute the same left factor again, and the matrix units would wait
  * for that. Instead it goes into scratch memory, from where the copy engine brings it. So do the
- * reductions on the way to it that the program still needs. */
+ * reductions on the way to it that the program still needs.
+ *
+ * Copies bring a product's scales only as 32-bit words, so narrower ones are computed first too. So
+ * is a loop beside the product's that only reduces one side, as for a zero point. */
 #include "ir/clone.h"
 #include "prep/rewrite.h"
 #include "schedule/conflicts.h"
@@ -13,6 +16,7 @@
 #include "schedule/work.h"
 
 enum {
+    SEARCH_DEPTH = 8,
     USUAL_TILE = 128,
     LEAST_REUSE = 3,
     LEAST_ELEMENTS = 1 << 18, /* computed, that repay one more parallel loop */
@@ -169,17 +173,83 @@ static bool is_computed(const Value *factor) {
            !is_byte_float(operand(factor->op, 0)->type);
 }
 
-static bool slice_factor(const Scheduler *scheduler, Op *program, const Op *mma, int side,
-                         Slice *slice) {
-    const MatrixUnit *unit = fastest_unit(scheduler->target->gpu, mma);
-    if (!unit || !is_matrix_product(mma))
-        return false;
-    *slice = (Slice){program, .last = NO_AXIS};
+/* Picks what to compute first for one side of a product, into a slice's `factor` and `last`. */
+typedef bool (*Picker)(const MatrixUnit *unit, const Op *mma, int side, Slice *slice);
+
+static bool pick_factor(const MatrixUnit *unit, const Op *mma, int side, Slice *slice) {
     slice->factor = factor_source(unit, mma, side, &slice->last);
     if (slice->last == NO_AXIS || !is_computed(slice->factor))
         return false;
     if (unit->transposes)
         slice->last = slice->factor->shape.rank - 1;
+    return true;
+}
+
+/* Whether it comes element by element from a load of less than a word, in the same region. */
+static bool is_from_narrow_load(const Value *value, const Region *region, int depth) {
+    const Op *op = value->op;
+    if (!op || op->parent != region || !depth)
+        return false;
+    bool found = op->code == OP_LOAD && element_bytes(value->type) < 4;
+    for (int i = 0; !found && opcode_has(op->code, ELEMENTWISE) && i < op->operands.count; i++)
+        found = is_from_narrow_load(operand(op, i), region, depth - 1);
+    return found;
+}
+
+/* Whether a value has a span, and all its spans belong to that factor alone. */
+static bool is_of_side(const Op *mma, int side, const Value *value) {
+    const Shape *shape = &result_of(mma)->shape;
+    int spans = 0, own = 0;
+    for (int a = 0; a < value->shape.rank; a++)
+        spans += value->shape.axes[a].span != NULL;
+    for (int a = 0; a < shape->rank; a++)
+        own += shape->axes[a].span && !factor_has_axis(mma, !side, a) &&
+               span_axes(&value->shape, shape->axes[a].span);
+    return spans && own == spans;
+}
+
+static bool pick_sums(const MatrixUnit *unit, const Op *mma, int side, Slice *slice) {
+    (void)unit;
+    for (const Op *op = slice->program->regions[0]->first; op; op = op->next) {
+        if (op->code != OP_FOR || op->results.count != 1 || op == mma->parent->owner ||
+            !is_of_side(mma, side, result_of(op)))
+            continue;
+        slice->factor = result_of(op);
+        slice->last = slice->factor->shape.rank - 1;
+        return true;
+    }
+    return false;
+}
+
+static bool pick_scale(const MatrixUnit *unit, const Op *mma, int side, Slice *slice) {
+    if (!unit->reads_shared || mma->parent->owner->code != OP_FOR || !is_number(operand(mma, 2), 0))
+        return false;
+    for (const Op *op = mma->parent->first; op; op = op->next)
+        if (op->code == OP_REDUCE)
+            return false;
+    for (const Op *op = mma->parent->first; op; op = op->next) {
+        if (!opcode_has(op->code, ELEMENTWISE) ||
+            !same_shape(&result_of(op)->shape, &result_of(mma)->shape))
+            continue;
+        for (int i = 0; i < op->operands.count; i++) {
+            uint32_t axes = long_axes(operand(op, i));
+            slice->factor = behind_views(operand(op, i), NULL);
+            slice->last = slice->factor->shape.rank - 1;
+            if (__builtin_popcount(axes) == 1 &&
+                !factor_has_axis(mma, !side, __builtin_ctz(axes)) &&
+                is_from_narrow_load(slice->factor, mma->parent, SEARCH_DEPTH))
+                return element_bytes(slice->factor->type) == 4;
+        }
+    }
+    return false;
+}
+
+static bool slice_factor(const Scheduler *scheduler, Op *program, const Op *mma, Picker pick,
+                         Slice *slice) {
+    const MatrixUnit *unit = fastest_unit(scheduler->target->gpu, mma);
+    *slice = (Slice){program, .last = NO_AXIS};
+    if (!unit || !is_matrix_product(mma) || !pick(unit, mma, scheduler->side, slice))
+        return false;
     Op *owner = slice->factor->op->parent->owner;
     if (owner != program && (!owner || owner->code != OP_FOR || owner->parent->owner != program ||
                              !is_number(operand(owner->regions[0]->last, 0), 1)))
@@ -196,20 +266,21 @@ static bool slice_factor(const Scheduler *scheduler, Op *program, const Op *mma,
     return true;
 }
 
-static bool find_slice(const Scheduler *scheduler, Op *program, int side, Slice *slice) {
+static bool find_slice(const Scheduler *scheduler, Op *program, Picker pick, Slice *slice) {
     if (scheduler->options->precise || program->binding != BIND_NONE)
         return false;
     EACH_OP(op, program->regions[0])
-        if (slice_factor(scheduler, program, op, side, slice))
+        if (slice_factor(scheduler, program, op, pick, slice))
             return true;
     return false;
 }
 
-static bool offer(const Scheduler *scheduler, const Op *program, int side, Alternative offered[2]) {
+static bool offer(const Scheduler *scheduler, const Op *program, Picker pick,
+                  Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Slice slice;
     SavedAxes axes;
-    if (!find_slice(scheduler, (Op *)program, side, &slice))
+    if (!find_slice(scheduler, (Op *)program, pick, &slice))
         return false;
     find_axes(&slice, slice.factor, &axes);
     const Formula *reuse = formula_number(context, 1);
@@ -218,6 +289,10 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
         if (axis->loop)
             elements = formula_of(context, FORMULA_MULTIPLY, elements,
                                   count_formula(&scheduler->typical, axis->loop, axis->counter));
+    const Formula *work = elements;
+    if (defined_by(slice.factor, OP_FOR))
+        work = formula_of(context, FORMULA_MULTIPLY, work,
+                          count_formula(&scheduler->typical, slice.factor->op, 0));
     for (int i = 0; i < program->counters.count; i++) {
         const Span *span = program->counters.items[i].span;
         if (!(slice.used >> i & 1))
@@ -233,15 +308,18 @@ static bool offer(const Scheduler *scheduler, const Op *program, int side, Alter
     const Formula *repays = formula_both(
         context, formula_of(context, FORMULA_LESS, formula_number(context, LEAST_REUSE), reuse),
         formula_of(context, FORMULA_LESS, formula_number(context, LEAST_ELEMENTS),
-                   formula_of(context, FORMULA_MULTIPLY, elements, reuse)));
+                   formula_of(context, FORMULA_MULTIPLY, formula_named(context, work, "computed"),
+                              reuse)));
     const Formula *fits = formula_with(context, FORMULA_LESS, elements,
                                        (double)MOST_BYTES / element_bytes(slice.factor->type));
-    const char *which = side ? "right" : "left";
-    offered[0] =
-        (Alternative){format_string(context, "with its %s factor computed first, once", which),
-                      .guard = formula_both(context, repays, fits)};
-    offered[1] = (Alternative){.description = format_string(
-                                   context, "with its %s factor computed by each program", which)};
+    const char *what = format_string(context, "%s %s", scheduler->side ? "right" : "left",
+                                     pick == pick_scale  ? "scales"
+                                     : pick == pick_sums ? "sums"
+                                                         : "factor");
+    offered[0] = (Alternative){format_string(context, "with its %s computed first, once", what),
+                               .guard = formula_both(context, repays, fits)};
+    offered[1] = (Alternative){
+        .description = format_string(context, "with its %s computed by each program", what)};
     return true;
 }
 
@@ -380,10 +458,10 @@ static void load_saved(Builder builder, const Slice *slice, const Value *value, 
                 op->operands.items[i] = loaded;
 }
 
-static void apply(Scheduler *scheduler, Op *program, int side) {
+static void apply(Scheduler *scheduler, Op *program, Picker pick) {
     Builder *builder = &scheduler->builder;
     Slice slice;
-    REQUIRE(builder->context, find_slice(scheduler, program, side, &slice));
+    REQUIRE(builder->context, find_slice(scheduler, program, pick, &slice));
     Tensor **tensors = NEW_ARRAY(builder->context, Tensor *, slice.saved.count);
     for (int i = 0; i < slice.saved.count; i++) {
         SavedAxes axes;
@@ -395,29 +473,35 @@ static void apply(Scheduler *scheduler, Op *program, int side) {
         load_saved(*builder, &slice, slice.saved.items[i], tensors[i]);
 }
 
-static bool offer_left(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    return offer(scheduler, program, 0, offered);
+static bool offer_factor(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    return offer(scheduler, program, pick_factor, offered);
 }
 
-static bool offer_right(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    return offer(scheduler, program, 1, offered);
+static void apply_factor(Scheduler *scheduler, Op *program) {
+    apply(scheduler, program, pick_factor);
 }
 
-static void apply_left(Scheduler *scheduler, Op *program) {
-    apply(scheduler, program, 0);
+static bool offer_scale(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    return offer(scheduler, program, pick_scale, offered);
 }
 
-static void apply_right(Scheduler *scheduler, Op *program) {
-    apply(scheduler, program, 1);
+static void apply_scale(Scheduler *scheduler, Op *program) {
+    apply(scheduler, program, pick_scale);
 }
 
-const Rewrite compute_left_factors = {.name = "compute-left",
-                                      .for_speed = true,
-                                      .only_if_likely = true,
-                                      .offer = offer_left,
-                                      .apply = apply_left};
-const Rewrite compute_right_factors = {.name = "compute-right",
-                                       .for_speed = true,
-                                       .only_if_likely = true,
-                                       .offer = offer_right,
-                                       .apply = apply_right};
+static bool offer_sums(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    return offer(scheduler, program, pick_sums, offered);
+}
+
+static void apply_sums(Scheduler *scheduler, Op *program) {
+    apply(scheduler, program, pick_sums);
+}
+
+#define COMPUTES(what)                                                                             \
+    .for_speed = true, .only_if_likely = true, .offer = offer_##what, .apply = apply_##what
+const Rewrite compute_left_factors = {"compute-left", 0, .for_many_rows = true, COMPUTES(factor)};
+const Rewrite compute_right_factors = {"compute-right", 1, .for_many_rows = true, COMPUTES(factor)};
+const Rewrite compute_left_scales = {"compute-left-scales", 0, COMPUTES(scale)};
+const Rewrite compute_right_scales = {"compute-right-scales", 1, COMPUTES(scale)};
+const Rewrite compute_left_sums = {"compute-left-sums", 0, COMPUTES(sums)};
+const Rewrite compute_right_sums = {"compute-right-sums", 1, COMPUTES(sums)};

@@ -9,7 +9,7 @@
 #include "prep/widen.h"
 #include "schedule/work.h"
 
-enum { MOST_ROWS = 16 /* that a program may have already */ };
+enum { SEARCH_DEPTH = 4, MOST_ROWS = 16 /* that a program may have already */ };
 
 typedef struct {
     int counter;
@@ -32,12 +32,14 @@ static bool is_group_of(const Op *op, const Value *counter) {
            has_exact_formula(operand(op, 1));
 }
 
-/* The group's size, if a load has the counter's group as an index; or NULL. */
-static Value *size_in(const Value *factor, const Value *counter) {
+/* The group's size, if a load, which may be converted or scaled, has the counter's group as an
+ * index; or NULL. */
+static Value *size_in(const Value *factor, const Value *counter, int depth) {
     factor = behind_views(factor, NULL);
-    if (defined_by(factor, OP_CONVERT))
-        factor = behind_views(operand(factor->op, 0), NULL);
     Value *size = NULL;
+    if (depth && (defined_by(factor, OP_CONVERT) || defined_by(factor, OP_MULTIPLY)))
+        for (int i = 0; !size && i < factor->op->operands.count; i++)
+            size = size_in(operand(factor->op, i), counter, depth - 1);
     for (int i = 0; defined_by(factor, OP_LOAD) && i < factor->op->operands.count; i++) {
         const Value *index = operand(factor->op, i);
         if (index == counter)
@@ -59,7 +61,7 @@ static Groups find_groups(const Scheduler *scheduler, const Op *program) {
         EACH_OP(op, body) {
             for (int side = 0; !size && op->code == OP_MMA && op->parent != body && side < 2;
                  side++)
-                size = size_in(operand(op, side), body->arguments.items[i]);
+                size = size_in(operand(op, side), body->arguments.items[i], SEARCH_DEPTH);
         }
         if (!size || defined_within(size, body))
             continue;

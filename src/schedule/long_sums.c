@@ -20,6 +20,7 @@ enum {
     /* The error of an online softmax's sum is mostly that of its exponentials, until it is this
      * many times longer than a plain sum may be. */
     DECAY_ALLOWANCE = 8,
+    MOST_SCALES = 6,
 };
 
 typedef struct {
@@ -53,6 +54,20 @@ static const Formula *most_trips(const Scheduler *scheduler, const Op *loop, int
                         (double)(span->size ? span->size : open_size));
 }
 
+/* The product of matrices that a step adds, as it is or scaled; or NULL. */
+static const Op *product_in(const Op *op, int depth) {
+    if (!op || is_matrix_product(op))
+        return op;
+    bool scales = op->code == OP_MULTIPLY || op->code == OP_CONVERT;
+    const Op *found = NULL;
+    for (int i = 0; !found && (depth ? scales : op->code == OP_ADD) && depth < MOST_SCALES &&
+                    i < op->operands.count;
+         i++)
+        if (operand(op, i)->op && operand(op, i)->op->parent == op->parent)
+            found = product_in(operand(op, i)->op, depth + 1);
+    return found;
+}
+
 /* Any other step sums its own terms first, and so adds one. */
 static double terms_of_step(const Op *step) {
     if (!is_matrix_product(step))
@@ -78,6 +93,7 @@ static bool measure_sum(const Scheduler *scheduler, const Op *loop, bool product
     sum->terms_each = formula_number(context, 0);
     for (int i = 0; i < sum->running.steps.count; i++) {
         const Op *step = sum->running.steps.items[i];
+        step = scheduler->target->gpu && product_in(step, 0) ? product_in(step, 0) : step;
         const Formula *terms = formula_number(context, terms_of_step(step));
         for (const Op *inner = step->parent->owner; inner != loop; inner = inner->parent->owner)
             if (inner->code != OP_IF)

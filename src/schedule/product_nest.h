@@ -23,6 +23,12 @@ static inline Axis contracted_axis(const Op *product) {
     return operand(product, 0)->shape.axes[result_of(product)->shape.rank];
 }
 
+/* 0 if the planner is to choose it. */
+static inline int64_t contracted_length(const Op *product) {
+    Axis axis = contracted_axis(product);
+    return axis.span ? axis.span->size : axis.length;
+}
+
 static inline int place_count(const ProductNest *nest) {
     return nest->count + (nest->contracted == nest->count);
 }

@@ -28,41 +28,8 @@ enum {
     CACHES_ON_CPU = 8, /* a copy may be so many times a core's share of the last cache */
 };
 
-/* Whether an index is a multiple of `lanes`, but for the one iota that it may add. */
-static bool is_aligned(const Value *index, int lanes, const Value **iota, int depth) {
-    Bits bits;
-    index = behind_views(index, NULL);
-    const Op *op = index->op, *loop = op ? NULL : index->region->owner;
-    if (is_constant(index, &bits))
-        return bits % (Bits)lanes == 0;
-    if (depth > SEARCH_DEPTH || (!op && index->index >= loop->counters.count))
-        return false;
-    if (!op) {
-        Counter counter = loop->counters.items[index->index];
-        return (counter.span ? counter.span->size : counter.step) % lanes == 0 &&
-               is_aligned(operand(loop, 2 * index->index), lanes, iota, depth + 1);
-    }
-    if (op->code == OP_IOTA && !*iota) {
-        *iota = index;
-        return true;
-    }
-    if (op->code == OP_MULTIPLY && is_scalar(index))
-        return is_aligned(operand(op, 0), lanes, iota, depth + 1) ||
-               is_aligned(operand(op, 1), lanes, iota, depth + 1);
-    return op->code == OP_ADD && is_aligned(operand(op, 0), lanes, iota, depth + 1) &&
-           is_aligned(operand(op, 1), lanes, iota, depth + 1);
-}
-
 static int chunk_lanes(ElementType type) {
     return GPU_VECTOR_BYTES / element_bytes(type);
-}
-
-/* The axis of the tile along which an index counts from an aligned start, or NO_AXIS. */
-static int aligned_run(ElementType type, const Value *index) {
-    const Value *iota = NULL;
-    uint32_t axes = long_axes(index);
-    return axes && is_aligned(index, chunk_lanes(type), &iota, 0) && iota ? __builtin_ctz(axes)
-                                                                          : NO_AXIS;
 }
 
 /* Whether an index is an iota along an axis, plus terms that do not change along it. */
@@ -106,7 +73,8 @@ static bool choose_last_axis(const Scheduler *scheduler, Relayout *relayout, int
         !gpu || (!relayout->only_along_k && __builtin_popcount(long_axes(result_of(load))) <= 2);
     int best = USELESS;
     for (int a = load->tensor->rank - 1; a >= 0; a--) {
-        int run = gpu ? aligned_run(relayout->type, operand(load, a)) : any_run(operand(load, a));
+        int run = gpu ? aligned_run(operand(load, a), chunk_lanes(relayout->type), NULL)
+                      : any_run(operand(load, a));
         if (!gpu && run == NO_AXIS && __builtin_popcount(long_axes(operand(load, a))) > 1)
             return false; /* a table's entries are gathered from any layout */
         int merit = run == NO_AXIS || (run != k && !any_axis) ? USELESS
@@ -134,15 +102,14 @@ static bool is_better_across(const Scheduler *scheduler, const Value *source, in
            any_run(index_along_memory(scheduler, source->op)) == k;
 }
 
-static bool find_relayout(const Scheduler *scheduler, const Op *program, int side,
-                          Relayout *relayout) {
+static bool find_relayout(const Scheduler *scheduler, const Op *program, Relayout *relayout) {
     EACH_OP(op, program->regions[0]) {
         if (!is_matrix_product(op) || has_taps(op))
             continue;
         const MatrixUnit *unit =
             scheduler->options->precise ? NULL : fastest_unit(scheduler->target->gpu, op);
         int k;
-        const Value *source = factor_source(unit, op, side, &k);
+        const Value *source = factor_source(unit, op, scheduler->side, &k);
         bool widened = scheduler->target->gpu && defined_by(source, OP_CONVERT) &&
                        is_byte_float(operand(source->op, 0)->type) && is_narrow_float(source->type);
         *relayout = (Relayout){.widening = widened ? source->op : NULL,
@@ -183,10 +150,10 @@ static const Formula *copy_fits(const Scheduler *scheduler, const Relayout *rela
     return formula_of(context, FORMULA_MINIMUM, fits, elements);
 }
 
-static bool offer(const Scheduler *scheduler, const Op *program, int side, Alternative offered[2]) {
+static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     Relayout relayout;
-    if (!find_relayout(scheduler, program, side, &relayout))
+    if (!find_relayout(scheduler, program, &relayout))
         return false;
     const Tensor *tensor = relayout.load->tensor;
     const Formula *elements =
@@ -298,9 +265,9 @@ static void copy_tensor(Scheduler *scheduler, Relayout relayout) {
     build_copy(scheduler, tensor, copy, relayout.last);
 }
 
-static void apply(Scheduler *scheduler, Op *program, int side) {
+static void apply(Scheduler *scheduler, Op *program) {
     Relayout relayout;
-    REQUIRE(scheduler->builder.context, find_relayout(scheduler, program, side, &relayout));
+    REQUIRE(scheduler->builder.context, find_relayout(scheduler, program, &relayout));
     copy_tensor(scheduler, relayout);
 }
 
@@ -364,32 +331,14 @@ static void apply_scales(Scheduler *scheduler, Op *program) {
         copy_tensor(scheduler, scales.items[i]);
 }
 
-static bool offer_left(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    return offer(scheduler, program, 0, offered);
-}
-
-static bool offer_right(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    return offer(scheduler, program, 1, offered);
-}
-
-static void apply_left(Scheduler *scheduler, Op *program) {
-    apply(scheduler, program, 0);
-}
-
-static void apply_right(Scheduler *scheduler, Op *program) {
-    apply(scheduler, program, 1);
-}
-
-const Rewrite copy_left_factors = {.name = "copy-left",
-                                   .for_speed = true,
-                                   .only_if_likely = true,
-                                   .offer = offer_left,
-                                   .apply = apply_left};
+const Rewrite copy_left_factors = {
+    .name = "copy-left", .for_speed = true, .only_if_likely = true, .offer = offer, .apply = apply};
 const Rewrite copy_right_factors = {.name = "copy-right",
+                                    .side = 1,
                                     .for_speed = true,
                                     .only_if_likely = true,
-                                    .offer = offer_right,
-                                    .apply = apply_right};
+                                    .offer = offer,
+                                    .apply = apply};
 const Rewrite copy_scales_first = {.name = "copy-scales",
                                    .for_speed = true,
                                    .only_if_likely = true,

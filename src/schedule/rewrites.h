@@ -5,6 +5,7 @@
 #ifndef TILEC_SCHEDULE_REWRITES_H
 #define TILEC_SCHEDULE_REWRITES_H
 
+#include "base/table.h"
 #include "ir/build.h"
 #include "schedule/counts.h"
 #include "schedule/schedule.h"
@@ -16,15 +17,19 @@ typedef struct {
     const PlanOptions *options;
     Estimator typical, most;   /* for formulas of the real sizes */
     const Sizes *likely_sizes; /* or NULL */
+    int side;                  /* of the rewrite on offer */
+    Table declined;            /* by rewrite and loop, where the loop still stands as it was */
 } Scheduler;
 
 typedef struct {
     const char *name;
-    bool for_speed;   /* so the general version of an object does without it */
+    int side;       /* for one that comes in two: 0 for a product's left factor, 1 for its right */
+    bool for_speed; /* so the general version of an object does without it */
     bool wants_sizes; /* the plan of the rewritten loop needs its counts to a factor of two */
     /* An object that is built for sizes that do not pick it does without it. Each rewrite that an
      * object has doubles its loops. */
     bool only_if_likely;
+    bool for_many_rows; /* with those it is also offered to a loop that a planner takes whole */
     /* Changes nothing. If the rewrite suits the loop, describes the rewritten loop and then the
      * present one, and returns true. Their formulas may not mention the workers, since a result
      * must not depend on how many threads there are. */
@@ -38,8 +43,9 @@ extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors
 extern const Rewrite chain_products, join_groups, skip_masked_steps;
 extern const Rewrite widen_products, share_stored_axis, take_softmax_online, separate_products,
     cut_products, take_factors_in_parts;
-extern const Rewrite compute_left_factors, compute_right_factors, strip_factor_scales,
-    regroup_scales, copy_scales_first;
+extern const Rewrite compute_left_factors, compute_right_factors, narrow_factors, fold_scales,
+    loop_over_blocks, take_out_zero_points, compute_left_sums, compute_right_sums,
+    compute_left_scales, compute_right_scales, regroup_scales, copy_scales_first;
 extern const Rewrite unflatten_indexes, roll_taps, contract_all_taps;
 extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_integers,
     add_short_sums, cut_whole_arrays, write_out_windows;

@@ -4,12 +4,17 @@
  *
  * Scales that the loop does not change multiply the finished sum instead. If no others are left,
  * the unit adds onto the sum itself. The others are multiplied together first, so that each element
- * of the product takes one multiply-add. */
+ * of the product takes one multiply-add.
+ *
+ * With short blocks even that takes longer than the product. If 16 bits hold the factors times
+ * their scales, as they do where those are powers of two, the scales go into the factors instead.
+ */
 #include "prep/rewrite.h"
-#include "schedule/rewrites.h"
+#include "schedule/precision.h"
+#include "schedule/product_nest.h"
 #include "schedule/units.h"
 
-enum { MOST_SCALES = 6 };
+enum { MOST_SCALES = 6, LONGEST_FOLDED_BLOCK = 64 };
 
 typedef struct {
     Opcode code; /* a multiplication or a division */
@@ -53,7 +58,7 @@ static bool find_scales(const Survey *survey, Value *term, ScaledSum *found) {
     return false;
 }
 
-/* Whether result `index` of a loop is such a sum, and would gain. */
+/* Whether result `index` of a loop is such a sum. */
 static bool find_scaled_sum(const Survey *survey, const Op *loop, int index, ScaledSum *found) {
     const Region *body = loop->regions[0];
     const Value *next = operand(body->last, 1 + index);
@@ -72,7 +77,63 @@ static bool find_scaled_sum(const Survey *survey, const Op *loop, int index, Sca
             return false;
         found->steady += scale->steady;
     }
-    return found->steady || found->count > 1;
+    return true;
+}
+
+static bool find_regrouping(const Survey *survey, const Op *loop, int index, ScaledSum *found) {
+    return find_scaled_sum(survey, loop, index, found) && (found->steady || found->count > 1);
+}
+
+static Op *mma_of(const ScaledSum *found) {
+    const Value *product = found->product;
+    return defined_by(product, OP_CONVERT) ? operand(product->op, 0)->op : product->op;
+}
+
+/* The factor that has all of a scale's axes, or -1. */
+static int side_of(const Op *mma, const Value *scale) {
+    for (int side = 0; side < 2; side++) {
+        bool has_all = true;
+        for (uint32_t axes = long_axes(scale); axes; axes &= axes - 1)
+            has_all &= factor_has_axis(mma, side, __builtin_ctz(axes));
+        if (has_all)
+            return side;
+    }
+    return -1;
+}
+
+/* Takes `ScaleA[m, None] * ScaleB[n]` apart. False if a scale is left that varies along both. */
+static bool separate_scales(ScaledSum *found) {
+    for (int i = 0; i < found->count; i++) {
+        Scale *scale = &found->scales[i];
+        while (side_of(mma_of(found), scale->value) < 0) {
+            if (!defined_by(scale->value, OP_MULTIPLY) || found->count == MOST_SCALES)
+                return false;
+            found->scales[found->count] = *scale;
+            found->scales[found->count++].value = operand(scale->value->op, 1);
+            scale->value = operand(scale->value->op, 0);
+        }
+    }
+    return true;
+}
+
+static bool find_folding(const Survey *survey, const Op *loop, int index, ScaledSum *found) {
+    if (!find_scaled_sum(survey, loop, index, found) || found->steady == found->count ||
+        !separate_scales(found))
+        return false;
+    const Op *mma = mma_of(found);
+    int64_t block = contracted_length(mma);
+    if (!block || block > LONGEST_FOLDED_BLOCK || has_taps(mma))
+        return false;
+    Precision precision = {survey->scheduler, NULL};
+    for (int side = 0; side < 2; side++) {
+        int bits = significant_bits(&precision, operand(mma, side), TYPE_BF16);
+        for (const Scale *scale = found->scales; scale < found->scales + found->count; scale++)
+            if (!scale->steady && side_of(mma, scale->value) == side)
+                bits = bits_of_product(bits, significant_bits(&precision, scale->value, TYPE_BF16));
+        if (bits > fraction_bits(TYPE_BF16) + 1)
+            return false;
+    }
+    return true;
 }
 
 static Survey begin_survey(const Scheduler *scheduler, const Op *program) {
@@ -80,9 +141,9 @@ static Survey begin_survey(const Scheduler *scheduler, const Op *program) {
                     count_uses(scheduler->builder.context, scheduler->builder.function)};
 }
 
-static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    offered[0] = (Alternative){.description = "with a product's scales regrouped"};
-    offered[1] = (Alternative){.description = "with them applied as written"};
+typedef bool (*Finder)(const Survey *survey, const Op *loop, int index, ScaledSum *found);
+
+static bool has_sum(const Scheduler *scheduler, const Op *program, Finder find) {
     Survey survey = {0};
     EACH_OP(op, program->regions[0]) {
         if (scheduler->options->precise || !fastest_unit(scheduler->target->gpu, op) ||
@@ -90,10 +151,16 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
             continue;
         survey = survey.uses ? survey : begin_survey(scheduler, program);
         for (int i = 0; i < op->parent->owner->results.count; i++)
-            if (find_scaled_sum(&survey, op->parent->owner, i, &(ScaledSum){0}))
+            if (find(&survey, op->parent->owner, i, &(ScaledSum){0}))
                 return true;
     }
     return false;
+}
+
+static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] = (Alternative){.description = "with a product's scales regrouped"};
+    offered[1] = (Alternative){.description = "with them applied as written"};
+    return has_sum(scheduler, program, find_regrouping);
 }
 
 static Value *build_next_sum(Builder *builder, const ScaledSum *found) {
@@ -132,7 +199,7 @@ static bool regroup_loop(Rewriter *rewriter, Op *loop) {
         return false;
     for (int i = 0; i < loop->results.count; i++) {
         ScaledSum found;
-        if (!find_scaled_sum(survey, loop, i, &found))
+        if (!find_regrouping(survey, loop, i, &found))
             continue;
         Op *yield = loop->regions[0]->last;
         stand_before(&rewriter->builder, yield);
@@ -150,3 +217,48 @@ static void apply(Scheduler *scheduler, Op *program) {
 }
 
 const Rewrite regroup_scales = {.name = "scaled-sums", .offer = offer, .apply = apply};
+
+static bool offer_folding(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
+    offered[0] =
+        (Alternative){.description = "with a product's scales multiplied into its factors"};
+    offered[1] = (Alternative){.description = "with the product scaled"};
+    return has_sum(scheduler, program, find_folding);
+}
+
+/* In f32, with the contracted axis where it was. */
+static Value *build_scaled_factor(Builder *builder, const ScaledSum *found, int side) {
+    const Op *mma = mma_of(found);
+    const Value *factor = operand(mma, side);
+    int axes[MAX_RANK], places[MAX_RANK];
+    Value *scaled = build_convert(builder, (Value *)behind_views(factor, axes), TYPE_F32);
+    for (const Scale *scale = found->scales; scale < found->scales + found->count; scale++) {
+        if (side_of(mma, scale->value) != side)
+            continue;
+        Value *source = source_of_views(scale->value, axes, places);
+        scaled = build_binary(builder, scale->code, scaled,
+                              build_view(builder, source, &scaled->shape, places));
+    }
+    source_of_views(factor, NULL, places);
+    return build_view(builder, scaled, &factor->shape, places);
+}
+
+static void apply_folding(Scheduler *scheduler, Op *program) {
+    Builder *builder = &scheduler->builder;
+    for (Op *loop = program->regions[0]->first; loop; loop = walk_next(program->regions[0], loop)) {
+        for (int i = 0; loop->code == OP_FOR && i < loop->results.count; i++) {
+            Survey survey = begin_survey(scheduler, program);
+            ScaledSum found;
+            if (!find_folding(&survey, loop, i, &found))
+                continue;
+            Op *yield = loop->regions[0]->last;
+            stand_before(builder, yield);
+            builder->position = mma_of(&found)->position;
+            Value *left = build_scaled_factor(builder, &found, 0);
+            Value *right = build_scaled_factor(builder, &found, 1);
+            yield->operands.items[1 + i] = build_value(builder, OP_MMA, TYPE_F32, &found.sum->shape,
+                                                       3, (Value *[]){left, right, found.sum});
+        }
+    }
+}
+
+const Rewrite fold_scales = {.name = "fold-scales", .offer = offer_folding, .apply = apply_folding};

@@ -34,8 +34,14 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &reduce_thin_products,
                                           &take_whole_rows,
                                           &chain_products,
+                                          &take_out_zero_points,
+                                          &fold_scales,
+                                          &narrow_factors,
+                                          &loop_over_blocks,
                                           &compute_left_factors,
                                           &compute_right_factors,
+                                          &compute_left_sums,
+                                          &compute_right_sums,
                                           &join_inner_loops,
                                           &take_softmax_online,
                                           &skip_masked_steps,
@@ -57,12 +63,17 @@ static const Rewrite *const rewrites[] = {&widen_products,
                                           &cut_long_axes,
                                           &join_inner_loops,
                                           &load_addends_late,
-                                          &strip_factor_scales,
+                                          &narrow_factors,
+                                          &compute_left_factors,
+                                          &compute_right_factors,
                                           &align_flat_rows,
-&widen_factors,
+                                          &widen_factors,
                                           &regroup_scales,
+                                          &compute_left_scales,
+                                          &compute_right_scales,
                                           &share_factors,
                                           &copy_left_factors,
+                                          &copy_right_factors,
                                           &copy_right_factors,
                                           &copy_scales_first,
                                           &load_scales_early,
@@ -119,6 +130,29 @@ static Op *branch_on_choice(Builder *builder, Op *loop, int choice) {
     return copy_op(&(Copier){.builder = builder}, loop);
 }
 
+/* Whether a program's product is so large each way that its factors are best decoded just once. */
+static const Formula *has_many_rows(const Scheduler *scheduler, const Op *program) {
+    enum { MANY_ROWS = 768 };
+    Context *context = scheduler->builder.context;
+    const Formula *spans = formula_number(context, 0);
+    for (int i = 0; i < program->counters.count; i++)
+        if (program->counters.items[i].span)
+            spans =
+                formula_of(context, FORMULA_ADD, spans,
+                           formula_of(context, FORMULA_LESS, formula_number(context, MANY_ROWS - 1),
+                                      count_formula(&scheduler->typical, program, i)));
+    return formula_of(context, FORMULA_LESS, formula_number(context, 1), spans);
+}
+
+/* The guard under which a rewrite is offered to a loop that a planner takes whole, or NULL. */
+static const Formula *guard_for_whole(const Scheduler *scheduler, const Rewrite *rewrite,
+                                      const Op *loop, const Formula *too_long) {
+    if (rewrite == &compensate_products || rewrite == &compensate_sums)
+        return too_long;
+    return rewrite->for_many_rows && scheduler->likely_sizes ? has_many_rows(scheduler, loop)
+                                                             : NULL;
+}
+
 /* Returns whether the function has changed. `too_long` is what plan_whole gives. */
 static bool offer_rewrite(Scheduler *scheduler, const Rewrite *rewrite, Op *loop,
                           const ScheduleRequest *request, Version *version,
@@ -127,17 +161,23 @@ static bool offer_rewrite(Scheduler *scheduler, const Rewrite *rewrite, Op *loop
     Context *context = scheduler->builder.context;
     Alternative *offered = NEW_ARRAY(context, Alternative, 2);
     stand_before(&scheduler->builder, loop);
-    bool compensates = rewrite == &compensate_products || rewrite == &compensate_sums;
-    if ((too_long && !compensates) || !rewrite->offer(scheduler, loop, offered))
+    scheduler->side = rewrite->side;
+    const void *pair[] = {rewrite, loop};
+    if (rewrite->only_if_likely && table_get(&scheduler->declined, pair, sizeof pair))
         return false;
-    if (too_long)
-        offered[0].guard = formula_both(context, too_long, offered[0].guard);
+    const Formula *guard = too_long ? guard_for_whole(scheduler, rewrite, loop, too_long) : NULL;
+    if ((too_long && !guard) || !rewrite->offer(scheduler, loop, offered))
+        return false;
+    if (guard)
+        offered[0].guard = formula_both(context, offered[0].guard, guard);
     Choice *choice = MAKE(context, Choice, loop->position.line, {offered, 2, 2}, EVERY_ALTERNATIVE,
                           rewrite->wants_sizes);
     if (sizes || !depends_on_sizes(choice))
         choice->kept = pick_alternative(choice, sizes);
     else if (rewrite->only_if_likely && likely && pick_alternative(choice, likely) == AS_IT_WAS)
         return false;
+    if (choice->kept != REWRITTEN)
+        table_put(context, &scheduler->declined, pair, sizeof pair, choice);
     if (choice->kept == EVERY_ALTERNATIVE)
         loop = branch_on_choice(&scheduler->builder, loop, version->choices.count);
     PUSH(context, version->choices, choice);
@@ -264,10 +304,14 @@ static const Version *make_version(Context *context, const Function *prepared,
             if (op->code == OP_PARALLEL && !(general && (*rewrite)->for_speed))
                 PUSH(context, loops, op);
         bool changed = false;
-        for (int i = 0; i < loops.count; i++)
-            changed |=
-                offer_rewrite(&scheduler, *rewrite, loops.items[i], request, version,
-                              table_get(&whole, (const void *)&loops.items[i], sizeof(Op *)));
+        for (Op **loop = loops.items; loop < loops.items + loops.count; loop++) {
+            const Formula *too_long = table_get(&whole, (const void *)loop, sizeof(Op *));
+            if (!offer_rewrite(&scheduler, *rewrite, *loop, request, version, too_long))
+                continue;
+            changed = true;
+            if (too_long && (*rewrite)->for_many_rows) /* the planner is asked again */
+                table_put(context, &whole, (const void *)loop, sizeof(Op *), NULL);
+        }
         if (changed) {
             tidy_function(context, function, (*rewrite)->name);
             find_whole_loops(context, version, request, &whole);

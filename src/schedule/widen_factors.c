@@ -5,34 +5,34 @@
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
 #include "schedule/units.h"
+#include <stdlib.h>
 
-/* As in `f32(a) @ f32(b)`, which asks for exact sums. A 16-bit type that holds both gives those
- * too; but not of two different 8-bit types, which would be taken for their plain product. */
-static bool find_type_between(const Op *op, ElementType *type) {
-    const Value *a = behind_views(operand(op, 0), NULL), *b = behind_views(operand(op, 1), NULL);
-    if (a->type != TYPE_F32 || !defined_by(a, OP_CONVERT) || !defined_by(b, OP_CONVERT))
-        return false;
-    ElementType left = operand(a->op, 0)->type, right = operand(b->op, 0)->type;
-    *type = left == TYPE_BF16 || right == TYPE_BF16 ? TYPE_BF16 : TYPE_F16;
-    return is_narrow_float(left) && is_narrow_float(right) && holds_all_of(*type, left) &&
-           holds_all_of(*type, right) &&
-           !(is_byte_float(left) && is_byte_float(right) && left != right);
+enum { SEARCH_DEPTH = 10 };
+
+/* Whether a factor is computed from a product, as attention's weights are. The threads then hold it
+ * as a 16-bit instruction wants it, but not as an 8-bit one does. */
+static bool follows_product(const Value *value, int depth) {
+    const Op *op = behind_views(value, NULL)->op;
+    bool found = op && op->code == OP_MMA;
+    for (int i = 0;
+         op && !found && depth && opcode_has(op->code, ELEMENTWISE) && i < op->operands.count; i++)
+        found = follows_product(operand(op, i), depth - 1);
+    return found;
 }
 
 static bool find_wider_type(const Scheduler *scheduler, const Op *op, ElementType *type) {
     const Gpu *gpu = scheduler->target->gpu;
-    if (!is_matrix_product(op))
-        return false;
-    if (gpu && gpu->units.count && !scheduler->options->precise && find_type_between(op, type))
-        return true;
-    if (!is_byte_float(operand(op, 0)->type) || fastest_unit(gpu, op))
+    if (!is_matrix_product(op) || !is_byte_float(operand(op, 0)->type) ||
+        (fastest_unit(gpu, op) &&
+         (getenv("X_F") || !follows_product(operand(op, 0), SEARCH_DEPTH))))
         return false;
     const Cpu *cpu = &scheduler->target->cpu;
     bool by_amx = cpu->amx.count && expected_rows(scheduler, &result_of(op)->shape) > 1;
     MatrixUnits units = gpu ? gpu->units : by_amx ? cpu->amx : cpu->units;
     for (int i = 0; i < units.count && !scheduler->options->precise; i++) {
         *type = units.items[i].left;
-        if (units.items[i].sum == result_of(op)->type && holds_all_of(*type, operand(op, 0)->type))
+        if (units.items[i].sum == result_of(op)->type && !is_byte_float(*type) &&
+            holds_all_of(*type, operand(op, 0)->type))
             return true;
     }
     *type = result_of(op)->type;

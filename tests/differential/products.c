@@ -71,15 +71,22 @@ static void add_products(Generator *g, const Product *product, bool twice) {
 static const char *any_scale(Generator *g, int side, int block, bool before) {
     const char *own =
         TEXT("(%s // %d)", side ? "n" : "m", CHANCE(30) ? NUMBER_OF(8, 2, 24, 128) : 1);
-    const char *depth = CHANCE(25) ? "0"
-                        : before   ? TEXT("k // %d", block)
-                                   : TEXT("k.start // %d", block);
+    const char *depth =
+        CHANCE(25) ? "0"
+        : before
+            ? TEXT("%s // %d", CHANCE(85) ? "k" : ONE_OF("(k + 8).index", "(k + 128).index"), block)
+            : TEXT("k.start // %d", block);
     const char *indexes[] = {TEXT("%s%s", own, before || !side ? "[:, None]" : ""), depth};
     Size extents[] = {g->dimensions[side], literal_size(g, 12)};
     int turned = CHANCE(30);
-    Tensor *tensor = tensor_of(g, "Scale", CHANCE(80) ? TYPE_F32 : TYPE_BF16, 2,
-                               (Size[]){extents[turned], extents[!turned]});
-    return TEXT("f32(%s[%s, %s])", tensor->name, indexes[turned], indexes[!turned]);
+    ElementType type = (ElementType)NUMBER_OF(TYPE_F32, TYPE_F32, TYPE_F32, TYPE_BF16, TYPE_F8E4M3,
+                                              TYPE_U8, TYPE_U8);
+    Tensor *tensor = tensor_of(g, "Scale", type, 2, (Size[]){extents[turned], extents[!turned]});
+    const char *loaded = TEXT("%s[%s, %s]", tensor->name, indexes[turned], indexes[!turned]);
+    return type != TYPE_U8 ? TEXT("f32(%s)", loaded)
+           : CHANCE(50)
+               ? TEXT("exp2(f32(%s & 7) - 4)", loaded)
+               : TEXT("(u32(%s & 7 | 120) << %d).view(f32)", loaded, NUMBER_OF(23, 23, 23, 22));
 }
 
 /* Products of bytes with scales for rows or blocks, before or after the product. */
@@ -87,8 +94,8 @@ static void scaled_kernel_body(Generator *g) {
     g->precise = false;
     g->tolerance = element_table[TYPE_F16].tolerance; /* tensor cores keep few bits */
     g->dimensions[2].value = CHANCE(85) ? 16 * (1 + DRAW(24)) : g->dimensions[2].value;
-    int block = NUMBER_OF(128, 128, 32, 64, 96);
-    bool before = CHANCE(30), integers = !before && CHANCE(25);
+    int block = NUMBER_OF(128, 128, 32, 32, 64, 96, 16);
+    bool before = CHANCE(45), integers = CHANCE(30);
     const char *factors[2], *scales = "";
     for (int side = 0; side < 2; side++) {
         ElementType type =
@@ -98,6 +105,8 @@ static void scaled_kernel_body(Generator *g) {
             tensor_of(g, "X", type, 2, (Size[]){g->dimensions[side], g->dimensions[2]});
         tensor->fill = FILL_SMALL;
         factors[side] = TEXT("%s[%s, k]", tensor->name, side ? "n" : "m");
+        if (integers && CHANCE(30))
+            factors[side] = TEXT("(i32(%s) - %d)", factors[side], NUMBER_OF(3, 128, 300));
         const char *scale = CHANCE(75) ? any_scale(g, side, block, before) : "0.5";
         if (before)
             factors[side] = TEXT("(f32(%s) * %s)", factors[side], scale);
@@ -111,9 +120,13 @@ static void scaled_kernel_body(Generator *g) {
     LINE("for m, n in parallel(tiles(M), tiles(N)):");
     g->indent++;
     LINE("acc = %s", ONE_OF("0", "0", "3"));
-    LINE("for k in tiles(K%s):", before && CHANCE(70) ? "" : TEXT(", %d", block));
+    LINE("for k in tiles(K%s):",
+         before && CHANCE(60) ? "" : TEXT(", %d", before ? NUMBER_OF(block, 32, 256) : block));
     g->indent++;
-    LINE("acc += %s(%s @ %s.T)%s", integers ? "f32" : "", factors[0], factors[1], scales);
+    if (integers && !before && CHANCE(30))
+        LINE("acc += %s @ %s.T", factors[0], factors[1]);
+    else
+        LINE("acc += %s(%s @ %s.T)%s", integers ? "f32" : "", factors[0], factors[1], scales);
     g->indent--;
     LINE("%s[m, n] = acc", y->name);
 }
