@@ -11,12 +11,19 @@ typedef struct {
     double low, high;
 } Bounds;
 
+/* Whole numbers stay whole when they are rounded, but may pass their bounds. */
+static Bounds after_rounding(Bounds bounds, ElementType type) {
+    double exact = ldexp(2, fraction_bits(type));
+    return (Bounds){fabs(bounds.low) > exact ? -INFINITY : bounds.low,
+                    fabs(bounds.high) > exact ? INFINITY : bounds.high};
+}
+
 /* Whether all finite elements are whole numbers. If so, gives bounds on them. */
 static bool is_whole(Precision *precision, const Value *value, Bounds *bounds, int depth) {
     value = behind_views(value, NULL);
     const Op *op = value->op;
     Bits bits;
-    Bounds other;
+    Bounds other = {0, 0};
     if (is_constant(value, &bits)) {
         bounds->low = bounds->high = bits_to_double(bits, value->type);
         return bounds->low == floor(bounds->low);
@@ -36,18 +43,18 @@ static bool is_whole(Precision *precision, const Value *value, Bounds *bounds, i
         return !is_float(value->type);
     if (op->code == OP_FLOOR || op->code == OP_CEIL || op->code == OP_TRUNC || op->code == OP_ROUND)
         return true;
-    if (op->code == OP_CONVERT) /* rounding never passes a power of two */
-        return is_whole(precision, operand(op, 0), bounds, depth + 1);
     bool extreme = op->code == OP_MINIMUM || op->code == OP_MAXIMUM;
-    if (!(is_sum(op) || extreme) || !is_whole(precision, operand(op, 0), bounds, depth + 1) ||
-        !is_whole(precision, operand(op, 1), &other, depth + 1))
+    if (!(is_sum(op) || extreme || op->code == OP_CONVERT) ||
+        !is_whole(precision, operand(op, 0), bounds, depth + 1) ||
+        (op->code != OP_CONVERT && !is_whole(precision, operand(op, 1), &other, depth + 1)))
         return false;
     if (extreme) {
         double (*pick)(double, double) = op->code == OP_MINIMUM ? fmin : fmax;
         *bounds = (Bounds){pick(bounds->low, other.low), pick(bounds->high, other.high)};
     } else {
-        other = op->code == OP_ADD ? other : (Bounds){-other.high, -other.low};
-        *bounds = (Bounds){bounds->low + other.low, bounds->high + other.high};
+        other = op->code == OP_SUBTRACT ? (Bounds){-other.high, -other.low} : other;
+        *bounds = after_rounding((Bounds){bounds->low + other.low, bounds->high + other.high},
+                                 value->type);
     }
     return true;
 }

@@ -166,7 +166,8 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
                                                        gathered ? GATHERED_WASTE : 1),
                                           "loaded");
     /* Where wgmma takes 8-bit floats, mma.sync only emulates that, at a quarter of the rate. */
-    bool usable = (relayout.only_along_k || relayout.across_k) && !gathered && !is_byte_float(relayout.type) &&
+    bool usable = (relayout.only_along_k || relayout.across_k) && !gathered &&
+                  !is_byte_float(relayout.type) &&
                   scheduler->facts->tensors[tensor->parameter].aligned;
     const Formula *least = formula_with(context, FORMULA_MAXIMUM,
                                         formula_with(context, FORMULA_MULTIPLY, elements,

@@ -5,7 +5,6 @@
 #include "prep/rewrite.h"
 #include "schedule/rewrites.h"
 #include "schedule/units.h"
-#include <stdlib.h>
 
 enum { SEARCH_DEPTH = 10 };
 
@@ -23,8 +22,7 @@ static bool follows_product(const Value *value, int depth) {
 static bool find_wider_type(const Scheduler *scheduler, const Op *op, ElementType *type) {
     const Gpu *gpu = scheduler->target->gpu;
     if (!is_matrix_product(op) || !is_byte_float(operand(op, 0)->type) ||
-        (fastest_unit(gpu, op) &&
-         (getenv("X_F") || !follows_product(operand(op, 0), SEARCH_DEPTH))))
+        (fastest_unit(gpu, op) && !follows_product(operand(op, 0), SEARCH_DEPTH)))
         return false;
     const Cpu *cpu = &scheduler->target->cpu;
     bool by_amx = cpu->amx.count && expected_rows(scheduler, &result_of(op)->shape) > 1;
