@@ -178,3 +178,20 @@ def test_a_function_that_is_added_to_one_keeps_its_bound_on_cuda(tilec, name, bo
     run = getattr(KERNELS, f"gates_of_{name}").options(target="cuda")
     assert abs(run(x) - exact).max() <= bound
     assert np.isnan(run(np.full_like(x, np.nan))).all()
+
+
+@pytest.mark.parametrize("target", ["opencl", "cuda"])
+def test_bands_that_end_short_run_each_program_once(tilec, target):
+    tilec.require(target)
+    a, b = whole_numbers(3, 16 * 18 + 3, 8), whole_numbers(3, 8, 16 * 6 + 1)
+    c = np.full((3, a.shape[1], b.shape[2]), UNTOUCHED, "f2")
+    kernel = KERNELS.batch_between.options(target=target, tile={"m": 16, "n": 16})
+    assert "programs run in bands" in kernel.explain(a, b, c)
+    kernel(a, b, c)
+    np.testing.assert_array_equal(c, product(a, b) + UNTOUCHED)
+
+
+def test_a_convolution_keeps_the_forms_that_suit_its_own_sizes():
+    """Large tiles fill the GPU in one round here, but not at a quarter of each size."""
+    x, taps = np.empty((64, 7, 7, 512), "f2"), np.empty((512, 3, 3, 512), "f2")
+    assert "groups of 256 threads" in picked_plan(KERNELS.convolution, (x, taps, x.copy()))
