@@ -183,9 +183,9 @@ def test_a_function_that_is_added_to_one_keeps_its_bound_on_cuda(tilec, name, bo
 @pytest.mark.parametrize("target", ["opencl", "cuda"])
 def test_bands_that_end_short_run_each_program_once(tilec, target):
     tilec.require(target)
-    a, b = whole_numbers(3, 16 * 18 + 3, 8), whole_numbers(3, 8, 16 * 6 + 1)
+    a, b = whole_numbers(3, 2 * 37 + 1, 8), whole_numbers(3, 8, 32 * 6 + 1)
     c = np.full((3, a.shape[1], b.shape[2]), UNTOUCHED, "f2")
-    kernel = KERNELS.batch_between.options(target=target, tile={"m": 16, "n": 16})
+    kernel = KERNELS.batch_between.options(target=target, tile={"m": 2, "n": 32})
     assert "programs run in bands" in kernel.explain(a, b, c)
     kernel(a, b, c)
     np.testing.assert_array_equal(c, product(a, b) + UNTOUCHED)

@@ -1,4 +1,5 @@
-/* Which program has a given number, where they run in bands (Order in plan/group/group.h). */
+/* Which program has a given number. Most that multiply run in bands (Order in plan/group/group.h).
+ */
 #include "lower/group/state.h"
 
 Node *take_digit(Writer *writer, Node **index, Node *radix) {
@@ -79,14 +80,16 @@ static CounterRole role_of(Order order, int counter) {
                                                      : COUNTER_ACROSS;
 }
 
-Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
+/* It computes in u32, as the index is. */
+static Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
     Writer *writer = group->writer;
     Order order = group->plan->order;
     int count = group->loop->counters.count, left[COUNTER_BATCH + 1] = {0};
     Node **trips = NEW_ARRAY(group->context, Node *, 2 * count), **coordinates = trips + count;
-    Node *others = put_i64(writer, 1), *numbers[COUNTER_BATCH + 1] = {0};
+    Node *others = put_integer(writer, TYPE_U32, 1), *numbers[COUNTER_BATCH + 1] = {0};
     for (int i = 0; i < count; i++) {
-        trips[i] = put_with(writer, LOOP_MAXIMUM, capture(group->lowering, programs->trips[i]), 1);
+        trips[i] = put_convert(writer, capture(group->lowering, programs->trips[i]), TYPE_U32);
+        trips[i] = put_with(writer, LOOP_MAXIMUM, trips[i], 1);
         left[role_of(order, i)]++;
         if (role_of(order, i) == COUNTER_ACROSS)
             others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
@@ -104,8 +107,40 @@ Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
     numbers[COUNTER_ACROSS] = put_binary(writer, LOOP_ADD, band.first, row);
     for (int i = count - 1; i >= 0; i--) {
         CounterRole role = role_of(order, i);
-        coordinates[i] =
-            --left[role] ? take_digit(writer, &numbers[role], trips[i]) : numbers[role];
+        Node *digit = --left[role] ? take_digit(writer, &numbers[role], trips[i]) : numbers[role];
+        coordinates[i] = put_convert(writer, digit, TYPE_I64);
     }
+    return coordinates;
+}
+
+static void set_each(Writer *writer, Node *const *variables, Node *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        put_set(writer, variables[i], values[i]);
+}
+
+/* A program's first loads wait for this, and divisions of 64 bits would keep them half a
+ * microsecond. So programs that are too many for 32 bits run in the written order. */
+Node **locate_program(Group *group, const Programs *programs, Node *index) {
+    Writer *writer = group->writer;
+    Order order = group->plan->order;
+    if (order.band <= 1 && !group->plan->factors.count)
+        return quick_program_coordinates(group->lowering, programs, index);
+    int count = group->loop->counters.count;
+    Node **coordinates = NEW_ARRAY(group->context, Node *, count);
+    for (int i = 0; i < count; i++)
+        coordinates[i] = declare_variable(writer, scalar_kind(TYPE_I64));
+    Node *most = put_i64(writer, INT32_MAX / larger(order.band, order.block));
+    begin_if(writer,
+             put_binary(writer, LOOP_LESS_EQUAL, capture(group->lowering, programs->count), most));
+    Node *narrow = put_convert(writer, index, TYPE_U32);
+    set_each(writer, coordinates,
+             order.band > 1 ? banded_coordinates(group, programs, narrow)
+                            : program_coordinates(group->lowering, programs, narrow),
+             count);
+    begin_else(writer);
+    set_each(writer, coordinates, program_coordinates(group->lowering, programs, index), count);
+    end_block(writer);
+    for (int i = 0; i < count; i++)
+        coordinates[i] = put_get(writer, coordinates[i]);
     return coordinates;
 }

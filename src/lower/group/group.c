@@ -285,14 +285,6 @@ static Work count_work(Lowering *host, const Op *loop, Cluster cluster) {
     return (Work){programs, shares};
 }
 
-static Node **locate_share(Group *group, const Work *work, Node *index) {
-    if (group->plan->order.band > 1)
-        return banded_coordinates(group, &work->shares, index);
-    return group->plan->factors.count
-               ? program_coordinates(group->lowering, &work->shares, index)
-               : quick_program_coordinates(group->lowering, &work->shares, index);
-}
-
 /* Locating a share takes divisions, so between seamless programs it is done ahead. */
 struct NextShare {
     const Work *work;
@@ -307,8 +299,8 @@ void locate_next_share(Group *group) {
         return;
     Node *last =
         put_with(writer, LOOP_ADD, capture(group->lowering, ahead->work->shares.count), -1);
-    Node **coordinates =
-        locate_share(group, ahead->work, put_binary(writer, LOOP_MINIMUM, ahead->index, last));
+    Node **coordinates = locate_program(group, &ahead->work->shares,
+                                        put_binary(writer, LOOP_MINIMUM, ahead->index, last));
     for (int i = 0; i < group->loop->counters.count; i++) {
         put_set(writer, ahead->coordinates[i], coordinates[i]);
         INSTRUCT(group, LOOP_PIN, 0, ahead->coordinates[i]);
@@ -316,7 +308,7 @@ void locate_next_share(Group *group) {
 }
 
 static void locate_first_share(Group *group, const Work *work, Node *first) {
-    Node **coordinates = locate_share(group, work, first);
+    Node **coordinates = locate_program(group, &work->shares, first);
     for (int i = 0; i < group->loop->counters.count; i++)
         coordinates[i] = put_variable(group->writer, coordinates[i]);
     group->next_share = MAKE(group->context, NextShare, work, .coordinates = coordinates);
@@ -334,7 +326,7 @@ static Node **take_next_share(Group *group) {
 static Node *enter_share(Group *group, const Work *work, Node *index) {
     Writer *writer = group->writer;
     Node **coordinates =
-        group->next_share ? take_next_share(group) : locate_share(group, work, index);
+        group->next_share ? take_next_share(group) : locate_program(group, &work->shares, index);
     Node *exists = NULL;
     for (int side = 0; side < 2; side++) {
         struct ClusterSide along = group->plan->cluster.sides[side];
@@ -546,6 +538,14 @@ static void allocate_workspace(Lowering *host, Group *group, Node *groups) {
                    put_with(writer, LOOP_MULTIPLY, own, bytes));
 }
 
+/* Rounds the groups down to a multiple of `set`, if they then take no more rounds. Each round so
+ * starts where a patch of neighbouring programs does. */
+static Node *in_whole_sets(Writer *writer, Node *groups, Node *count, int set) {
+    Node *whole = put_with(writer, LOOP_MULTIPLY, put_with(writer, LOOP_DIVIDE, groups, set), set);
+    Node *room = put_binary(writer, LOOP_MULTIPLY, whole, put_divide_up(writer, count, groups));
+    return put_select(writer, put_binary(writer, LOOP_LESS, room, count), groups, whole);
+}
+
 /* Without persistent groups there is one for each program, in as many launches as that takes. */
 void lower_group_loop(Lowering *host, const LoopPlan *planned) {
     const Op *loop = planned->loop;
@@ -564,6 +564,8 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
         if (plan->private_copies.count && !plan->workspace_bytes)
             groups = put_select(writer, uses_private_copies(host, &plan->private_copies), groups,
                                 put_i64(writer, MAX_THREADS / plan->threads));
+        if (plan->order.band > 1 && !plan->order.uneven)
+            groups = in_whole_sets(writer, groups, count, SET_SIZE / cluster_size(plan->cluster));
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
     } else {
         int64_t most = MAX_THREADS / plan->threads / cluster_size(plan->cluster);

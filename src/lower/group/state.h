@@ -169,8 +169,8 @@ void declare_results(Group *group, const Op *op);
 void zero_seamless_sums(Group *group);
 /* Divides *index, and returns the remainder (bands.c). */
 Node *take_digit(Writer *writer, Node **index, Node *radix);
-/* The counters' trips for the program of that number, where the order has bands. */
-Node **banded_coordinates(Group *group, const Programs *programs, Node *index);
+/* The trip that each counter is at, in the program of that number. */
+Node **locate_program(Group *group, const Programs *programs, Node *index);
 /* Works out the group's next program, if it has a NextShare (group.c). */
 void locate_next_share(Group *group);
 /* Computes the region's own scalars that need no tile. */

@@ -212,11 +212,10 @@ static const Formula *count_shares(const Planner *planner, const ChainSizes *siz
 /* A cluster lies within one of the GPU's sets of 16 or 18 multiprocessors, and only pairs are sure
  * to get the few that belong to no full set. */
 static const Formula *clusters_at_once(const Planner *planner, const ChainSizes *sizes) {
-    enum { SET = 16 };
     const double usable = 0.91;
     Context *context = planner->context;
-    int size = cluster_size(planner->group->cluster), in_set = SET / size;
-    double each = size > 2 ? SET / usable / in_set : size;
+    int size = cluster_size(planner->group->cluster), in_set = SET_SIZE / size;
+    double each = size > 2 ? SET_SIZE / usable / in_set : size;
     return size == 1 ? sizes->multiprocessors
                      : WITH(MAXIMUM, WITH(DIVIDE_DOWN, sizes->multiprocessors, each), 1);
 }

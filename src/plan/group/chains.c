@@ -26,12 +26,15 @@ static const double least_gain = 0.00003;
 static const struct TileFamily {
     int rows, thread_bits;
     bool teams;
+    bool shaped; /* it is also tried in the cluster_shapes */
     int columns[14];
 } families[] = {
-    {128, 8, false, {256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 32}},
-    {256, 8, false, {192, 160, 128, 64}},
-    {64, 7, false, {128, 96, 64, 32}},
-    {128, 7, true, {192, 160, 128, 96}},
+    {128, 8, false, true, {256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 32}},
+    {128, 8, false, false, {240, 168, 152, 136, 120}},
+    {256, 8, false, true, {192, 160, 128, 64}},
+    {256, 8, false, false, {144, 112, 96, 88}},
+    {64, 7, false, true, {192, 160, 128, 96, 64, 32}},
+    {128, 7, true, false, {192, 160, 128, 96}},
 };
 
 /* Beside pairs. These are for programs that are too few to fill the GPU with larger tiles. */
@@ -83,7 +86,7 @@ static void add_pairs(const Search *search, Chains *chains, Planner planner,
     }
 }
 
-static void add_clusters(const Search *search, Chains *chains, Planner planner) {
+static void add_clusters(const Search *search, Chains *chains, Planner planner, bool shaped) {
     for (int i = 0; i < chains->count; i++)
         if (has_same_sizes(search, &chains->items[i].planner, &planner))
             return;
@@ -94,7 +97,7 @@ static void add_clusters(const Search *search, Chains *chains, Planner planner) 
     Cluster pairs = NO_CLUSTER;
     if (options->cluster != OPTION_AUTO || program_size(&planner) >= LEAST_MULTICAST_SUMS)
         add_pairs(search, chains, planner, pairs.sides);
-    for (int i = 0; i < COUNT_OF(cluster_shapes) && !planner.form.teams; i++) {
+    for (int i = 0; i < COUNT_OF(cluster_shapes) && shaped; i++) {
         const struct ClusterShape *shape = &cluster_shapes[i];
         Planner clustered = planner;
         Cluster *cluster = &clustered.form.cluster;
@@ -121,7 +124,7 @@ static void add_tile(Search *search, Chains *chains, const struct TileFamily *fa
     Planner planner = new_candidate(search, thread_bits);
     planner.form = (ProductForm){
         .lone = true, .swapped = swapped, .teams = family->teams, .cluster = NO_CLUSTER};
-    add_clusters(search, chains, planner);
+    add_clusters(search, chains, planner, family->shaped);
 }
 
 /* The loop that holds all the program's products, if there are no others but round it; or NULL. */

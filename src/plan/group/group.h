@@ -304,6 +304,10 @@ typedef struct {
     LIST(LateSum) late_sums;
 } GroupStep;
 
+/* The level 2 cache answers equal requests from a set of about so many multiprocessors as one. A
+ * set gets consecutive groups, unless they are in clusters. */
+enum { SET_SIDE = 4, SET_SIZE = SET_SIDE * SET_SIDE };
+
 /* Programs run in bands: `band` values of the other counters go by for each value of `counter`. */
 typedef struct {
     int counter;

@@ -5,9 +5,6 @@
 #include "prep/rewrite.h"
 
 enum { SEARCH_DEPTH = 16, UNEVEN_BAND = 16 };
-/* The level 2 cache answers equal requests from a set of 16 or so multiprocessors as one. A set
- * gets consecutive groups, unless they are in clusters. */
-enum { SET_SIDE = 4 };
 
 static bool depends_on(const Value *value, const Value *counter, int depth) {
     if (!value->op || depth > SEARCH_DEPTH || !opcode_has(value->op->code, ELEMENTWISE))
