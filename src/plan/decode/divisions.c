@@ -8,8 +8,61 @@
 
 enum { DEEPEST_INDEX = 12, LARGEST_CODE = 1023 };
 
-/* Of the round's step, or of a power of two in it. */
-static int64_t leaf_multiple(const Decoding *decoding, const Value *value) {
+bool is_small_constant(const Term *term, int64_t *value) {
+    *value = (int64_t)term->bits;
+    return term->kind == TERM_CONSTANT && is_integer(term->type) && *value >= -INT32_MAX &&
+           *value <= INT32_MAX;
+}
+
+bool is_index_operation(const Term *term) {
+    return term->kind == TERM_OPERATION && term->type == TYPE_I64;
+}
+
+static int64_t second_operand(const Term *index, Opcode arithmetic, Opcode shift) {
+    int64_t value;
+    if (!is_index_operation(index) || index->count != 2 ||
+        !is_small_constant(index->operands[1], &value))
+        return 0;
+    if (index->code == shift)
+        return value >= 0 && value < 31 ? (int64_t)1 << value : 0;
+    return index->code == arithmetic ? value : 0;
+}
+
+int64_t index_factor(const Term *index) {
+    return second_operand(index, OP_MULTIPLY, OP_SHIFT_LEFT);
+}
+
+int64_t index_divisor(const Term *index) {
+    return second_operand(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT);
+}
+
+static int64_t multiple_within(const Multiples *known, const Term *index, int depth) {
+    int64_t value;
+    if (is_small_constant(index, &value))
+        return llabs(value);
+    if (index->kind == TERM_LEAF && index->place)
+        return known->of_leaf(known->data, index);
+    if (!is_index_operation(index) || index->count != 2 || !depth)
+        return 1;
+    int64_t left = multiple_within(known, index->operands[0], depth - 1);
+    int64_t right = multiple_within(known, index->operands[1], depth - 1);
+    if (index->code == OP_ADD || index->code == OP_SUBTRACT)
+        return greatest_divisor(left, right);
+    int64_t divisor = index_divisor(index);
+    if (divisor > 0 && left % divisor == 0 && !(known->may_wrap && divisor & (divisor - 1)))
+        return left / divisor;
+    int64_t factor = index->code == OP_MULTIPLY ? right : index_factor(index);
+    return factor && left * factor <= INT32_MAX ? left * factor : 1;
+}
+
+int64_t multiple_of(const Multiples *known, const Term *index) {
+    return multiple_within(known, index, DEEPEST_INDEX);
+}
+
+/* Of the round's step, or of a power of two in it. Other tile sizes may still change. */
+static int64_t leaf_multiple(const void *data, const Term *leaf) {
+    const Decoding *decoding = data;
+    const Value *value = leaf->place->value;
     const Op *loop = decoding->loop;
     Counter counter = loop->counters.items[0];
     int64_t step = counter.span ? decoding->tile_size : counter.step;
@@ -23,25 +76,6 @@ static int64_t leaf_multiple(const Decoding *decoding, const Value *value) {
     return multiple;
 }
 
-/* A number that divides an index in every round, unless that wraps; 0 if the index is 0. */
-static int64_t multiple_of(const Decoding *decoding, const Term *index, int depth) {
-    if (index->kind == TERM_CONSTANT)
-        return fits_type(index->range, TYPE_I32) ? llabs(index->range.low) : 1;
-    if (index->kind == TERM_LEAF)
-        return leaf_multiple(decoding, index->place->value);
-    if (index->kind != TERM_OPERATION || index->type != TYPE_I64 || index->count != 2 || !depth)
-        return 1;
-    int64_t left = multiple_of(decoding, index->operands[0], depth - 1);
-    int64_t right = multiple_of(decoding, index->operands[1], depth - 1);
-    if (index->code == OP_ADD || index->code == OP_SUBTRACT)
-        return greatest_divisor(left, right);
-    if (index->code == OP_MULTIPLY)
-        return left * right <= INT32_MAX ? left * right : 1;
-    bool exact = index->code == OP_FLOOR_DIVIDE && index->operands[1]->kind == TERM_CONSTANT &&
-                 right && !(right & (right - 1)) && left % right == 0;
-    return exact ? left / right : 1;
-}
-
 static bool gives_quotient(const Op *op) {
     return op->code == OP_FLOOR_DIVIDE || op->code == OP_SHIFT_RIGHT;
 }
@@ -49,7 +83,8 @@ static bool gives_quotient(const Op *op) {
 static Term *divided_index(const Plan *plan, Decoding *decoding, const Op *op, Term *index) {
     Graph *graph = &decoding->graph;
     int64_t divisor = divisor_of(op), constant = peel_constant(&index);
-    int64_t multiple = greatest_divisor(multiple_of(decoding, index, DEEPEST_INDEX), divisor);
+    Multiples known = {leaf_multiple, decoding, .may_wrap = true};
+    int64_t multiple = greatest_divisor(multiple_of(&known, index), divisor);
     Interval range = integer_range(plan, operand(op, 0));
     if (range.low == INT64_MIN || range.high == INT64_MAX) /* wrapping keeps only the low bits */
         multiple &= -multiple;

@@ -5,6 +5,21 @@
 
 #include "plan/decode/decoding.h"
 
+bool is_small_constant(const Term *term, int64_t *value);
+bool is_index_operation(const Term *term);
+/* The constant that an index's last operation multiplies by, or divides by, also as a shift; or 0. */
+int64_t index_factor(const Term *index);
+int64_t index_divisor(const Term *index);
+
+typedef struct {
+    int64_t (*of_leaf)(const void *data, const Term *leaf); /* at most INT32_MAX */
+    const void *data;
+    bool may_wrap; /* then only a power of two divides a part of the index exactly */
+} Multiples;
+
+/* A number that divides an index in every round, unless that wraps; 0 if the index is 0. */
+int64_t multiple_of(const Multiples *known, const Term *index);
+
 /* An elementwise operation on indexes with its operands' constants moved out of it, or a division
  * of a small code as a product and a shift. NULL for any other. */
 Term *simplify_division(const Plan *plan, Decoding *decoding, const Op *op, Term *const *operands);

@@ -1,5 +1,6 @@
 /* Loads as terms. Those that go through memory at an even pace belong to streams, and give fields;
  * any other is made from the tensor where it is needed. */
+#include "plan/decode/divisions.h"
 #include "plan/packed/planner.h"
 #include "schedule/whole_tiles.h"
 
@@ -7,31 +8,18 @@
 
 enum { LONGEST_STEP_BYTES = 1024, DEEPEST_INDEX = 12 };
 
-static bool small_constant(const Term *term, int64_t *value) {
-    *value = (int64_t)term->bits;
-    return term->kind == TERM_CONSTANT && is_integer(term->type) && *value >= -INT32_MAX &&
-           *value <= INT32_MAX;
-}
+typedef struct {
+    const Plan *plan;
+    const PackedLoop *loop;
+    bool at_first;
+} IndexQuery;
 
-/* The constant that an operation multiplies or divides its first operand by, or 0. */
-static int64_t factor_of(const Term *term, Opcode arithmetic, Opcode shift) {
-    int64_t value;
-    if (term->count != 2 || !small_constant(term->operands[1], &value))
-        return 0;
-    if (term->code == shift)
-        return value >= 0 && value < 31 ? (int64_t)1 << value : 0;
-    return term->code == arithmetic ? value : 0;
-}
-
-static bool is_index_operation(const Term *term) {
-    return term->kind == TERM_OPERATION && term->type == TYPE_I64;
-}
-
-static int64_t leaf_multiple(const Plan *plan, const PackedLoop *loop, const Term *leaf,
-                             bool at_first) {
+static int64_t leaf_multiple(const void *data, const Term *leaf) {
+    const IndexQuery *query = data;
+    const PackedLoop *loop = query->loop;
     const Value *value = leaf->place->value;
     if (defined_by(value, OP_IOTA))
-        return !(at_first && leaf->varies == BY_COLUMN);
+        return !(query->at_first && leaf->varies == BY_COLUMN);
     if (value->op) {
         int64_t power = LONGEST_STEP_BYTES;
         while (!is_multiple(value, power))
@@ -45,34 +33,13 @@ static int64_t leaf_multiple(const Plan *plan, const PackedLoop *loop, const Ter
         return 1;
     const Span *span = owner->counters.items[value->index].span;
     int64_t step = owner == loop->decoding.loop ? loop->step
-                   : span                       ? plan->spans[span->id].size
+                   : span                       ? query->plan->spans[span->id].size
                                                 : 1;
     return step > 0 && step <= INT32_MAX ? greatest_divisor(step, (int64_t)start) : 1;
 }
 
-static int64_t multiple_of(const Plan *plan, const PackedLoop *loop, const Term *index,
-                           bool at_first, int depth) {
-    int64_t value;
-    if (small_constant(index, &value))
-        return llabs(value);
-    if (index->kind == TERM_LEAF)
-        return index->place ? leaf_multiple(plan, loop, index, at_first) : 1;
-    if (!is_index_operation(index) || index->count != 2 || !depth)
-        return 1;
-    int64_t left = multiple_of(plan, loop, index->operands[0], at_first, depth - 1);
-    int64_t right = multiple_of(plan, loop, index->operands[1], at_first, depth - 1);
-    if (index->code == OP_ADD || index->code == OP_SUBTRACT)
-        return greatest_divisor(left, right);
-    int64_t divisor = factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT);
-    if (divisor > 0 && left % divisor == 0)
-        return left / divisor;
-    int64_t factor =
-        index->code == OP_MULTIPLY ? right : factor_of(index, OP_MULTIPLY, OP_SHIFT_LEFT);
-    return factor && left * factor <= INT32_MAX ? left * factor : 1;
-}
-
 int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first) {
-    return multiple_of(plan, loop, index, at_first, DEEPEST_INDEX);
+    return multiple_of(&(Multiples){leaf_multiple, &(IndexQuery){plan, loop, at_first}, false}, index);
 }
 
 typedef enum { EACH_ROUND, EACH_COLUMN } Pace;
@@ -101,11 +68,11 @@ static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int
     }
     if (steady || !is_index_operation(index))
         return steady;
-    int64_t factor = factor_of(index, OP_MULTIPLY, OP_SHIFT_LEFT);
-    int64_t divisor = factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT), left;
+    int64_t factor = index_factor(index);
+    int64_t divisor = index_divisor(index), left;
     if (index->code == OP_ADD || index->code == OP_SUBTRACT)
         *slope = index->code == OP_ADD ? slopes[0] + slopes[1] : slopes[0] - slopes[1];
-    else if (index->code == OP_MULTIPLY && small_constant(index->operands[0], &left))
+    else if (index->code == OP_MULTIPLY && is_small_constant(index->operands[0], &left))
         *slope = left * slopes[1];
     else if (factor)
         *slope = factor * slopes[0];
@@ -119,7 +86,7 @@ static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int
 /* How many neighbouring columns have one value of an index that counts along them; or 0. */
 static int64_t sharers_of(const PackedLoop *loop, const Term *index) {
     int64_t divisor =
-                is_index_operation(index) ? factor_of(index, OP_FLOOR_DIVIDE, OP_SHIFT_RIGHT) : 0,
+                index_divisor(index),
             slope;
     const Term *counted = divisor > 1 ? index->operands[0] : index;
     return find_slope(loop, counted, EACH_COLUMN, DEEPEST_INDEX, &slope) && slope == 1
@@ -171,7 +138,7 @@ static bool find_item(const PackedLoop *loop, Term *const *indexes, int unit, St
     *byte = 0;
     for (int a = unit; a != stream->line_axis; a += towards) {
         int64_t extent = known_extent(loop->plan, stream->tensor, a);
-        if (!small_constant(indexes[a], &index) || index < 0 || !bytes || extent < 0 ||
+        if (!is_small_constant(indexes[a], &index) || index < 0 || !bytes || extent < 0 ||
             (extent ? index >= extent : a != unit) ||
             larger(extent, index) > LONGEST_STEP_BYTES / bytes)
             return false;
