@@ -22,10 +22,15 @@ BLOCKS = {
     "Q5_0": (6, 32, 22, [0], 9),
     "Q5_1": (7, 32, 24, [0, 2], 18),
     "Q8_0": (8, 32, 34, [0], 70),
+    "Q2_K": (10, 256, 84, [80, 82], 90),
+    "Q3_K": (11, 256, 110, [108], 45),
     "Q4_K": (12, 256, 144, [0, 2], 300),
     "Q5_K": (13, 256, 176, [0, 2], 600),
     "Q6_K": (14, 256, 210, [208], 1300),
+    "IQ4_NL": (20, 32, 18, [0], 70),
+    "IQ4_XS": (23, 256, 136, [0], 1300),
 }
+LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 TYPES = {name: facts[0] for name, facts in (FLOATS | BLOCKS).items()}
 
 
@@ -39,6 +44,17 @@ def decode_weight(format, byte, halves, i):
         low = byte[64 * h + 32 * (g % 2) + l] // (1 if g < 2 else 16) % 16
         high = byte[128 + 32 * h + l] // 4**g % 4
         return halves[0] * signed[192 + i // 16] * (low + 16 * high - 32)
+    if format in ("Q2_K", "Q3_K"):
+        j, at = i // 16, 16 if format == "Q2_K" else 32
+        code = byte[at + 32 * (i // 128) + i % 32] // 4 ** (i % 128 // 32) % 4
+        if format == "Q2_K":
+            return halves[0] * (byte[j] % 16) * code - halves[1] * (byte[j] // 16)
+        scale = byte[96 + j % 8] // 16 ** (j // 8) % 16 + 16 * (byte[104 + j % 4] // 4 ** (j // 4) % 4)
+        return halves[0] * (scale - 32) * (code + 4 * (byte[i % 32] // 2 ** (i // 32) % 2) - 4)
+    if format == "IQ4_XS":
+        j = i // 32
+        scale = byte[4 + j // 2] // 16 ** (j % 2) % 16 + 16 * (byte[2 + j // 4] // 4 ** (j % 4) % 4)
+        return halves[0] * (scale - 32) * LEVELS[byte[8 + 16 * j + i % 16] // 16 ** (i % 32 // 16) % 16]
     if format in ("Q4_K", "Q5_K"):
         j, six = i // 32, byte[4:16]
         code = byte[len(byte) - 128 + 32 * (j // 2) + i % 32] // 16 ** (j % 2) % 16
@@ -48,6 +64,8 @@ def decode_weight(format, byte, halves, i):
         least = six[j + 4] % 64 if j < 4 else six[j + 4] // 16 + 16 * (six[j] // 64)
         return halves[0] * scale * code - halves[1] * least
     code, middle = byte[len(byte) - 16 + i % 16] // 16 ** (i // 16) % 16, 8
+    if format == "IQ4_NL":
+        return halves[0] * LEVELS[code]
     if format.startswith("Q5"):
         code, middle = code + 16 * (byte[len(byte) - 20 + i // 8] // 2 ** (i % 8) % 2), 16
     return halves[0] * code + halves[1] if format.endswith("1") else halves[0] * (code - middle)

@@ -67,7 +67,7 @@ def test_a_format_is_decoded_in_registers(format):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", ["Q4_K", "Q5_K", "Q6_K"])
+@pytest.mark.parametrize("format", ["Q3_K", "Q4_K", "Q5_K", "Q6_K"])
 def test_the_compiled_products_of_the_k_formats(format):
     for rows in (1, 21):
         check_product(format, rows, False)
@@ -79,7 +79,7 @@ def test_the_compiled_products_of_the_k_formats(format):
         plain_model,
         mixed_model,
         lambda: TinyModel(
-            "Q4_K Q8_0 Q6_K Q4_K Q5_K Q5_K Q6_K Q6_K", 256, 256, (2, 1, 128), layers=1
+            "Q4_K Q8_0 Q6_K Q4_K Q5_K Q2_K Q6_K Q6_K", 256, 256, (2, 1, 128), layers=1
         ),
     ],
     ids=["plain", "mixed", "k"],
@@ -151,8 +151,8 @@ def test_tokens_are_drawn_by_their_probabilities():
 
 
 def test_a_faulty_file_is_refused_with_its_cause(tmp_path):
-    other_format = changed(tensors={"blk.0.ffn_up.weight": (11, (40, 24), np.zeros(1))})
-    for index, (content, cause) in enumerate([*faulty_files(), (other_format, "is Q3_K; the")]):
+    other_format = changed(tensors={"blk.0.ffn_up.weight": (21, (40, 24), np.zeros(1))})
+    for index, (content, cause) in enumerate([*faulty_files(), (other_format, "is IQ3_S; the")]):
         path = tmp_path / f"{index}.gguf"
         path.write_bytes(content)
         with pytest.raises(ModelError, match=f"{index}.gguf: .*{re.escape(cause)}"):

@@ -30,13 +30,17 @@ FORMATS = {
     6: Format("Q5_0", 32, 22),
     7: Format("Q5_1", 32, 24),
     8: Format("Q8_0", 32, 34),
+    10: Format("Q2_K", 256, 84),
+    11: Format("Q3_K", 256, 110),
     12: Format("Q4_K", 256, 144),
     13: Format("Q5_K", 256, 176),
     14: Format("Q6_K", 256, 210),
+    20: Format("IQ4_NL", 32, 18),
+    23: Format("IQ4_XS", 256, 136),
 }
 UNSUPPORTED = {
-    10: "Q2_K", 11: "Q3_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL",
-    21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS", 29: "IQ1_M", 34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4",
+    16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 21: "IQ3_S", 22: "IQ2_S", 29: "IQ1_M",
+    34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4",
 }  # fmt: skip
 NUMBERS = {
     0: "B",
