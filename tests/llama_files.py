@@ -49,12 +49,18 @@ def decode_weight(format, byte, halves, i):
         code = byte[at + 32 * (i // 128) + i % 32] // 4 ** (i % 128 // 32) % 4
         if format == "Q2_K":
             return halves[0] * (byte[j] % 16) * code - halves[1] * (byte[j] // 16)
-        scale = byte[96 + j % 8] // 16 ** (j // 8) % 16 + 16 * (byte[104 + j % 4] // 4 ** (j // 4) % 4)
+        scale = byte[96 + j % 8] // 16 ** (j // 8) % 16 + 16 * (
+            byte[104 + j % 4] // 4 ** (j // 4) % 4
+        )
         return halves[0] * (scale - 32) * (code + 4 * (byte[i % 32] // 2 ** (i // 32) % 2) - 4)
     if format == "IQ4_XS":
         j = i // 32
         scale = byte[4 + j // 2] // 16 ** (j % 2) % 16 + 16 * (byte[2 + j // 4] // 4 ** (j % 4) % 4)
-        return halves[0] * (scale - 32) * LEVELS[byte[8 + 16 * j + i % 16] // 16 ** (i % 32 // 16) % 16]
+        return (
+            halves[0]
+            * (scale - 32)
+            * LEVELS[byte[8 + 16 * j + i % 16] // 16 ** (i % 32 // 16) % 16]
+        )
     if format in ("Q4_K", "Q5_K"):
         j, six = i // 32, byte[4:16]
         code = byte[len(byte) - 128 + 32 * (j // 2) + i % 32] // 16 ** (j % 2) % 16

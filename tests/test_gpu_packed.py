@@ -129,6 +129,19 @@ CALLS = {
     "long table": lambda m, n: call(
         OTHERS.long_table, normal(m, 300, type=bfloat16), codes(n, 300)
     ),
+    "signed grid": lambda m, n: call(
+        OTHERS.signed_grid, normal(m, 9, 32, type=bfloat16), codes(n, 9, 8)
+    ),
+    "vectors": lambda m, n: call(
+        OTHERS.vectors, normal(m, 296, type=bfloat16), codes(n, 37), normal(200, 8, type=bfloat16)
+    ),
+    "adapted": lambda m, n: call(
+        OTHERS.adapted,
+        normal(m, 300, type=bfloat16),
+        codes(n, 300),
+        normal(m, 12, type=bfloat16),
+        normal(n, 12, type=bfloat16),
+    ),
     "reciprocals": lambda m, n: call(OTHERS.reciprocals, normal(m, 300), codes(n, 300)),
     "experts": lambda m, n: call(
         OTHERS.experts,
@@ -165,7 +178,7 @@ def test_any_format_is_decoded_in_registers(name):
     text = explained(*CALLS[name](1, 300))
     assert "mapped to packed" in text and "mapped to group" not in text
     assert "decoding form along m" not in text
-    assert ("not copied" in text) == (name in PARTLY_LOADED)
+    assert ("not copied" in text) == (name in (*PARTLY_LOADED, "vectors"))
 
 
 @pytest.mark.parametrize(
@@ -248,6 +261,56 @@ def test_cuda_keeps_an_infinite_factor_of_a_product_in_parts(tilec, dtype):
     np.testing.assert_array_equal(OTHERS.widened.options(target="cuda")(x, w), expected)
 
 
+def extreme_rows(dtype):
+    """The sixth term of each block has a weight of 0, unless its offset is a fraction."""
+    x = normal(8, 9, 32)
+    x[0, 2, 3], x[1, 8, 31], x[2, 0, 0], x[3, 4, 5] = np.inf, -np.inf, np.nan, np.inf
+    x[4, :, 5] = 1e30
+    x[5] *= 1e30
+    x[6] *= 1e-25
+    x[7, 1, 1], x[7, 7, 1] = np.inf, -np.inf
+    return x.astype(dtype)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 72])
+@pytest.mark.parametrize(
+    ("form", "zero_type", "dtype"),
+    [(0, "f4", "f4"), (1, "f4", "f4"), (0, "u1", "f4"), (1, "f4", bfloat16), (2, "u1", bfloat16)],
+)
+def test_cuda_leaves_an_offset_in_its_weights(tilec, form, zero_type, dtype, rows):
+    tilec.require("cuda")
+    x, w = extreme_rows(dtype), codes(40, 9, 16)
+    scale, zero = normal(40, 9, type=np.float16).astype("f4"), (w[..., 5] & 15).astype(zero_type)
+    scale[7] = 0
+    weights = np.concatenate([w & 15, w >> 4], -1) - (7.5 if form == 2 else 1.0 * zero[..., None])
+    with np.errstate(invalid="ignore"):
+        terms = x.astype("f8")[:, None] * (weights * scale[..., None])
+        expected, bound = terms.sum((2, 3)), 1e-6 * np.abs(terms).sum((2, 3))
+    parts = np.split(x, 8) if rows == 1 else [np.tile(x, (rows // 8, 1, 1))]
+    assert "mapped to packed" in explained(
+        OTHERS.offsets, (parts[0], w, scale, zero), {"form": form}
+    )
+    kernel = OTHERS.offsets.options(target="cuda")
+    actual = np.vstack([kernel(part, w, scale, zero, form=form) for part in parts])[-8:]
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    assert (np.abs(actual[finite] - expected[finite]) <= bound[finite]).all()
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_0 exact", "nf4 bfloat16"])
+def test_cuda_keeps_an_infinite_scale_to_its_own_block(tilec, name):
+    tilec.require("cuda")
+    kernel, (x, *others), constants = CALLS[name](1, 20)
+    x[:] = 1
+    if name == "nf4 bfloat16":
+        others[0][3, 6], others[1][3, 6] = 0xFF, np.inf
+    else:
+        others[-1][3, 6] = 0xFF
+        others[-1][3, 6, :2] = np.float16([np.inf]).view("u1")
+    actual = kernel.options(target="cuda")(x, *others, **constants)[0].astype("f4")
+    assert np.isinf(actual[3]) and np.isfinite(np.delete(actual, 3)).all()
+
+
 def test_explain_says_what_keeps_a_product_off_the_packed_mapping():
     sizes = {"M": 1, "J": 64, "K": 256, "G": 2, "T": "bf16"}
     text = str(CHECKPOINTS.awq_words.options(target="cuda", arch="sm_90a").explain(**sizes))
@@ -259,6 +322,19 @@ def test_warpgroups_take_the_weights_from_registers(tilec):
     target = "--target", "cuda", "--arch", "sm_90a"
     source = tilec("emit", *kernel, *target, "--stage", "source").stdout
     assert "wgmma.mma_async" in source and "cp.async.bulk.shared" in source
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("Q4_0", "each thread takes whole rounds"),
+        ("Q5_1 exact", "multiply-adds"),
+        ("nf4 bfloat16", "in registers\n"),
+        ("int4 bfloat16", "in registers\n"),
+    ],
+)
+def test_one_row_gives_each_thread_its_own_rounds_of_finite_codes_in_rows(name, form):
+    assert form in explained(*CALLS[name](1, 64))
 
 
 def test_a_very_long_sum_is_still_compensated():

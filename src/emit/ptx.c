@@ -270,6 +270,7 @@ static const struct {
              "setp.lt.u32 chosen, lane, $c; add.u32 lane, lane, $1; @chosen "
              "mapa.shared::cluster.u32 there, $0, lane; "
              "@chosen mbarrier.arrive.shared::cluster.b64 _, [there]; }"},
+    {LOOP_MBARRIER_ARRIVE_EACH, .text = "mbarrier.arrive.shared::cta.b64 _, [$0];"},
     {LOOP_MBARRIER_COPIED, .text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"},
     {LOOP_MBARRIER_WAIT, .text = "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta"
                                  ".b64 done, [$0], $1; @!done bra again; }"},
@@ -278,6 +279,7 @@ static const struct {
     {LOOP_SEND, .write = send_to_group},
     {LOOP_BULK_COPY, .text = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
                              "[$0], [$1], $2, [$3];"},
+    {LOOP_ADD_BYTES, .text = "dp4a.s32.s32 $r, $0, 0x01010101, $1;"},
     {LOOP_PREFETCH_MAP, .text = "prefetch.tensormap [$m];"},
     {LOOP_BULK_LOAD, .write = bulk_load},
     {LOOP_BULK_STREAM, .write = bulk_stream},

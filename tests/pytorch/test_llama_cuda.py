@@ -51,6 +51,21 @@ def test_a_prompt_and_then_a_graph_give_the_models_logits(tmp_path, format, exac
     assert_near(logits[np.arange(len(logits)), tokens[39:]], logits.max(-1), 2 * bound)
 
 
+@pytest.mark.parametrize(
+    ("formats", "width", "hidden", "heads"),
+    [
+        ("Q4_0 Q5_1 Q8_0 IQ4_NL Q5_0 Q4_1 Q4_0 Q8_0", 800, 2208, (8, 8, 100)),
+        ("Q3_K Q2_K Q5_K IQ4_XS Q4_K Q3_K Q6_K Q2_K", 1280, 2816, (10, 2, 128)),
+    ],
+    ids=["blocks of 32", "blocks of 256"],
+)
+def test_one_token_of_a_model_with_odd_sizes(tmp_path, formats, width, hidden, heads):
+    model = TinyModel(formats, width, hidden, heads, layers=1)
+    engine, expected = engine_for(model, tmp_path), model.logits(TOKENS[0, :2])
+    for at in range(2):
+        assert_near(engine.forward(TOKENS[0, at : at + 1]).cpu().numpy(), expected[at], ROUNDED)
+
+
 def test_sequences_of_different_lengths_are_decoded_together(tmp_path):
     model = mixed_model()
     engine = engine_for(model, tmp_path, sequences=2)

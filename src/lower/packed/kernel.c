@@ -13,7 +13,7 @@ static const Pipeline *pipeline_of(const PackedPlan *plan, const Op *loop) {
 
 static bool is_stored(Lowering *lowering, const Value *value) {
     (void)lowering;
-    return defined_by(value, OP_FOR);
+    return defined_by(value, OP_FOR) || defined_by(value, OP_MMA);
 }
 
 /* What the tile started as, plus each warp's share of the rounds. */
@@ -37,6 +37,33 @@ static Lanes read_result(Lowering *lowering, const Value *value, const Point *po
     }
     Node *start = lower_element(lowering, operand(value->op, 2 + value->index), point).node;
     return uniform(put_binary(writer, LOOP_ADD, start, sum));
+}
+
+/* A short product outside the loops. Each thread adds up the terms of its own element. */
+static Lanes compute_product(Lowering *lowering, const Op *mma, const Point *point) {
+    Writer *writer = lowering->writer;
+    const Value *result = result_of(mma);
+    Node *sum = put_variable(writer, lower_element(lowering, operand(mma, 2), point).node);
+    Point term = *point;
+    term.at[result->shape.rank] =
+        uniform(begin_for(writer, put_i64(writer, 0),
+                          axis_length(lowering, operand(mma, 0)->shape.axes[result->shape.rank]),
+                          put_i64(writer, 1)));
+    Node *factors[2];
+    for (int side = 0; side < 2; side++)
+        factors[side] = lower_convert(
+            lowering, lower_element(lowering, operand(mma, side), &term).node, result->type);
+    put_set(writer, sum,
+            put_binary(writer, LOOP_ADD, put_get(writer, sum),
+                       put_binary(writer, LOOP_MULTIPLY, factors[0], factors[1])));
+    end_block(writer);
+    forget_elements(lowering);
+    return uniform(put_get(writer, sum));
+}
+
+static Lanes read_tile(Lowering *lowering, const Value *value, const Point *point) {
+    return defined_by(value, OP_MMA) ? compute_product(lowering, value->op, point)
+                                     : read_result(lowering, value, point);
 }
 
 static void share_write(Packer *packer, const Op *write) {
@@ -99,7 +126,7 @@ static bool lower_op(Lowering *lowering, const Op *op) {
     return true;
 }
 
-static const Mapper mapper = {.is_stored = is_stored, .read = read_result, .lower_op = lower_op};
+static const Mapper mapper = {.is_stored = is_stored, .read = read_tile, .lower_op = lower_op};
 
 Packer *begin_packer(Lowering *host, const PackedPlan *plan, int threads) {
     Packer *packer = NEW(host->context, Packer);

@@ -106,11 +106,7 @@ void run_loop_by_lanes(Packer *packer) {
     run_passes(&sums);
     Node *lane = put_remainder(writer, packer->thread, WARP_THREADS);
     for (int i = 0; i < count; i++) {
-        Node *sum = put_get(writer, sums.sums[i]);
-        for (int bit = WARP_THREADS / 2; bit; bit /= 2)
-            sum = put_binary(
-                writer, LOOP_ADD, sum,
-                PUT(writer, LOOP_WARP_READ, sum->kind, sum, put_with(writer, LOOP_XOR, lane, bit)));
+        Node *sum = sum_over_lanes(packer, put_get(writer, sums.sums[i]), WARP_THREADS);
         Node *share = put_with(writer, LOOP_ADD, packer->round_warp,
                                (int64_t)(i / sums.columns) * shares->round_warps);
         Node *column = put_with(writer, LOOP_ADD, packer->first_column, i % sums.columns);

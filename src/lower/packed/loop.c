@@ -29,7 +29,7 @@ static Node *rows_of_stretch(const Sums *sums, const Stretch *stretch) {
 }
 
 static void run_rounds(const Sums *sums, const Stretch *stretch, Node *in_stage, int count,
-                       bool whole) {
+                       bool whole, Node *counts) {
     Packer *packer = sums->packer;
     Writer *writer = packer->writer;
     Node *rows =
@@ -41,7 +41,7 @@ static void run_rounds(const Sums *sums, const Stretch *stretch, Node *in_stage,
         Round round = round_at(packer, put_with(writer, LOOP_ADD, first, i), whole);
         run_round(sums,
                   &(Round){packer, round.number, round.length, stretch->stage, stretch->first,
-                           in_stage, i, count, .loads = loads},
+                           in_stage, i, count, .loads = loads, .counts = counts},
                   rows);
     }
 }
@@ -52,26 +52,39 @@ static Node *rounds_from(Packer *packer, Node *first, Node *end, int stretches) 
                    (int64_t)stretches * packer->pipeline->rounds);
 }
 
+/* The warp's last rounds, one at a time. Threads that have none left repeat the last, as they must
+ * all run each instruction. */
+static void run_last_rounds(const Sums *sums, const Stretch *stretch, Node *start) {
+    Packer *packer = sums->packer;
+    Writer *writer = packer->writer;
+    int together = packer->loop->quad_rounds;
+    Node *end = rounds_from(packer, stretch->first, packer->trips, 1), *counts = NULL;
+    Node *own = begin_for(writer, start, end, put_int(packer, together));
+    own->count = 1;
+    if (together > 1) {
+        own = put_binary(writer, LOOP_ADD, own, packer->lane);
+        counts = put_binary(writer, LOOP_LESS, own, end);
+        own = put_select(writer, counts, own, put_with(writer, LOOP_ADD, end, -1));
+    }
+    run_rounds(sums, stretch, own, 1, false, counts);
+    end_block(writer);
+}
+
 /* The warp's rounds are written out, unless the loop ends among them. */
 static void run_stretch(const Sums *sums, const Stretch *stretch) {
     Packer *packer = sums->packer;
     Writer *writer = packer->writer;
     const PackedLoop *loop = packer->loop;
-    int each = packer->pipeline->warp_rounds;
-    Node *in_stage = put_with(writer, LOOP_MULTIPLY, packer->round_warp, each);
-    Node *end = put_with(writer, LOOP_ADD, in_stage, each);
+    int each = packer->pipeline->warp_rounds, all = each * loop->quad_rounds;
+    Node *start = put_with(writer, LOOP_MULTIPLY, packer->round_warp, all);
     Node *whole = loop->ragged ? put_quotient(writer, packer->count, loop->step) : packer->trips;
-    begin_if(writer, put_binary(writer, LOOP_LESS_EQUAL, end,
+    begin_if(writer, put_binary(writer, LOOP_LESS_EQUAL, put_with(writer, LOOP_ADD, start, all),
                                 rounds_from(packer, stretch->first, whole, 1)));
-    run_rounds(sums, stretch, in_stage, each, true);
-    if (each > 1 || loop->ragged) {
+    run_rounds(sums, stretch, all > each ? add_times(writer, start, packer->lane, each) : start,
+               each, true, NULL);
+    if (all > 1 || loop->ragged) {
         begin_else(writer);
-        Node *one =
-            begin_for(writer, in_stage, rounds_from(packer, stretch->first, packer->trips, 1),
-                      put_int(packer, 1));
-        one->count = 1;
-        run_rounds(sums, stretch, one, 1, false);
-        end_block(writer);
+        run_last_rounds(sums, stretch, start);
     }
     end_block(writer);
 }
@@ -192,10 +205,13 @@ static void write_sums(const Sums *sums) {
     Packer *packer = sums->packer;
     Writer *writer = packer->writer;
     const PackedPlan *plan = packer->plan;
-    int count = output_count(sums);
+    int count = output_count(sums), all = count * packer->loop->decoding.loop->results.count;
+    for (int i = 0; i < all && packer->loop->quad_rounds > 1; i++)
+        put_set(writer, sums->sums[i],
+                sum_over_lanes(packer, put_get(writer, sums->sums[i]), QUAD));
     begin_if(writer, plan->shares.rows > 1 ? put_bool(writer, true)
                                            : put_with(writer, LOOP_EQUAL, packer->lane, 0));
-    for (int i = 0; i < count * packer->loop->decoding.loop->results.count; i++) {
+    for (int i = 0; i < all; i++) {
         Node *share = put_with(writer, LOOP_ADD, packer->round_warp,
                                (int64_t)(i / count) * plan->shares.round_warps);
         Node *sum = put_get(writer, sums->sums[i]);
@@ -250,13 +266,11 @@ static Node *mbarrier_at(Packer *packer, Node *slot, int which) {
                       add_times(packer->writer, put_int(packer, which), slot, 2));
 }
 
-/* Each producer arrives when its copies end, each of their warps for what it has stored, and one
- * for the rows. */
+/* Each producer arrives when its copies end and for what it has stored, and one for the rows. */
 static void start_mbarriers(Packer *packer) {
     Writer *writer = packer->writer;
     const PackedPlan *plan = packer->plan;
-    int arrivals[] = {[FILLED] = plan->producers + plan->producers / WARP_THREADS + 1,
-                      [EMPTIED] = plan->threads / WARP_THREADS};
+    int arrivals[] = {[FILLED] = 2 * plan->producers + 1, [EMPTIED] = plan->threads};
     begin_if(writer, put_with(writer, LOOP_LESS, packer->thread, packer->pipeline->stages));
     for (int which = FILLED; which <= EMPTIED; which++) {
         Node *own = mbarrier_at(packer, packer->thread, which);
@@ -290,15 +304,6 @@ static Node *begin_stretches(Packer *packer, int awaited, Node **slot) {
     return first;
 }
 
-/* After all that the warp's threads have loaded and stored. The cluster is this one group. */
-static void arrive_as_warp(Writer *writer, Node *mbarrier) {
-    Node *operands[] = {mbarrier, put_integer(writer, TYPE_I32, 0)};
-    put_node(writer, (Node){.code = LOOP_MBARRIER_ARRIVE_ALL,
-                            .operand_count = 2,
-                            .operands = operands,
-                            .count = 1});
-}
-
 static void produce(Packer *packer) {
     Writer *writer = packer->writer;
     const Pipeline *pipeline = packer->pipeline;
@@ -317,7 +322,7 @@ static void produce(Packer *packer) {
     end_block(writer);
     copy_streams(packer, first, stage);
     PUT(writer, LOOP_MBARRIER_COPIED, NO_KIND, filled);
-    arrive_as_warp(writer, filled);
+    PUT(writer, LOOP_MBARRIER_ARRIVE_EACH, NO_KIND, filled);
     end_block(writer);
 }
 
@@ -326,7 +331,7 @@ static void consume(Packer *packer) {
     Sums sums = start_sums(packer);
     Node *slot, *first = begin_stretches(packer, FILLED, &slot);
     run_stretch(&sums, &(Stretch){first, .stage = stage_at(packer, slot)});
-    arrive_as_warp(writer, mbarrier_at(packer, slot, EMPTIED));
+    PUT(writer, LOOP_MBARRIER_ARRIVE_EACH, NO_KIND, mbarrier_at(packer, slot, EMPTIED));
     end_block(writer);
     put_node(writer, (Node){.code = LOOP_PARTIAL_BARRIER, .count = packer->plan->threads});
     write_sums(&sums);
@@ -357,6 +362,7 @@ static void run_with_producers(Packer *packer) {
     PUT(writer, LOOP_BARRIER, NO_KIND, NULL);
     change_registers(packer, registers.producer, registers.usual);
     end_block(writer);
+    PUT(writer, LOOP_BARRIER, NO_KIND, NULL); /* racecheck follows none that lies in a branch */
 }
 
 void run_loop(Packer *packer) {

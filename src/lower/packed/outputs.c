@@ -46,6 +46,12 @@ static Node *mixed_value(const Outputs *outputs, const Term *term, int output) {
     return compute_value(&site, term, operands);
 }
 
+static void set_sum(const Round *round, Node *sum, Node *value) {
+    Writer *writer = round->packer->writer;
+    put_set(writer, sum,
+            round->counts ? put_select(writer, round->counts, value, put_get(writer, sum)) : value);
+}
+
 static void run_outputs(const Outputs *outputs) {
     const Sums *sums = outputs->sums;
     Packer *packer = sums->packer;
@@ -63,7 +69,7 @@ static void run_outputs(const Outputs *outputs) {
     int first = outputs->first_block * sums->pair * sums->columns;
     for (int r = 0; r < loop->decoding.loop->results.count; r++)
         for (int i = 0; i < outputs->count; i++)
-            put_set(packer->writer, sums->sums[r * output_count(sums) + first + i],
+            set_sum(outputs->round, sums->sums[r * output_count(sums) + first + i],
                     read_term(outputs, loop->decoding.results[r], i));
 }
 

@@ -1,12 +1,14 @@
 /* The activations of a round, as the instructions read them. For warps, four words of each thread
- * of a quad lie together, for one row after another. For warpgroups one word of each does, which
- * makes eight rows a core matrix. Then come the scalars, each for all rows. */
+ * of a quad lie together, for one row after another. A thread with a round of its own has all its
+ * words in a row. For warpgroups one word of each does, which makes eight rows a core matrix. Then
+ * come the scalars, each for all rows. */
 #include "lower/packed/state.h"
 
 enum { WORDS = COPY_BYTES / 4, ROW_BYTES = QUAD * COPY_BYTES, ROW_KERNEL_THREADS = 64 };
 
 static int64_t scalars_offset(const Packer *packer) {
-    return divide_up(packer->loop->row_words.count, WORDS) * ROW_BYTES * packer->plan->shares.rows;
+    return divide_up(packer->loop->row_words.count, WORDS) * ROW_BYTES * packer->plan->shares.rows /
+           packer->loop->quad_rounds;
 }
 
 static void store_at_byte(Packer *packer, Node *bytes, Node *offset, Node *value) {
@@ -22,7 +24,8 @@ static Node *lane_word(Site *site, int place, int lane) {
     Packer *packer = site->round->packer;
     const Terms *words = &packer->loop->row_words;
     const Term *word = words->items[smaller(place, words->count - 1)];
-    return as_word(packer->writer, value_of(site, word->count ? word->operands[lane] : word));
+    return as_word(packer->writer,
+                   value_of(site, word->kind == TERM_BY_LANE ? word->operands[lane] : word));
 }
 
 static void write_row(const Round *round, Node *row, Node *bytes) {
@@ -31,19 +34,21 @@ static void write_row(const Round *round, Node *row, Node *bytes) {
     const Terms *scalars = &packer->loop->row_scalars;
     int words = (int)round_up(packer->loop->row_words.count, WORDS);
     int64_t rows = packer->plan->shares.rows;
+    int lanes = QUAD / packer->loop->quad_rounds;
     bool cores = packer->plan->producers;
     Site site = site_at(round, row, NULL);
     /* No store comes between the loads, so that they are all on their way at once. */
-    for (int i = 0; i < words * QUAD; i++)
-        lane_word(&site, i / QUAD, i % QUAD);
+    for (int i = 0; i < words * lanes; i++)
+        lane_word(&site, i / lanes, i % lanes);
     for (int i = 0; i < scalars->count; i++)
         value_of(&site, scalars->items[i]);
-    for (int place = 0; place < words; place++) {
+    for (int place = 0; place < words; place += WORDS / lanes) {
         int own = place % WORDS, first = place - own;
         Node *four[WORDS + 1] = {0};
         for (int i = 0; i < WORDS; i++)
             four[i] = cores ? lane_word(&site, place, i) : lane_word(&site, first + i, own);
-        Node *offset = put_int(packer, (cores ? place * rows : first * rows + own) * COPY_BYTES);
+        Node *offset = put_int(packer, (cores ? place * rows : first * rows * lanes / WORDS + own) *
+                                           COPY_BYTES);
         store_at_byte(packer, bytes, add_times(writer, offset, row, cores ? COPY_BYTES : ROW_BYTES),
                       put_operands(writer, LOOP_VECTOR, vector_kind(TYPE_U32, WORDS), four));
     }
@@ -71,20 +76,25 @@ void stage_row(Packer *packer, Node *number, Node *row, Node *bytes) {
     end_block(packer->writer);
 }
 
-/* A single row stands for all that an instruction has. */
+/* A single row stands for all that an instruction has. If each thread has a round of its own, the
+ * quad that holds a thread's column of the instruction has only that thread's words, and zeros. */
 Node *read_row_word(const Round *round, Node *bytes, const Term *word, int block) {
     Packer *packer = round->packer;
     Writer *writer = packer->writer;
     int64_t rows = packer->plan->shares.rows, place = packer->loop->places[word->id];
+    if (packer->loop->quad_rounds > 1)
+        return load_in_vector(round, bytes,
+                              round->unrolled * packer->pipeline->round_bytes + 4 * place, WORDS,
+                              put_binary(writer, LOOP_EQUAL, packer->quad,
+                                         put_with(writer, LOOP_MULTIPLY, packer->lane, 2)));
     Node *own = put_with(writer, LOOP_MULTIPLY, packer->lane, COPY_BYTES);
     if (rows > 1)
         own = add_times(writer, own, put_binary(writer, LOOP_ADD, packer->first_row, packer->quad),
                         ROW_BYTES);
     int64_t offset = round->unrolled * packer->pipeline->round_bytes +
                      (place / WORDS * rows + (int64_t)block * QUADS) * ROW_BYTES;
-    return put_extract(writer,
-                       load_once(round, put_offset(writer, bytes, own), offset, TYPE_U32, WORDS),
-                       (int)(place % WORDS));
+    return load_in_vector(round, put_offset(writer, bytes, own), offset + 4 * (place % WORDS),
+                          WORDS, NULL);
 }
 
 /* Its fields count in 16 bytes: at bit 16 from the dot's first word to its second, which may wrap
@@ -115,8 +125,9 @@ Node *read_row_scalar(const Round *round, Node *bytes, const Term *scalar, int b
                                     add_times(writer, packer->first_row, packer->lane, 2), 4));
     int64_t offset = round->unrolled * packer->pipeline->round_bytes + scalars_offset(packer) +
                      4 * (place * rows + (int64_t)block * QUADS);
-    Node *both = load_once(round, bytes, offset, TYPE_U32, rows > 1 ? 2 : 1);
-    return word_as(writer, put_extract(writer, both, second), scalar->type);
+    return word_as(writer,
+                   load_in_vector(round, bytes, offset + 4L * second, rows > 1 ? 2 : WORDS, NULL),
+                   scalar->type);
 }
 
 /* In the entry: the programs of one tile of columns. */

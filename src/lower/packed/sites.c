@@ -26,17 +26,25 @@ Node *shared_at(Packer *packer, Node *offset, ElementType type) {
     return put_retype(writer, put_offset(writer, start, offset), type);
 }
 
-Node *load_once(const Round *round, Node *start, int64_t offset, ElementType type, int lanes) {
+Node *load_once(const Round *round, Node *start, int64_t offset, ElementType type, int lanes,
+                Node *mask) {
     Writer *writer = round->packer->writer;
     int64_t key[] = {start->id, offset, type, lanes};
     Node *value = table_get(round->loads, key, sizeof key);
     if (value)
         return value;
     Node *pointer = put_offset(writer, start, put_int(round->packer, offset));
-    value = put_load(writer, put_retype(writer, pointer, type), lanes, NULL);
+    value = put_load(writer, put_retype(writer, pointer, type), lanes, mask);
     value->count = (int64_t)lanes * element_bytes(type);
     table_put(writer->context, round->loads, key, sizeof key, value);
     return value;
+}
+
+Node *load_in_vector(const Round *round, Node *start, int64_t offset, int lanes, Node *mask) {
+    int64_t within = offset % (4L * lanes);
+    return put_extract(round->packer->writer,
+                       load_once(round, start, offset - within, TYPE_U32, lanes, mask),
+                       (int)(within / 4));
 }
 
 Node *as_word(Writer *writer, Node *value) {
@@ -51,6 +59,16 @@ Node *word_as(Writer *writer, Node *word, ElementType type) {
         return put_with(writer, LOOP_NOT_EQUAL, word, 0);
     return put_retype(writer, put_convert(writer, word, integer_type(element_bytes(type), false)),
                       type);
+}
+
+Node *sum_over_lanes(Packer *packer, Node *sum, int lanes) {
+    Writer *writer = packer->writer;
+    Node *lane = put_remainder(writer, packer->thread, WARP_THREADS);
+    for (int bit = lanes / 2; bit; bit /= 2)
+        sum = put_binary(
+            writer, LOOP_ADD, sum,
+            PUT(writer, LOOP_WARP_READ, sum->kind, sum, put_with(writer, LOOP_XOR, lane, bit)));
+    return sum;
 }
 
 Node *count_rounds(Lowering *lowering, const PackedLoop *loop, Node **count) {

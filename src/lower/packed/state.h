@@ -46,6 +46,7 @@ typedef struct {
     int unrolled, multiple;
     Table *loads; /* what has been loaded, which several rounds may share */
     bool inside;  /* no load needs a check */
+    Node *counts; /* unless NULL, whether the thread adds it to its sums */
 } Round;
 
 /* Where terms are computed: for one row, or one column, or both. */
@@ -80,11 +81,17 @@ Node *group_number(Writer *writer); /* i64 */
 /* An i64 as an i32. */
 Node *at_most(Writer *writer, Node *number, int64_t most);
 Node *shared_at(Packer *packer, Node *offset, ElementType type);
-/* Loads once in a round, from so many bytes after a pointer to u8. */
-Node *load_once(const Round *round, Node *start, int64_t offset, ElementType type, int lanes);
+/* Loads once in a round, from so many bytes after a pointer to u8; zeros where a `mask` is false.
+ */
+Node *load_once(const Round *round, Node *start, int64_t offset, ElementType type, int lanes,
+                Node *mask);
+/* The u32 there, by a load of the aligned `lanes` words that hold it. */
+Node *load_in_vector(const Round *round, Node *start, int64_t offset, int lanes, Node *mask);
 /* A value's bits in a u32, and back. */
 Node *as_word(Writer *writer, Node *value);
 Node *word_as(Writer *writer, Node *word, ElementType type);
+/* Over so many neighbouring threads, each of which gets it. */
+Node *sum_over_lanes(Packer *packer, Node *sum, int lanes);
 /* Sets the loop, and counts its rounds. */
 void enter_loop(Packer *packer, const Pipeline *pipeline);
 Node *count_rounds(Lowering *lowering, const PackedLoop *loop, Node **count);
@@ -99,9 +106,17 @@ Site site_at(const Round *round, Node *row, Node *column);
 Node *value_of(Site *site, const Term *term);
 /* An operation, a load or a leaf, given its operands. */
 Node *compute_value(Site *site, const Term *term, Node *const *operands);
+/* The loaded u32 that has a term as one of its bytes, or NULL. */
+Node *word_of_byte(Site *site, const Term *term, int *byte);
 /* Whether the round is whole, and all that PackedLoop.loads reads lies inside the tensors. */
 Node *loads_are_inside(Site *site);
+Node *choose_among(Writer *writer, Node *index, Node *const *values, int count);
+
+/* Tables (tables.c). */
+
+/* Before the loop. */
 void load_tables(Packer *packer);
+Node *look_up(Site *site, const Term *term);
 
 /* Words (words.c). */
 
@@ -112,6 +127,7 @@ Node *assemble_word(Site *site, const Literal *literals);
 Node *field_value(Site *site, const Term *field);
 /* A TERM_WORD, as a u32. */
 Node *word_value(Site *site, const Term *word);
+Node *sum_value(Site *site, const Term *sum);
 
 /* Streams (streams.c). */
 

@@ -456,6 +456,14 @@ static Whereabouts locate_source(const Site *site, const BitSource *source) {
     return where;
 }
 
+/* In words, for a source of so many bytes. */
+static int widest_load(int64_t alignment_bits, int bytes) {
+    int lanes = (int)smaller(alignment_bits / WORD_BITS, COPY_BYTES / 4);
+    while (lanes > 1 && 4 * lanes > bytes)
+        lanes /= 2;
+    return lanes;
+}
+
 Node *source_word(Site *site, Literal literal, int *bit) {
     const Round *round = site->round;
     Packer *packer = round->packer;
@@ -480,17 +488,19 @@ Node *source_word(Site *site, Literal literal, int *bit) {
     if (alignment >= WORD_BITS || narrow) {
         Node *bytes =
             put_binary(writer, LOOP_ADD, where.bytes, put_with(writer, LOOP_SHIFT_RIGHT, lanes, 3));
-        ElementType type = alignment >= WORD_BITS ? TYPE_U32 : integer_type(pair ? 2 : size, false);
-        return put_convert(
-            writer, load_once(round, put_offset(writer, stage, bytes), offset + origin, type, 1),
-            TYPE_U32);
+        Node *start = put_offset(writer, stage, bytes);
+        if (alignment >= WORD_BITS)
+            return load_in_vector(round, start, offset, widest_load(alignment, size), NULL);
+        ElementType type = integer_type(pair ? 2 : size, false);
+        return put_convert(writer, load_once(round, start, offset + origin, type, 1, NULL),
+                           TYPE_U32);
     }
     Node *bits = add_times(writer, put_with(writer, LOOP_ADD, lanes, 8 * origin), where.bytes, 8);
     Node *words =
         put_offset(writer, stage,
                    put_with(writer, LOOP_MULTIPLY, put_with(writer, LOOP_SHIFT_RIGHT, bits, 5), 4));
     return PUT(writer, LOOP_FUNNEL_SHIFT, scalar_kind(TYPE_U32),
-               load_once(round, words, offset, TYPE_U32, 1),
-               load_once(round, words, offset + 4, TYPE_U32, 1),
+               load_once(round, words, offset, TYPE_U32, 1, NULL),
+               load_once(round, words, offset + 4, TYPE_U32, 1, NULL),
                put_convert(writer, bits, TYPE_U32));
 }

@@ -28,6 +28,19 @@ static Node *leaf_value(Site *site, const Term *term) {
     return lower_convert(lowering, element.node, term->type);
 }
 
+static bool is_unchecked(const Site *site, const Term *term) {
+    return site->round->inside && term->kind == TERM_LOAD;
+}
+
+/* Whether each aligned 16 bytes of a load's row lie inside the tensor or outside it, as a whole. */
+static bool has_whole_chunks(const Plan *plan, const Term *load) {
+    int unit = unit_axis(plan, load->tensor);
+    if (load->kind != TERM_LOAD || unit < 0 || load->operands[unit]->kind != TERM_CONSTANT)
+        return false;
+    int64_t extent = known_extent(plan, load->tensor, unit);
+    return extent && extent % (COPY_BYTES / element_bytes(load->tensor->type)) == 0;
+}
+
 /* How many neighbours one aligned load can take along with an element, and which of them that is.
  */
 static int chunk_lanes(const Packer *packer, const Term *load, int *lane) {
@@ -47,35 +60,65 @@ static int chunk_lanes(const Packer *packer, const Term *load, int *lane) {
     return lanes;
 }
 
-static Node *load_value(Site *site, const Term *term, Node *const *indexes) {
+/* The aligned `lanes` elements that hold a load's, which is number `lane` of them, as a vector of
+ * that type. */
+static Node *load_chunk(Site *site, const Term *term, Node *const *indexes, int lanes, int lane,
+                        ElementType type) {
     Packer *packer = site->round->packer;
     Lowering *lowering = packer->lowering;
     Writer *writer = packer->writer;
     const TensorNodes *tensor = tensor_nodes(lowering, term->tensor);
-    bool unchecked = site->round->inside && term->kind == TERM_LOAD;
-    int lane = 0, lanes = unchecked ? chunk_lanes(packer, term, &lane) : 1;
     int unit = unit_axis(lowering->plan, term->tensor);
     Node *offset = put_i64(writer, 0), *inside = NULL;
-    int64_t key[1 + 2 * MAX_TENSOR_RANK] = {-1 - term->tensor->id * COPY_BYTES - lanes};
+    int64_t key[2 + 2 * MAX_TENSOR_RANK] = {-1 - term->tensor->id * COPY_BYTES - lanes, type};
     for (int a = 0; a < term->tensor->rank; a++) {
         Lanes index = {put_with(writer, LOOP_ADD, put_convert(writer, indexes[a], TYPE_I64),
                                 a == unit ? -lane : 0),
-                       a == unit && lanes > 1};
-        if (!unchecked)
+                       0};
+        if (!is_unchecked(site, term))
             inside = put_both(writer, inside, lanes_below(lowering, index, tensor->extents[a], 1));
         offset = put_binary(writer, LOOP_ADD, offset,
                             put_binary(writer, LOOP_MULTIPLY, index.node, tensor->strides[a]));
-        key[1 + 2 * a] = index.node->code == LOOP_CONSTANT ? -1 : index.node->id;
-        key[2 + 2 * a] = (int64_t)index.node->bits;
+        key[2 + 2 * a] = index.node->code == LOOP_CONSTANT ? -1 : index.node->id;
+        key[3 + 2 * a] = (int64_t)index.node->bits;
     }
     Node *chunk = table_get(site->round->loads, key, sizeof key);
-    if (!chunk) {
-        chunk = put_load(writer, put_offset(writer, tensor->base, offset), lanes, inside);
-        if (chunk->code == LOOP_LOAD)
-            chunk->count = (int64_t)lanes * element_bytes(chunk->kind.element);
-        table_put(packer->context, site->round->loads, key, sizeof key, chunk);
+    if (chunk)
+        return chunk;
+    Node *pointer = put_offset(writer, tensor->base, offset);
+    if (type != term->tensor->type) {
+        pointer = put_retype(writer, pointer, type);
+        lanes = lanes * element_bytes(term->tensor->type) / element_bytes(type);
     }
-    return lower_convert(lowering, put_extract(writer, chunk, lane), term->type);
+    chunk = put_load(writer, pointer, lanes, inside);
+    if (chunk->code == LOOP_LOAD)
+        chunk->count = (int64_t)lanes * element_bytes(chunk->kind.element);
+    table_put(packer->context, site->round->loads, key, sizeof key, chunk);
+    return chunk;
+}
+
+static Node *load_value(Site *site, const Term *term, Node *const *indexes) {
+    Packer *packer = site->round->packer;
+    bool whole = is_unchecked(site, term) || has_whole_chunks(packer->lowering->plan, term);
+    int lane = 0, lanes = whole ? chunk_lanes(packer, term, &lane) : 1;
+    Node *chunk = load_chunk(site, term, indexes, lanes, lane, term->tensor->type);
+    return lower_convert(packer->lowering, put_extract(packer->writer, chunk, lane), term->type);
+}
+
+Node *word_of_byte(Site *site, const Term *term, int *byte) {
+    Packer *packer = site->round->packer;
+    if (!is_unchecked(site, term) || !is_integer(term->tensor->type) ||
+        element_bytes(term->tensor->type) > 1)
+        return NULL;
+    int lane, lanes = chunk_lanes(packer, term, &lane);
+    if (lanes < 4)
+        return NULL;
+    Node *indexes[MAX_TENSOR_RANK] = {0};
+    for (int a = 0; a < term->count; a++)
+        indexes[a] = value_of(site, term->operands[a]);
+    *byte = lane % 4;
+    return put_extract(packer->writer, load_chunk(site, term, indexes, lanes, lane, TYPE_U32),
+                       lane / 4);
 }
 
 /* The least and the greatest constant that some loads add to one index. */
@@ -123,7 +166,7 @@ Node *loads_are_inside(Site *site) {
     return inside;
 }
 
-static Node *choose(Writer *writer, Node *index, Node *const *values, int count) {
+Node *choose_among(Writer *writer, Node *index, Node *const *values, int count) {
     Node *chosen = values[0];
     for (int i = 1; i < count; i++)
         chosen = put_select(writer, put_with(writer, LOOP_EQUAL, index, i), values[i], chosen);
@@ -137,67 +180,9 @@ Node *compute_value(Site *site, const Term *term, Node *const *operands) {
     if (term->kind == TERM_LOAD)
         return load_value(site, term, operands);
     if (term->kind == TERM_BY_LANE)
-        return choose(packer->writer, packer->lane, operands, QUAD);
+        return choose_among(packer->writer, packer->lane, operands, QUAD);
     REQUIRE(packer->context, term->kind == TERM_OPERATION);
     return lower_arithmetic(packer->lowering, term->code, term->type, operands);
-}
-
-static int index_bits(const Term *table) {
-    int bits = 0;
-    while (1 << bits < table->count)
-        bits++;
-    return bits;
-}
-
-/* The entries repeat through the warp, so that the bits above an index do not matter. */
-void load_tables(Packer *packer) {
-    Writer *writer = packer->writer;
-    const Terms *tables = &packer->loop->tables;
-    Round first = round_at(packer, put_i64(writer, 0), true);
-    Site site = site_at(&first, NULL, NULL);
-    packer->tables = NEW_ARRAY(packer->context, Node *, tables->count);
-    for (int i = 0; i < tables->count; i++) {
-        const Term *table = tables->items[i];
-        Node *entries[WARP_THREADS] = {0};
-        for (int k = 0; k < table->count; k++)
-            entries[k] = as_word(writer, value_of(&site, table->operands[k]));
-        Node *own = put_with(writer, LOOP_AND, packer->thread, (1 << index_bits(table)) - 1);
-        packer->tables[i] = choose(writer, own, entries, table->count);
-    }
-}
-
-static Node *gather_entry(Site *site, const Term *table, Node *index) {
-    Writer *writer = site->round->packer->writer;
-    int64_t key[] = {table->id};
-    Node *pointer = table_get(site->round->loads, key, sizeof key);
-    if (!pointer) {
-        Bits *data = NEW_ARRAY(writer->context, Bits, table->count);
-        for (int i = 0; i < table->count; i++)
-            data[i] = table->operands[i]->bits;
-        pointer = put_node(writer, (Node){.code = LOOP_TABLE,
-                                          .kind = pointer_kind(table->type, SPACE_CONSTANT),
-                                          .count = table->count,
-                                          .data = data});
-        table_put(writer->context, site->round->loads, key, sizeof key, pointer);
-    }
-    return put_load(writer, put_offset(writer, pointer, put_convert(writer, index, TYPE_I32)), 1,
-                    NULL);
-}
-
-static Node *look_up(Site *site, const Term *term) {
-    Packer *packer = site->round->packer;
-    Writer *writer = packer->writer;
-    const Term *index = term->operands[0], *table = term->operands[1];
-    if (table->count > WARP_THREADS)
-        return gather_entry(site, table, value_of(site, index));
-    Literal literals[WORD_BITS];
-    for (int bit = 0; index->field && bit < WORD_BITS; bit++)
-        literals[bit] = bit < index_bits(table) ? index->field[bit] : ANY_BIT;
-    Node *holder = index->field ? assemble_word(site, literals) : value_of(site, index);
-    Node *entry =
-        PUT(writer, LOOP_WARP_READ, scalar_kind(TYPE_U32),
-            packer->tables[packer->loop->places[table->id]], put_convert(writer, holder, TYPE_I32));
-    return word_as(writer, entry, term->type);
 }
 
 static Node *new_value(Site *site, const Term *term) {
@@ -215,13 +200,8 @@ static Node *new_value(Site *site, const Term *term) {
         operands[0] = put_i64(writer, (int64_t)term->bits);
         return load_value(site, term, operands);
     }
-    if (term->kind == TERM_SUM) {
-        Node *sum = put_integer(writer, TYPE_I32, 0);
-        for (int i = 0; i < term->count; i++)
-            sum = put_binary(writer, LOOP_ADD, sum,
-                             put_convert(writer, value_of(site, term->operands[i]), TYPE_I32));
-        return sum;
-    }
+    if (term->kind == TERM_SUM)
+        return sum_value(site, term);
     for (int i = 0; i < term->count; i++)
         operands[i] = value_of(site, term->operands[i]);
     return compute_value(site, term, operands);

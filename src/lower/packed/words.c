@@ -1,5 +1,6 @@
 /* Words of two or four weights, computed side by side as far back as their operations allow. */
 #include "lower/packed/state.h"
+#include "plan/decode/product.h"
 
 enum { DEEPEST_WORD = 8, HALF_BITS = 16, BOTH_HALVES = 0x10001 };
 
@@ -168,16 +169,8 @@ static bool operands_of(Term *const *terms, int count, Opcode code, int index, T
     return true;
 }
 
-static Interval range_of_terms(Term *const *terms, int count) {
-    Interval range = terms[0]->range;
-    for (int i = 1; i < count; i++)
-        range = (Interval){smaller(range.low, terms[i]->range.low),
-                           larger(range.high, terms[i]->range.high)};
-    return range;
-}
-
 static bool fills_parts(Term *const *terms, int count) {
-    Interval range = range_of_terms(terms, count);
+    Interval range = range_of_all(terms, count);
     return range.low >= 0 && range.high >> WORD_BITS / count == 0;
 }
 
@@ -241,8 +234,34 @@ static Node *weighted_sum(Site *site, Term *const *terms, int count, int depth) 
              : NULL;
 }
 
+/* Four loaded bytes side by side, or NULL. */
+static Node *join_bytes(Site *site, Term *const *terms) {
+    Move move = {.mask = UINT32_MAX};
+    for (int i = 0; i < 4; i++)
+        if (!(move.words[i] = word_of_byte(site, terms[i], &move.bytes[i])))
+            return NULL;
+    return moved_bits(site->round->packer->writer, &move);
+}
+
+Node *sum_value(Site *site, const Term *sum) {
+    Writer *writer = site->round->packer->writer;
+    Node *total = put_integer(writer, TYPE_I32, 0);
+    for (int i = 0; i < sum->count;) {
+        Term *const *terms = sum->operands + i;
+        bool bytes = i + 4 <= sum->count && fits_type(range_of_all(terms, 4), TYPE_I8);
+        Node *word = bytes ? join_bytes(site, terms) : NULL;
+        total = word ? PUT(writer, LOOP_ADD_BYTES, total->kind, word, total)
+                     : put_binary(writer, LOOP_ADD, total,
+                                  put_convert(writer, value_of(site, terms[0]), TYPE_I32));
+        i += word ? 4 : 1;
+    }
+    return total;
+}
+
 static Node *integer_word(Site *site, Term *const *terms, int count) {
-    Node *word = terms[0]->varies & BY_COLUMN ? join_fields(site, terms, count) : NULL;
+    Node *word = terms[0]->varies & BY_COLUMN ? join_fields(site, terms, count)
+                 : count == 4                 ? join_bytes(site, terms)
+                                              : NULL;
     if (!word && fills_parts(terms, count))
         word = weighted_sum(site, terms, count, DEEPEST_WORD);
     return word ? word : join_scalars(site, terms, count);
@@ -288,8 +307,8 @@ static Term *peel_zero_point(Term **codes, int64_t most) {
     Term *left[2], *right[2];
     if (!operands_of(codes, 2, OP_SUBTRACT, 0, left) ||
         !operands_of(codes, 2, OP_SUBTRACT, 1, right) || right[0] != right[1] ||
-        right[0]->range.low < 0 || right[0]->range.high > most ||
-        range_of_terms(left, 2).low != 0 || range_of_terms(left, 2).high >= most)
+        right[0]->range.low < 0 || right[0]->range.high > most || range_of_all(left, 2).low != 0 ||
+        range_of_all(left, 2).high >= most)
         return NULL;
     memcpy((void *)codes, (const void *)left, sizeof left);
     return right[0];
@@ -305,7 +324,7 @@ static Node *codes_as_floats(Site *site, Term *const *terms, ElementType type) {
     if (offset != peel_constant(&codes[1]))
         return NULL;
     Term *zero_point = offset ? NULL : peel_zero_point(codes, leading);
-    Interval range = range_of_terms(codes, 2);
+    Interval range = range_of_all(codes, 2);
     Literal literals[WORD_BITS];
     int64_t least = range.low;
     bool fields = count_from_least(codes, literals, &least);
@@ -377,7 +396,7 @@ static Node *join_widened(Site *site, Term *const *terms, ElementType type, int 
     }
     if (!operands_of(terms, 2, OP_CONVERT, 0, from))
         return selected_word(site, terms, type, depth);
-    Interval range = range_of_terms(from, 2);
+    Interval range = range_of_all(from, 2);
     if (from[0]->type == TYPE_I32 && range.low >= -(2 << fraction_bits(type)) &&
         range.high <= 2 << fraction_bits(type))
         return codes_as_floats(site, from, type);
@@ -418,7 +437,7 @@ static Node *float_word(Site *site, Term *const *terms, int depth) {
     else if (from[0]->type == TYPE_F32 && depth)
         word = pair_arithmetic(site, from, type, depth - 1);
     if (word || (from[0]->type != TYPE_F32 &&
-                 (from[0]->type != TYPE_I32 || !fits_type(range_of_terms(from, 2), TYPE_I16))))
+                 (from[0]->type != TYPE_I32 || !fits_type(range_of_all(from, 2), TYPE_I16))))
         return word ? word : join_scalars(site, terms, 2);
     Node *wide[2];
     for (int i = 0; i < 2; i++)

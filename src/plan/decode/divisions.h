@@ -7,7 +7,8 @@
 
 bool is_small_constant(const Term *term, int64_t *value);
 bool is_index_operation(const Term *term);
-/* The constant that an index's last operation multiplies by, or divides by, also as a shift; or 0. */
+/* The constant that an index's last operation multiplies by, or divides by, also as a shift; or 0.
+ */
 int64_t index_factor(const Term *index);
 int64_t index_divisor(const Term *index);
 

@@ -1,6 +1,6 @@
 /* A contraction as matrix instructions. A scale that its weights share leaves the sum as one
- * factor, and an offset of their codes as one term, so that the instruction gets the codes
- * themselves. */
+ * factor, so that the instruction gets the codes themselves. An offset of floats stays in the
+ * weights: summed apart, it would cancel large activations badly, and infinite ones to NaN. */
 #include "plan/decode/product.h"
 #include "plan/packed/planner.h"
 
@@ -47,6 +47,15 @@ static Term *add_product(Graph *graph, ElementType type, Term *sum, Term *a, Ter
                : binary_term(graph, OP_ADD, type, sum, binary_term(graph, OP_MULTIPLY, type, a, b));
 }
 
+static Term *add_plainly(Graph *graph, ElementType type, Term *sum, const Product *products,
+                         int count) {
+    Term *zero = constant_term(graph, type, 0);
+    for (const Product *product = products; product < products + count; product++)
+        sum = add_product(graph, type, sum, product->row,
+                          if_live(graph, product->live, type, product->weight, zero));
+    return sum;
+}
+
 /* The products of a contraction as a quad holds them. */
 typedef struct {
     const MatrixUnit *unit;
@@ -54,6 +63,10 @@ typedef struct {
     int each;
     int row_parts, weight_parts; /* 0 for integers */
 } Dealt;
+
+static const Product *dealt_to(const PackedLoop *loop, const Dealt *dealt, int lane) {
+    return loop->quad_rounds > 1 ? dealt->dealt : dealt->dealt + (int64_t)lane * dealt->each;
+}
 
 static Term *part_of(Graph *graph, Term *term, ElementType type, int part, int parts) {
     return parts ? float_part(graph, term, type, part, parts) : term;
@@ -63,40 +76,35 @@ static Term *weight_word(PackedLoop *loop, const Dealt *dealt, int first, int pa
     Term *parts[4], *lanes[QUAD];
     for (int i = 0; i < dealt->unit->terms; i++) {
         for (int lane = 0; lane < QUAD; lane++)
-            lanes[lane] =
-                part_of(graph_of(loop), dealt->dealt[lane * dealt->each + first + i].weight,
-                        dealt->unit->left, part, dealt->weight_parts);
+            lanes[lane] = part_of(graph_of(loop), dealt_to(loop, dealt, lane)[first + i].weight,
+                                  dealt->unit->left, part, dealt->weight_parts);
         parts[i] = merge_lanes(loop, lanes);
     }
     return word_term(graph_of(loop), parts, dealt->unit->terms);
 }
 
-static Term *row_word(Graph *graph, const Dealt *dealt, int first, int part) {
+static Term *row_word(PackedLoop *loop, const Dealt *dealt, int first, int part) {
+    Graph *graph = graph_of(loop);
     Term *parts[4], *lanes[QUAD];
     for (int lane = 0; lane < QUAD; lane++) {
         for (int i = 0; i < dealt->unit->terms; i++)
-            parts[i] = part_of(graph, dealt->dealt[lane * dealt->each + first + i].row,
+            parts[i] = part_of(graph, dealt_to(loop, dealt, lane)[first + i].row,
                                dealt->unit->right, part, dealt->row_parts);
         lanes[lane] = word_term(graph, parts, dealt->unit->terms);
     }
-    return by_lane_term(graph, lanes);
-}
-
-/* Whether it is a small integer, as a float. */
-static bool is_code(const Term *weight) {
-    return weight->kind == TERM_OPERATION && weight->code == OP_CONVERT &&
-           weight->operands[0]->type == TYPE_I32 && fits_type(weight->operands[0]->range, TYPE_I16);
+    return loop->quad_rounds > 1 ? lanes[0] : by_lane_term(graph, lanes);
 }
 
 /* What lies past a short tile's end may decode to NaN, which an activation of 0 would not hide. */
-static Term *mask_word(Graph *graph, const Dealt *dealt, int first) {
+static Term *mask_word(PackedLoop *loop, const Dealt *dealt, int first) {
+    Graph *graph = graph_of(loop);
     Term *parts[2], *lanes[QUAD], *ones = integer_term(graph, -1);
     if (!dealt->weight_parts)
         return ones;
     for (int lane = 0; lane < QUAD; lane++) {
         for (int i = 0; i < 2; i++) {
-            const Product *product = &dealt->dealt[lane * dealt->each + first + i];
-            parts[i] = if_live(graph, is_code(product->weight) ? NULL : product->live, TYPE_I32,
+            const Product *product = &dealt_to(loop, dealt, lane)[first + i];
+            parts[i] = if_live(graph, is_finite(product->weight) ? NULL : product->live, TYPE_I32,
                                ones, integer_term(graph, 0));
         }
         lanes[lane] = word_term(graph, parts, 2);
@@ -113,8 +121,8 @@ static Term *add_dots(PackedLoop *loop, const Dealt *dealt, Term *sum, int row_p
         for (int i = 0; i < 2; i++) {
             int at = first + i * unit->terms;
             operands[DOT_WEIGHTS + i] = weight_word(loop, dealt, at, weight_part);
-            operands[DOT_ROWS + i] = row_word(graph, dealt, at, row_part);
-            operands[DOT_MASKS + i] = mask_word(graph, dealt, at);
+            operands[DOT_ROWS + i] = row_word(loop, dealt, at, row_part);
+            operands[DOT_MASKS + i] = mask_word(loop, dealt, at);
         }
         sum = make_term(graph, (Term){TERM_DOT, unit->sum, .unit = unit, .count = DOT_OPERANDS,
                                       .operands = operands, .varies = BY_BOTH,
@@ -127,12 +135,13 @@ static Term *add_dots(PackedLoop *loop, const Dealt *dealt, Term *sum, int row_p
 static Term *add_narrow_floats(PackedLoop *loop, Term *sum, const Product *products, int count) {
     Graph *graph = graph_of(loop);
     Dealt dealt = {0};
-    bool halves = true;
+    bool halves = true, finite = true;
     for (int k = 0; k < count; k++) {
         dealt.row_parts = (int)larger(dealt.row_parts, count_parts(products[k].row));
         dealt.weight_parts = (int)larger(dealt.weight_parts, count_parts(products[k].weight));
         halves = halves && fits_float(products[k].row, TYPE_F16) &&
                  fits_float(products[k].weight, TYPE_F16);
+        finite = finite && is_finite(products[k].weight);
     }
     if (halves)
         dealt.row_parts = dealt.weight_parts = 1;
@@ -141,6 +150,9 @@ static Term *add_narrow_floats(PackedLoop *loop, Term *sum, const Product *produ
         return NULL;
     Term *zero = constant_term(graph, TYPE_F32, 0);
     bool splits = dealt.row_parts + dealt.weight_parts > 2;
+    if (loop->quad_rounds > 1 && splits && (!finite || dealt.weight_parts > 1))
+        return add_plainly(graph, TYPE_F32, sum, products, count);
+    loop->may_be_infinite |= !finite;
     loop->in_parts |= splits;
     loop->row_parts = (int)larger(loop->row_parts, dealt.row_parts);
     for (int first = 0, length; first < count; first += length) {
@@ -156,87 +168,34 @@ static Term *add_narrow_floats(PackedLoop *loop, Term *sum, const Product *produ
     return sum;
 }
 
-/* The one operand in which two weights differ that are made by the same arithmetic, or -1. */
-static int own_operand(const Term *weight, const Term *other) {
-    Opcode code = weight->code;
-    if (weight->kind != TERM_OPERATION || other->kind != TERM_OPERATION || code != other->code ||
-        (code != OP_MULTIPLY && code != OP_MULTIPLY_ADD && code != OP_ADD && code != OP_SUBTRACT))
+/* Which factor of a product is its own, if it has the other in common with a second; or -1. */
+static int own_factor(const Term *weight, const Term *other) {
+    if (weight->kind != TERM_OPERATION || other->kind != TERM_OPERATION ||
+        weight->code != OP_MULTIPLY || other->code != OP_MULTIPLY)
         return -1;
-    int own = -1;
-    for (int i = 0; i < weight->count; i++) {
-        if (weight->operands[i] != other->operands[i] && own >= 0)
-            return -1;
-        own = weight->operands[i] != other->operands[i] ? i : own;
-    }
-    return own;
-}
-
-/* Whether a weight is a code that may be 0, or a multiple of one. An offset of anything else may
- * cancel nearly all of it, and so the digits of its sum. */
-static bool is_scaled_code(const Term *weight, const Term *other) {
-    int own = own_operand(weight, other);
-    if (own >= 0 && weight->code == OP_MULTIPLY)
-        return is_scaled_code(weight->operands[own], other->operands[own]);
-    Interval range = is_code(weight) ? weight->operands[0]->range : type_range(TYPE_I32);
-    return range.low <= 0 && range.high >= 0 && range.high - range.low <= UINT8_MAX;
-}
-
-/* weight = operands[own] * scale + offset, where either may be NULL. */
-typedef struct {
-    int own;
-    Term *scale, *offset;
-} Affine;
-
-/* How many of the first weights share a scale or an offset. */
-static int find_affine(Graph *graph, const Product *products, int count, Affine *affine) {
-    const Term *first = products[0].weight;
-    int own = count > 1 ? own_operand(first, products[1].weight) : -1, run = 1;
-    if (own < 0 || (first->code != OP_MULTIPLY &&
-                    !is_scaled_code(first->operands[own], products[1].weight->operands[own])))
-        return 0;
-    while (run < count && own_operand(first, products[run].weight) == own &&
-           (first->code == OP_MULTIPLY ||
-            is_scaled_code(products[run].weight->operands[own], first->operands[own])))
-        run++;
-    Term *const *operands = first->operands, *other = operands[!own];
-    *affine = (Affine){.own = own};
-    if (first->code == OP_MULTIPLY)
-        affine->scale = other;
-    else if (first->code == OP_MULTIPLY_ADD && own < 2)
-        *affine = (Affine){own, other, operands[2]};
-    else if (first->code == OP_MULTIPLY_ADD)
-        affine->offset = binary_term(graph, OP_MULTIPLY, TYPE_F32, operands[0], operands[1]);
-    else if (first->code == OP_SUBTRACT && own)
-        *affine = (Affine){own, constant_term(graph, TYPE_F32, f32_as_bits(-1)), other};
-    else if (first->code == OP_SUBTRACT)
-        affine->offset = operation_term(graph, OP_NEGATE, TYPE_F32, TYPE_F32, &other);
-    else
-        affine->offset = other;
-    return run;
+    bool first = weight->operands[0] != other->operands[0];
+    return first == (weight->operands[1] != other->operands[1]) ? -1 : !first;
 }
 
 static Term *add_floats(PackedLoop *loop, Term *sum, Product *products, int count) {
     Graph *graph = graph_of(loop);
-    Term *zero = constant_term(graph, TYPE_F32, 0);
-    Affine affine;
-    int run = find_affine(graph, products, count, &affine);
+    const Term *first = products[0].weight;
+    int own = count > 1 ? own_factor(first, products[1].weight) : -1, run = 1;
+    while (own >= 0 && run < count && own_factor(first, products[run].weight) == own)
+        run++;
     if (run < SHORTEST_DOT)
         return add_narrow_floats(loop, sum, products, count);
-    Term *total = NULL, *live = products[0].live;
+    Term *live = products[0].live;
     for (int k = 0; k < run; k++) {
         live = either_live(graph, live, products[k].live);
-        products[k].weight = products[k].weight->operands[affine.own];
-        total = k ? binary_term(graph, OP_ADD, TYPE_F32, total, products[k].row) : products[k].row;
+        products[k].weight = products[k].weight->operands[own];
     }
-    Term *inner = add_floats(loop, affine.scale ? NULL : sum, products, run);
+    Term *inner = add_floats(loop, NULL, products, run);
     if (!inner)
         return NULL;
-    sum = !affine.scale ? inner
-                        : add_product(graph, TYPE_F32, sum, inner,
-                                      if_live(graph, live, TYPE_F32, affine.scale, zero));
-    if (affine.offset)
-        sum = add_product(graph, TYPE_F32, sum, total,
-                          if_live(graph, live, TYPE_F32, affine.offset, zero));
+    Term *scale =
+        if_live(graph, live, TYPE_F32, first->operands[!own], constant_term(graph, TYPE_F32, 0));
+    sum = add_product(graph, TYPE_F32, sum, inner, scale);
     return run == count ? sum : add_floats(loop, sum, products + run, count - run);
 }
 
@@ -312,7 +271,6 @@ Term *dot_terms(Decoding *decoding, const Op *mma, Term *start, Term **rows, Ter
     if (sum || (varies & BY_COLUMN && count > LONGEST_PLAIN_SUM))
         return sum;
     for (int k = 0; k < count; k++)
-        start = add_product(graph, type, start, products[k].row,
-                            if_live(graph, products[k].live, type, weights[k], zero));
-    return start;
+        products[k].weight = weights[k];
+    return add_plainly(graph, type, start, products, count);
 }

@@ -6,14 +6,19 @@
 /* From the largest down: a launch takes the first whose programs fill the GPU. One row is bound by
  * the time that a group takes to start, so small groups that all fit at once do best. Crossed lines
  * need the width. More rows need it too, as each group loads all of theirs. */
-enum { TILINGS = 6 };
+enum { TILINGS = 8 };
 static const Tiling by_lanes[TILINGS] = {{1, 2, 2, 4, .programs = 0}};
 static const Tiling one_row[TILINGS] = {
     {1, 32, 4, 4, .programs = 2}, {1, 32, 4, 8, .programs = 0.75}, {1, 16, 2, 8, .programs = 0}};
+static const Tiling own_rounds[TILINGS] = {{1, 32, 2, 4, .programs = 2},
+                                           {1, 16, 2, 8, .programs = 0}};
+static const Tiling own_short_rounds[TILINGS] = {{1, 16, 2, 4, .programs = 2},
+                                                 {1, 16, 2, 8, .programs = 0}};
 static const Tiling one_row_crossed[TILINGS] = {
     {1, 64, 8, 4, .programs = 0.75}, {1, 32, 4, 8, .programs = 0.75}, {1, 16, 2, 8, .programs = 0}};
 static const Tiling few_rows[TILINGS] = {{16, 128, 2, 16, 0.75, .by_warpgroups = true},
                                          {16, 128, 4, 16, .programs = 0.75},
+                                         {16, 64, 2, 16, 0.4, .by_warpgroups = true},
                                          {16, 32, 4, 8, .programs = 0.75},
                                          {16, 16, 2, 8, .programs = 0}};
 static const Tiling many_rows[TILINGS] = {{64, 128, 4, 4, .programs = 0.75},
@@ -23,6 +28,7 @@ static const Tiling many_rows[TILINGS] = {{64, 128, 4, 4, .programs = 0.75},
 static const Tiling for_warpgroups[TILINGS] = {
     {256, 128, 2, 8, .by_warpgroups = true}, {128, 128, 2, 8, .by_warpgroups = true},
     {64, 128, 2, 8, .by_warpgroups = true},  {32, 128, 2, 8, .by_warpgroups = true},
+    {128, 64, 2, 8, .by_warpgroups = true},  {64, 64, 2, 8, .by_warpgroups = true},
     {32, 64, 2, 8, .by_warpgroups = true},   {16, 32, 4, 8, .by_warpgroups = false}};
 
 static void set_size(Plan *plan, const Span *span, int64_t size, const char *reason) {
@@ -123,6 +129,16 @@ static void add_tilings(const Plan *plan, const PackedProgram *program, const Ti
     }
 }
 
+static const Tiling *for_one_row(const PackedProgram *program) {
+    enum { FEW_WORDS = 16 }; /* of a round's activations, which each group puts in order */
+    const PackedLoop *first = program->loops.items[0];
+    if (program->by_lanes)
+        return by_lanes;
+    if (program->quad_rounds > 1)
+        return first->dots && first->row_words.count <= FEW_WORDS ? own_short_rounds : own_rounds;
+    return wants_adjacent_columns(program) ? one_row_crossed : one_row;
+}
+
 static void add_alternatives(const Plan *plan, const PackedProgram *program, Choice *choice) {
     int64_t rows = most_rows(plan, program);
     if (rows > FEW_ROWS) {
@@ -132,11 +148,9 @@ static void add_alternatives(const Plan *plan, const PackedProgram *program, Cho
         choice->alternatives.count = 0;
     }
     add_tilings(plan, program,
-                program->by_lanes                 ? by_lanes
-                : rows > FEW_ROWS                 ? many_rows
-                : rows > 1                        ? few_rows
-                : wants_adjacent_columns(program) ? one_row_crossed
-                                                  : one_row,
+                rows > FEW_ROWS ? many_rows
+                : rows > 1      ? few_rows
+                                : for_one_row(program),
                 choice);
 }
 

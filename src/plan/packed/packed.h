@@ -8,8 +8,9 @@
  * decoded from there into the registers of a warp's matrix instruction. In that instruction four
  * threads, a quad, share a column. So the terms of a contraction are dealt out into four sets that
  * the same code decodes, each from other bits. The activations are put in the order that this
- * gives, once for many columns. Warps share out a tile's rows, its columns, and a stretch's rounds.
- * A warpgroup's instruction takes the weights in the same registers, so one plan serves both.
+ * gives, once for many columns. With one row each thread may take whole rounds instead. Warps share
+ * out a tile's rows, its columns, and a stretch's rounds. A warpgroup's instruction takes the
+ * weights in the same registers, so one plan serves both.
  */
 #ifndef TILEC_PLAN_PACKED_PACKED_H
 #define TILEC_PLAN_PACKED_PACKED_H
@@ -63,13 +64,18 @@ typedef struct {
     const Plan *plan;
     int64_t step;                      /* of the counter */
     int64_t usual_rounds, most_rounds; /* by the size classes */
+    bool counted;                      /* or exactly, as its bounds are constants */
     bool by_lanes; /* it has no streams and no dots: each thread takes whole rounds */
-    bool ragged;   /* the last round may be short; its length is the one leaf that has no place */
+    /* 1 if a quad shares each round. With one row it may be QUAD: each thread then decodes a round
+     * of its own, and has its own column of the instruction, in which the others put zeros. */
+    int quad_rounds;
+    bool ragged; /* the last round may be short; its length is the one leaf that has no place */
     LIST(Stream) streams;
     LIST(BitSource) sources;
     Table merged, tabulated; /* what merge_lanes and tabulated have given */
     int terms;               /* of a round's contractions */
     bool in_parts;           /* a factor is split into narrow floats */
+    bool may_be_infinite;    /* a dot's weights */
     int row_parts;           /* the most narrow floats that an activation is split into */
 
     /* The live terms that change with the output; and those of their operands that no column
@@ -81,6 +87,7 @@ typedef struct {
     int *places;  /* by Term.id, in its list */
     int *readers; /* by Term.id: the live terms and the results that have it as an operand */
     int dots, row_work, direct_loads;
+    bool gathers; /* from a table in memory; all of a round's entries then wait in registers */
 } PackedLoop;
 
 /* How a group shares out a program. The tile's sizes are padded to whole instructions. */
@@ -110,8 +117,8 @@ typedef enum {
 typedef struct {
     const PackedLoop *loop;
     StreamStage *streams;
-    int warp_rounds, rounds; /* in a stretch: of each warp, and in all */
-    int stages;
+    int warp_rounds, rounds; /* in a stretch: those that a warp takes in turn, and all */
+    int stages, slots;       /* the latter have memory: a short loop does not reach the others */
     RowFeed feed;
     int computed_stretches;
     int64_t round_bytes; /* of the rows: each four words for all rows and lanes, then the scalars */
@@ -163,11 +170,16 @@ const Formula *packed_terms(const Plan *plan, const PackedPlan *packed);
 /* A number that divides an index in all rounds and programs, or 0 if the index is. With `at_first`
  * only the tile's first column counts. */
 int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first);
+/* 0 if only a launch knows it. */
+int64_t known_extent(const Plan *plan, const Tensor *tensor, int axis);
 /* The matrix unit for factors of that type, which so many warps run together; or NULL. */
 const MatrixUnit *dot_unit(const Gpu *gpu, ElementType type, int warps);
 /* How many dots, from the mixed term `first` on, each add onto one that nothing else reads. */
 int chain_length(const PackedLoop *loop, int first);
 /* Whether a float holds that number. */
 bool holds_number(ElementType type, double number);
+/* Whether every value of an f32 term is one of that type. */
+bool fits_float(const Term *term, ElementType type);
+int power_of_two_from(int64_t least);
 
 #endif

@@ -14,7 +14,7 @@ enum {
     COMPUTED_BYTES = 24 * KIB, /* of rows, for which the stages may shrink to two */
     SHORT_ROUND =
         128, /* terms, whose weights a thread can keep while several blocks of rows go by */
-    LIGHT_ROW_WORK = 800, /* operations, for which a group can wait on one thread */
+    LIGHT_ROW_WORK = 2000, /* operations, for which a group can wait on one thread */
     MOST_LANE_ROUNDS = 4,
     SUM_REGISTERS = 128, /* of a thread in a warpgroup */
     /* Of a multiprocessor. Their registers are what few rows, or many, need. */
@@ -74,15 +74,17 @@ int64_t column_bits(const Stream *stream) {
     return 8 * stream->step * stream->item_bytes / (stream->crossed ? stream->sharers : 1);
 }
 
+const Stream *widest_stream(const PackedLoop *loop) {
+    const Stream *widest = loop->streams.items;
+    for (int i = 1; i < loop->streams.count; i++)
+        if (column_bits(&loop->streams.items[i]) > column_bits(widest))
+            widest = &loop->streams.items[i];
+    return widest;
+}
+
 bool wants_adjacent_columns(const PackedProgram *program) {
-    const PackedLoop *loop = program->loops.items[0];
-    const Stream *largest = NULL;
-    for (int i = 0; i < loop->streams.count; i++) {
-        const Stream *stream = &loop->streams.items[i];
-        if (!largest || column_bits(stream) > column_bits(largest))
-            largest = stream;
-    }
-    return largest && largest->crossed && largest->item_bytes < 4 * largest->sharers;
+    const Stream *widest = widest_stream(program->loops.items[0]);
+    return widest && widest->crossed && widest->item_bytes < 4 * widest->sharers;
 }
 
 static int64_t weight_bytes(const PackedLoop *loop) {
@@ -127,7 +129,7 @@ static StreamStage stage_stream(const Plan *plan, const PackedPlan *packed,
 static void lay_out_stage(const Plan *plan, const PackedPlan *packed, Pipeline *pipeline) {
     const PackedLoop *loop = pipeline->loop;
     int64_t bytes = 0;
-    pipeline->rounds = pipeline->warp_rounds * packed->shares.round_warps;
+    pipeline->rounds = pipeline->warp_rounds * loop->quad_rounds * packed->shares.round_warps;
     pipeline->streams = NEW_ARRAY(plan->context, StreamStage, loop->streams.count);
     for (int i = 0; i < loop->streams.count; i++) {
         StreamStage *stage = &pipeline->streams[i];
@@ -138,8 +140,11 @@ static void lay_out_stage(const Plan *plan, const PackedPlan *packed, Pipeline *
     /* A word that is not aligned is read as two, and the second may lie past the last line. */
     int alignment = packed->producers ? CORE_MATRIX_BYTES : COPY_BYTES;
     pipeline->rows_offset = pipeline->stage_bytes = round_up(bytes + COPY_BYTES, alignment);
-    int64_t words = round_up(loop->row_words.count, 4) * QUAD + loop->row_scalars.count;
+    int64_t words =
+        round_up(loop->row_words.count, 4) * QUAD / loop->quad_rounds + loop->row_scalars.count;
     pipeline->round_bytes = round_up(4 * words * packed->shares.rows, alignment);
+    if (loop->quad_rounds > 1) /* an odd number of copies, against bank conflicts */
+        pipeline->round_bytes |= COPY_BYTES;
     int64_t rows = pipeline->rounds * pipeline->round_bytes;
     if (packed->producers)
         pipeline->feed = ROWS_IN_BULK;
@@ -154,7 +159,8 @@ static void lay_out_stage(const Plan *plan, const PackedPlan *packed, Pipeline *
 static void choose_stages(const Plan *plan, const PackedPlan *packed, Pipeline *pipeline) {
     const PackedLoop *loop = pipeline->loop;
     const WarpShares *shares = &packed->shares;
-    int64_t round = (int64_t)shares->columns * shares->round_warps * weight_bytes(loop);
+    int64_t round =
+        (int64_t)shares->columns * shares->round_warps * loop->quad_rounds * weight_bytes(loop);
     int most_terms = shares->rows <= FEW_ROWS || packed->producers ? SHORT_ROUND : SHORT_ROUND / 2;
     pipeline->warp_rounds = 1;
     while (round * 2 * pipeline->warp_rounds <= (int64_t)THREAD_STAGE_BYTES * packed->threads &&
@@ -168,20 +174,25 @@ static void choose_stages(const Plan *plan, const PackedPlan *packed, Pipeline *
         pipeline->warp_rounds /= 2;
         lay_out_stage(plan, packed, pipeline);
     }
+    int64_t stretches = divide_up(loop->most_rounds, pipeline->rounds);
     if (pipeline->feed == ROWS_COMPUTED) {
         int64_t each = larger(pipeline->rounds * pipeline->round_bytes, 1);
         int64_t bytes = larger(room - 3 * pipeline->stage_bytes, COMPUTED_BYTES / 4);
         bytes = larger(bytes, smaller(room - 2 * pipeline->stage_bytes, COMPUTED_BYTES));
-        pipeline->computed_stretches =
-            (int)larger(smaller(divide_up(loop->most_rounds, pipeline->rounds), bytes / each), 1);
+        pipeline->computed_stretches = (int)larger(smaller(stretches, bytes / each), 1);
         room -= pipeline->computed_stretches * each;
     }
-    int64_t stages = plan->options->stages == OPTION_AUTO
-                         ? USUAL_STAGES
-                         : smaller(plan->options->stages, MOST_STAGES);
-    pipeline->stages = (int)larger(smaller(stages, room / pipeline->stage_bytes), 2);
+    int64_t fitting = larger(room / pipeline->stage_bytes, 2);
+    bool chosen = plan->options->stages != OPTION_AUTO;
+    int64_t wanted = chosen ? smaller(plan->options->stages, MOST_STAGES) : USUAL_STAGES;
+    pipeline->slots = pipeline->stages = (int)larger(smaller(wanted, fitting), 2);
+    if (!chosen && loop->counted && stretches <= smaller(fitting, MOST_STAGES - 1)) {
+        /* All its copies start at once. */
+        pipeline->slots = (int)stretches;
+        pipeline->stages = pipeline->slots + 1;
+    }
     if (pipeline->feed == ROWS_COMPUTED)
-        pipeline->rows_offset = pipeline->stages * pipeline->stage_bytes;
+        pipeline->rows_offset = pipeline->slots * pipeline->stage_bytes;
 }
 
 /* By their registers. */
@@ -216,7 +227,7 @@ static bool try_shares(const Plan *plan, const PackedProgram *program, PackedPla
                 packed->producers ? 2L * MOST_STAGES * (int64_t)sizeof(uint64_t) : 0;
             choose_stages(plan, packed, &pipeline);
         }
-        int64_t ring = pipeline.stages * pipeline.stage_bytes +
+        int64_t ring = pipeline.slots * pipeline.stage_bytes +
                        pipeline.computed_stretches * pipeline.round_bytes * pipeline.rounds;
         int64_t results = round_up(4 * result_elements(packed) * shares->round_warps *
                                        loop->decoding.loop->results.count,
@@ -257,7 +268,8 @@ const PackedPlan *plan_pipelines(const Plan *plan, const PackedProgram *program,
             most_warps = 2 * WARPGROUP_WARPS;
     }
     int64_t warps = plan->options->warps == OPTION_AUTO ? tiling.warps : plan->options->warps;
-    int64_t useful = program->loops.items[0]->usual_rounds / (program->by_lanes ? WARP_THREADS : 1);
+    int64_t useful = program->loops.items[0]->usual_rounds /
+                     (program->by_lanes ? WARP_THREADS : program->quad_rounds);
     shares->round_warps =
         power_of_two_from(smaller(smaller(warps, most_warps) / tile_warps, useful));
     for (; shares->round_warps && tile_warps <= most_warps; shares->round_warps /= 2)

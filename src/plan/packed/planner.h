@@ -12,6 +12,7 @@ typedef struct {
     const Span *column_span;
     Axis row_axis;
     bool by_lanes;
+    int quad_rounds;
     const char *obstacle; /* what keeps it off this mapping, if its form does */
 } PackedProgram;
 
@@ -49,9 +50,10 @@ typedef struct {
 
 enum { FEW_ROWS = 16 };
 
-int power_of_two_from(int64_t least);
 /* For whose sums a warp has the registers. */
 int most_warp_rows(const PackedProgram *program, bool by_warpgroups);
+/* The one that brings most bytes, or NULL. */
+const Stream *widest_stream(const PackedLoop *loop);
 /* Narrow items that lie side by side are read a word at a time, for several columns. */
 bool wants_adjacent_columns(const PackedProgram *program);
 /* Of one column, in one round. */
@@ -117,8 +119,8 @@ Term *by_lane_term(Graph *graph, Term *const *terms);
 
 enum { MOST_PARTS = 3 };
 
-/* Whether every value of an f32 term is one of that type. */
-bool fits_float(const Term *term, ElementType type);
+/* Whether no value of a float term is infinite or NaN. */
+bool is_finite(const Term *term);
 /* How many bf16 add up to an f32 term, and those, the largest first. */
 int count_parts(const Term *term);
 Term *float_part(Graph *graph, Term *term, ElementType type, int part, int parts);

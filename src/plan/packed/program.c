@@ -1,7 +1,7 @@
 /* The form that a program must have for the packed mapping, given which span has its columns. */
 #include "plan/packed/planner.h"
 
-enum { MOST_CARRIED = 4, MOST_LOOPS = 4 };
+enum { MOST_CARRIED = 4, MOST_LOOPS = 4, SHORT_PRODUCT = 64 };
 
 /* Whether the entry can count its rounds. One that may run without end must look for interrupts,
  * which these do not; a tensor's extent bounds the others. */
@@ -127,6 +127,16 @@ static bool loads_are_steady(const Plan *plan, const Op *write) {
     return true;
 }
 
+/* Whether it has so few terms that one thread can add them, as that of a low-rank adapter has. */
+static bool is_short_product(const Op *op) {
+    if (op->code != OP_MMA || is_scalar(result_of(op)))
+        return false;
+    const Shape *terms = &operand(op, 0)->shape;
+    Axis depth = terms->axes[terms->rank - 1];
+    return terms->rank == result_of(op)->shape.rank + 1 && !depth.span &&
+           depth.length <= SHORT_PRODUCT;
+}
+
 static bool takes_op(const Survey *survey, const Op *op) {
     if (op->code == OP_FOR)
         return takes_loop(survey, op);
@@ -135,7 +145,7 @@ static bool takes_op(const Survey *survey, const Op *op) {
                 (!op->results.count || !uses_of(survey->plan->analysis, result_of(op))->count) &&
                 loads_are_steady(survey->plan, op)) ||
                note_obstacle(survey, "it may load what it stores, or stores more than its sums");
-    if (op->code == OP_YIELD || op->code == OP_ASSERT)
+    if (op->code == OP_YIELD || op->code == OP_ASSERT || is_short_product(op))
         return true;
     return (!op->regions[0] && op->results.count == 1 &&
             (can_be_lazy(op) || (is_scalar(result_of(op)) && !has_tile(&op->operands)))) ||
@@ -145,7 +155,7 @@ static bool takes_op(const Survey *survey, const Op *op) {
 }
 
 static void note_dependence(const Survey *survey, const Op *op) {
-    bool results = op->code == OP_FOR;
+    bool results = op->code == OP_FOR || op->code == OP_MMA;
     bool columns = op->code == OP_LENGTH && op->span == survey->program->column_span;
     for (int i = 0; i < op->operands.count; i++) {
         results |= survey->follows_results[operand(op, i)->id];

@@ -17,7 +17,7 @@ static Literal own_literal(const Term *weight, const Term *other) {
         if (weight->operands[i] != beside && weight->operands[i]->varies & BY_COLUMN)
             return own_literal(weight->operands[i], beside);
     }
-    return LITERAL_ZERO;
+    return other ? own_literal(weight, NULL) : LITERAL_ZERO; /* they may have one code */
 }
 
 /* In bits, as if each column's items followed one another. */
@@ -46,19 +46,19 @@ static Product *sort_products(PackedLoop *loop, const Product *products, int cou
 Product *deal_products(PackedLoop *loop, const Product *products, int count, int in_word,
                        Term *zero, int *each) {
     const Product *sorted = sort_products(loop, products, count);
-    int share = (int)divide_up(count, QUAD), run = 1;
+    int lanes = QUAD / loop->quad_rounds, share = (int)divide_up(count, lanes), run = 1;
     while (run < count && sorted[run].position < sorted[0].position / 8 * 8 + WORD_BITS)
         run++;
-    run = count % (QUAD * run) ? share : run;
+    run = count % (lanes * run) ? share : run;
     /* Codes come out of a word together if they lie at the same place in its bytes. */
     int apart = run % in_word ? 1 : run / in_word;
     *each = (int)round_up(share, 2L * in_word);
-    Product *dealt = NEW_ARRAY(loop->plan->context, Product, (size_t)QUAD * *each);
-    for (int i = 0; i < QUAD * *each; i++)
+    Product *dealt = NEW_ARRAY(loop->plan->context, Product, (size_t)lanes * *each);
+    for (int i = 0; i < lanes * *each; i++)
         dealt[i] = (Product){.row = zero, .weight = zero};
     for (int i = 0; i < count; i++) {
-        int within = i % run, lane = i / run % QUAD;
-        dealt[lane * *each + i / run / QUAD * run + within % apart * in_word + within / apart] =
+        int within = i % run, lane = i / run % lanes;
+        dealt[lane * *each + i / run / lanes * run + within % apart * in_word + within / apart] =
             sorted[i];
     }
     return dealt;

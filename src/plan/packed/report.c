@@ -9,10 +9,14 @@ static const char *describe_product(Context *context, const PackedPlan *packed,
     const MatrixUnit *unit = NULL;
     for (int i = 0; !unit && i < loop->mixed.count; i++)
         unit = loop->mixed.items[i]->unit;
-    REQUIRE(context, unit);
+    if (!unit)
+        return format_string(context, "decoding form along %s: multiply-adds, as there is one row",
+                             packed->column_span->name);
     unit = packed->producers ? dot_unit(packed->gpu, unit->left, WARPGROUP_WARPS) : unit;
     text_print(&text, "decoding form along %s: %s on %s, with the weights decoded in registers",
                packed->column_span->name, unit->name, element_name(unit->left));
+    if (loop->quad_rounds > 1)
+        text_print(&text, "; each thread takes whole rounds");
     if (loop->row_parts > 1)
         text_print(&text, "; an activation is the sum of %d of those", loop->row_parts);
     if (loop->direct_loads)
@@ -36,12 +40,14 @@ static void report_pipeline(const Plan *plan, const Pipeline *pipeline, LoopPlan
         return;
     for (int i = 0; i < packed->streams.count; i++) {
         const StreamStage *stage = &pipeline->streams[i];
-        int64_t bytes = (int64_t)pipeline->stages * stage->lines * stage->pitch;
+        int64_t bytes = (int64_t)pipeline->slots * stage->lines * stage->pitch;
         loop->workspace_bytes += bytes;
         PUSH(context, loop->snapshots,
              ((Snapshot){packed->streams.items[i].tensor->name, line, bytes,
-                         format_string(context, "copied ahead into shared memory, %d stages",
-                                       pipeline->stages)}));
+                         pipeline->slots < pipeline->stages
+                             ? "copied into shared memory, all at once"
+                             : format_string(context, "copied ahead into shared memory, %d stages",
+                                             pipeline->stages)}));
     }
     note_decision(plan, loop,
                   (Decision){line, format_string(context, "%d rounds in a stage", pipeline->rounds),

@@ -8,6 +8,7 @@ enum {
     ROUND_TERMS = 128, /* otherwise: that of most groups which share a scale */
     ROUND_BYTES = 64,
     LONGEST_ROUND = 1024,
+    LONGEST_OWN_ROUND = 384,
     LONGEST_PERIOD = 15,
     MOST_STEADY_LEAVES = 4,
 };
@@ -119,6 +120,7 @@ static void list_term(PackedLoop *loop, Term *term, bool by_lane) {
         PUSH(loop->plan->context, loop->loads, term);
     if (term->varies == BY_BOTH)
         join(loop, &loop->mixed, term);
+    loop->gathers |= term->kind == TERM_TABLE && term->count > WARP_THREADS;
     loop->dots += term->kind == TERM_DOT;
     loop->row_work += !by_column && term->kind != TERM_CONSTANT && term->type != TYPE_I64;
     loop->direct_loads += term->kind == TERM_LOAD && by_column;
@@ -176,6 +178,9 @@ static bool can_run(const Survey *survey, const PackedLoop *loop) {
         return note_obstacle(survey, "a loop does more than add to what it carries");
     if (loop->by_lanes)
         return !loop->tables.count && loop->terms <= BLOCK_TERMS;
+    if (loop->quad_rounds > 1) /* the other threads' zeros would make NaN of an infinite weight */
+        return !loop->may_be_infinite &&
+               loop->terms <= (loop->gathers ? ROUND_TERMS / 2 : LONGEST_OWN_ROUND);
     if (!loop->dots || loop->terms > LONGEST_ROUND)
         return note_obstacle(
             survey, "a round has no product of 8 to 1024 terms that tensor cores can take");
@@ -185,13 +190,6 @@ static bool can_run(const Survey *survey, const PackedLoop *loop) {
            note_obstacle(survey, "its weights do not advance evenly");
 }
 
-/* The plan has the real sizes only where both bounds are constants. */
-static bool may_end_short(const Op *op, int64_t size) {
-    Bits start, stop;
-    return size > 1 && !(is_constant(operand(op, 0), &start) &&
-                         is_constant(operand(op, 1), &stop) && (int64_t)(stop - start) % size == 0);
-}
-
 static PackedLoop *write_out(const Survey *survey, Decoding decoding, int64_t size) {
     const Op *op = decoding.loop;
     decoding.tile_size = size;
@@ -199,13 +197,20 @@ static PackedLoop *write_out(const Survey *survey, Decoding decoding, int64_t si
     const Plan *plan = survey->plan;
     Context *context = plan->context;
     Counter counter = op->counters.items[0];
+    Interval start = integer_range(plan, operand(op, 0)),
+             stop = integer_range(plan, operand(op, 1));
+    bool counted = start.low == start.high && stop.low == stop.high && fits_type(start, TYPE_I32) &&
+                   fits_type(stop, TYPE_I32);
     PackedLoop *loop = MAKE(context, PackedLoop, decoding, plan, counter.span ? size : counter.step,
-                            .ragged = may_end_short(op, size));
+                            .counted = counted,
+                            .ragged = size > 1 && !(counted && (stop.low - start.low) % size == 0));
     Graph *graph = &loop->decoding.graph;
     graph->context = context;
     loop->by_lanes = survey->program->by_lanes;
+    loop->quad_rounds = survey->program->quad_rounds;
     loop->usual_rounds = divide_up(expected_count(plan, op, 0, false), loop->step);
-    loop->most_rounds = divide_up(expected_count(plan, op, 0, true), loop->step);
+    loop->most_rounds = divide_up(
+        counted ? larger(stop.low - start.low, 1) : expected_count(plan, op, 0, true), loop->step);
     loop->decoding.short_lengths = NEW_ARRAY(context, Term *, plan->function->span_count);
     if (loop->ragged)
         loop->decoding.short_lengths[counter.span->id] =
@@ -229,7 +234,9 @@ static int64_t round_size(const PackedLoop *one) {
     int64_t period = period_of(one->decoding.loop);
     period >>= __builtin_ctzll((uint64_t)period); /* the factors of two come below */
     int64_t size = period <= LONGEST_PERIOD ? period : 1;
-    int64_t most_terms = size > 1 || one->terms % 2 ? ROUND_TERMS * 3 / 2 : ROUND_TERMS;
+    /* An odd round takes more factors of two before a quad can share it evenly. */
+    bool odd = one->quad_rounds == 1 && (size > 1 || one->terms % 2);
+    int64_t most_terms = odd ? ROUND_TERMS * 3 / 2 : ROUND_TERMS;
     while (2 * size * one->terms <= most_terms && 2 * size * bits <= 8L * ROUND_BYTES)
         size *= 2;
     return size;

@@ -39,7 +39,8 @@ static int64_t leaf_multiple(const void *data, const Term *leaf) {
 }
 
 int64_t index_multiple(const Plan *plan, const PackedLoop *loop, const Term *index, bool at_first) {
-    return multiple_of(&(Multiples){leaf_multiple, &(IndexQuery){plan, loop, at_first}, false}, index);
+    return multiple_of(&(Multiples){leaf_multiple, &(IndexQuery){plan, loop, at_first}, false},
+                       index);
 }
 
 typedef enum { EACH_ROUND, EACH_COLUMN } Pace;
@@ -85,9 +86,7 @@ static bool find_slope(const PackedLoop *loop, const Term *index, Pace pace, int
 
 /* How many neighbouring columns have one value of an index that counts along them; or 0. */
 static int64_t sharers_of(const PackedLoop *loop, const Term *index) {
-    int64_t divisor =
-                index_divisor(index),
-            slope;
+    int64_t divisor = index_divisor(index), slope;
     const Term *counted = divisor > 1 ? index->operands[0] : index;
     return find_slope(loop, counted, EACH_COLUMN, DEEPEST_INDEX, &slope) && slope == 1
                ? larger(divisor, 1)
@@ -116,8 +115,7 @@ static bool find_axes(const PackedLoop *loop, Term *const *indexes, int unit, St
     return stream->round_axis != NO_AXIS;
 }
 
-/* 0 if only a launch knows it. */
-static int64_t known_extent(const Plan *plan, const Tensor *tensor, int axis) {
+int64_t known_extent(const Plan *plan, const Tensor *tensor, int axis) {
     Bits bits;
     if (tensor->scratch)
         return is_constant(operand(tensor->scratch, axis), &bits) ? (int64_t)bits : 0;

@@ -137,11 +137,25 @@ static bool suits_groups(const Plan *plan, const PackedProgram *program) {
     return multiplies && rows > FEW_ROWS;
 }
 
-/* Whether it has one row, and its columns are aligned rows of floats. */
-static bool suits_lanes(const Plan *plan, const PackedProgram *program) {
+static bool has_one_row(const Plan *plan, const PackedProgram *program) {
     const Span *rows = program->row_axis.span;
-    bool suits = rows ? plan->spans[rows->id].most == 1 && plan->spans[rows->id].size <= 1
-                      : program->row_axis.length == 1;
+    return rows ? plan->spans[rows->id].most == 1 && plan->spans[rows->id].size <= 1
+                : program->row_axis.length == 1;
+}
+
+/* Whether each column's codes follow one another, in enough rounds for the threads of a quad. */
+static bool suits_own_rounds(const PackedProgram *program) {
+    for (int i = 0; i < program->loops.count; i++) {
+        const PackedLoop *loop = program->loops.items[i];
+        if (widest_stream(loop)->crossed || loop->most_rounds < QUAD)
+            return false;
+    }
+    return true;
+}
+
+/* Whether its columns are aligned rows of floats. */
+static bool suits_lanes(const Plan *plan, const PackedProgram *program) {
+    bool suits = true;
     for (int i = 0; i < program->loops.count; i++) {
         const PackedLoop *loop = program->loops.items[i];
         for (const Stream *stream = loop->streams.items;
@@ -171,7 +185,7 @@ bool find_packed_program(const Plan *plan, const Op *op, PackedProgram *program)
     const char *obstacle = NULL; /* with the longest span for the columns */
     int64_t longest = 0;
     for (int i = op->counters.count - 1; i >= 0; i--) {
-        PackedProgram found = {op, .column_span = op->counters.items[i].span};
+        PackedProgram found = {op, .column_span = op->counters.items[i].span, .quad_rounds = 1};
         if (!found.column_span)
             continue;
         if (try_columns(plan, &found) && streams_weights(&found) &&
@@ -184,8 +198,14 @@ bool find_packed_program(const Plan *plan, const Op *op, PackedProgram *program)
         program->obstacle = obstacle;
     if (!program->op || suits_groups(plan, program))
         return false;
-    PackedProgram plain = {op, .column_span = program->column_span, .by_lanes = true};
+    if (!has_one_row(plan, program))
+        return true;
+    PackedProgram plain = {op, .column_span = program->column_span, .by_lanes = true,
+                           .quad_rounds = 1};
+    PackedProgram own = {op, .column_span = program->column_span, .quad_rounds = QUAD};
     if (suits_lanes(plan, program) && try_columns(plan, &plain))
         *program = plain;
+    else if (suits_own_rounds(program) && try_columns(plan, &own))
+        *program = own;
     return true;
 }

@@ -21,6 +21,12 @@ static bool is_zero(const Term *term) {
     return term->kind == TERM_CONSTANT && bits_as_f32(term->bits) == 0;
 }
 
+/* Whether the terms of a sum may each be multiplied. A column's factor leaves the sum again, but an
+ * infinite one of a row would make NaN of terms that differ in sign. */
+static bool distributes(Product factors) {
+    return !factors.row || is_finite(factors.row);
+}
+
 static bool multiply_out(Addends *addends, Term *term, Product factors, int depth);
 
 static bool multiply_pair(Addends *addends, Term *a, Term *b, Product factors, int depth) {
@@ -49,13 +55,14 @@ static bool multiply_out(Addends *addends, Term *term, Product factors, int dept
     if (term->kind != TERM_OPERATION || !depth--)
         return is_zero(term);
     if (term->code == OP_MULTIPLY || term->code == OP_MULTIPLY_ADD)
-        return (term->code == OP_MULTIPLY || multiply_out(addends, operands[2], factors, depth)) &&
+        return (term->code == OP_MULTIPLY ||
+                (distributes(factors) && multiply_out(addends, operands[2], factors, depth))) &&
                multiply_pair(addends, operands[0], operands[1], factors, depth);
     if (term->code == OP_SELECT && !factors.live && !operands[0]->varies && is_zero(operands[2])) {
         factors.live = operands[0];
         return multiply_out(addends, operands[1], factors, depth);
     }
-    if ((term->code != OP_ADD && term->code != OP_SUBTRACT) ||
+    if ((term->code != OP_ADD && term->code != OP_SUBTRACT) || !distributes(factors) ||
         !multiply_out(addends, operands[0], factors, depth))
         return false;
     if (term->code == OP_SUBTRACT)
