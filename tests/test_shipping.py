@@ -284,14 +284,14 @@ def test_an_executable_rounds_as_the_library_does(tilec, tmp_path):
     """It holds a copy of the epilogue for each alternative, which is no reason not to fuse."""
     (tmp_path / "scaled.tile").write_text("""
 @kernel
-def scaled(X: f32[M, K], Y: f32[M]):
-    for m in parallel(M):
-        Y[m] = sum(X[m, k].max() for k in tiles(K, 1)) * X[m, 1] + X[m, 2]
+def scaled(X: f32[B, 4, 64], W: f32[64, 64], Y: f32[B, 4, 64]):
+    for b, m in parallel(B, tiles(4)):
+        Y[b, m, :] = X[b, m, :] @ W * W[1] + W[2]
 """)
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((50, 3), "f4"))
-    tilec("build", "scaled.tile", "X=x.npy", "-o", "scaled", cwd=tmp_path)
-    call("./scaled", "run", "X=x.npy", "--out", "built", cwd=tmp_path)
-    tilec("run", "scaled.tile", "X=x.npy", "--out", "run", cwd=tmp_path)
+    inputs = "B=9", "X=random", "W=random"
+    tilec("build", "scaled.tile", *inputs, "-o", "scaled", cwd=tmp_path)
+    call("./scaled", "run", *inputs, "--out", "built", cwd=tmp_path)
+    tilec("run", "scaled.tile", *inputs, "--out", "run", cwd=tmp_path)
     np.testing.assert_array_equal(*(np.load(tmp_path / way / "Y.npy") for way in ("built", "run")))
 
 
