@@ -305,6 +305,48 @@ static void group_rows(Worker *worker, Run run, void *data) {
                copy->nest, &copy->base, group_points, copy);
 }
 
+typedef struct {
+    const Buffer *buffer;
+    Node *length;
+    int64_t vectors;
+} RowEnds;
+
+static void clear_row_end(Worker *worker, const Point *points, int count, void *data) {
+    const RowEnds *ends = data;
+    const Layout *layout = &ends->buffer->layout;
+    int lanes = worker->program->lanes;
+    (void)count;
+    for (int64_t i = 0; i < ends->vectors; i++) {
+        Point point =
+            vector_point(worker, points, layout->inner,
+                         (Run){ends->length, ends->vectors * lanes, NULL}, i * lanes, lanes);
+        store_buffer(worker, ends->buffer, &point,
+                     put_constant(worker->writer, vector_kind(layout->type, lanes), 0));
+    }
+}
+
+/* A ragged vector of a window reaches past the end of its row. Whatever the workspace held there
+ * might be subnormal, and some processors take a hundred cycles to multiply that. The zeros may
+ * reach into the next row, so they go first. */
+static void clear_row_ends(Worker *worker, const Copy *copy, uint32_t axes, const Point *origin) {
+    enum { MOST_VECTORS = 4 };
+    const Layout *layout = &copy->buffer->layout;
+    if (!is_float(layout->type) || in_registers(copy->buffer) || layout->group)
+        return;
+    for (int i = 0; i < layout->window.count; i++) {
+        Overlay overlay = layout->window.overlays[i];
+        if (overlay.along != layout->inner)
+            continue;
+        Nest rows = {.axis = NO_AXIS, .source = NO_AXIS, .width = 1, .window = layout->window};
+        Reach reaches[MAX_RANK];
+        find_reaches(worker, copy->shape, all_axes(copy->shape), rows, reaches);
+        RowEnds ends = {copy->buffer, reaches[layout->inner].length,
+                        smaller(larger(overlay.step, -overlay.step), MOST_VECTORS)};
+        for_points(worker, copy->shape, axes & ~axis_bit(layout->inner), rows, origin,
+                   clear_row_end, &ends);
+    }
+}
+
 static void run_copy(Worker *worker, Copy copy) {
     const Shape *shape = copy.shape;
     Nest nest = copy.nest;
@@ -317,6 +359,8 @@ static void run_copy(Worker *worker, Copy copy) {
             origin.at[overlay.folded] =
                 uniform(put_i64(worker->writer, shape->axes[overlay.folded].length - 1));
     }
+    if (nest.window.count)
+        clear_row_ends(worker, &copy, axes, &origin);
     bool grouped = !copy.write && copy.buffer->layout.group;
     if (grouped && nest.source == nest.axis) {
         const Layout *layout = &copy.buffer->layout;
