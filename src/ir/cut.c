@@ -8,7 +8,7 @@ enum { MAX_CUT_DEPTH = 250, MAX_CUT_OPERATIONS = 200000 };
 
 static bool is_cut(const Cutter *cutter, Axis axis) {
     int64_t limit = cutter->rules->long_length;
-    return run_time_axis(axis) ||
+    return run_time_axis(axis) || (axis.length && axis.length == cutter->rules->second_length) ||
            (limit && (cutter->rules->exactly ? axis.length == limit : axis.length >= limit));
 }
 

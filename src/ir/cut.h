@@ -52,6 +52,7 @@ typedef struct {
     /* If not 0, only this bit set of a store's axes is cut, and those that lead to them. Other axes
      * of that length stay whole. */
     uint32_t stored_axes;
+    int64_t second_length; /* if not 0, so are known axes of just this length */
     /* Optional: says more than that a value is the same as itself. */
     IndexRelation (*relate)(void *data, const Value *a, const Value *b);
     void *data;
@@ -60,5 +61,8 @@ typedef struct {
 /* Fails, at the line and with the reason, where an axis cannot be cut. The function must have no
  * dead code, and is left with none, but its ids are not dense. */
 void cut_axes(Context *context, Function *function, const CutRules *rules);
+
+/* With the index on one axis, and all of each other. */
+Value *build_take_along(Builder *builder, Value *tile, const Shape *shape, int axis, Value *index);
 
 #endif

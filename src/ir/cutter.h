@@ -74,8 +74,6 @@ void over_pieces(Cutter *cutter, const Op *op, const Shape *shape, uint32_t axes
 Value *piece_of_reduction(Cutter *cutter, const Op *op, const Window *kept);
 Value *piece_of_contraction(Cutter *cutter, const Op *op, const Window *kept);
 Value *piece_of_scan(Cutter *cutter, const Op *op, int result, const Window *windows);
-/* With the index on one axis, and all of each other. */
-Value *build_take_along(Builder *builder, Value *tile, const Shape *shape, int axis, Value *index);
 
 /* cut_order.c */
 IndexRelation relate_indexes(const Cutter *cutter, const Value *a, const Value *b);

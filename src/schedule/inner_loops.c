@@ -1,23 +1,13 @@
-/* On a GPU, an inner loop is work for one thread or group. Two kinds of loop can be shared out.
- *
- * One whose iterations are independent joins the parallel loop:
+/* On a GPU, an inner loop is work for one thread or group. One whose iterations are independent
+ * joins the parallel loop:
  *
  *     for m in parallel(M):                      for m, n in parallel(M, tiles(N)):
  *         for n in tiles(N):            to           Y[m, n] = X[m, n] + 1
  *             Y[m, n] = X[m, n] + 1
- *
- * A scalar loop that stores a running sum or extreme along a row takes a tile at a time:
- *
- *     for n in range(N):                         for n in tiles(N):
- *         acc += X[m, n]                to           Y[m, n] = acc + X[m, n].cumsum()
- *         Y[m, n] = acc                              acc += X[m, n].sum()
  */
 #include "prep/loop_edits.h"
 #include "prep/rewrite.h"
-#include "prep/widen.h"
 #include "schedule/split.h"
-
-enum { LONG_LOOP = 4 };
 
 static bool is_elementwise_work(const Op *op) {
     return !op->regions[0] && !combined_axes(op) && op->code != OP_PUT &&
@@ -38,7 +28,7 @@ static bool stores_independently(const Op *loop) {
     return stores > 0;
 }
 
-static bool may_reorder(const Scheduler *scheduler, const Op *program) {
+bool may_share_iterations(const Scheduler *scheduler, const Op *program) {
     return scheduler->target->gpu && program->binding == BIND_NONE &&
            scheduler->options->split == OPTION_AUTO &&
            conflicts_are_all(scheduler, program, loads_what_is_replaced, NULL) &&
@@ -71,7 +61,7 @@ static bool offer_joining(const Scheduler *scheduler, const Op *program, Alterna
     const Region *body = program->regions[0];
     offered[0] = (Alternative){.description = "with its inner loops' iterations as programs"};
     offered[1] = (Alternative){.description = "with those loops in each program"};
-    return scheduler->target->gpu && joining_loop(body, body) && may_reorder(scheduler, program);
+    return scheduler->target->gpu && joining_loop(body, body) && may_share_iterations(scheduler, program);
 }
 
 static void join_loops(Scheduler *scheduler, Op *program) {
@@ -83,73 +73,3 @@ static void join_loops(Scheduler *scheduler, Op *program) {
 
 const Rewrite join_inner_loops = {
     .name = "join-loops", .for_speed = true, .offer = offer_joining, .apply = join_loops};
-
-/* The one operation that uses what a scalar loop carries, if the loop can scan; or NULL. */
-static Op *running_step(const Scheduler *scheduler, Op *loop) {
-    if (loop->results.count != 1 || !stores_independently(loop) || loop->counters.items[0].span)
-        return NULL;
-    const Region *body = loop->regions[0];
-    const Value *counter = body->arguments.items[0], *running = body->arguments.items[1];
-    Op *step = operand(body->last, 1)->op;
-    if (!step || step->parent != body ||
-        (step->code != OP_ADD && step->code != OP_MINIMUM && step->code != OP_MAXIMUM))
-        return NULL;
-    int uses = 0;
-    EACH_OP(op, body) {
-        if (!is_elementwise_work(op) || has_tile(&op->results) || has_tile(&op->operands) ||
-            op->code == OP_ATOMIC ||
-            (op->code == OP_STORE && index_along_memory(scheduler, op) != counter))
-            return NULL;
-        for (int i = 0; i < op->operands.count; i++)
-            uses += operand(op, i) == running;
-    }
-    Dependents dependents = find_dependents(scheduler->builder.context, loop, 0);
-    const Value *term = operand(step, operand(step, 0) == running);
-    return uses == 1 && (operand(step, 0) == running || operand(step, 1) == running) &&
-                   is_dependent(&dependents, term) && can_widen(&dependents)
-               ? step
-               : NULL;
-}
-
-static Op *scanning_loop(const Scheduler *scheduler, const Op *program) {
-    for (Op *op = program->regions[0]->first; op; op = op->next)
-        if (running_step(scheduler, op))
-            return op;
-    return NULL;
-}
-
-static bool offer_scanning(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    Context *context = scheduler->builder.context;
-    const Op *loop = scheduler->target->gpu && !scheduler->options->precise
-                         ? scanning_loop(scheduler, program)
-                         : NULL;
-    if (!loop || !may_reorder(scheduler, program))
-        return false;
-    offered[0] =
-        (Alternative){"with its running value as a scan of tiles",
-                      .guard = formula_of(context, FORMULA_LESS, formula_number(context, LONG_LOOP),
-                                          count_formula(&scheduler->typical, loop, 0))};
-    offered[1] = (Alternative){.description = "with that value carried from element to element"};
-    return true;
-}
-
-/* While the loop is widened, the step combines its term with itself, and so becomes a tile. */
-static void scan_tiles(Scheduler *scheduler, Op *program) {
-    Builder *builder = &scheduler->builder;
-    Op *loop = scanning_loop(scheduler, program), *step = running_step(scheduler, loop);
-    Region *body = loop->regions[0];
-    Value *running = body->arguments.items[1];
-    step->operands.items[0] = step->operands.items[1] = operand(step, operand(step, 0) == running);
-    body->last->operands.items[1] = running;
-    Dependents dependents = find_dependents(builder->context, loop, 0);
-    widen_loop(builder->function, &dependents, NULL);
-    Value *terms = operand(step, 0);
-    stand_before(builder, step);
-    step->operands.items[0] = running;
-    step->operands.items[1] = build_scan(builder, step->code, terms);
-    body->last->operands.items[1] = build_binary(builder, step->code, running,
-                                                 build_reduce(builder, step->code, terms, 1, NULL));
-}
-
-const Rewrite scan_running_values = {
-    .name = "scan-loops", .for_speed = true, .offer = offer_scanning, .apply = scan_tiles};

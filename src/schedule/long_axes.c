@@ -40,8 +40,10 @@ static bool loads_columns(const Scheduler *scheduler, const Op *load) {
 }
 
 /* On a GPU a tile may be as large with several axes, or with the neighbours that a column's cache
- * lines hold. Gives the length of its longest axis that does not run along memory, or 0. */
-static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program) {
+ * lines hold. Gives the length of its longest axis that does not run along memory, or 0. Axes of
+ * the length `cut` count as gone. */
+static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program,
+                                        int64_t cut) {
     const Region *body = program->regions[0];
     int64_t longest = 0;
     EACH_OP(op, body)
@@ -50,7 +52,10 @@ static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *pr
     for (const Op *op = body->first; op != body->last; op = op->next) {
         if (op->code != OP_LOAD)
             continue;
-        const Shape *shape = &result_of(op)->shape;
+        Shape left = result_of(op)->shape;
+        for (int a = 0; a < left.rank; a++)
+            left.axes[a].length = cut && left.axes[a].length == cut ? 1 : left.axes[a].length;
+        const Shape *shape = &left;
         int64_t least = LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1);
         for (int a = 0; a < shape->rank && known_elements(shape) >= least; a++)
             if (!(axes_along_memory(scheduler, op) >> a & 1))
@@ -80,8 +85,10 @@ static CutRules choose_axes(const Scheduler *scheduler, const Op *program) {
     if (longest >= LONG_AXIS || !scheduler->target->gpu)
         return (CutRules){longest >= LONG_AXIS ? longest : 0, .program = program};
     int64_t column = scanned_column(scheduler, program);
-    return (CutRules){column ? column : outer_axis_of_large_tile(scheduler, program), true,
-                      .program = program};
+    longest = column ? column : outer_axis_of_large_tile(scheduler, program, 0);
+    CutRules one = {longest, true, .program = program}, both = one;
+    both.second_length = column ? 0 : outer_axis_of_large_tile(scheduler, program, longest);
+    return both.second_length && can_cut(scheduler, both) ? both : one;
 }
 
 static void apply(Scheduler *scheduler, Op *program) {

@@ -224,27 +224,34 @@ void store_partials(Builder *builder, Op *loop, const Partials *partials, Value 
 }
 
 /* Leaves the builder in a loop over the parts, which carries `running`. Returns the counter. */
-static Value *begin_parts(Builder *builder, Value *count, Value **running) {
-    Value *operands[] = {build_integer(builder, 0), count, *running};
-    Op *loop = build_op(builder, OP_FOR, COUNT_OF(operands), operands);
+static Value *begin_parts(Builder *builder, Value *count, Values running) {
+    Op *loop = build_op(builder, OP_FOR, 2, (Value *[]){build_integer(builder, 0), count});
     add_counter(builder, loop, "(parts)", 1, false, 0);
     builder->region = new_region(builder, loop);
     builder->before = NULL;
     Value *part = add_argument(builder, builder->region, TYPE_I64, NULL);
-    *running = add_argument(builder, builder->region, (*running)->type, &(*running)->shape);
+    for (Value **each = running.items; each < running.items + running.count; each++) {
+        PUSH(builder->context, loop->operands, *each);
+        *each = add_argument(builder, builder->region, (*each)->type, &(*each)->shape);
+    }
     return part;
 }
 
-static Value *end_parts(Builder *builder, Opcode combiner, Value *running, Value *term) {
+/* The values that the loop carries on become its results. */
+static void end_parts(Builder *builder, Values next) {
     Op *loop = builder->region->owner;
-    Value *operands[] = {build_constant(builder, TYPE_BOOL, true),
-                         build_binary(builder, combiner, running, term)};
-    build_op(builder, OP_YIELD, COUNT_OF(operands), operands);
-    Value *result = add_result(builder, loop, running->type, &running->shape);
+    Op *yield = build_op(builder, OP_YIELD, 1, (Value *[]){build_constant(builder, TYPE_BOOL, 1)});
+    for (Value **each = next.items; each < next.items + next.count; each++) {
+        PUSH(builder->context, yield->operands, *each);
+        *each = add_result(builder, loop, (*each)->type, &(*each)->shape);
+    }
     builder->region = loop->parent;
     builder->before = loop->next;
     tile_folding_loop(*builder, loop);
-    return result;
+}
+
+static Values alone(Value **value) {
+    return (Values){value, 1, 1};
 }
 
 /* Copies how a loop's body computes a value from those that the copier maps. */
@@ -275,10 +282,12 @@ static Value *combine_rescaled(Builder *builder, const Op *loop, const Partials 
     Value *running = operand(loop, 2 + carried);
     if (!is_number(running, 0))
         running = rescale_sum(builder, loop, sum, running, operand(loop, 2 + sum.leader), top);
-    Value *part = begin_parts(builder, count, &running);
+    Value *part = begin_parts(builder, count, alone(&running));
     Value *own = load_partial(builder, loop, partials, sum.leader, part);
     Value *term = load_partial(builder, loop, partials, carried, part);
-    return end_parts(builder, OP_ADD, running, rescale_sum(builder, loop, sum, term, own, top));
+    running = build_binary(builder, OP_ADD, running, rescale_sum(builder, loop, sum, term, own, top));
+    end_parts(builder, alone(&running));
+    return running;
 }
 
 /* The winner is that of the first part to reach the extreme, if that beats where the loop starts.
@@ -286,11 +295,12 @@ static Value *combine_rescaled(Builder *builder, const Op *loop, const Partials 
 static Value *combine_winner(Builder *builder, const Op *loop, const Partials *partials,
                              int carried, int leader, Value *best, Value *count) {
     Value *first = build_broadcast(builder, count, &best->shape);
-    Value *part = begin_parts(builder, count, &first);
+    Value *part = begin_parts(builder, count, alone(&first));
     Value *own = load_partial(builder, loop, partials, leader, part);
     Value *reaches = build_binary(builder, OP_OR, build_binary(builder, OP_EQUAL, own, best),
                                   build_binary(builder, OP_NOT_EQUAL, own, own));
-    first = end_parts(builder, OP_MINIMUM, first, build_select(builder, reaches, part, count));
+    first = build_binary(builder, OP_MINIMUM, first, build_select(builder, reaches, part, count));
+    end_parts(builder, alone(&first));
     Value *found = build_binary(
         builder, OP_AND, build_binary(builder, OP_NOT_EQUAL, best, operand(loop, 2 + leader)),
         build_binary(builder, OP_LESS, first, count));
@@ -298,18 +308,36 @@ static Value *combine_winner(Builder *builder, const Op *loop, const Partials *p
                         operand(loop, 2 + carried));
 }
 
+/* In one loop, so that their loads are under way together. The other values stay as they start. */
+static Values combine_folds(Builder *builder, const Op *loop, const Partials *partials,
+                            const Recurrence *recurrences, Value *count) {
+    Values all = {0};
+    for (int k = 0; k < loop->results.count; k++)
+        PUSH(builder->context, all, operand(loop, 2 + k));
+    Values folds = {0};
+    for (int k = 0; k < all.count; k++)
+        if (recurrences[k].kind == RECURRENCE_FOLD)
+            PUSH(builder->context, folds, all.items[k]);
+    if (!folds.count)
+        return all;
+    Value *part = begin_parts(builder, count, folds), **next = folds.items;
+    for (int k = 0; k < all.count; k++) {
+        if (recurrences[k].kind != RECURRENCE_FOLD)
+            continue;
+        *next = build_binary(builder, recurrences[k].combiner, *next,
+                             load_partial(builder, loop, partials, k, part));
+        next++;
+    }
+    end_parts(builder, folds);
+    for (int k = 0, i = 0; k < all.count; k++)
+        if (recurrences[k].kind == RECURRENCE_FOLD)
+            all.items[k] = folds.items[i++];
+    return all;
+}
+
 Values combine_partials(Builder *builder, const Op *loop, const Partials *partials, Value *count) {
     const Recurrence *recurrences = find_recurrences(builder->context, loop);
-    Values combined = {0};
-    for (int k = 0; k < loop->results.count; k++) {
-        Value *running = operand(loop, 2 + k);
-        if (recurrences[k].kind == RECURRENCE_FOLD) {
-            Value *part = begin_parts(builder, count, &running);
-            running = end_parts(builder, recurrences[k].combiner, running,
-                                load_partial(builder, loop, partials, k, part));
-        }
-        PUSH(builder->context, combined, running);
-    }
+    Values combined = combine_folds(builder, loop, partials, recurrences, count);
     for (int k = 0; k < combined.count; k++) {
         Recurrence each = recurrences[k];
         Value *leader = combined.items[each.leader];

@@ -13,5 +13,7 @@ const Formula *outlasts_reading(const Workload *workload, const Formula *bytes, 
 bool sees_cuts(const Op *op, const Op *program);
 /* Whether a store's index on some axis is the loop's own, plus what the loop does not change. */
 bool stores_apart(const Op *store, const Op *loop);
+/* Whether the iterations of a GPU program's loops may run at once, if their stores are apart. */
+bool may_share_iterations(const Scheduler *scheduler, const Op *program);
 
 #endif
