@@ -318,7 +318,7 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("in_loops", "B=9 M=300000 N=10", "mapped to element-grid"),
         ("centre_groups", "B=1 P=65536 G=4 T=bf16", "share cache lines joined  <-"),
         ("sized", "M=4099 N=777", "all rows as one  <-"),
-        ("running_total", "M=4099 N=777", "as a scan of tiles  <-"),
+        ("running_total", "M=4099 N=777", "as scans of tiles  <-"),
         ("correlate", "L=1000000 K=129", "mapped to element-grid"),
         ("middle_sums", "B=64 M=197 N=768 T=bf16", "n = 64, and 256 threads  <-"),
         ("transpose", "H=1332 W=517 T=bf16", "which shared memory does faster"),

@@ -136,7 +136,7 @@ static bool has_fast_f64(const Gpu *gpu) {
     for (int i = 0; gpu && i < gpu->units.count; i++)
         if (gpu->units.items[i].sum == TYPE_F64)
             return true;
-    return false;
+    return getenv("F64");
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {

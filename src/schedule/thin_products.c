@@ -1,6 +1,6 @@
 /* Prep turns every broadcast product that is summed into an mma, whose contracted axis comes last.
  * That gains nothing where a factor is computed on the spot and each of its elements is used once,
- * as the forces between pairs of bodies are. If the factor must also be transposed for it, the sum
+ * as the forces between pairs of bodies are. If either factor must also be transposed for it, the sum
  * goes back to a product and a reduction, in the factor's own order of axes. On a CPU so does
  * a product in which neither factor is used twice: a reduction has several sums under way at once.
  */
@@ -21,6 +21,14 @@ static bool is_used_once(const Op *mma, int side) {
     return true;
 }
 
+/* Whether a factor's tile has a long axis after the contracted one. */
+static bool is_transposed(const Op *mma, int side) {
+    int axes[MAX_RANK];
+    const Value *source = behind_views(operand(mma, side), axes);
+    int k = axes[result_of(mma)->shape.rank];
+    return k != NO_AXIS && long_axes(source) >> k > 1;
+}
+
 /* The side of such a factor, or -1. `axes` receives its tile's axis for each of the factor's. */
 static int thin_side(const Scheduler *scheduler, const Op *op, int *axes) {
     if (op->code != OP_MMA || scheduler->options->precise || !is_float(result_of(op)->type) ||
@@ -32,7 +40,7 @@ static int thin_side(const Scheduler *scheduler, const Op *op, int *axes) {
         int k = axes[shape->rank];
         if (k != NO_AXIS && is_used_once(op, side) &&
             (scheduler->target->gpu
-                 ? long_axes(source) >> k > 1 && is_computed(source)
+                 ? is_computed(source) && (is_transposed(op, side) || is_transposed(op, !side))
                  : is_used_once(op, !side) && source->type == result_of(op)->type))
             return side;
     }
