@@ -27,17 +27,31 @@ static bool moves_with(const Value *index, const Value *counter, int depth) {
     return false;
 }
 
-/* Within one program, or with the same places in many. */
-static bool may_collide(const Plan *plan, const Region *body, const Op *atomic) {
+/* How many of the parallel loop's counters leave the atomic's places as they are. */
+static int count_repeats(const Region *body, const Op *atomic) {
     enum { INDEX_DEPTH = 4 };
-    bool repeats = false;
+    int repeats = 0;
     for (int i = 0; i < body->arguments.count; i++) {
         bool moves = false;
         for (int axis = 0; axis < atomic->tensor->rank; axis++)
             moves |= moves_with(index_operand(atomic, axis), body->arguments.items[i], INDEX_DEPTH);
-        repeats |= !moves;
+        repeats += !moves;
     }
-    return (repeats && !is_scalar(result_of(atomic))) || !one_to_one(plan->analysis, atomic);
+    return repeats;
+}
+
+/* Within one program, or with the same places in many. */
+static bool may_collide(const Plan *plan, const Region *body, const Op *atomic) {
+    return (count_repeats(body, atomic) && !is_scalar(result_of(atomic))) ||
+           !one_to_one(plan->analysis, atomic);
+}
+
+bool keeps_its_places(const Plan *plan, const Region *body, const Op *atomic) {
+    EACH_OP(op, body)
+        if (op != atomic && op->tensor == atomic->tensor && is_access(op))
+            return false;
+    return atomic->parent == body && count_repeats(body, atomic) == body->arguments.count &&
+           one_to_one(plan->analysis, atomic);
 }
 
 bool wants_private_copy(const Plan *plan, const Region *body, const Op *op,

@@ -15,6 +15,7 @@ typedef struct {
     int64_t slots;
     int64_t place;    /* a group's offset in shared memory, in bytes; a worker's snapshot */
     const Op *atomic; /* one of those that it gathers */
+    bool owned;       /* on a GPU, only one thread of the group ever updates each slot */
 } PrivateCopy;
 typedef LIST(PrivateCopy) PrivateCopies;
 
@@ -24,6 +25,9 @@ bool is_blind(const Plan *plan, const Op *op);
  */
 bool wants_private_copy(const Plan *plan, const Region *body, const Op *op,
                         const PrivateCopies *private_copies);
+/* Whether it is the loop's only one on its tensor, and every program runs it once, with each element
+ * of its tile going to the same place of its own. */
+bool keeps_its_places(const Plan *plan, const Region *body, const Op *atomic);
 const PrivateCopy *find_private_copy(const PrivateCopies *private_copies,
                                      const Tensor *tensor); /* or NULL */
 

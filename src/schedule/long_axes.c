@@ -39,9 +39,29 @@ static bool loads_columns(const Scheduler *scheduler, const Op *load) {
     return along && result_of(load)->shape.axes[__builtin_ctz(along)].span;
 }
 
+/* Of a tile that has `least` elements without its axes of the length `cut`: the length of the longest
+ * other axis in the bit set. Otherwise 0. */
+static int64_t longest_in_large_tile(Shape shape, uint32_t axes, int64_t least, int64_t cut) {
+    int64_t longest = 0;
+    for (int a = 0; a < shape.rank; a++) {
+        if (cut && shape.axes[a].length == cut)
+            shape.axes[a].length = axes >> a & 1 ? 1 : LINE_ELEMENTS;
+        if (axes >> a & 1)
+            longest = larger(longest, shape.axes[a].length);
+    }
+    return known_elements(&shape) >= least ? longest : 0;
+}
+
+static bool is_loaded_alike(const Region *body, const Value *tile) {
+    for (const Op *op = body->first; op; op = op->next)
+        if (op->code == OP_LOAD && known_elements(&result_of(op)->shape) == known_elements(&tile->shape))
+            return true;
+    return false;
+}
+
 /* On a GPU a tile may be as large with several axes, or with the neighbours that a column's cache
- * lines hold. Gives the length of its longest axis that does not run along memory, or 0. Axes of
- * the length `cut` count as gone. */
+ * lines hold, or be computed from small ones, as pairs are. Gives the length of its longest axis
+ * that does not run along memory, or 0. Axes of the length `cut` count as gone. */
 static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program,
                                         int64_t cut) {
     const Region *body = program->regions[0];
@@ -50,16 +70,16 @@ static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *pr
         if (op->code == OP_MMA && is_matrix_product(op))
             return 0;
     for (const Op *op = body->first; op != body->last; op = op->next) {
-        if (op->code != OP_LOAD)
-            continue;
-        Shape left = result_of(op)->shape;
-        for (int a = 0; a < left.rank; a++)
-            left.axes[a].length = cut && left.axes[a].length == cut ? 1 : left.axes[a].length;
-        const Shape *shape = &left;
-        int64_t least = LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1);
-        for (int a = 0; a < shape->rank && known_elements(shape) >= least; a++)
-            if (!(axes_along_memory(scheduler, op) >> a & 1))
-                longest = larger(longest, shape->axes[a].length);
+        int64_t own = 0;
+        if (op->code == OP_LOAD) {
+            own = longest_in_large_tile(
+                result_of(op)->shape, ~axes_along_memory(scheduler, op),
+                LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1), cut);
+        } else if (op->code == OP_REDUCE && !is_loaded_alike(body, operand(op, 0))) {
+            const Shape *shape = &operand(op, 0)->shape;
+            own = longest_in_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, LONG_AXIS, cut);
+        }
+        longest = larger(longest, own);
     }
     return longest >= CUTTABLE_AXIS ? longest : 0;
 }

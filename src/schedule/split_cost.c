@@ -3,6 +3,7 @@
 #include "schedule/hints.h"
 #include "schedule/splitter.h"
 #include "schedule/units.h"
+#include <stdlib.h>
 
 enum {
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
@@ -12,6 +13,7 @@ enum {
      */
     VERY_DEEP_TERMS = 12288,
     CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
+    LONG_PROGRAM = 200000, /* cycles */
 };
 
 /* When a machine is full, and what it costs to fill it. */
@@ -277,6 +279,14 @@ static const Formula *exceeds_clusters(const Workload *workload, const Split *sp
     Context *context = workload->scheduler->builder.context;
     const Formula *too_few = formula_with(context, FORMULA_LESS, programs,
                                           capacity_for(workload).programs / MOST_CLUSTER_GROUPS);
+    /* Long programs repay a second kernel for the multiprocessors that clusters leave idle. */
+    const Formula *cycles = cycles_formula(workload, workload->loop->regions[0]->first, NULL);
+    double filling = 0.75 * workload->scheduler->target->gpu->multiprocessors / MOST_CLUSTER_GROUPS;
+    too_few = formula_of(
+        context, FORMULA_MAXIMUM, too_few,
+        formula_both(context, formula_with(context, FORMULA_LESS, programs, filling),
+                     formula_of(context, FORMULA_LESS, formula_number(context, getenv("OLD") ? 1e30 : LONG_PROGRAM),
+                                formula_named(context, cycles, "program"))));
     if (!deep)
         return too_few;
     const Formula *too_many =

@@ -63,21 +63,23 @@ static int64_t open_granule(const Scheduler *scheduler, const Op *loop) {
         if (!scheduler->target->gpu || scheduler->options->split != OPTION_AUTO ||
             is_matrix_product(op))
             return GRANULE;
-        if (!is_access(op) || !span_axes(accessed_shape(op), span))
+        const Shape *shape = is_access(op)           ? accessed_shape(op)
+                             : op->code == OP_REDUCE ? &operand(op, 0)->shape
+                                                     : NULL;
+        if (!shape || !span_axes(shape, span))
             continue;
-        const Shape *shape = accessed_shape(op);
         int64_t each = known_elements(shape);
         for (int a = 0; a < shape->rank; a++) {
             const Span *other = shape->axes[a].span;
             if (other && region_within(other->loop->parent, loop->regions[0]))
                 each = saturating_product(each, NESTED_ELEMENTS);
-            else if (other && other != span && runs_along_memory(scheduler, op, other))
+            else if (other && other != span && is_access(op) && runs_along_memory(scheduler, op, other))
                 each = saturating_product(each, LINE_ELEMENTS);
         }
         most = larger(most, each);
     }
     int64_t granule = along_memory ? ROW_GRANULE : GRANULE;
-    while (granule > (along_memory ? GRANULE : 1) &&
+    while (granule > (along_memory ? LINE_ELEMENTS : 1) &&
            saturating_product(granule, most) > GRANULE_ELEMENTS)
         granule /= 2;
     return granule;

@@ -3,10 +3,18 @@
 
 #include "lower/atomic.h"
 
+/* Threads that own a vector each would meet in a few banks, so each run of slots is shuffled. */
 static Node *slot_at(Lowering *kernel, const PrivateCopy *copy, Node *index) {
-    return put_offset(kernel->writer,
-                      shared_pointer(kernel->mapping, copy->tensor->type, copy->place),
-                      put_convert(kernel->writer, index, TYPE_I32));
+    enum { BANK_BITS = 5, MOST_LANES = 8 };
+    Writer *writer = kernel->writer;
+    Node *slot = put_convert(writer, index, TYPE_I32);
+    if (copy->owned)
+        slot = put_binary(writer, LOOP_XOR, slot,
+                          put_with(writer, LOOP_AND,
+                                   put_with(writer, LOOP_SHIFT_RIGHT, slot, BANK_BITS),
+                                   MOST_LANES - 1));
+    return put_offset(writer, shared_pointer(kernel->mapping, copy->tensor->type, copy->place),
+                      slot);
 }
 
 /* Few atomics would meet at the start of a table that is too large. */
@@ -75,6 +83,15 @@ void close_private_copies(Lowering *kernel, const PrivateCopies *private_copies)
     }
 }
 
+static void update_slot(Lowering *kernel, const PrivateCopy *copy, Node *slot, Node *value) {
+    Writer *writer = kernel->writer;
+    if (copy->owned)
+        put_store(writer, slot,
+                  lower_binary(kernel, copy->combiner, put_load(writer, slot, 1, NULL), value), NULL);
+    else
+        PUT(writer, atomic_code(copy->combiner), value->kind, slot, value);
+}
+
 void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *atomic,
                            const Point *point) {
     Writer *writer = kernel->writer;
@@ -87,7 +104,7 @@ void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *
         one.offset.node = put_extract(writer, one.offset.node, lane);
         begin_if(writer, one.mask ? put_extract(writer, one.mask, lane) : put_bool(writer, true));
         begin_if(writer, put_binary(writer, LOOP_LESS, slot, slots_in_use(kernel, copy)));
-        PUT(writer, atomic_code(copy->combiner), value->kind, slot_at(kernel, copy, slot), value);
+        update_slot(kernel, copy, slot_at(kernel, copy, slot), value);
         begin_else(writer);
         PUT(writer, atomic_code(copy->combiner), value->kind, pointer_to_lane(writer, &one, lane),
             value);

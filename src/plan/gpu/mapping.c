@@ -4,6 +4,7 @@
 
 #include "plan/group/group.h"
 #include "plan/packed/packed.h"
+#include "prep/rewrite.h"
 #include "target/gpu.h"
 
 static bool has_f64(const Values *values) {
@@ -116,6 +117,34 @@ static const Formula *mean_segment(const Plan *plan, const Op *loop) {
     return mean;
 }
 
+/* The same for a program whose only tiles are those of a window that varies from program to program,
+ * as in `X[y * H // 3 : (y + 1) * H // 3]`: its elements. */
+static const Formula *mean_window(const Plan *plan, const Op *loop) {
+    const Region *body = loop->regions[0];
+    Estimator estimator = plan_estimator(plan);
+    const Formula *largest = NULL;
+    bool varies = false, nests = false;
+    EACH_OP(op, body) {
+        if (op->code == OP_SCAN || is_sort(op) || is_matrix_product(op))
+            return NULL;
+        const Shape *shape = op->results.count ? &result_of(op)->shape : &(Shape){0};
+        const Formula *elements = formula_number(plan->context, 1);
+        for (int a = 0; a < shape->rank; a++) {
+            const Span *span = shape->axes[a].span;
+            if (!span || span->loop == loop || plan->spans[span->id].size)
+                return NULL;
+            varies |= defined_within(operand(span->loop, 1), body);
+            elements = formula_of(plan->context, FORMULA_MULTIPLY, elements,
+                                  count_formula(&estimator, span->loop, 0));
+        }
+        nests |= shape->rank > 1;
+        if (op->code == OP_LOAD && shape->rank)
+            largest = largest ? formula_of(plan->context, FORMULA_MAXIMUM, largest, elements)
+                              : elements;
+    }
+    return varies && nests ? largest : NULL;
+}
+
 static Alternative plan_thread_for_each(const Plan *plan, const LoopPlan *loop) {
     Plan *own = fork_plan(plan);
     LoopPlan *rival = MAKE(plan->context, LoopPlan, loop->loop, MAPPING_THREAD,
@@ -132,7 +161,7 @@ static Alternative plan_warp_for_each(const Plan *plan, const LoopPlan *loop) {
     own->options = options;
     EACH_OP(op, loop->loop->regions[0]) {
         const Span *span = op->counters.count ? op->counters.items[0].span : NULL;
-        if (span && !own->spans[span->id].size) {
+        if (span && !own->spans[span->id].size && mean_segment(plan, loop->loop)) {
             own->spans[span->id].size = WARP_TILE;
             own->spans[span->id].reason = "it gives each lane of a warp a few elements";
         }
@@ -195,6 +224,7 @@ void plan_gpu_loop(Plan *plan, LoopPlan *loop) {
     } else if (loop->mapping == MAPPING_GROUP) {
         const Formula *mean =
             loop->loop->binding == BIND_NONE ? mean_segment(plan, loop->loop) : NULL;
+        mean = mean || loop->loop->binding != BIND_NONE ? mean : mean_window(plan, loop->loop);
         if (mean)
             plan_segments(plan, loop, mean);
         else

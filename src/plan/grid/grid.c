@@ -5,6 +5,7 @@
 #include "plan/access.h"
 #include "plan/grid/planner.h"
 #include "target/gpu.h"
+#include <stdlib.h>
 
 enum {
     GRID_THREADS = 128,
@@ -203,15 +204,50 @@ static void size_span(Plan *plan, const Span *span, int64_t size, const char *re
     }
 }
 
+/* What a side has beyond its loop would be idle threads. */
+static void size_side(Plan *plan, const Span *span, const char *reason) {
+    if (span)
+        size_span(plan, span, larger(1, smaller(SQUARE_SIDE, plan->spans[span->id].most)), reason);
+}
+
+/* The axis of the grid that takes an access from one of its tensor's rows to the next, or -1. */
+static int next_row_axis(const Plan *plan, const GridPlan *grid, const Op *access) {
+    int rank = access->tensor->rank;
+    uint32_t axes = rank > 2 ? varying_axes(plan->analysis, index_operand(access, rank - 2)) : 0;
+    if (!axes || access->code == OP_STORE)
+        return __builtin_ffs((int)axes) - 1;
+    const Reading *reading = &grid->readings[result_of(access)->id];
+    return reading->read ? (int)larger(reading->axes[__builtin_ctz(axes)], -1) : -1;
+}
+
+/* Pixels of a few bytes are transposed as single elements are. */
+static void size_for_pixels(Plan *plan, const Op *loop, const GridPlan *grid,
+                            const Traffic *traffic) {
+    const Axis *axes = grid->shape.axes;
+    int stored = next_row_axis(plan, grid, traffic->store);
+    if (stored < 0 || grid->digits.count || traffic->lane_axis < 0 || getenv("OLD") ||
+        expected_length(plan, axes[traffic->lane_axis]) * traffic->widest >= GPU_VECTOR_BYTES)
+        return;
+    EACH_OP(op, loop->regions[0]) {
+        int loaded = op->code == OP_LOAD ? next_row_axis(plan, grid, op) : -1;
+        if (loaded < 0 || loaded == stored || loaded == traffic->lane_axis)
+            continue;
+        const char *reason = "short rows follow one another along two axes, so a program is a square";
+        size_span(plan, axes[stored].span, SQUARE_SIDE / 2, reason);
+        size_span(plan, axes[loaded].span, SQUARE_SIDE, reason);
+    }
+}
+
 static void size_spans(Plan *plan, const Op *loop, const GridPlan *grid, const Traffic *traffic) {
     const Axis *axes = grid->shape.axes;
     if (traffic->other_axis >= 0 && !grid->digits.count) {
         const char *reason = "accesses run along two axes, so a program is a square";
         int64_t side = larger(SQUARE_SIDE, grid->lanes * grid->lane_step);
         size_span(plan, axes[grid->lane_axis].span, side, reason);
-        size_span(plan, axes[traffic->lane_axis].span, SQUARE_SIDE, reason);
-        size_span(plan, axes[traffic->other_axis].span, SQUARE_SIDE, reason);
+        size_side(plan, axes[traffic->lane_axis].span, reason);
+        size_side(plan, axes[traffic->other_axis].span, reason);
     }
+    size_for_pixels(plan, loop, grid, traffic);
     if (grid->lane_axis >= 0)
         size_span(plan, axes[grid->lane_axis].span, grid->lanes * grid->lane_step,
                   grid->lane_step > 1 ? "one warp's elements" : "one thread's elements");

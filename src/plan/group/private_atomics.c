@@ -4,11 +4,20 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     MOST_PRIVATE_COPY_BYTES = 16 << 10,
+    MOST_OWNED_BYTES = 48 << 10,
     MOST_RESIDENT = 4, /* the totals of all groups queue up at the same places */
 };
+
+/* A row that every program updates whole is worth more room. */
+static int64_t copy_bytes(const Op *atomic, bool owned) {
+    int64_t row = known_elements(accessed_shape(atomic)) * element_bytes(atomic->tensor->type);
+    return owned && row <= MOST_OWNED_BYTES ? round_up(larger(row, 1), MOST_PRIVATE_COPY_BYTES)
+                                            : MOST_PRIVATE_COPY_BYTES;
+}
 
 void plan_private_copies(const Plan *plan, LoopPlan *loop) {
     GroupPlan *group = loop->group;
@@ -17,14 +26,17 @@ void plan_private_copies(const Plan *plan, LoopPlan *loop) {
     /* Contractions have better uses for shared memory. */
     for (const Op *op = body->first; op && !group->factors.count; op = walk_next(body, op)) {
         int64_t offset = round_up(group->shared_bytes, GPU_VECTOR_BYTES);
-        if (!wants_private_copy(plan, body, op, &group->private_copies) ||
-            offset + MOST_PRIVATE_COPY_BYTES > gpu->shared_bytes)
+        if (!wants_private_copy(plan, body, op, &group->private_copies))
             continue;
-        PrivateCopy copy = {op->tensor, op->combiner,
-                            MOST_PRIVATE_COPY_BYTES / element_bytes(op->tensor->type), offset, op};
+        bool owned = keeps_its_places(plan, body, op) && !getenv("OLD");
+        int64_t bytes = copy_bytes(op, owned);
+        if (offset + bytes > gpu->shared_bytes)
+            continue;
+        PrivateCopy copy = {op->tensor, op->combiner, bytes / element_bytes(op->tensor->type),
+                            offset, op, owned};
         PUSH(plan->context, group->private_copies, copy);
-        group->shared_bytes = offset + MOST_PRIVATE_COPY_BYTES;
-        Snapshot snapshot = {op->tensor->name, op->position.line, MOST_PRIVATE_COPY_BYTES,
+        group->shared_bytes = offset + bytes;
+        Snapshot snapshot = {op->tensor->name, op->position.line, bytes,
                              format_string(plan->context,
                                            "a group gathers its atomics on the first %" PRId64
                                            " elements, and passes on the totals: in shared memory",

@@ -293,7 +293,7 @@ void place_private_copies(Candidate *candidate) {
         if (bytes > plan->options->workspace_limit - candidate->bytes)
             continue;
         PrivateCopy copy = {op->tensor, op->combiner, room / element_bytes(op->tensor->type),
-                            candidate->loop->snapshots.count, op};
+                            candidate->loop->snapshots.count, .atomic = op};
         PUSH(plan->context, *private_copies, copy);
         const char *reason = format_string(
             plan->context,
