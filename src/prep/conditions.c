@@ -28,10 +28,7 @@ static Value *build_neutral_term(Builder *builder, Opcode step, ElementType type
     return build_constant(builder, type, combiner_identity(step, type));
 }
 
-static bool select_term(Rewriter *rewriter, Op *op) {
-    Builder *builder = &rewriter->builder;
-    if (op->code != OP_SELECT || !is_scalar(result_of(op)) || !enclosing_program(op))
-        return false;
+Value *move_condition_to_term(Builder *builder, const Op *op) {
     for (int taken = 1; taken <= 2; taken++) {
         Value *running = operand(op, 3 - taken);
         const Op *step = operand(op, taken)->op;
@@ -45,9 +42,14 @@ static bool select_term(Rewriter *rewriter, Op *op) {
         Value *neutral = build_neutral_term(builder, step->code, term->type);
         term = build_select(builder, operand(op, 0), taken == 1 ? term : neutral,
                             taken == 1 ? neutral : term);
-        return replace_op(rewriter, op, build_binary(builder, step->code, running, term));
+        return build_binary(builder, step->code, running, term);
     }
-    return false;
+    return NULL;
+}
+
+static bool select_term(Rewriter *rewriter, Op *op) {
+    return op->code == OP_SELECT && is_scalar(result_of(op)) && enclosing_program(op) &&
+           replace_op(rewriter, op, move_condition_to_term(&rewriter->builder, op));
 }
 
 /* The comparison of an element with the best so far, if that alone decides whether all that the

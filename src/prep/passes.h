@@ -37,6 +37,8 @@ void carry_stored_elements(Prep *prep);
 void lift_guards(Prep *prep);
 /* A step under a condition, and a search for the best element, get forms that can be tiled. */
 void fold_conditions(Prep *prep);
+/* For one select of scalars between a carried value and a step of it; NULL for any other. */
+Value *move_condition_to_term(Builder *builder, const Op *op);
 /* Integer products and their sum get one width, where the kernel cannot tell. */
 void match_sum_widths(Prep *prep);
 /* A loop that adds up one term at a time takes a tile of them: by mma if they are products. */

@@ -102,8 +102,13 @@ static int64_t scanned_column(const Scheduler *scheduler, const Op *program) {
 /* `long_length` is 0 if there is nothing to cut. */
 static CutRules choose_axes(const Scheduler *scheduler, const Op *program) {
     int64_t longest = longest_loaded_axis(program);
-    if (longest >= LONG_AXIS || !scheduler->target->gpu)
+    if (!scheduler->target->gpu)
         return (CutRules){longest >= LONG_AXIS ? longest : 0, .program = program};
+    if (longest >= LONG_AXIS) {
+        CutRules all = {LONG_AXIS, .program = program,
+                        .second_length = outer_axis_of_large_tile(scheduler, program, longest)};
+        return can_cut(scheduler, all) ? all : (CutRules){longest, .program = program};
+    }
     int64_t column = scanned_column(scheduler, program);
     longest = column ? column : outer_axis_of_large_tile(scheduler, program, 0);
     CutRules one = {longest, true, .program = program}, both = one;

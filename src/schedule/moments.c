@@ -145,11 +145,8 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
         scheduler->options->split == 1 || program->binding != BIND_NONE ||
         !find_variance(scheduler, program, &variance))
         return false;
-    Workload workload = measure_workload(scheduler, program);
-    offered[0] =
-        (Alternative){"with its variance from the first pass, in f64",
-                      .guard = scheduler->options->split == OPTION_AUTO ? idles_formula(&workload)
-                                                                        : NULL};
+    offered[0] = (Alternative){"with its variance from the first pass, in f64",
+                               .guard = wants_split(scheduler, program)};
     offered[1] = (Alternative){.description = "with a second pass for it"};
     return true;
 }

@@ -124,7 +124,7 @@ static bool can_scan(Context *context, Op *loop) {
         return false;
     bool stores = false;
     EACH_OP(op, loop->regions[0]) {
-        if (op->regions[0] || op->code == OP_ATOMIC || opcode_has(op->code, HAS_EFFECT) ||
+        if ((op->regions[0] && (op->code != OP_IF || op->results.count)) || op->code == OP_ATOMIC || opcode_has(op->code, HAS_EFFECT) ||
             is_matrix_product(op) || (op->code == OP_STORE && !stores_apart(op, loop)))
             return false;
         stores |= op->code == OP_STORE;
@@ -159,6 +159,11 @@ static bool walks_rows(const Scheduler *scheduler, Op *loop) {
             !has_dependent_operand(&dependents, op, first_index(op)))
             continue;
         const Value *index = index_along_memory(scheduler, op);
+        /* A row of a few elements, such as a colour, counts as one. */
+        const Value *line = behind_views(index, NULL);
+        if (op->tensor->rank > 1 && line->shape.rank == 1 && !line->shape.axes[0].span &&
+            line->shape.axes[0].length <= SHORT_FOLD)
+            index = index_operand(op, op->tensor->rank - 2);
         int *most = is_dependent(&dependents, index) ? &rows : &columns;
         *most = op->tensor->rank > *most ? op->tensor->rank : *most;
     }

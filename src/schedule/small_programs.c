@@ -44,12 +44,20 @@ static int joined_counter(Context *context, Op *program) {
     return NO_COUNTER;
 }
 
+/* Or it is a piece of one that has been cut. */
+static bool is_large(const Shape *shape) {
+    for (int a = 0; a < shape->rank; a++)
+        if (shape->axes[a].span && !is_users_span(shape->axes[a].span) && shape->rank > 1)
+            return true;
+    return known_elements(shape) >= LARGE_TILE;
+}
+
 /* Whether a large load takes less than a sector from each row, and the counter moves it along them,
  * as it does the groups of channels in `X[b, :, g * G : (g + 1) * G]`. */
 static bool loads_slivers(const Scheduler *scheduler, Op *program, int counter) {
     Dependents dependents = find_dependents(scheduler->builder.context, program, counter);
     EACH_OP(op, program->regions[0]) {
-        if (op->code != OP_LOAD || known_elements(&result_of(op)->shape) < LARGE_TILE)
+        if (op->code != OP_LOAD || !is_large(&result_of(op)->shape))
             continue;
         const Value *index = index_along_memory(scheduler, op);
         uint32_t along = long_axes(index);
@@ -61,20 +69,29 @@ static bool loads_slivers(const Scheduler *scheduler, Op *program, int counter) 
     return false;
 }
 
+static int counter_to_join(const Scheduler *scheduler, const Op *program) {
+    bool may = scheduler->target->gpu && !scheduler->options->precise &&
+               program->binding == BIND_NONE && needs_group(program) &&
+               largest_access(scheduler, program);
+    return may ? joined_counter(scheduler->builder.context, (Op *)program) : NO_COUNTER;
+}
+
+static bool offer_for_slivers(const Scheduler *scheduler, const Op *program,
+                              Alternative offered[2]) {
+    int counter = counter_to_join(scheduler, program);
+    offered[0] = (Alternative){.description = "with programs that share cache lines joined"};
+    offered[1] = (Alternative){.description = "with a group for each program"};
+    return counter != NO_COUNTER && loads_slivers(scheduler, (Op *)program, counter);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Context *context = scheduler->builder.context;
     const Gpu *gpu = scheduler->target->gpu;
-    if (!gpu || scheduler->options->precise || program->binding != BIND_NONE ||
-        !needs_group(program))
+    if (offer_for_slivers(scheduler, program, offered))
+        return true;
+    if (counter_to_join(scheduler, program) == NO_COUNTER)
         return false;
     const Formula *elements = largest_access(scheduler, program);
-    int counter = elements ? joined_counter(context, (Op *)program) : NO_COUNTER;
-    if (counter == NO_COUNTER)
-        return false;
-    offered[0] = (Alternative){.description = "with programs that share cache lines joined"};
-    offered[1] = (Alternative){.description = "with a group for each program"};
-    if (loads_slivers(scheduler, (Op *)program, counter))
-        return true;
     if (elements->kind == FORMULA_NUMBER && elements->number > SMALL_TILE)
         return false;
     const Formula *programs = formula_number(context, 1);
@@ -108,3 +125,5 @@ const Rewrite join_small_programs = {.name = "join-programs",
                                      .only_if_likely = true,
                                      .offer = offer,
                                      .apply = apply};
+/* For after a cut, where a whole tile was too large to take another axis. */
+const Rewrite join_slivers = {.name = "join-slivers", .for_speed = true, .only_if_likely = true, .offer = offer_for_slivers, .apply = apply};

@@ -9,6 +9,8 @@
 const Formula *idles_formula(const Workload *workload);
 /* Whether the loop takes over `times` as long as one more would that only reads so many bytes. */
 const Formula *outlasts_reading(const Workload *workload, const Formula *bytes, double times);
+/* The same for a program; NULL, which always holds, if an option asks for parts. */
+const Formula *wants_split(const Scheduler *scheduler, const Op *program);
 /* Whether it combines elements along a span of open size, which new loops may cut differently. */
 bool sees_cuts(const Op *op, const Op *program);
 /* Whether a store's index on some axis is the loop's own, plus what the loop does not change. */

@@ -64,6 +64,11 @@ static const Formula *is_very_deep(const Workload *workload, const Split *split)
     return formula_with(context, FORMULA_MINIMUM, times, 1);
 }
 
+const Formula *wants_split(const Scheduler *scheduler, const Op *program) {
+    Workload workload = measure_workload(scheduler, program);
+    return scheduler->options->split == OPTION_AUTO ? idles_formula(&workload) : NULL;
+}
+
 /* A deep product may fill the GPU with small tiles, but those load their factors twice as often as
  * large ones. Gives the parts with which large tiles fill it, a formula that is 0 where they would
  * not pay; or NULL. */

@@ -31,6 +31,8 @@ static bool follows_span(const Value *index, const Span *span, bool scaled) {
     const Region *body = span->loop->regions[0];
     const Op *op = behind_views(index, NULL)->op;
     Bits factor;
+    if (op && op->code == OP_SELECT && !scaled && is_number(operand(op, 2), -1))
+        return follows_span(operand(op, 1), span, scaled); /* or it stores nothing */
     if (op && op->code == OP_MULTIPLY && !scaled && is_constant(operand(op, 1), &factor))
         return factor && factor + LARGEST_FACTOR <= (Bits)2 * LARGEST_FACTOR &&
                follows_span(operand(op, 0), span, true);

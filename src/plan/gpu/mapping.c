@@ -74,7 +74,7 @@ static int axis_walked(const Plan *plan, const Op *load, const Span *span) {
     return -1;
 }
 
-enum { BOUND_DEPTH = 3 };
+enum { BOUND_DEPTH = 3, SHORT_WINDOW = 32 };
 
 /* The load that a bound comes from, if it is only converted, or cut as a slice's are; or NULL. */
 static const Op *load_behind(const Value *bound, int depth) {
@@ -123,7 +123,7 @@ static const Formula *mean_window(const Plan *plan, const Op *loop) {
     const Region *body = loop->regions[0];
     Estimator estimator = plan_estimator(plan);
     const Formula *largest = NULL;
-    bool varies = false, nests = false;
+    bool varies = false, nests = false, short_spans = true;
     EACH_OP(op, body) {
         if (op->code == OP_SCAN || is_sort(op) || is_matrix_product(op))
             return NULL;
@@ -133,6 +133,7 @@ static const Formula *mean_window(const Plan *plan, const Op *loop) {
             const Span *span = shape->axes[a].span;
             if (!span || span->loop == loop || plan->spans[span->id].size)
                 return NULL;
+            short_spans &= plan->spans[span->id].count <= SHORT_WINDOW;
             varies |= defined_within(operand(span->loop, 1), body);
             elements = formula_of(plan->context, FORMULA_MULTIPLY, elements,
                                   count_formula(&estimator, span->loop, 0));
@@ -142,7 +143,7 @@ static const Formula *mean_window(const Plan *plan, const Op *loop) {
             largest = largest ? formula_of(plan->context, FORMULA_MAXIMUM, largest, elements)
                               : elements;
     }
-    return varies && nests ? largest : NULL;
+    return varies && (nests || short_spans) ? largest : NULL;
 }
 
 static Alternative plan_thread_for_each(const Plan *plan, const LoopPlan *loop) {
