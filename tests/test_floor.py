@@ -1,5 +1,6 @@
 """`explain` counts a loop's bytes and operations and names what holds it above that floor, and
 `bench` sets them against the machine's measured limit."""
+from pathlib import Path
 
 import pytest
 
@@ -76,3 +77,19 @@ def test_bench_gives_its_share_of_the_limit(tilec, source):
     )
     text = tilec("bench", f"{source}:product", "M=200", "N=200", "K=200", "T=f32", *quick).stdout
     assert "% of the machine's measured limit" in text
+
+
+@pytest.mark.parametrize(
+    ("call", "sizes", "kind"),
+    [
+        ("recurrences.tile:two_steps_back", "M=64 N=5000", "serial"),
+        ("recurrences.tile:spread_below_top", "M=900 N=50257", "reread"),
+        ("recurrences.tile:spread_below_top", "M=900 N=8", "launch"),
+        ("shapes.tile:tally", "M=4000 N=777", "atomic"),
+        ("shapes.tile:scan_rows", "M=900 N=200000", "memory"),
+    ],
+)
+def test_names_what_holds_a_gpu_back(tilec, call, sizes, kind):
+    kernel = f"{Path(__file__).parent}/kernels/{call}"
+    found = floor(tilec, kernel, *sizes.split(), "--target", "cuda", "--arch", "sm_90a")
+    assert kind in [each["kind"] for each in found["held_by"]]

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "plan/access.h"
+#include "plan/group/group.h"
 #include "plan/program.h"
 #include "schedule/units.h"
 
@@ -11,6 +12,11 @@
 enum {
     FUNCTION_OPERATIONS = 12, /* for exp and its like */
     USUAL_GROUP = 256,        /* threads */
+    /* On a GPU: */
+    LONG_LOOP = 32,
+    HIDING_GROUPS = 8, /* on a multiprocessor, so many cover one another's waits */
+    HELD_ELEMENTS = 32, /* of a tile, in one thread of a large group */
+    LAUNCH_CYCLES = 2000,
 };
 
 typedef struct {
@@ -149,6 +155,15 @@ static void hinder(Survey *survey, const char *kind, const Op *op, const char *d
          ((Hindrance){kind, op->position.line, description}));
 }
 
+/* How often a program runs an operation. */
+static double repeats_of(Survey *survey, const Op *op) {
+    double repeats = 1;
+    for (const Op *outer = op->parent->owner; outer != survey->loop->loop;
+         outer = outer->parent->owner)
+        repeats *= outer->code == OP_FOR ? trips_of(survey, outer, 0) : 1;
+    return repeats;
+}
+
 /* How many cores or multiprocessors the loop can give work to. */
 static double busy_workers(Survey *survey) {
     const LoopPlan *plan = survey->loop;
@@ -162,9 +177,12 @@ static double busy_workers(Survey *survey) {
         else
             units *= trips_of(survey, loop, i);
     }
+    if (plan->mapping == MAPPING_GROUP)
+        units *= plan->group->cluster.parts;
     EACH_OP(op, loop->regions[0])
         if (plan->mapping == MAPPING_ELEMENT_GRID && opcode_has(op->code, WRITES_MEMORY))
-            units = fmax(units, elements_in_launch(survey, op, accessed_shape(op)));
+            units = fmax(units, elements_in_launch(survey, op, accessed_shape(op)) /
+                                    fmax(1, repeats_of(survey, op)));
     return plan->mapping != MAPPING_ELEMENT_GRID && plan->mapping != MAPPING_THREAD
                ? units
                : ceil(units / USUAL_GROUP);
@@ -215,6 +233,115 @@ static void inspect_access(Survey *survey, const Op *access) {
                 format_string(plan->context, "a bounds check remains on axis %d of %s", a, name));
 }
 
+/* Whether it lies in the `else` of a branch that data decides, as a scan's fallback does. */
+static bool is_exception(const Op *op) {
+    for (const Op *owner; (owner = op->parent->owner)->code != OP_PARALLEL; op = owner)
+        if (owner->code == OP_IF && op->parent == owner->regions[1])
+            return true;
+    return false;
+}
+
+static bool multiplies_matrices(const Op *loop) {
+    EACH_OP(op, loop->regions[0])
+        if (is_matrix_product(op))
+            return true;
+    return false;
+}
+
+static void find_serial_loops(Survey *survey, double workers) {
+    if (busy_workers(survey) >= HIDING_GROUPS * workers)
+        return;
+    EACH_OP(op, survey->loop->loop->regions[0]) {
+        if (op->code != OP_FOR || is_exception(op) || multiplies_matrices(op))
+            continue;
+        double trips = trips_of(survey, op, 0) * repeats_of(survey, op);
+        if (trips >= LONG_LOOP)
+            hinder(survey, "serial", op,
+                   format_string(survey->plan->context,
+                                 "%.0f iterations run one after another, and too few programs "
+                                 "cover their waits",
+                                 trips));
+    }
+}
+
+/* The elements of a tensor that the loop's accesses of one kind go through. */
+static double elements_accessed(Survey *survey, const Op *loop, const Op *like) {
+    double elements = 0;
+    EACH_OP(op, loop->regions[0])
+        if (op->code == like->code && op->tensor == like->tensor && !is_exception(op))
+            elements += elements_in_launch(survey, op, accessed_shape(op));
+    return elements;
+}
+
+static bool has_access(const Op *loop, Opcode code, const Tensor *tensor) {
+    EACH_OP(op, loop->regions[0])
+        if (op->code == code && op->tensor == tensor)
+            return true;
+    return false;
+}
+
+/* Whether the loop takes partial results from another that a split made, which loads the tensor. */
+static bool follows_pass(const Survey *survey, const Tensor *tensor) {
+    const Op *loop = survey->loop->loop;
+    EACH_OP(op, survey->plan->function->body) {
+        const Op *other = op->code == OP_STORE ? enclosing_program(op) : NULL;
+        if (other && other != loop && other->position.line == loop->position.line &&
+            has_access(loop, OP_LOAD, op->tensor) && op->tensor->scratch &&
+            has_access(other, OP_LOAD, tensor))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a group cannot keep the tile, and goes over tiles of its shape more than once. */
+static bool is_loaded_for_each_use(const Survey *survey, const Op *load) {
+    const Value *tile = result_of(load);
+    if (survey->loop->mapping != MAPPING_GROUP || survey->loop->group->tiles[tile->id] ||
+        known_elements(&tile->shape) <= (int64_t)HELD_ELEMENTS * survey->loop->group->threads)
+        return false;
+    int passes = 0;
+    EACH_OP(op, survey->loop->loop->regions[0])
+        passes += (combined_axes(op) || op->code == OP_STORE) &&
+                  same_shape(&operand(op, 0)->shape, &tile->shape);
+    return passes > 1;
+}
+
+static void find_repeats(Survey *survey, const Op *access) {
+    Context *context = survey->plan->context;
+    const Op *loop = survey->loop->loop;
+    const char *name = access->tensor->name;
+    double elements = elements_accessed(survey, loop, access);
+    double times = elements / fmax(1, tensor_elements(survey, access->tensor));
+    bool large = elements * element_bytes(access->tensor->type) >= survey->floor.bytes_read / 2;
+    if (access->code == OP_ATOMIC && times >= 2)
+        hinder(survey, "atomic", access,
+               format_string(context, "about %.0f atomics meet at each place of %s", times, name));
+    if (access->code != OP_LOAD || !large || multiplies_matrices(loop))
+        return;
+    if (follows_pass(survey, access->tensor))
+        hinder(survey, "reread", loop,
+               format_string(context, "%s is loaded again, after an earlier pass", name));
+    if (is_loaded_for_each_use(survey, access))
+        hinder(survey, "reread", access,
+               format_string(context, "%s is too large for registers, so each pass loads it", name));
+    if (times >= 1.5)
+        hinder(survey, "reread", loop,
+               format_string(context, "%s is loaded %.0f times over", name, times));
+}
+
+static void inspect_gpu_loop(Survey *survey, double workers) {
+    const LoopPlan *plan = survey->loop;
+    find_serial_loops(survey, workers);
+    EACH_OP(op, plan->loop->regions[0])
+        if (is_access(op))
+            find_repeats(survey, op);
+    for (int i = 0; plan->mapping == MAPPING_GROUP && i < plan->group->buffers.count; i++)
+        if (!plan->group->buffers.items[i]->shared)
+            hinder(survey, "memory", plan->loop, "a tile is so large that it lies in global memory");
+    if (!survey->floor.hindrances.count && fmax(survey->floor.memory_cycles, survey->floor.arithmetic_cycles) < LAUNCH_CYCLES)
+        hinder(survey, "launch", plan->loop, "starting a kernel takes longer than that");
+}
+
 Floor find_floor(const Plan *plan, const LoopPlan *loop, const Sizes *sizes) {
     Survey survey = {.plan = plan, .loop = loop, .sizes = sizes};
     Floor *floor = &survey.floor;
@@ -233,5 +360,7 @@ Floor find_floor(const Plan *plan, const LoopPlan *loop, const Sizes *sizes) {
                               : 2.0 * target->cpu.vector_bytes / element_bytes(TYPE_F32);
     floor->memory_cycles = bytes / bytes_per_cycle(target, bytes, workers) / workers;
     floor->arithmetic_cycles = fmax(floor->arithmetic_cycles, floor->operations / rate) / workers;
+    if (target->gpu)
+        inspect_gpu_loop(&survey, workers);
     return *floor;
 }

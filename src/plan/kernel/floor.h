@@ -7,7 +7,7 @@
 #include "plan/plan.h"
 
 typedef struct {
-    const char *kind; /* idle, gather or check */
+    const char *kind; /* as docs/planner.md lists them */
     int line;
     const char *description;
 } Hindrance;
