@@ -70,6 +70,7 @@ Op *copy_op(Copier *copier, const Op *op) {
         copy->operands.items[i] = mapped_value(copier, operand(op, i));
     copy->position = op->position;
     copy->may_lag = op->may_lag;
+    copy->may_defer = op->may_defer;
     copy->triangle = op->triangle;
     copy_attributes(copy, op);
     if (op->code == OP_SCRATCH) {

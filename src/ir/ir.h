@@ -143,6 +143,9 @@ struct Op {
     /* From the schedule to the planner: a running maximum that need not take in every term, or the
      * reduction that gives it those (schedule/lagging_maxima.c). */
     bool may_lag;
+    /* Likewise for a reduction or an mma: its terms may arrive in a later iteration of the loops
+     * round it (schedule/deferred_folds.c). */
+    bool may_defer;
     /* Likewise for an mma: no axes, or two of its result that are the program's spans. Nothing
      * needs the elements at which the later counter has the greater index. */
     uint32_t triangle;

@@ -65,7 +65,8 @@ static bool is_loaded_alike(const Region *body, const Value *tile) {
 static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program,
                                         int64_t cut) {
     const Region *body = program->regions[0];
-    int64_t longest = 0;
+    /* Loops in loops wait more often, so a second axis is cut only from a far larger tile. */
+    int64_t longest = 0, least = cut ? 4 * LONG_AXIS : LONG_AXIS;
     EACH_OP(op, body)
         if (op->code == OP_MMA && is_matrix_product(op))
             return 0;
@@ -74,10 +75,10 @@ static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *pr
         if (op->code == OP_LOAD) {
             own = longest_in_large_tile(
                 result_of(op)->shape, ~axes_along_memory(scheduler, op),
-                LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1), cut);
+                least / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1), cut);
         } else if (op->code == OP_REDUCE && !is_loaded_alike(body, operand(op, 0))) {
             const Shape *shape = &operand(op, 0)->shape;
-            own = longest_in_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, LONG_AXIS, cut);
+            own = longest_in_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, least, cut);
         }
         longest = larger(longest, own);
     }

@@ -5,6 +5,7 @@
 #include "prep/arrange.h"
 #include "prep/prep.h"
 #include "prep/rewrite.h"
+#include "schedule/deferred_folds.h"
 #include "schedule/hints.h"
 #include "schedule/interleaving.h"
 #include "schedule/lagging_maxima.h"
@@ -306,6 +307,8 @@ static const Version *make_version(Context *context, const Function *prepared,
     Table whole = {0};
     find_whole_loops(context, version, request, &whole);
     for (const Rewrite *const *rewrite = rewrites; *rewrite; rewrite++) {
+        if (*rewrite == &compensate_products && request->target->gpu && !function->precise)
+            mark_deferred_folds(context, function);
         LIST(Op *) loops = {0};
         for (Op *op = function->body->first; op; op = walk_next(function->body, op))
             if (op->code == OP_PARALLEL && !(general && (*rewrite)->for_speed))

@@ -3,7 +3,6 @@
 #include "schedule/hints.h"
 #include "schedule/splitter.h"
 #include "schedule/units.h"
-#include <stdlib.h>
 
 enum {
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
@@ -47,7 +46,7 @@ const Formula *idles_formula(const Workload *workload) {
     return formula_of(context, FORMULA_MINIMUM,
                       formula_with(context, FORMULA_LESS, programs, capacity.programs / 2),
                       formula_of(context, FORMULA_LESS,
-                                 formula_number(context, 4 * capacity.loop_cycles),
+                                 formula_number(context, (workload->scheduler->target->gpu ? 2.5 : 4) * capacity.loop_cycles),
                                  formula_named(context, cycles, "program")));
 }
 
@@ -290,7 +289,7 @@ static const Formula *exceeds_clusters(const Workload *workload, const Split *sp
     too_few = formula_of(
         context, FORMULA_MAXIMUM, too_few,
         formula_both(context, formula_with(context, FORMULA_LESS, programs, filling),
-                     formula_of(context, FORMULA_LESS, formula_number(context, getenv("OLD") ? 1e30 : LONG_PROGRAM),
+                     formula_of(context, FORMULA_LESS, formula_number(context, LONG_PROGRAM),
                                 formula_named(context, cycles, "program"))));
     if (!deep)
         return too_few;

@@ -343,6 +343,7 @@ void lower_control(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
     if (op != group->plan->seamless)
         declare_results(group, op);
+    begin_deferred_folds(group, op);
     if (step->chained)
         lower_chained_loop(group, op);
     else if (step->copies.count || step->full_body || step->deferred.mma ||

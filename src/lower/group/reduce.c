@@ -8,6 +8,7 @@
 enum {
     EXCHANGE_BITS = 4, /* of the thread index, folded in one pass through memory */
     CHAIN_TERMS = 8,
+    MOST_DEFERRED = 32, /* iterations, which are added in a row */
 };
 
 typedef struct {
@@ -377,10 +378,9 @@ static void define_result(const Reduction *reduction) {
     define_block(&cursor, result, values);
 }
 
-static void reduce_together(Group *group, const Op *op) {
+static Reduction new_reduction(Group *group, const Op *op) {
     const GroupStep *step = step_for(group, op);
-    Reduction reduction = {group, op, cursor_of(group, step->thread_loop), fold_of(op),
-                           .kept = kept_axes(op)};
+    Reduction reduction = {group, op, .fold = fold_of(op), .kept = kept_axes(op)};
     reduction.layout = project_layout(&step->thread_loop->layout, &reduction.kept);
     reduction.extents = extents_of(group->lowering->plan, &result_of(op)->shape);
     int count = register_count(&reduction.layout);
@@ -389,12 +389,87 @@ static void reduce_together(Group *group, const Op *op) {
     for (int index = 0; index < count; index++)
         if (register_is_live(&reduction.layout, &reduction.extents, index))
             reduction.live[reduction.live_count++] = index;
+    return reduction;
+}
+
+/* Variables: a thread's parts of a deferred reduction, and the iterations that are in them. */
+typedef struct {
+    Partial *parts;
+    Node *iterations;
+} KeptParts;
+
+void begin_deferred_folds(Group *group, const Op *loop) {
+    EACH_OP(op, loop->regions[0]) {
+        if (step_for(group, op)->deferred_in != loop)
+            continue;
+        Reduction reduction = new_reduction(group, op);
+        for (int i = 0; i < reduction.live_count; i++)
+            reduction.partials[reduction.live[i]] = start_running(&reduction);
+        table_put(group->context, &group->kept_parts, &op->id, sizeof op->id,
+                  MAKE(group->context, KeptParts, reduction.partials,
+                       put_variable(group->writer, put_i32(group, 0))));
+    }
+}
+
+/* Whether all the loops that the reduction is deferred in are in their last iteration. */
+static Node *is_last_iteration(Group *group, const Op *op) {
+    Lowering *lowering = group->lowering;
+    Node *last = NULL;
+    for (const Op *loop = op; loop != step_for(group, op)->deferred_in;) {
+        loop = loop->parent->owner;
+        const Span *span = loop->counters.items[0].span;
+        Node *end = put_binary(group->writer, LOOP_ADD,
+                               scalar_of(lowering, loop->regions[0]->arguments.items[0]),
+                               span ? lowering->lengths[span->id] : put_i64(group->writer, 1));
+        last = put_both(group->writer, last,
+                        put_binary(group->writer, LOOP_EQUAL, end,
+                                   scalar_of(lowering, operand(loop, 1))));
+    }
+    return last;
+}
+
+/* Most iterations add to the thread's parts, and give the identity. */
+static void defer_or_fold_across(Reduction *reduction) {
+    Group *group = reduction->group;
+    Writer *writer = group->writer;
+    const Op *op = reduction->op;
+    const KeptParts *kept = table_get(&group->kept_parts, &op->id, sizeof op->id);
+    Partial *results = NEW_ARRAY(group->context, Partial, reduction->live_count);
+    for (int i = 0; i < reduction->live_count; i++) {
+        int index = reduction->live[i];
+        add_to_running(reduction, kept->parts[index], reduction->partials[index]);
+        reduction->partials[index] = get_partial(writer, kept->parts[index]);
+        results[i] = start_running(reduction);
+    }
+    Node *iterations = put_with(writer, LOOP_ADD, put_get(writer, kept->iterations), 1);
+    put_set(writer, kept->iterations, iterations);
+    begin_if(writer, put_binary(writer, LOOP_OR, is_last_iteration(group, op),
+                                put_with(writer, LOOP_EQUAL, iterations, MOST_DEFERRED)));
+    reduction->exchanged = true; /* other work may have used the memory */
+    fold_across_threads(reduction);
+    put_barrier(group, step_for(group, op)->buffer);
+    for (int i = 0; i < reduction->live_count; i++) {
+        put_set(writer, results[i].value, reduction->partials[reduction->live[i]].value);
+        put_set(writer, kept->parts[reduction->live[i]].value, identity_of(reduction).value);
+    }
+    put_set(writer, kept->iterations, put_i32(group, 0));
+    end_block(writer);
+    for (int i = 0; i < reduction->live_count; i++)
+        reduction->partials[reduction->live[i]] = get_partial(writer, results[i]);
+}
+
+static void reduce_together(Group *group, const Op *op) {
+    const GroupStep *step = step_for(group, op);
+    Reduction reduction = new_reduction(group, op);
+    reduction.cursor = cursor_of(group, step->thread_loop);
     /* PoCL copies all code after a barrier that might be skipped, so these loops are constant. */
     reduction.cursor.padding = step->buffer && !group->plan->gpu->warp_size;
     int loops = begin_blocks(&reduction.cursor, ~reduction.fold.axes);
     reduction.cursor.padding = false;
     fold_in_thread(&reduction);
-    if (!step->stays_in_threads)
+    if (step->deferred_in)
+        defer_or_fold_across(&reduction);
+    else if (!step->stays_in_threads)
         fold_across_threads(&reduction);
     put_barrier(group, loops && step->buffer);
     define_result(&reduction);

@@ -39,6 +39,7 @@ typedef struct {
     HeldPieces *held;      /* or NULL */
     NextShare *next_share; /* or NULL */
     Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
+    Table kept_parts; /* by Op.id: those of a deferred reduction */
     Ring *rings;       /* by Factor.id */
     const Guard **guards;       /* by Value.id, or NULL */
     bool granted;               /* the body being written takes its loop's guards for granted */
@@ -179,6 +180,8 @@ void foresee_scalars(Group *group, const Region *region);
 /* Evaluates an operation that subtracts_rarely. A thread that has only zeros skips it (shift.c). */
 Node **subtract_if_needed(const Cursor *cursor, const Op *op);
 /* After a loop (reduce.c). */
+/* Declares the parts of the reductions that are deferred in a loop. */
+void begin_deferred_folds(Group *group, const Op *loop);
 void finish_late_sum(Group *group, const LateSum *sum);
 
 /* Guards (guard.c). */

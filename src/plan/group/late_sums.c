@@ -3,6 +3,8 @@
 #include "plan/group/planner.h"
 
 #include "ir/scalar.h"
+#include "prep/rewrite.h"
+#include <stdlib.h>
 
 static bool has_one_use(const Planner *planner, const Value *value) {
     return uses_of(planner->plan->analysis, value)->count == 1;
@@ -61,4 +63,28 @@ static void find_late_sum(Planner *planner, const Op *loop, int index) {
 void plan_late_sums(Planner *planner, const Op *loop) {
     for (int i = 0; planner->contractions.count && i < loop->results.count; i++)
         find_late_sum(planner, loop, i);
+}
+
+/* In a loop without products the threads keep any reduction's parts, which spares them its
+ * barriers. An inner loop with other bounds in each round might not run in the last. */
+void plan_deferred_fold(Planner *planner, const Op *fold) {
+    GroupStep *step = step_of(planner, fold);
+    const Tile *tile = planner->group->tiles[result_of(fold)->id];
+    if (!fold->may_defer || !planner->folds || !planner->gpu->warp_size || getenv("NODEFER") ||
+        (tile && (!tile->in_registers || tile->buffer)) ||
+        !threads_along(&step->thread_loop->layout, fold_of(fold).axes))
+        return;
+    const Op *nest = NULL;
+    double trips = 1;
+    for (const Op *loop = fold->parent->owner; runs_to_end(loop); loop = loop->parent->owner) {
+        bool steady = true;
+        for (const Op *inner = fold->parent->owner; inner != loop; inner = inner->parent->owner)
+            steady &= !defined_within(operand(inner, 0), loop->regions[0]) &&
+                      !defined_within(operand(inner, 1), loop->regions[0]);
+        if (!steady || loop->counters.items[0].step != 1)
+            break;
+        nest = loop;
+        trips *= expected_trips(planner->plan, loop, 0);
+    }
+    step->deferred_in = trips > 1 ? nest : NULL;
 }

@@ -118,6 +118,8 @@ bool plan_pieces(Planner *planner, const Op *store);
 
 /* For a `for` that runs to its end (late_sums.c). */
 void plan_late_sums(Planner *planner, const Op *loop);
+/* For a reduction that threads share. */
+void plan_deferred_fold(Planner *planner, const Op *fold);
 /* Registers for a second left factor of the product, if there are any (overlap.c). */
 bool reserve_fragments(Planner *planner, const Op *mma);
 /* For one that has a deferred product (speculation.c). */

@@ -4,7 +4,6 @@
 #include "base/text.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum {
     MOST_PRIVATE_COPY_BYTES = 16 << 10,
@@ -28,7 +27,7 @@ void plan_private_copies(const Plan *plan, LoopPlan *loop) {
         int64_t offset = round_up(group->shared_bytes, GPU_VECTOR_BYTES);
         if (!wants_private_copy(plan, body, op, &group->private_copies))
             continue;
-        bool owned = keeps_its_places(plan, body, op) && !getenv("OLD");
+        bool owned = keeps_its_places(plan, body, op);
         int64_t bytes = copy_bytes(op, owned);
         if (offset + bytes > gpu->shared_bytes)
             continue;

@@ -441,6 +441,8 @@ void plan_conversions(Planner *planner) {
         if (thread_loop->defines && thread_loop->defines->buffer)
             keep_buffer(planner, thread_loop->defines->buffer, op);
         if (is_shared_reduction(planner, thread_loop))
+            plan_deferred_fold(planner, op);
+        if (is_shared_reduction(planner, thread_loop))
             plan_exchange(planner, op, &thread_loop->layout,
                           threads_along(&thread_loop->layout, fold_of(op).axes));
         else if (is_sort(op) && step_of(planner, op)->shuffled)

@@ -312,7 +312,7 @@ static void find_repeats(Survey *survey, const Op *access) {
     const char *name = access->tensor->name;
     double elements = elements_accessed(survey, loop, access);
     double times = elements / fmax(1, tensor_elements(survey, access->tensor));
-    bool large = elements * element_bytes(access->tensor->type) >= survey->floor.bytes_read / 2;
+    bool large = elements * element_bytes(access->tensor->type) >= survey->floor.bytes_read / 4;
     if (access->code == OP_ATOMIC && times >= 2)
         hinder(survey, "atomic", access,
                format_string(context, "about %.0f atomics meet at each place of %s", times, name));
@@ -324,7 +324,7 @@ static void find_repeats(Survey *survey, const Op *access) {
     if (is_loaded_for_each_use(survey, access))
         hinder(survey, "reread", access,
                format_string(context, "%s is too large for registers, so each pass loads it", name));
-    if (times >= 1.5)
+    if (times >= 1.5 && !goes_by_element(survey->plan, access))
         hinder(survey, "reread", loop,
                format_string(context, "%s is loaded %.0f times over", name, times));
 }
