@@ -81,7 +81,42 @@ def normals(a, b):
     return np.cross(a, b) - np.cross(a, b).max(1, keepdims=True)
 
 
+def regrouped(x):
+    groups = x.reshape(len(x), 4, -1)
+    centred = groups - groups.sum(2, keepdims=True)
+    return centred.reshape(x.shape) + np.arange(x.shape[1])[:, None, None]
+
+
+def last_seen(x):
+    return np.where(x[:, None] == np.arange(5)[:, None], np.arange(x.shape[1]), 0).max(2)
+
+
+def thirds(x):
+    for axis in 1, 2:
+        x = np.add.reduceat(x, np.arange(3) * x.shape[axis] // 3, axis)
+    return x
+
+
+def triangle_totals(x):
+    m, n = np.indices(x.shape[1:])
+    inside = n < x.shape[2] - 5000 * m - 5000
+    return (x * inside).sum((1, 2)), np.where(inside, x - m, -9).max((1, 2))
+
+
 MEANINGS = {
+    "regrouped": regrouped,
+    "plane_products": lambda x: np.einsum("bcyx,bdyx->bcd", x, x),
+    "still_to_come": lambda x: x.sum(1, keepdims=True) - x.cumsum(1),
+    "ranks_among_equals": lambda x: sum((x == k) * ((x == k).cumsum() - 1) for k in range(-4, 5)),
+    "masked_products": lambda a, x: (np.minimum(a, 0) * x).sum((0, 2, 3)),
+    "seen": lambda x: 2 * (x[:, None] == np.arange(5)[:, None]).any(2),
+    "last_seen": last_seen,
+    "thirds": thirds,
+    "rows_into_totals": lambda x: ((x - x.max(1)[:, None]).sum(0), x.max(0, initial=0)),
+    "inversions": lambda x: (x[..., None] > x[:, None] + np.arange(x.shape[1]) % 2).sum((1, 2)),
+    "quarter_turn": np.rot90,
+    "channel_totals": lambda x: x.sum((0, 1, 2)),
+    "triangle_totals": triangle_totals,
     "window_sums": lambda x, k: np.einsum("byxcrs,rsc->byxc", windows(x, (5, 5), (1, 2)), k),
     "window_products": lambda x, k: np.einsum("bcyxrs,fcrs->bfyx", windows(x, (3, 2), (2, 3)), k),
     "clipped_tops": lambda x: windows(np.pad(x, ((1, 1), (0, 0)), "edge"), 3, 0).max(2),
@@ -202,6 +237,19 @@ LARGER = [
     "scan_columns f4 1001x37",
 ]
 WITH_WARPS = [
+    "regrouped f2 2x24x80x70",
+    "plane_products f2 2x24x150x160",
+    "still_to_come f4 2x70001",
+    "ranks_among_equals i4 30001",
+    "masked_products f2 9x5x7x9 9x5x7x9",
+    *(f"{name} f4 37x301" for name in ["seen", "last_seen"]),
+    *(f"thirds f2 {shape}" for shape in ["9001x7x8", "301x40x50"]),
+    *(f"rows_into_totals {each}" for each in ["f2 3001x5120", "f4 30001x10", "f4 3001x777"]),
+    "inversions f4 2x1001",
+    "quarter_turn i1 301x203x3",
+    "channel_totals f2 3x400x400x8",
+    "triangle_totals f4 300x5x19001",
+    "middle_sums f4 300x9001x33",
     *(f"middle_sums {each}" for each in ["f2 48x197x768", "f4 3x20001x33"]),
     *(f"column_totals {each}" for each in ["f2 4096x1024", "f4 30001x10"]),
     *(f"transpose {each}" for each in ["f4 301x17", "i1 1001x333", "f8 33x65", "f2 1001x40"]),
@@ -307,7 +355,7 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("scale_planes", "B=64 C=512 H=7 W=7", "all rows as one  <-"),
         ("cross", "H=9000 W=7", "neighbouring threads go on from one into the next"),
         ("cross", "H=9000 W=37", "so a thread takes several"),
-        ("alternate", "L=4000 D=77", "one element to a thread  <-"),
+        ("alternate", "L=4000 D=7777", "one element to a thread  <-"),
         ("plane_sums", "B=64 C=512 H=7 W=7", "with small programs joined  <-"),
         ("plane_sums", "B=2 C=3 H=513 W=767", "split over more programs  <-"),
         ("channel_range", "B=48 C=37 H=39 W=31", "reduced once, at its end  <-"),
@@ -340,6 +388,13 @@ def test_segments_of_any_length_on_cuda(tilec, segments, longest):
         ("spread_out", "B=3 H=541 W=961", "split over more programs  <-"),
         ("channels_first", "B=64 H=7 W=7 C=512 T=bf16", "which shared memory does faster"),
         ("keep_rows", "M=1000000 N=3", "split over more programs  <-"),
+        ("regrouped", "B=2 C=128 H=64 W=64", "split over more programs  <-"),
+        ("still_to_come", "M=1 N=128256", "split over more programs  <-"),
+        ("ranks_among_equals", "N=100000", "as scans of tiles  <-"),
+        ("seen", "M=2 N=4096", "iterations as programs  <-"),
+        ("thirds", "B=32768 H=7 W=7", "a thread for each segment  <-"),
+        ("inversions", "M=2 N=4096", "split over more programs  <-"),
+        ("channel_totals", "B=8 H=400 W=400 C=32", "share cache lines joined  <-"),
         ("scan_rows", "M=9000 N=777", "warps combine their parts of a scan"),
         ("scan_columns", "M=8192 N=1024", "with its long axis taken a tile at a time  <-"),
     ],

@@ -237,6 +237,12 @@ static void size_for_pixels(Plan *plan, const Op *loop, const GridPlan *grid,
     }
 }
 
+static void size_other_spans(Plan *plan, const Op *loop, const GridPlan *grid) {
+    for (int i = 0; i < loop->counters.count; i++)
+        size_span(plan, loop->counters.items[i].span, grid->digits.count ? 1 : OTHER_SPAN_SIZE,
+                  "no store goes over it");
+}
+
 static void size_spans(Plan *plan, const Op *loop, const GridPlan *grid, const Traffic *traffic) {
     const Axis *axes = grid->shape.axes;
     if (traffic->other_axis >= 0 && !grid->digits.count) {
@@ -252,11 +258,9 @@ static void size_spans(Plan *plan, const Op *loop, const GridPlan *grid, const T
                   grid->lane_step > 1 ? "one warp's elements" : "one thread's elements");
     for (int axis = 0; axis < grid->shape.rank; axis++)
         size_span(plan, axes[axis].span, 1, "one thread's elements");
-    for (const Op *op = loop; op;
-         op = op == loop ? loop->regions[0]->first : walk_next(loop->regions[0], op))
-        for (int i = 0; i < op->counters.count; i++)
-            size_span(plan, op->counters.items[i].span, grid->digits.count ? 1 : OTHER_SPAN_SIZE,
-                      "no store goes over it");
+    size_other_spans(plan, loop, grid);
+    EACH_OP(op, loop->regions[0])
+        size_other_spans(plan, op, grid);
 }
 
 /* Neighbouring threads run along the `first` axis. */
@@ -424,9 +428,9 @@ bool transposes_slowly(const Plan *plan, const Op *loop, const GridPlan *grid) {
 void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid) {
     Traffic traffic = survey(plan, loop->loop->regions[0], grid);
     grid->batch = 1;
-    if (vector_lanes(plan, grid, &traffic) == 1 && traffic.other_axis < 0 && traffic.lane_axis >= 0)
-        add_flat_plan(plan, loop, *grid, &traffic);
     if (traffic.lane_axis >= 0 && runs_long_loop(plan, loop->loop))
         add_plan_for_few(plan, loop, *grid, &traffic);
+    else if (traffic.lane_axis >= 0 && traffic.other_axis < 0 && vector_lanes(plan, grid, &traffic) == 1)
+        add_flat_plan(plan, loop, *grid, &traffic);
     finish_plan(plan, loop, grid, &traffic, choose_lanes(plan, loop->loop, grid, &traffic));
 }

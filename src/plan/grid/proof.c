@@ -84,6 +84,7 @@ static const char *find_shape(Proof *proof) {
             return at_lines(proof, "it stores over different axes", first, proof->stores.items[i]);
     for (int axis = 0; axis < shape->rank; axis++) {
         const Span *span = shape->axes[axis].span;
+        /* A grid without threads would skip the asserts. */
         if (proof->asserts && !span && shape->axes[axis].length == 0)
             return "it stores nothing";
         if (span && region_within(span->loop->parent, proof->loop->regions[0]))

@@ -1,6 +1,7 @@
 /* Sizes the spans that no product sizes: all those of a program that only folds, scans or moves
  * elements. Each thread should have enough to load, and the GPU enough programs. */
 #include "plan/group/search.h"
+#include <stdlib.h>
 
 enum {
     LARGEST_STORED_TILE = 8192,
@@ -263,5 +264,5 @@ int thread_element_bits(const Search *search) {
         search->free.count && search->free.items[search->free.count - 1]->loop != search->loop;
     bool packs =
         (inner || stores_little(search) || folds_columns(search)) && streams_narrow_vectors(search);
-    return THREAD_ELEMENT_BITS + inner + packs;
+    return THREAD_ELEMENT_BITS + inner + packs + (getenv("EB") ? atoi(getenv("EB")) : 0);
 }

@@ -338,7 +338,7 @@ static void inspect_gpu_loop(Survey *survey, double workers) {
     for (int i = 0; plan->mapping == MAPPING_GROUP && i < plan->group->buffers.count; i++)
         if (!plan->group->buffers.items[i]->shared)
             hinder(survey, "memory", plan->loop, "a tile is so large that it lies in global memory");
-    if (!survey->floor.hindrances.count && fmax(survey->floor.memory_cycles, survey->floor.arithmetic_cycles) < LAUNCH_CYCLES)
+    if (!survey->floor.hindrances.count && fmax(survey->floor.memory_cycles, survey->floor.arithmetic_cycles) < LAUNCH_CYCLES && plan->cost < 2 * LAUNCH_CYCLES)
         hinder(survey, "launch", plan->loop, "starting a kernel takes longer than that");
 }
 
