@@ -133,10 +133,12 @@ static void reduce_for_end(Builder *builder, Op *take) {
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    bool blocked = false;
-    for (const Op *op = program->regions[0]->first; op; op = op->next)
+    bool blocked = false, needs_group = false;
+    for (const Op *op = program->regions[0]->first; op; op = op->next) {
         blocked |= is_large_reshape(op) || takes_end_of_scan(op);
-    if (!blocked || !scheduler->target->gpu || scheduler->options->precise ||
+        needs_group |= combined_axes(op) != 0;
+    }
+    if (!blocked || !needs_group || !scheduler->target->gpu || scheduler->options->precise ||
         scheduler->options->split == 1 || program->binding != BIND_NONE)
         return false;
     offered[0] = (Alternative){"with its large tiles in a form that can be cut",

@@ -224,7 +224,7 @@ static void size_for_pixels(Plan *plan, const Op *loop, const GridPlan *grid,
                             const Traffic *traffic) {
     const Axis *axes = grid->shape.axes;
     int stored = next_row_axis(plan, grid, traffic->store);
-    if (stored < 0 || grid->digits.count || traffic->lane_axis < 0 ||
+    if (stored < 0 || grid->digits.count || traffic->other_axis >= 0 || traffic->lane_axis < 0 ||
         expected_length(plan, axes[traffic->lane_axis]) * traffic->widest >= GPU_VECTOR_BYTES)
         return;
     EACH_OP(op, loop->regions[0]) {
