@@ -1,5 +1,6 @@
 """`explain` counts a loop's bytes and operations and names what holds it above that floor, and
 `bench` sets them against the machine's measured limit."""
+
 from pathlib import Path
 
 import pytest

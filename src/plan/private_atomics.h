@@ -25,8 +25,8 @@ bool is_blind(const Plan *plan, const Op *op);
  */
 bool wants_private_copy(const Plan *plan, const Region *body, const Op *op,
                         const PrivateCopies *private_copies);
-/* Whether it is the loop's only one on its tensor, and every program runs it once, with each element
- * of its tile going to the same place of its own. */
+/* Whether it is the loop's only one on its tensor, and every program runs it once, with each
+ * element of its tile going to the same place of its own. */
 bool keeps_its_places(const Plan *plan, const Region *body, const Op *atomic);
 const PrivateCopy *find_private_copy(const PrivateCopies *private_copies,
                                      const Tensor *tensor); /* or NULL */

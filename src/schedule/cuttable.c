@@ -1,10 +1,10 @@
-/* Two things keep a long axis from being cut into tiles (long_axes.c), and so leave a GPU with a few
- * large programs. A reshape is undone by computing its operand in the new shape:
+/* Two things keep a long axis from being cut into tiles (long_axes.c), and so leave a GPU with a
+ * few large programs. A reshape is undone by computing its operand in the new shape:
  *
  *     X[b, :, :].reshape(H * W)        to        X[b, p // W, p % W], with p = arange(H * W)
  *
- * And the last element of a running sum or extreme becomes a reduction, which the scan then takes as
- * its last element too, so that `c / c[-1]` still ends in 1. */
+ * And the last element of a running sum or extreme becomes a reduction, which the scan then takes
+ * as its last element too, so that `c / c[-1]` still ends in 1. */
 #include "ir/clone.h"
 #include "prep/loop_edits.h"
 #include "prep/rewrite.h"
@@ -163,8 +163,5 @@ static void apply(Scheduler *scheduler, Op *program) {
     }
 }
 
-const Rewrite make_tiles_cuttable = {.name = "cuttable",
-                                     .for_speed = true,
-                                     .only_if_likely = true,
-                                     .offer = offer,
-                                     .apply = apply};
+const Rewrite make_tiles_cuttable = {
+    .name = "cuttable", .for_speed = true, .only_if_likely = true, .offer = offer, .apply = apply};

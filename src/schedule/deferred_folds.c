@@ -1,9 +1,9 @@
 /* A reduction makes a group's threads wait for one another. Where a nest of loops only folds its
- * results into what it carries, it does not matter in which iteration a term arrives, so the threads
- * may keep their parts for a while (lower/group/reduce.c). This marks such reductions, before the
- * compensation of long sums hides them. */
-#include "prep/rewrite.h"
+ * results into what it carries, it does not matter in which iteration a term arrives, so the
+ * threads may keep their parts for a while (lower/group/reduce.c). This marks such reductions,
+ * before the compensation of long sums hides them. */
 #include "schedule/deferred_folds.h"
+#include "prep/rewrite.h"
 
 /* Whether the loop's value is read by nothing but the step that gives `next`, here and in each loop
  * round it. */

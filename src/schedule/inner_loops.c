@@ -22,7 +22,9 @@ static bool follows_place(const Value *value, const Op *store, const Op *loop, i
     if (!defined_within(value, loop->regions[0]))
         return true;
     const Op *op = value->op;
-    bool follows = depth > 0 && op && (op->code == OP_LOAD || op->code == OP_VIEW || opcode_has(op->code, ELEMENTWISE));
+    bool follows =
+        depth > 0 && op &&
+        (op->code == OP_LOAD || op->code == OP_VIEW || opcode_has(op->code, ELEMENTWISE));
     for (int i = 0; follows && i < op->operands.count; i++)
         follows = follows_place(operand(op, i), store, loop, depth - 1);
     return follows;
@@ -42,7 +44,8 @@ static bool stores_alike(const Scheduler *scheduler, const Op *store, const Op *
            writes_are_final(scheduler, enclosing_program(loop));
 }
 
-/* Whether it runs to its end and writes, and the order of its iterations' stores does not matter. */
+/* Whether it runs to its end and writes, and the order of its iterations' stores does not matter.
+ */
 static bool stores_independently(const Scheduler *scheduler, const Op *loop) {
     if (loop->code != OP_FOR || loop->counters.items[0].step != 1 ||
         !is_number(operand(loop->regions[0]->last, 0), 1))
@@ -89,7 +92,8 @@ static bool offer_joining(const Scheduler *scheduler, const Op *program, Alterna
     const Region *body = program->regions[0];
     offered[0] = (Alternative){.description = "with its inner loops' iterations as programs"};
     offered[1] = (Alternative){.description = "with those loops in each program"};
-    return scheduler->target->gpu && joining_loop(scheduler, body, body) && may_share_iterations(scheduler, program);
+    return scheduler->target->gpu && joining_loop(scheduler, body, body) &&
+           may_share_iterations(scheduler, program);
 }
 
 static void join_loops(Scheduler *scheduler, Op *program) {

@@ -39,8 +39,8 @@ static bool loads_columns(const Scheduler *scheduler, const Op *load) {
     return along && result_of(load)->shape.axes[__builtin_ctz(along)].span;
 }
 
-/* Of a tile that has `least` elements without its axes of the length `cut`: the length of the longest
- * other axis in the bit set. Otherwise 0. */
+/* Of a tile that has `least` elements without its axes of the length `cut`: the length of the
+ * longest other axis in the bit set. Otherwise 0. */
 static int64_t longest_in_large_tile(Shape shape, uint32_t axes, int64_t least, int64_t cut) {
     int64_t longest = 0;
     for (int a = 0; a < shape.rank; a++) {
@@ -54,7 +54,8 @@ static int64_t longest_in_large_tile(Shape shape, uint32_t axes, int64_t least, 
 
 static bool is_loaded_alike(const Region *body, const Value *tile) {
     for (const Op *op = body->first; op; op = op->next)
-        if (op->code == OP_LOAD && known_elements(&result_of(op)->shape) == known_elements(&tile->shape))
+        if (op->code == OP_LOAD &&
+            known_elements(&result_of(op)->shape) == known_elements(&tile->shape))
             return true;
     return false;
 }
@@ -73,9 +74,9 @@ static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *pr
     for (const Op *op = body->first; op != body->last; op = op->next) {
         int64_t own = 0;
         if (op->code == OP_LOAD) {
-            own = longest_in_large_tile(
-                result_of(op)->shape, ~axes_along_memory(scheduler, op),
-                least / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1), cut);
+            own = longest_in_large_tile(result_of(op)->shape, ~axes_along_memory(scheduler, op),
+                                        least / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1),
+                                        cut);
         } else if (op->code == OP_REDUCE && !is_loaded_alike(body, operand(op, 0))) {
             const Shape *shape = &operand(op, 0)->shape;
             own = longest_in_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, least, cut);

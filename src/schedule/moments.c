@@ -39,8 +39,8 @@ static bool only_reads(const Op *loop) {
 
 static bool count_alike(const Scheduler *scheduler, const Op *a, const Op *b) {
     Counter one = a->counters.items[0], other = b->counters.items[0];
-    return operand(a, 0) == operand(b, 0) && operand(a, 1) == operand(b, 1) &&
-           one.step == 1 && other.step == 1 && !one.span == !other.span && only_reads(a) && only_reads(b) &&
+    return operand(a, 0) == operand(b, 0) && operand(a, 1) == operand(b, 1) && one.step == 1 &&
+           other.step == 1 && !one.span == !other.span && only_reads(a) && only_reads(b) &&
            (!one.span || (!is_sized(scheduler, one.span) && !is_sized(scheduler, other.span)));
 }
 
@@ -251,8 +251,5 @@ static void apply(Scheduler *scheduler, Op *program) {
     remove_op(variance.second);
 }
 
-const Rewrite take_moments = {.name = "moments",
-                              .for_speed = true,
-                              .only_if_likely = true,
-                              .offer = offer,
-                              .apply = apply};
+const Rewrite take_moments = {
+    .name = "moments", .for_speed = true, .only_if_likely = true, .offer = offer, .apply = apply};

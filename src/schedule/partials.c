@@ -285,7 +285,8 @@ static Value *combine_rescaled(Builder *builder, const Op *loop, const Partials 
     Value *part = begin_parts(builder, count, alone(&running));
     Value *own = load_partial(builder, loop, partials, sum.leader, part);
     Value *term = load_partial(builder, loop, partials, carried, part);
-    running = build_binary(builder, OP_ADD, running, rescale_sum(builder, loop, sum, term, own, top));
+    running =
+        build_binary(builder, OP_ADD, running, rescale_sum(builder, loop, sum, term, own, top));
     end_parts(builder, alone(&running));
     return running;
 }

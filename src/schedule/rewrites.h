@@ -55,7 +55,8 @@ extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;
 extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values, span_memory_counters;
 extern const Rewrite tile_searches, tile_small_folds, combine_atomics, select_puts, scan_counts,
-    take_rows_in_one_tile, loop_over_windows, take_moments, flatten_short_branches, make_tiles_cuttable, join_slivers;
+    take_rows_in_one_tile, loop_over_windows, take_moments, flatten_short_branches,
+    make_tiles_cuttable, join_slivers;
 extern const Rewrite cut_long_axes, split_loops, select_from_sorts, reduce_thin_products,
     compensate_sums, compensate_products, find_places_early, mirror_symmetric_products;
 

@@ -27,7 +27,8 @@ enum {
     FEW_COLUMNS = 32, /* for each multiprocessor */
 };
 
-/* Bit sets of the carried values that a value is made from, and of those that it is not linear in. */
+/* Bit sets of the carried values that a value is made from, and of those that it is not linear in.
+ */
 typedef struct {
     uint32_t sources, nonlinear;
 } Origin;
@@ -124,8 +125,9 @@ static bool can_scan(Context *context, Op *loop) {
         return false;
     bool stores = false;
     EACH_OP(op, loop->regions[0]) {
-        if ((op->regions[0] && (op->code != OP_IF || op->results.count)) || op->code == OP_ATOMIC || opcode_has(op->code, HAS_EFFECT) ||
-            is_matrix_product(op) || (op->code == OP_STORE && !stores_apart(op, loop)))
+        if ((op->regions[0] && (op->code != OP_IF || op->results.count)) || op->code == OP_ATOMIC ||
+            opcode_has(op->code, HAS_EFFECT) || is_matrix_product(op) ||
+            (op->code == OP_STORE && !stores_apart(op, loop)))
             return false;
         stores |= op->code == OP_STORE;
     }
@@ -182,11 +184,11 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     const Formula *guard = formula_of(context, FORMULA_LESS, formula_number(context, longest),
                                       count_formula(&scheduler->typical, loop, 0));
     if (!rows)
-        guard = formula_both(
-            context, guard,
-            formula_with(context, FORMULA_LESS,
-                         results_formula(scheduler, program, &result_of(loop)->shape),
-                         FEW_COLUMNS * gpu->multiprocessors));
+        guard =
+            formula_both(context, guard,
+                         formula_with(context, FORMULA_LESS,
+                                      results_formula(scheduler, program, &result_of(loop)->shape),
+                                      FEW_COLUMNS * gpu->multiprocessors));
     offered[0] = (Alternative){"with its running values as scans of tiles", .guard = guard};
     offered[1] = (Alternative){.description = "with them carried from element to element"};
     return true;

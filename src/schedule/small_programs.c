@@ -126,4 +126,8 @@ const Rewrite join_small_programs = {.name = "join-programs",
                                      .offer = offer,
                                      .apply = apply};
 /* For after a cut, where a whole tile was too large to take another axis. */
-const Rewrite join_slivers = {.name = "join-slivers", .for_speed = true, .only_if_likely = true, .offer = offer_for_slivers, .apply = apply};
+const Rewrite join_slivers = {.name = "join-slivers",
+                              .for_speed = true,
+                              .only_if_likely = true,
+                              .offer = offer_for_slivers,
+                              .apply = apply};

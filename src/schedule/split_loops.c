@@ -75,7 +75,8 @@ static int64_t open_granule(const Scheduler *scheduler, const Op *loop) {
             const Span *other = shape->axes[a].span;
             if (other && region_within(other->loop->parent, loop->regions[0]))
                 each = saturating_product(each, NESTED_ELEMENTS);
-            else if (other && other != span && is_access(op) && runs_along_memory(scheduler, op, other))
+            else if (other && other != span && is_access(op) &&
+                     runs_along_memory(scheduler, op, other))
                 each = saturating_product(each, LINE_ELEMENTS);
         }
         most = larger(most, each);

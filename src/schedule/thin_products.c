@@ -1,7 +1,7 @@
 /* Prep turns every broadcast product that is summed into an mma, whose contracted axis comes last.
  * That gains nothing where a factor is computed on the spot and each of its elements is used once,
- * as the forces between pairs of bodies are. If either factor must also be transposed for it, the sum
- * goes back to a product and a reduction, in the factor's own order of axes. On a CPU so does
+ * as the forces between pairs of bodies are. If either factor must also be transposed for it, the
+ * sum goes back to a product and a reduction, in the factor's own order of axes. On a CPU so does
  * a product in which neither factor is used twice: a reduction has several sums under way at once.
  */
 #include "prep/rewrite.h"

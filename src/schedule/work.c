@@ -12,7 +12,7 @@ enum {
     OUTER_TILE = 4,
     CPU_ROW = 1024,      /* elements along memory, below which a core's loads are not a stream */
     FUNCTION_STEPS = 12, /* multiply-adds that take as long as an exp */
-    PAIR_STEPS = 16, /* and as it takes to compute and fold a term of a tile of pairs */
+    PAIR_STEPS = 16,     /* and as it takes to compute and fold a term of a tile of pairs */
 };
 
 bool is_sized(const Scheduler *scheduler, const Span *span) {
@@ -271,7 +271,7 @@ const Formula *cycles_formula(const Workload *workload, const Op *first, const O
             products.rank++;
             add_term(workload, &terms, &products, (double)tap_count(op) / rate_of(target, op));
         } else if (op->code == OP_REDUCE && target->gpu && !workload->multiplies &&
- !has_access_like(workload->loop, operand(op, 0))) {
+                   !has_access_like(workload->loop, operand(op, 0))) {
             add_term(workload, &terms, &operand(op, 0)->shape, PAIR_STEPS / rate_of(target, op));
         } else if (opcode_has(op->code, PRELUDE)) {
             add_term(workload, &terms, &result_of(op)->shape, FUNCTION_STEPS / rate_of(target, op));

@@ -87,7 +87,8 @@ static void update_slot(Lowering *kernel, const PrivateCopy *copy, Node *slot, N
     Writer *writer = kernel->writer;
     if (copy->owned)
         put_store(writer, slot,
-                  lower_binary(kernel, copy->combiner, put_load(writer, slot, 1, NULL), value), NULL);
+                  lower_binary(kernel, copy->combiner, put_load(writer, slot, 1, NULL), value),
+                  NULL);
     else
         PUT(writer, atomic_code(copy->combiner), value->kind, slot, value);
 }

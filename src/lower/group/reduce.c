@@ -421,9 +421,9 @@ static Node *is_last_iteration(Group *group, const Op *op) {
         Node *end = put_binary(group->writer, LOOP_ADD,
                                scalar_of(lowering, loop->regions[0]->arguments.items[0]),
                                span ? lowering->lengths[span->id] : put_i64(group->writer, 1));
-        last = put_both(group->writer, last,
-                        put_binary(group->writer, LOOP_EQUAL, end,
-                                   scalar_of(lowering, operand(loop, 1))));
+        last = put_both(
+            group->writer, last,
+            put_binary(group->writer, LOOP_EQUAL, end, scalar_of(lowering, operand(loop, 1))));
     }
     return last;
 }

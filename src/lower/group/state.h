@@ -39,7 +39,7 @@ typedef struct {
     HeldPieces *held;      /* or NULL */
     NextShare *next_share; /* or NULL */
     Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
-    Table kept_parts; /* by Op.id: those of a deferred reduction */
+    Table kept_parts;  /* by Op.id: those of a deferred reduction */
     Ring *rings;       /* by Factor.id */
     const Guard **guards;       /* by Value.id, or NULL */
     bool granted;               /* the body being written takes its loop's guards for granted */

@@ -117,8 +117,8 @@ static const Formula *mean_segment(const Plan *plan, const Op *loop) {
     return mean;
 }
 
-/* The same for a program whose only tiles are those of a window that varies from program to program,
- * as in `X[y * H // 3 : (y + 1) * H // 3]`: its elements. */
+/* The same for a program whose only tiles are those of a window that varies from program to
+ * program, as in `X[y * H // 3 : (y + 1) * H // 3]`: its elements. */
 static const Formula *mean_window(const Plan *plan, const Op *loop) {
     const Region *body = loop->regions[0];
     Estimator estimator = plan_estimator(plan);
@@ -140,8 +140,8 @@ static const Formula *mean_window(const Plan *plan, const Op *loop) {
         }
         nests |= shape->rank > 1;
         if (op->code == OP_LOAD && shape->rank)
-            largest = largest ? formula_of(plan->context, FORMULA_MAXIMUM, largest, elements)
-                              : elements;
+            largest =
+                largest ? formula_of(plan->context, FORMULA_MAXIMUM, largest, elements) : elements;
     }
     return varies && (nests || short_spans) ? largest : NULL;
 }

@@ -231,7 +231,8 @@ static void size_for_pixels(Plan *plan, const Op *loop, const GridPlan *grid,
         int loaded = op->code == OP_LOAD ? next_row_axis(plan, grid, op) : -1;
         if (loaded < 0 || loaded == stored || loaded == traffic->lane_axis)
             continue;
-        const char *reason = "short rows follow one another along two axes, so a program is a square";
+        const char *reason =
+            "short rows follow one another along two axes, so a program is a square";
         size_span(plan, axes[stored].span, SQUARE_SIDE / 2, reason);
         size_span(plan, axes[loaded].span, SQUARE_SIDE, reason);
     }
@@ -430,7 +431,8 @@ void plan_grid(Plan *plan, LoopPlan *loop, GridPlan *grid) {
     grid->batch = 1;
     if (traffic.lane_axis >= 0 && runs_long_loop(plan, loop->loop))
         add_plan_for_few(plan, loop, *grid, &traffic);
-    else if (traffic.lane_axis >= 0 && traffic.other_axis < 0 && vector_lanes(plan, grid, &traffic) == 1)
+    else if (traffic.lane_axis >= 0 && traffic.other_axis < 0 &&
+             vector_lanes(plan, grid, &traffic) == 1)
         add_flat_plan(plan, loop, *grid, &traffic);
     finish_plan(plan, loop, grid, &traffic, choose_lanes(plan, loop->loop, grid, &traffic));
 }

@@ -151,7 +151,8 @@ static void place_inside(Walk *walk, const Op *op, const GroupStep *step, const 
     } else if (op->code == OP_ATOMIC && tile && is_scalar(tile->value)) {
         barrier(walk, "all threads get the atomic's old value");
         touch(walk, result, false);
-    } else if (step->buffer && !step->deferred_in && tile_elements(walk->planner->plan, &result_of(op)->shape) > 0) {
+    } else if (step->buffer && !step->deferred_in &&
+               tile_elements(walk->planner->plan, &result_of(op)->shape) > 0) {
         touch(walk, step->buffer, true);
         step->thread_loop->barrier_within = start_work(walk);
         barrier(walk, step->shuffled ? "warps combine their parts of a scan"

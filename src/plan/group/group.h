@@ -283,8 +283,8 @@ typedef struct {
     bool for_owners;   /* a reduction whose result the threads that hold copies do not need */
     bool shuffled;     /* a scan or a sort that works in registers */
     int64_t chunk;     /* any other scan: the elements that one thread takes in a row */
-    /* If not NULL, threads keep their parts of the reduction from one iteration to the next, at most
-     * until this loop ends. Its exchange then has barriers of its own. */
+    /* If not NULL, threads keep their parts of the reduction from one iteration to the next, at
+     * most until this loop ends. Its exchange then has barriers of its own. */
     const Op *deferred_in;
     bool stays_in_threads; /* a reduction for a LateSum */
     /* A for without an early exit. */

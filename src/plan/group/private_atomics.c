@@ -32,7 +32,7 @@ void plan_private_copies(const Plan *plan, LoopPlan *loop) {
         if (offset + bytes > gpu->shared_bytes)
             continue;
         PrivateCopy copy = {op->tensor, op->combiner, bytes / element_bytes(op->tensor->type),
-                            offset, op, owned};
+                            offset,     op,           owned};
         PUSH(plan->context, group->private_copies, copy);
         group->shared_bytes = offset + bytes;
         Snapshot snapshot = {op->tensor->name, op->position.line, bytes,

@@ -14,7 +14,7 @@ enum {
     USUAL_GROUP = 256,        /* threads */
     /* On a GPU: */
     LONG_LOOP = 32,
-    HIDING_GROUPS = 8, /* on a multiprocessor, so many cover one another's waits */
+    HIDING_GROUPS = 8,  /* on a multiprocessor, so many cover one another's waits */
     HELD_ELEMENTS = 32, /* of a tile, in one thread of a large group */
     LAUNCH_CYCLES = 2000,
 };
@@ -322,8 +322,9 @@ static void find_repeats(Survey *survey, const Op *access) {
         hinder(survey, "reread", loop,
                format_string(context, "%s is loaded again, after an earlier pass", name));
     if (is_loaded_for_each_use(survey, access))
-        hinder(survey, "reread", access,
-               format_string(context, "%s is too large for registers, so each pass loads it", name));
+        hinder(
+            survey, "reread", access,
+            format_string(context, "%s is too large for registers, so each pass loads it", name));
     if (times >= 1.5 && !goes_by_element(survey->plan, access))
         hinder(survey, "reread", loop,
                format_string(context, "%s is loaded %.0f times over", name, times));
@@ -337,8 +338,11 @@ static void inspect_gpu_loop(Survey *survey, double workers) {
             find_repeats(survey, op);
     for (int i = 0; plan->mapping == MAPPING_GROUP && i < plan->group->buffers.count; i++)
         if (!plan->group->buffers.items[i]->shared)
-            hinder(survey, "memory", plan->loop, "a tile is so large that it lies in global memory");
-    if (!survey->floor.hindrances.count && fmax(survey->floor.memory_cycles, survey->floor.arithmetic_cycles) < LAUNCH_CYCLES && plan->cost < 2 * LAUNCH_CYCLES)
+            hinder(survey, "memory", plan->loop,
+                   "a tile is so large that it lies in global memory");
+    if (!survey->floor.hindrances.count &&
+        fmax(survey->floor.memory_cycles, survey->floor.arithmetic_cycles) < LAUNCH_CYCLES &&
+        plan->cost < 2 * LAUNCH_CYCLES)
         hinder(survey, "launch", plan->loop, "starting a kernel takes longer than that");
 }
 
