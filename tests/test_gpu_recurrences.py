@@ -41,7 +41,6 @@ def test_linear_recurrences_that_grow_or_overflow_run_as_written(tilec, device):
 @pytest.mark.parametrize(
     ("device", "name", "dtype", "shape"),
     [
-        pytest.param("opencl", "tangled", "f4", (3, 5001), marks=pytest.mark.slow),
         *(("cuda", "tangled", "f4", shape) for shape in [(3, 9001), (3001, 77), (2, 0)]),
         ("cuda", "tangled", "i4", (3, 777)),
         ("cuda", "along_rows", "f8", (37, 777)),

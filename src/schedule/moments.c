@@ -13,8 +13,6 @@
 #include "schedule/split.h"
 #include "target/gpu.h"
 
-#include <stdlib.h>
-
 typedef struct {
     Op *first, *second; /* the outermost loops of two nests that count alike */
     Op *fold;           /* of the squares, in the innermost loop of the second */
@@ -132,18 +130,26 @@ static bool find_variance(const Scheduler *scheduler, const Op *program, Varianc
     return false;
 }
 
+/* Narrower elements come from memory faster than they are converted. */
+static bool loads_wide_elements(const Op *loop) {
+    EACH_OP(op, loop->regions[0])
+        if (op->code == OP_LOAD && element_bytes(op->tensor->type) < element_bytes(TYPE_F32))
+            return false;
+    return true;
+}
+
 static bool has_fast_f64(const Gpu *gpu) {
     for (int i = 0; gpu && i < gpu->units.count; i++)
         if (gpu->units.items[i].sum == TYPE_F64)
             return true;
-    return getenv("F64");
+    return false;
 }
 
 static bool offer(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
     Variance variance;
-    if (getenv("OLD") || !has_fast_f64(scheduler->target->gpu) || scheduler->options->precise ||
+    if (!has_fast_f64(scheduler->target->gpu) || scheduler->options->precise ||
         scheduler->options->split == 1 || program->binding != BIND_NONE ||
-        !find_variance(scheduler, program, &variance))
+        !find_variance(scheduler, program, &variance) || !loads_wide_elements(variance.second))
         return false;
     offered[0] = (Alternative){"with its variance from the first pass, in f64",
                                .guard = wants_split(scheduler, program)};

@@ -1,7 +1,6 @@
 /* Sizes the spans that no product sizes: all those of a program that only folds, scans or moves
  * elements. Each thread should have enough to load, and the GPU enough programs. */
 #include "plan/group/search.h"
-#include <stdlib.h>
 
 enum {
     LARGEST_STORED_TILE = 8192,
@@ -256,6 +255,14 @@ static bool streams_narrow_vectors(const Search *search) {
     return any;
 }
 
+/* Whether threads keep the parts of several columns' reductions, which leaves fewer registers. */
+static bool keeps_many_parts(const Search *search) {
+    int deferred = 0;
+    EACH_OP(op, search->loop->regions[0])
+        deferred += op->may_defer && !is_scalar(result_of(op));
+    return deferred > 1 && folds_columns(search);
+}
+
 int thread_element_bits(const Search *search) {
     if (!search->folds || !search->gpu->warp_size)
         return THREAD_ELEMENT_BITS;
@@ -264,5 +271,5 @@ int thread_element_bits(const Search *search) {
         search->free.count && search->free.items[search->free.count - 1]->loop != search->loop;
     bool packs =
         (inner || stores_little(search) || folds_columns(search)) && streams_narrow_vectors(search);
-    return THREAD_ELEMENT_BITS + inner + packs + (getenv("EB") ? atoi(getenv("EB")) : 0);
+    return THREAD_ELEMENT_BITS + inner + packs - keeps_many_parts(search);
 }

@@ -4,7 +4,6 @@
 
 #include "ir/scalar.h"
 #include "prep/rewrite.h"
-#include <stdlib.h>
 
 static bool has_one_use(const Planner *planner, const Value *value) {
     return uses_of(planner->plan->analysis, value)->count == 1;
@@ -70,7 +69,7 @@ void plan_late_sums(Planner *planner, const Op *loop) {
 void plan_deferred_fold(Planner *planner, const Op *fold) {
     GroupStep *step = step_of(planner, fold);
     const Tile *tile = planner->group->tiles[result_of(fold)->id];
-    if (!fold->may_defer || !planner->folds || !planner->gpu->warp_size || getenv("NODEFER") ||
+    if (!fold->may_defer || !planner->folds || !planner->gpu->warp_size ||
         (tile && (!tile->in_registers || tile->buffer)) ||
         !threads_along(&step->thread_loop->layout, fold_of(fold).axes))
         return;
