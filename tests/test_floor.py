@@ -85,7 +85,7 @@ def test_bench_gives_its_share_of_the_limit(tilec, source):
     [
         ("recurrences.tile:two_steps_back", "M=64 N=5000", "serial"),
         ("recurrences.tile:spread_below_top", "M=900 N=50257", "reread"),
-        ("recurrences.tile:spread_below_top", "M=4 N=8", "launch"),
+        ("recurrences.tile:spread_below_top", "M=132 N=8", "launch"),
         ("shapes.tile:tally", "M=4000 N=777", "atomic"),
         ("shapes.tile:scan_rows", "M=900 N=200000", "memory"),
     ],
