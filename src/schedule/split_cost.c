@@ -12,7 +12,6 @@ enum {
      */
     VERY_DEEP_TERMS = 12288,
     CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
-    LONG_PROGRAM = 200000, /* cycles */
 };
 
 /* When a machine is full, and what it costs to fill it. */
@@ -43,11 +42,13 @@ const Formula *idles_formula(const Workload *workload) {
     const Formula *cycles = cycles_formula(workload, workload->loop->regions[0]->first, NULL);
     const Formula *programs = formula_named(context, programs_formula(workload), "programs");
     /* Taking an axis in pieces may read it two or three times, so there must be room to gain. */
-    return formula_of(context, FORMULA_MINIMUM,
-                      formula_with(context, FORMULA_LESS, programs, capacity.programs / 2),
-                      formula_of(context, FORMULA_LESS,
-                                 formula_number(context, (workload->scheduler->target->gpu ? 2.5 : 4) * capacity.loop_cycles),
-                                 formula_named(context, cycles, "program")));
+    return formula_of(
+        context, FORMULA_MINIMUM,
+        formula_with(context, FORMULA_LESS, programs, capacity.programs / 2),
+        formula_of(context, FORMULA_LESS,
+                   formula_number(context, (workload->scheduler->target->gpu ? 2.5 : 4) *
+                                               capacity.loop_cycles),
+                   formula_named(context, cycles, "program")));
 }
 
 static const Formula *count_terms(const Workload *workload, const Split *split) {
@@ -283,14 +284,6 @@ static const Formula *exceeds_clusters(const Workload *workload, const Split *sp
     Context *context = workload->scheduler->builder.context;
     const Formula *too_few = formula_with(context, FORMULA_LESS, programs,
                                           capacity_for(workload).programs / MOST_CLUSTER_GROUPS);
-    /* Long programs repay a second kernel for the multiprocessors that clusters leave idle. */
-    const Formula *cycles = cycles_formula(workload, workload->loop->regions[0]->first, NULL);
-    double filling = 0.75 * workload->scheduler->target->gpu->multiprocessors / MOST_CLUSTER_GROUPS;
-    too_few = formula_of(
-        context, FORMULA_MAXIMUM, too_few,
-        formula_both(context, formula_with(context, FORMULA_LESS, programs, filling),
-                     formula_of(context, FORMULA_LESS, formula_number(context, LONG_PROGRAM),
-                                formula_named(context, cycles, "program"))));
     if (!deep)
         return too_few;
     const Formula *too_many =
