@@ -324,12 +324,54 @@ def test_avx_512_looks_small_codes_up_in_one_vector(tilec):
     assert len(re.findall(r"\tvperm(d|ps)\t", code)) >= 32 and "vcvtdq2ps" not in code
 
 
-@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
-def test_an_infinite_activation_stays_infinite(name):
+HOSTILE_ACTIVATIONS = {
+    "tiny": lambda x: x * 1e-36,
+    "the least ordinary ones": lambda x: np.copysign(2.0**-64, x),
+    "the greatest ordinary ones": lambda x: np.copysign(2.0**63.9, x),
+    "huge": lambda x: x * 1e32,
+    "one infinity": lambda x: np.where(x == x.max(), np.inf, x),
+    "two infinities in a block": lambda x: np.where(np.isin(x, x[0, 1, 2:4]), -np.inf, x),
+    "one NaN": lambda x: np.where(x == x.min(), np.nan, x),
+    "one tiny among zeros": lambda x: np.where(x == x.max(), 1e-35, 0),
+    "zeros": lambda x: x * 0,
+}
+
+
+def decoded(name, w):
     format = FORMATS[name]
-    x, w = np.ones((1, 2, format.weights), np.float32), random_blocks(format, 21, 2)
-    x[0, 1, 3] = np.inf
-    kernel = package.load(SOURCE).dequantised
-    expected = kernel.options(target="interp")(x, w, format=format.number)
-    assert np.isinf(expected).any()
-    np.testing.assert_array_equal(kernel(x, w, format=format.number), expected)
+    source = (
+        SOURCE.read_text()
+        + f"""
+@kernel
+def weights(W: u8[N, B, {format.size}], Y: f32[N, B, {format.weights}]):
+    for n, b in parallel(tiles(N), B):
+        codes, scales, mins = decode(W[n, b, :], n, {format.number})
+        scaled = codes.reshape(n, scales.shape[1], -1) * scales[:, :, None]
+        Y[n, b, :] = (scaled if mins is None else scaled - mins[:, :, None]).reshape(n, -1)
+"""
+    )
+    return package.loads(source).weights.options(target="interp")(w).reshape(len(w), -1)
+
+
+def check_hostile_activations(name, rows, multiply):
+    """`multiply` takes all the cases at once, which lie along a first axis."""
+    format, w = FORMATS[name], extreme_arguments(name, 1, columns=11, blocks=2)["W"]
+    normal = np.random.default_rng(3).normal(size=(rows, 2, format.weights))
+    x = np.array([case(normal) for case in HOSTILE_ACTIVATIONS.values()], np.float32)
+    dense = decoded(name, w)
+    for case, each, y in zip(HOSTILE_ACTIVATIONS, x, multiply(x, w), strict=True):
+        with np.errstate(invalid="ignore"):
+            terms = each.reshape(rows, 1, -1).astype(np.float64) * dense
+            expected = terms.sum(-1)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(y[~finite], expected[~finite], case)
+        assert (abs(y[finite] - expected[finite]) <= 1e-6 * abs(terms).sum(-1)[finite]).all(), case
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("Q8_0", 1), ("Q5_1", 1), slow("Q8_0", 3), slow("Q2_K", 1), slow("IQ4_NL", 1)],
+)
+def test_activations_of_any_size_keep_their_bits(name, rows):
+    kernel, number = package.load(SOURCE).dequantised, FORMATS[name].number
+    check_hostile_activations(name, rows, lambda x, w: [kernel(row, w, format=number) for row in x])

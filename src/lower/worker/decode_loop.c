@@ -5,7 +5,9 @@
  *         for each strip of columns
  *             stage its column side, if there are many rows
  *             for each block of rows
- *                 for each round: the mixed terms, onto accumulators in registers */
+ *                 for each round: the mixed terms, onto accumulators in registers
+ *
+ * If the loop has a fallback, a look at the activations first picks one of two such nests. */
 #include "lower/worker/decoder.h"
 
 #include "base/integer.h"
@@ -21,8 +23,9 @@ typedef struct {
     Point base;                     /* along the other axes */
     Node *rows, *columns;           /* the tile's lengths */
     Node *start, *stop, *step;      /* of the loop's counter */
-    Node *first, *rounds;           /* of the present stretch */
-    Node *strip;                    /* its first column */
+    Node *trips;
+    Node *first, *rounds; /* of the present stretch */
+    Node *strip;          /* its first column */
 } Nesting;
 
 static Node *plus_times(Writer *writer, Node *a, Node *b, int64_t factor) {
@@ -102,17 +105,22 @@ static Node *word_at(Writer *writer, Node *words, int64_t index, ElementType typ
     return put_retype(writer, put_offset(writer, words, put_i64(writer, index)), type);
 }
 
-static void stage_rows(Nesting *nest) {
-    Writer *writer = nest->worker->writer;
-    const Terms *terms = &nest->plan->row_side.terms;
-    Node *row = begin_count(writer, computed_rows(nest), 1),
-         *round = begin_count(writer, nest->rounds, 1);
+/* The round's asserts come before its loads. */
+static void enter_row(Nesting *nest, Node *row, Node *round) {
     Point point = row_point(nest, row);
     enter_stretch(nest, round);
     for (const Op *op = nest->plan->loop->regions[0]->first; op; op = op->next)
         if (op->code == OP_ASSERT)
             lower_assert(nest->worker->lowering, op);
     move_to(&nest->decoder, &point);
+}
+
+static void stage_rows(Nesting *nest) {
+    Writer *writer = nest->worker->writer;
+    const Terms *terms = &nest->plan->row_side.terms;
+    Node *row = begin_count(writer, computed_rows(nest), 1),
+         *round = begin_count(writer, nest->rounds, 1);
+    enter_row(nest, row, round);
     Node *words = row_words(nest, row, round, false);
     int lanes = nest->plan->row_lanes;
     for (int i = 0, count; i < terms->count; i += count) {
@@ -376,15 +384,11 @@ static void run_strip(Nesting *nest) {
         run_rows(nest);
 }
 
-static void run_stretches(Worker *worker, const Point *points, int count, void *data) {
-    Nesting *nest = data;
-    Lowering *lowering = worker->lowering;
-    Writer *writer = worker->writer;
+static void run_stretches(Nesting *nest) {
+    Lowering *lowering = nest->worker->lowering;
+    Writer *writer = lowering->writer;
     const Decoding *plan = nest->plan;
-    (void)count;
-    nest->base = points[0];
-    Node *trips =
-        count_trips(lowering, plan->loop->counters.items[0], nest->start, nest->stop, &nest->step);
+    Node *trips = nest->trips;
     Node *stretches = put_divide_up(writer, trips, put_i64(writer, plan->rounds));
     Node *each = put_divide_up(writer, trips, put_with(writer, LOOP_MAXIMUM, stretches, 1));
     nest->first = put_binary(writer, LOOP_MULTIPLY, begin_count(writer, stretches, 1), each);
@@ -414,14 +418,11 @@ static Node *spacing_of(Writer *writer, Node *columns, int lanes) {
                       put_with(writer, LOOP_OR, strips, 1));
 }
 
-void lower_decoding_loop(Worker *worker, const Op *loop) {
+static Nesting start_nesting(Worker *worker, const Decoding *plan, const Point *base) {
     Lowering *lowering = worker->lowering;
+    const Op *loop = plan->loop;
     const Step *step = &worker->program->steps[loop->id];
-    const Decoding *plan = step->decoding;
     const Shape *shape = plan->shape;
-    int count = loop->results.count;
-    move_along(lowering, loop, count, loop->regions[0]->arguments.items + 1,
-               loop->operands.items + 2, NEW_ARRAY(lowering->context, Node *, count));
     Nesting nest = {
         .decoder = {lowering, worker->writer, plan, worker->program->lanes,
                     .nodes = NEW_ARRAY(lowering->context, Node *, plan->graph.terms.count),
@@ -429,6 +430,7 @@ void lower_decoding_loop(Worker *worker, const Op *loop) {
                     .pointers = NEW_ARRAY(lowering->context, Node **, plan->records.count)},
         .worker = worker,
         .plan = plan,
+        .base = *base,
         .prefetch_distances = slot_pointer(lowering, step->spare, TYPE_I64),
         .row_stage = put_offset(worker->writer, slot_pointer(lowering, step->spare, TYPE_I32),
                                 put_i64(worker->writer, prefetch_table_bytes(plan) / 4)),
@@ -442,8 +444,49 @@ void lower_decoding_loop(Worker *worker, const Op *loop) {
     nest.decoder.spacing = plan->spaced
                                ? spacing_of(worker->writer, nest.columns, nest.decoder.lanes)
                                : put_i64(worker->writer, 1);
+    nest.trips = count_trips(lowering, loop->counters.items[0], nest.start, nest.stop, &nest.step);
+    return nest;
+}
+
+/* The plan expects one row, but holds for any number. */
+static Node *has_ordinary_rows(Nesting *nest) {
+    Writer *writer = nest->worker->writer;
+    Node *found = put_variable(writer, put_integer(writer, TYPE_I32, 0));
+    nest->first = put_i64(writer, 0);
+    load_entries(&nest->decoder);
+    Node *row = begin_count(writer, nest->rows, 1);
+    enter_row(nest, row, begin_count(writer, nest->trips, 1));
+    Node *unusual = lower_term(&nest->decoder, nest->plan->unusual);
+    put_set(writer, found, put_binary(writer, LOOP_OR, put_get(writer, found), unusual));
+    end_block(writer);
+    end_block(writer);
+    return put_with(writer, LOOP_EQUAL, put_get(writer, found), 0);
+}
+
+static void run_loop(Worker *worker, const Point *points, int count, void *data) {
+    const Decoding *plan = data;
+    (void)count;
+    Nesting nest = start_nesting(worker, plan, points);
+    if (plan->fallback) {
+        begin_if(worker->writer, has_ordinary_rows(&nest));
+        run_stretches(&nest);
+        begin_else(worker->writer);
+        nest = start_nesting(worker, plan->fallback, points);
+    }
+    run_stretches(&nest);
+    if (plan->fallback)
+        end_block(worker->writer);
+}
+
+void lower_decoding_loop(Worker *worker, const Op *loop) {
+    Lowering *lowering = worker->lowering;
+    const Decoding *plan = worker->program->steps[loop->id].decoding;
+    int count = loop->results.count;
+    move_along(lowering, loop, count, loop->regions[0]->arguments.items + 1,
+               loop->operands.items + 2, NEW_ARRAY(lowering->context, Node *, count));
+    uint32_t others =
+        all_axes(plan->shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis);
     Point origin = origin_point(worker);
-    for_points(
-        worker, shape, all_axes(shape) & ~axis_bit(plan->row_axis) & ~axis_bit(plan->column_axis),
-        (Nest){.axis = NO_AXIS, .source = NO_AXIS, .width = 1}, &origin, run_stretches, &nest);
+    for_points(worker, plan->shape, others, (Nest){.axis = NO_AXIS, .source = NO_AXIS, .width = 1},
+               &origin, run_loop, (void *)plan);
 }

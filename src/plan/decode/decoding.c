@@ -311,6 +311,21 @@ static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     return plain && unit && !by_fours;
 }
 
+/* Fills in the rest of a decoding that has its loop and axes. NULL if it is none. */
+static Decoding *completed(const Plan *plan, const TileStorage *tiles, Decoding start) {
+    Decoding *decoding = duplicate(plan->context, &start, 1, sizeof start);
+    if (!expand_round(plan, tiles, decoding) || !can_check(decoding) || !split_sides(decoding))
+        return NULL;
+    if (!decoding->many_rows && first_unit(decoding))
+        order_by_memory(decoding);
+    choose_blocks(plan, decoding);
+    if (!decoding->unusual)
+        return decoding;
+    start.takes_shortcuts = false;
+    decoding->fallback = completed(plan, tiles, start);
+    return decoding->fallback ? decoding : NULL;
+}
+
 static Decoding *try_axes(const Plan *plan, const Op *loop, const TileStorage *tiles, int column,
                           int64_t size) {
     const Shape *shape = &result_of(loop)->shape;
@@ -324,14 +339,10 @@ static Decoding *try_axes(const Plan *plan, const Op *loop, const TileStorage *t
     if (columns < LEAST_COLUMNS ||
         (columns <= FEW_ROWS && count_along(plan, shape, row) > FEW_ROWS))
         return NULL;
-    Decoding *decoding = MAKE(plan->context, Decoding, loop, shape, row, column, size,
-                              .many_rows = count_along(plan, shape, row) > 1);
-    if (!expand_round(plan, tiles, decoding) || !can_check(decoding) || !split_sides(decoding))
-        return NULL;
-    if (!decoding->many_rows && first_unit(decoding))
-        order_by_memory(decoding);
-    choose_blocks(plan, decoding);
-    return decoding;
+    bool many_rows = count_along(plan, shape, row) > 1;
+    return completed(plan, tiles,
+                     (Decoding){loop, shape, row, column, size, .many_rows = many_rows,
+                                .takes_shortcuts = !many_rows && !plan->options->precise});
 }
 
 static double cycles_for(const Plan *plan, const Decoding *decoding, double rows, double columns) {
@@ -405,9 +416,10 @@ int64_t prefetch_table_bytes(const Decoding *decoding) {
 
 int64_t row_side_bytes(const Plan *plan, const Decoding *decoding) {
     int64_t rows = limit_along(plan, decoding->shape, decoding->row_axis);
-    return prefetch_table_bytes(decoding) +
-           decoding->rounds * (round_up(rows, decoding->rows) * 4 * decoding->row_side.terms.count *
-                               decoding->row_lanes);
+    int64_t words = round_up(rows, decoding->rows) * decoding->row_side.terms.count;
+    return larger(prefetch_table_bytes(decoding) +
+                      4 * words * decoding->row_lanes * decoding->rounds,
+                  decoding->fallback ? row_side_bytes(plan, decoding->fallback) : 0);
 }
 
 int64_t column_side_bytes(const Plan *plan, const Decoding *decoding) {
@@ -427,6 +439,8 @@ const char *describe_decoding(const Plan *plan, const Decoding *decoding) {
                                           : "; decodes the weights in registers");
     if (decoding->spaced)
         text_print(&text, "; its lanes take rows that lie far apart");
+    if (decoding->fallback)
+        text_print(&text, "; has slower code for tiny, huge or infinite activations");
     if (decoding->column_leaves)
         text_print(&text, "; reads %d more values for each block as it would any tile",
                    decoding->column_leaves);

@@ -65,6 +65,11 @@ typedef struct Decoding {
     const Value *start;   /* of the columns' span, if they share elements */
     bool *plain;          /* by Value.id: lower_element can compute it from the counters */
 
+    /* A product of floats with one row is faster if its activations are ordinary (chains.c). */
+    bool takes_shortcuts;
+    Term *unusual;                   /* how many of a round's are not; NULL if it took none */
+    const struct Decoding *fallback; /* the same loop without them, for when any are not */
+
     /* The row side is computed once for a stretch of rounds, into the workspace. With many rows so
      * is the column side, one strip of columns at a time. */
     bool many_rows;

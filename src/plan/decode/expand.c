@@ -83,8 +83,10 @@ static Term *operand_term(Expander *expander, const Op *op, int index, const Pla
 }
 
 static ProductRules product_rules(const Expander *expander, bool apart) {
+    Decoding *decoding = expander->decoding;
     return (ProductRules){&expander->plan->target->cpu, expander->plan->options->precise,
-                          !expander->decoding->many_rows, apart};
+                          !decoding->many_rows, apart,
+                          decoding->takes_shortcuts ? &decoding->unusual : NULL};
 }
 
 static Term *expand_elementwise(Expander *expander, const Op *op, const Place *place) {

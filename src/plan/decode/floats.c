@@ -20,6 +20,7 @@ typedef struct {
     Term **rows, **weights, **codes, **floats;
     int count;
     bool scales; /* a float may be its code times a power of two, which its row then loses */
+    bool scaled;
 } Conversion;
 
 static bool is_float_operation(const Term *term) {
@@ -135,6 +136,7 @@ static void convert_shifted(Conversion *conversion, int k, Term *integer, int pl
     Graph *graph = conversion->graph;
     Term *factor = constant_term(graph, TYPE_F32, f32_as_bits(ldexpf(1, -place)));
     conversion->floats[k] = as_float(graph, integer);
+    conversion->scaled = true;
     conversion->rows[k] = binary_term(graph, OP_MULTIPLY, TYPE_F32, conversion->rows[k], factor);
 }
 
@@ -155,7 +157,8 @@ static void convert_masked(Conversion *conversion, int k, Term *word, uint32_t m
     convert_shifted(conversion, k, with_integer(graph, OP_AND, word, mask >> down), place - down);
 }
 
-/* Makes each float straight from the word that holds its code, if all are runs in whole words. */
+/* Makes each float straight from the word that holds its code, if all are runs in whole words.
+ * A code that can be converted as it stands needs fewer masks by fours. */
 static bool convert_in_place(Conversion *conversion) {
     Graph *graph = conversion->graph;
     Run first = run_of(graph, conversion->codes[0]);
@@ -163,7 +166,7 @@ static bool convert_in_place(Conversion *conversion) {
     for (int k = 0; k < conversion->count; k++) {
         Run run = run_of(graph, conversion->codes[k]);
         if (!run.width || run.record != first.record ||
-            (conversion->scales && run.width == 8 && run.offset == INT8_MIN))
+            (conversion->scales && (!run.offset || (run.width == 8 && run.offset == INT8_MIN))))
             return false;
         start = (int)smaller(start, run.bit / 8 * 8);
         last = (int)larger(last, run.bit);
@@ -345,14 +348,14 @@ static void sort_weights(Conversion *conversion, int (*key)(const Term *)) {
     }
 }
 
-static void convert_all(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
+static bool convert_all(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
                         int count) {
     Term **codes = NEW_ARRAY(graph->context, Term *, 2 * count), **floats = codes + count;
-    Conversion conversion = {graph, rows, weights, codes, floats, count, !rules->precise};
+    Conversion conversion = {graph, rows, weights, codes, floats, count, .scales = rules->unusual};
     for (int k = 0; k < count; k++) {
         codes[k] = code_of(weights[k], weights[k ^ 1], DEEPEST_WEIGHT);
         if (!codes[k] || codes[k]->varies != BY_COLUMN)
-            return;
+            return false;
         conversion.scales &= weights[k]->code == OP_CONVERT && weights[k]->operands[0] == codes[k];
     }
     if (rules->cpu->vector_bytes / 4 < SHUFFLED_ENTRIES || !look_up_lanes(&conversion)) {
@@ -366,6 +369,7 @@ static void convert_all(Graph *graph, const ProductRules *rules, Term **rows, Te
     for (int k = 0; k < count; k++)
         if (floats[k])
             weights[k] = with_float(graph, weights[k], codes[k], floats[k], DEEPEST_WEIGHT);
+    return conversion.scaled;
 }
 
 /* Whether an f32 is arithmetic on integers and bf16, so that the low half of any NaN is 0. */
@@ -398,12 +402,12 @@ static Term *rounded_on_bits(Graph *graph, Term *weight) {
     return operation_term(graph, OP_BITCAST, TYPE_I32, TYPE_F32, &bits);
 }
 
-void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
+bool convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights,
                    int count) {
     for (int k = 0; k < count; k++)
         weights[k] = fuse_exact_product(graph, weights[k]);
-    if (count && count % 4 == 0)
-        convert_all(graph, rules, rows, weights, count);
+    bool scaled = count && count % 4 == 0 && convert_all(graph, rules, rows, weights, count);
     for (int k = 0; k < count; k++)
         weights[k] = rounded_on_bits(graph, weights[k]);
+    return scaled;
 }

@@ -9,6 +9,9 @@ typedef struct {
     bool precise;
     bool one_row; /* so the weights are used once, and nothing else hides a sum's latency */
     bool apart;   /* no column changes the rows' factors, and no row the columns' */
+    /* NULL unless it may take shortcuts that need ordinary activations (chains.c). It then adds a
+     * count of the others to this. */
+    Term **unusual;
 } ProductRules;
 
 /* start + rows[0] * columns[0] + ... */
@@ -35,10 +38,10 @@ int place_in_byte(const Term *term);
 /* In both lists. */
 void swap_terms(Term **rows, Term **weights, int a, int b);
 /* Replaces the terms by others of the same products, whose weights take fewer instructions. Only
- * precise math keeps their order. */
-void convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights, int count);
-/* sum + rows[0] * weights[0] + ..., in any order. It changes both lists. */
+ * precise math keeps their order. Returns whether it scaled a row, which is by 2 ** -31 at most. */
+bool convert_codes(Graph *graph, const ProductRules *rules, Term **rows, Term **weights, int count);
+/* sum + rows[0] * weights[0] + ..., in any order. */
 Term *add_in_chains(Graph *graph, const ProductRules *rules, ElementType type, Term *sum,
-                    Term **rows, Term **weights, int count);
+                    Term *const *rows, Term *const *weights, int count);
 
 #endif

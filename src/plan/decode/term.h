@@ -48,7 +48,7 @@ typedef enum {
     TERM_OPERATION, /* `code` */
     TERM_TABLE,     /* its operands are the entries */
     TERM_LOOKUP,    /* (index, table); the index is inside */
-    TERM_SUM,       /* of i32 operands that no column changes */
+    TERM_SUM,       /* of i32 or f32 operands that no column changes */
     TERM_WORD,      /* the low parts of two or four integers, side by side in an i32 */
     TERM_FLOAT,     /* (word, constant): its run of bits under the mask `bits`, plus that, as f32 */
     TERM_TOP_BYTE,  /* (word): its byte number `bits`, shifted left by 24 */
