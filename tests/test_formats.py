@@ -266,10 +266,18 @@ def random_tensors(tensors, random, **sizes):
     made = {}
     for name, element, extents in re.findall(r"(\w+): (\w+)\[([^]]*)\]", tensors):
         shape = eval(f"({extents},)", {"cdiv": lambda a, b: -(-a // b), **sizes})
-        dtype = {"u8": np.uint8, "i32": np.int32}.get(element)
+        dtype = {"u8": np.uint8, "i8": np.int8, "i32": np.int32}.get(element)
         values = random.integers(0, 2**32, shape) if dtype else random.normal(size=shape)
         made[name] = values.astype(dtype or ref.TYPES[element])
     return made
+
+
+def check_decoded(kernel, arguments, weights):
+    x = arguments["X"].astype(np.float64)
+    y = np.zeros((len(x), weights.shape[1]), np.float32)
+    kernel(**arguments, Y=y)
+    assert (abs(y - x @ weights) <= 1e-5 * (abs(x) @ abs(weights))).all()
+    assert "decoding form" in str(kernel.explain(**arguments, Y=y))
 
 
 @pytest.mark.parametrize("rows", [1, slow(5)])
@@ -280,10 +288,100 @@ def test_a_loop_that_divides_its_indexes_is_decoded(name, rows):
     arguments = random_tensors(f"X: f32[M, K], {tensors}", random, M=rows, N=72, K=192)
     indexes = {"n": np.arange(72)[None, :], "k": np.arange(192)[:, None], "K": 192}
     weights = eval(weight, {"f32": lambda x: x.astype(np.float64), **arguments, **indexes})
-    kernel, y = package.loads(dividing_kernel(tensors, weight)).product, np.zeros((rows, 72), "f")
-    kernel(**arguments, Y=y)
-    assert (abs(y - arguments["X"] @ weights) <= 1e-5 * (abs(arguments["X"]) @ abs(weights))).all()
-    assert "decoding form" in str(kernel.explain(**arguments, Y=y))
+    check_decoded(package.loads(dividing_kernel(tensors, weight)).product, arguments, weights)
+
+
+# Whole rows: the tensors, and the weights of the rows n, which mean the same in NumPy.
+WHOLE = {
+    "repeated scales": (
+        "Q: u8[N, K // 2], S: f32[N, K // 64]",
+        "stack((Q[n, :] >> 4, Q[n, :] & 15), -1).reshape(-1, K) * repeat(S[n, :], 64, -1)",
+    ),
+    "blocks": (
+        "Q: u8[N, K // 32, 16], S: f32[N, K // 32]",
+        "(concatenate((Q[n, :, :] & 15, Q[n, :, :] >> 4), -1) * S[n, :, None]).reshape(-1, K)",
+    ),
+    "words down the columns": (
+        "Q: i32[K // 8, N], S: f32[K // 128, N]",
+        "((Q[:, None, n] >> 4 * arange(8)[:, None] & 15).reshape(K, -1)"
+        " * repeat(S[:, n], 128, 0)).T",
+    ),
+    "divided indexes": (
+        "Q: u8[N, K // 2], S: f32[N, K // 48]",
+        "(Q[n, arange(K) // 2] >> arange(K) % 2 * 4 & 15) * S[n, arange(K) // 48]",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [name if name == "repeated scales" else slow(name) for name in WHOLE]
+)
+def test_whole_rows_get_a_loop_over_their_blocks(name):
+    tensors, weights = WHOLE[name]
+    kernel = package.loads(f"""
+@kernel
+def product(X: f32[M, K], {tensors}, Y: f32[M, N]):
+    for m, n in parallel(tiles(M), tiles(N)):
+        Y[m, n] = X[m, :] @ ({weights.replace("(-1, K)", "(n, K)").replace("(K, -1)", "(K, n)")}).T
+""").product
+    random = np.random.default_rng(0)
+    arguments = random_tensors(f"X: f32[M, K], {tensors}", random, M=1, N=21, K=384)
+    dense = eval(weights, {**vars(np), **arguments, "n": slice(None), "K": 384}).T
+    check_decoded(kernel, arguments, dense)
+
+
+@pytest.mark.slow
+def test_a_group_size_may_come_with_the_launch():
+    tensors = "Q: i8[N, 64], S: f32[N, G]"
+    source = dividing_kernel(tensors, "Q[n, k] * S[n, k // (64 // G)]").replace("K", "64")
+    kernel = package.loads(source).product
+    for groups in 8, 4, 8:
+        random = np.random.default_rng(groups)
+        arguments = random_tensors(f"X: f32[M, 64], {tensors}", random, M=1, N=21, G=groups)
+        weights = arguments["Q"] * arguments["S"].repeat(64 // groups, 1)
+        check_decoded(kernel, arguments, weights.T)
+    assert "with a known size for its groups of weights  <-" in str(kernel.explain(**arguments))
+
+
+def test_a_sum_of_another_shape_gets_its_own_loop(tilec, tmp_path):
+    (tmp_path / "kernel.tile").write_text("""
+@kernel
+def product(X: f32[M, B, 8], W: u8[N, B, 8], Y: f32[M, N]):
+    for m, n in parallel(tiles(M), tiles(N)):
+        acc, squares = 0, 0
+        for b in range(B):
+            acc += X[m, b, :] @ f32(W[n, b, :] >> 4).T
+            squares += (X[m, b, :] ** 2).sum(-1, keepdims=True)
+        Y[m, n] = acc * rsqrt(squares)
+""")
+    given = [tmp_path / "kernel.tile", "M=1", "N=21", "B=3"]
+    assert "decoding form" in tilec("explain", *given).stdout
+    tilec("run", *given, "--verify")
+
+
+def test_a_formula_of_four_bits_is_a_table(tilec, tmp_path):
+    code = "(Q[n, k // 2] >> k % 2 * 4 & 15)"
+    weight = f"where({code} < 2, f32({code}) / 2, exp2(f32({code} >> 1)) * (2 + f32({code} & 1)))"
+    (tmp_path / "kernel.tile").write_text(dividing_kernel("Q: u8[N, K // 2]", weight))
+    given = [tmp_path / "kernel.tile", "M=1", "N=21", "K=32", "--pin", "K"]
+    tilec("run", *given, "--verify")
+    assert "lookup" in tilec("emit", *given, "--stage", "loops").stdout
+
+
+def test_a_zero_point_leaves_an_integer_sum(tilec, tmp_path):
+    """Less their zero points, the codes would need 16 bits."""
+    (tmp_path / "kernel.tile").write_text("""
+@kernel
+def product(X: i8[M, B, 16], W: u8[N, B, 16], Zero: u8[N, B], Y: i32[M, N]):
+    for m, n in parallel(tiles(M), tiles(N)):
+        acc = 0
+        for b in range(B):
+            acc += X[m, b, :] @ (i32(W[n, b, :] & 15) - Zero[n, b, None]).T
+        Y[m, n] = acc
+""")
+    given = [tmp_path / "kernel.tile", "M=5", "N=21", "B=3"]
+    assert "(pmaddubsw)" in tilec("explain", *given, "--arch", "x86-64-v3").stdout
+    tilec("run", *given, "--verify")
 
 
 def test_a_record_that_ends_outside_has_zeros_there(tilec, tmp_path):

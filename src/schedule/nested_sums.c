@@ -12,6 +12,7 @@
  * one an outer loop. That changes the order. */
 #include "prep/widen.h"
 #include "schedule/product_nest.h"
+#include "schedule/whole_tiles.h"
 #include "schedule/work.h"
 
 enum {
@@ -103,7 +104,7 @@ static bool offer_exchange(const Scheduler *scheduler, const Op *program, Altern
     int longest = !scheduler->options->precise && find_first_nest(scheduler, program, &nest)
                       ? longest_loop(scheduler, &nest)
                       : -1;
-    if (longest < 0)
+    if (longest < 0 || (!scheduler->target->gpu && unpacks_codes(nest.loops[nest.count - 1])))
         return false;
     const Formula *terms = terms_formula(&scheduler->typical, &nest);
     const Formula *count = count_formula(&scheduler->typical, nest.loops[longest], 0);

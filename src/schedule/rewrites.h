@@ -51,7 +51,7 @@ extern const Rewrite join_neighbours, merge_row_stores, take_whole_rows, narrow_
     add_short_sums, cut_whole_arrays, write_out_windows;
 extern const Rewrite load_scales_early, load_addends_late, carry_stored_products;
 extern const Rewrite widen_factors, hoist_checks, tile_gathered_rows, peel_short_tiles,
-    align_flat_rows;
+    align_flat_rows, cut_packed_rows, fix_group_sizes, separate_side_sums;
 extern const Rewrite carry_tiles, join_small_programs, turn_long_loops_out, share_out_sorts;
 extern const Rewrite fold_own_terms, join_inner_loops, scan_running_values, span_memory_counters;
 extern const Rewrite tile_searches, tile_small_folds, combine_atomics, select_puts, scan_counts,

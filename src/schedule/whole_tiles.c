@@ -19,7 +19,7 @@
 
 enum {
     DEPTH = 8,
-    DECODED_ROWS = 64,
+    DECODED_ROWS = 256,
     DECODED_ROWS_BESIDE_UNITS = 16,
     LARGEST_TILE = 1024,
     LEAST_TERMS = 32, /* of a round */
@@ -114,6 +114,15 @@ bool loads_codes(const Op *op) {
            (is_integer(op->tensor->type) || is_byte_float(op->tensor->type));
 }
 
+bool unpacks_codes(const Op *loop) {
+    bool loads = false, shifts = false;
+    EACH_OP(op, loop->regions[0]) {
+        loads |= loads_codes(op);
+        shifts |= op->code == OP_SHIFT_RIGHT && result_of(op)->shape.rank > 1;
+    }
+    return loads && shifts;
+}
+
 /* A round takes all the terms that share a scale. An index may stand for several. */
 int64_t whole_tile(const Op *loop) {
     int64_t size = period_of(loop), terms = 1;
@@ -144,8 +153,22 @@ int64_t most_decoded_rows(const Cpu *cpu, const Op *mma) {
     bool has_unit = cpu->amx.count;
     for (int i = 0; i < cpu->units.count; i++)
         has_unit |= is_float(cpu->units.items[i].sum);
-    return has_unit && operand(mma, 0)->type == TYPE_BF16 ? DECODED_ROWS_BESIDE_UNITS
-                                                          : DECODED_ROWS;
+    if (has_unit && operand(mma, 0)->type == TYPE_BF16)
+        return DECODED_ROWS_BESIDE_UNITS;
+    /* The other forms pass over their sums for each product, and again if it has its own. */
+    Axis terms = operand(mma, 0)->shape.axes[result_of(mma)->shape.rank];
+    int64_t length = terms.span ? terms.span->size : terms.length;
+    bool is_short = length && length < (operand(mma, 2)->op ? MOST_TERMS : LEAST_TERMS);
+    return is_short ? INT64_MAX : DECODED_ROWS;
+}
+
+/* That share a pass over the weights; fewer if the kernel's own tiles are small. */
+static int64_t rows_of_tile(const Scheduler *scheduler, const Shape *shape) {
+    int64_t rows = expected_rows(scheduler, shape);
+    for (int a = 0; a < shape->rank; a++)
+        if (shape->axes[a].span && shape->axes[a].span->size)
+            rows = smaller(rows, shape->axes[a].span->size);
+    return rows;
 }
 
 /* Otherwise a plain product of integers is as fast in any tiles. */
@@ -188,7 +211,7 @@ static bool gains(const Scheduler *scheduler, const Op *loop) {
                   : op->code == OP_MMA && span->size)
             contracts |=
                 result->type == TYPE_I32 ||
-                (result->type == TYPE_F32 && expected_rows(scheduler, &result->shape) <=
+                (result->type == TYPE_F32 && rows_of_tile(scheduler, &result->shape) <=
                                                  most_decoded_rows(&scheduler->target->cpu, op));
         bool loads = loads_codes(op) && result->shape.rank > 1 && span_axes(&result->shape, span) &&
                      (is_integer(result->type) || span->size || divides_indexes(loop));

@@ -184,6 +184,8 @@ static void decoding_kernel(Generator *g) {
             LINE("w = %s", float_codes(g));
         if (type == TYPE_F32 && CHANCE(70))
             LINE("%s += %s @ (f32(w) * %s[:, None]%s).T", sum, factor, scale, ONE_OF("", " - 3"));
+        else if (type != TYPE_F32 && whole && CHANCE(25))
+            LINE("%s += %s @ (i32(w) - %s[:, None]).T", sum, factor, scale);
         else if (type != TYPE_F32 && !whole && CHANCE(25))
             LINE("%s += f32((i32(%s)[..., None, :] * w).sum(-1)) * %s", sum, factor, scale);
         else
@@ -248,12 +250,71 @@ static void dividing_kernel(Generator *g) {
     if (!g->precise)
         x->fill = scale->fill = FILL_SMALL;
     LINE("for m, n in parallel(tiles(M), tiles(%s)):", ONE_OF("N", "N", "N, 20", "range(3, N)"));
-    LINE("    acc = 0");
+    LINE("    acc, other = 0, 0");
     LINE("    for k in tiles(K%s):", g->precise ? ONE_OF(", 32", ", 64") : ONE_OF("", "", ", 64"));
     LINE("        w = (f32(%s)%s) * %s[n, k // %d]", codes, ONE_OF("", " - 8", " - 1"), scale->name,
          group);
     LINE("        acc += %s[m, k] @ (w%s).T", x->name, ONE_OF("", " - 3", " + 0.5"));
-    LINE("    %s[m, n] = acc", y->name);
+    if (CHANCE(20))
+        LINE("        other += %s",
+             CHANCE(70) ? TEXT("%s[m, k].sum(-1)[:, None]", x->name) : "w.sum(-1)");
+    LINE("    %s[m, n] = acc + other", y->name);
+}
+
+/* Each a tile of `terms` for the rows n. Not all of these spellings keep a block together. */
+static const char *row_of_codes(Generator *g, int terms, int group) {
+    Size extents[] = {g->dimensions[1], literal_size(g, terms / 2)};
+    const char *name = named_tensor(g, "W", TYPE_U8, 2, extents)->name;
+    LINE("p = %s[n, :]%s", name, ONE_OF("", "", "", "[:, ::-1]"));
+    switch (DRAW(6)) {
+    case 5:
+        LINE("q = zeros((n, %d), u8)", terms);
+        LINE("q[:, %s], q[:, 1::2] = p & 15, p >> 4", CHANCE(80) ? "::2" : TEXT(":%d", terms / 2));
+        return "q";
+    case 0:
+        return "stack((p >> 4, p & 15), -1).reshape(n, -1)";
+    case 1:
+        LINE("p = p.reshape(n, %s)", CHANCE(70) ? TEXT("-1, %d", group / 2) : "2, -1");
+        return "concatenate((p & 15, p >> 4), -1).reshape(n, -1)";
+    case 2:
+        return TEXT("(repeat(p, 2, -1) >> arange(%d) %% 2 * 4 & 15)", terms);
+    case 3:
+        return TEXT("(p.reshape(n, -1, 1, %d) >> 4 * arange(2)[:, None] & 15).reshape(n, -1)",
+                    NUMBER_OF(1, 4, group / 2));
+    default:
+        return TEXT("(%s[n, arange(%d) // 2] >> arange(%d) %% 2 * 4 & 7)", name, terms, terms);
+    }
+}
+
+/* It decodes whole rows, with no loop. */
+static void whole_row_kernel(Generator *g) {
+    Size *sizes = g->dimensions;
+    int group = NUMBER_OF(32, 16, 128, 24, 64), groups = (256 + DRAW(300)) / group + 1;
+    int terms = group * groups;
+    sizes[1].value %= 41;
+    Tensor *x = named_tensor(g, "X", CHANCE(70) ? TYPE_F32 : TYPE_I8, 2,
+                             (Size[]){sizes[0], literal_size(g, terms)});
+    Tensor *scale =
+        named_tensor(g, "Scale", x->type, 2, (Size[]){sizes[1], literal_size(g, groups)});
+    Tensor *y = named_tensor(g, "Y", x->type == TYPE_F32 ? TYPE_F32 : TYPE_I32, 2, sizes);
+    y->output = true;
+    if (!g->precise && x->type == TYPE_F32)
+        x->fill = scale->fill = FILL_SMALL;
+    LINE("for m, n in parallel(tiles(M), tiles(N)):");
+    g->indent++;
+    const char *codes = row_of_codes(g, terms, group);
+    LINE("w, s, x = i16(%s) - 8, %s[n, :], %s[m, :]", codes, scale->name, x->name);
+    const char *scaled[] = {TEXT("w * repeat(s, %d, -1)", group),
+                            TEXT("(w.reshape(n, -1, %d) * s[:, :, None]).reshape(n, -1)", group),
+                            TEXT("(w.reshape(n, %d, -1) * s[:, None, :]).reshape(n, -1)", group),
+                            TEXT("w * %s[n, arange(%d) // %d]", scale->name, terms, group),
+                            TEXT("w * s[:, arange(%d) %% %d]", terms, groups)};
+    LINE("w = %s", scaled[DRAW(COUNT_OF(scaled))]);
+    if (CHANCE(20))
+        LINE("x = x - x.max(-1, keepdims=True)");
+    if (CHANCE(10))
+        LINE("%s[m, n] = 1", y->name);
+    LINE("%s[m, n] += %s", y->name, ONE_OF("x @ w.T", "(w @ x.T).T", "x @ w.T + x @ abs(w).T"));
 }
 
 static void integer_kernel(Generator *g) {
@@ -294,5 +355,8 @@ void format_kernel_body(Generator *g) {
     g->dimensions[2].value =
         CHANCE(65) || g->dimensions[1].value > 40 ? DRAW(6) : NUMBER_OF(17, 40, 70, 139);
     PUSH(g->context, g->unsized_spans, "n");
-    (CHANCE(25) ? integer_kernel : CHANCE(33) ? dividing_kernel : decoding_kernel)(g);
+    (CHANCE(12)   ? whole_row_kernel
+     : CHANCE(25) ? integer_kernel
+     : CHANCE(33) ? dividing_kernel
+                  : decoding_kernel)(g);
 }

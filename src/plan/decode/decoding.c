@@ -9,11 +9,13 @@
 
 enum {
     LEAST_COLUMNS = 4,
+    LEAST_FIELDS = 4,
     LEAST_BLOCK_BYTES = 8,
     LEAST_STREAM_BYTES = 256, /* of a column, for which it costs little to move its sum by itself */
     FEW_ROWS = 16,
     LEAST_WORKSPACE = 1 << 17,
     MOST_CARRIED = 4,
+    LONGEST_ROUND = 512,       /* terms */
     MOST_CHECKED_BYTES = 1024, /* of a round's records, which may be copied to the stack */
     LONGEST_BODY = 3000,       /* instructions; more overflow a cache of decoded ones */
 };
@@ -138,6 +140,7 @@ static bool split_sides(Decoding *decoding) {
     Context *context = decoding->graph.context;
     const Terms *terms = &decoding->graph.terms;
     bool *live = NEW_ARRAY(context, bool, terms->count), staged = true;
+    int unpacked = 0; /* codes that share a field */
     decoding->places =
         memset(NEW_ARRAY(context, int, terms->count), -1, terms->count * sizeof(int));
     for (int i = 0; i < decoding->loop->results.count; i++)
@@ -150,6 +153,7 @@ static bool split_sides(Decoding *decoding) {
         if (!live[id])
             continue;
         decoding->fields += term->field && note_bytes(decoding, term->field);
+        unpacked += term->kind == TERM_FLOAT && term->operands[0]->field;
         decoding->column_leaves += term->kind == TERM_LEAF && term->varies & BY_COLUMN;
         if (term->varies != BY_BOTH) {
             bool by_column = term->varies & BY_COLUMN;
@@ -164,7 +168,10 @@ static bool split_sides(Decoding *decoding) {
     }
     for (int i = 0; i < decoding->loop->results.count; i++)
         staged &= is_staged(decoding, decoding->results[i]);
-    return staged && decoding->fields >= 4 * (decoding->column_leaves + 1);
+    /* A leaf is gathered, unless the weights lie along the columns. */
+    int per_leaf = decoding->crosses ? 1 : LEAST_FIELDS;
+    return staged &&
+           decoding->fields + unpacked >= LEAST_FIELDS + per_leaf * decoding->column_leaves;
 }
 
 static const MatrixUnit *first_unit(const Decoding *decoding) {
@@ -263,13 +270,20 @@ static void choose_blocks(const Plan *plan, Decoding *decoding) {
     decoding->rounds = (int)larger(smaller(rounds, most), 1);
 }
 
+/* That share a pass over the weights. */
+static int64_t most_rows(const Plan *plan, const Decoding *decoding) {
+    int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
+    const Span *span = rows > 1 ? decoding->shape->axes[decoding->row_axis].span : NULL;
+    return span && span->size ? smaller(rows, span->size) : rows;
+}
+
 /* No decoding loop uses AMX or I8MM's matrix products. An open tile may be as long as they like. */
 static bool suits_matrix_unit(const Plan *plan, const Decoding *decoding, bool plain) {
     int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
     EACH_OP(op, decoding->loop->regions[0]) {
         if (!sums_products(op))
             continue;
-        if (op->code != OP_MMA)
+        if (op->code != OP_MMA || element_bytes(operand(op, 0)->type) > 1)
             return false;
         Axis k = operand(op, 0)->shape.axes[result_of(op)->shape.rank];
         int64_t terms = k.span ? plan->spans[k.span->id].size : k.length;
@@ -300,7 +314,7 @@ static bool has_better_form(const Plan *plan, const Decoding *decoding) {
     /* Vectors of narrow elements need no transposing there. */
     if (narrow && decoding->fields <= record_bytes(decoding))
         return !by_fours;
-    int64_t rows = count_along(plan, decoding->shape, decoding->row_axis);
+    int64_t rows = most_rows(plan, decoding);
     EACH_OP(op, decoding->loop->regions[0])
         if (!unit && op->code == OP_MMA &&
             rows > (plain ? FEW_ROWS : most_decoded_rows(&plan->target->cpu, op)))
@@ -374,7 +388,14 @@ static const Decoding *try_size(const Plan *plan, const Op *loop, const TileStor
         if (cycles_in_all(plan, decoding) < cycles_in_all(plan, best))
             best = decoding;
     }
-    return best && !has_better_form(plan, best) ? best : NULL;
+    if (!best || has_better_form(plan, best))
+        return NULL;
+    /* A loop of blocks inside need not be written out, which would take long to compile. */
+    for (const Op *op = loop->regions[0]->first; op && best->products > LONGEST_ROUND;
+         op = op->next)
+        if (plan_decoding(plan, op, tiles))
+            return NULL;
+    return best;
 }
 
 const Decoding *plan_decoding(const Plan *plan, const Op *loop, const TileStorage *tiles) {

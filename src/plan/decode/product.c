@@ -3,6 +3,7 @@
 #include "plan/decode/product.h"
 
 #include "base/integer.h"
+#include "plan/decode/tables.h"
 
 enum {
     DIGIT_BITS = 4,
@@ -219,8 +220,8 @@ static Term *add_by_places(Graph *graph, Fit fit, Term *sum, Term **rows, Term *
     return sums[0];
 }
 
-/* Without the start. NULL if no instruction takes it. */
-static Term *integer_product(Graph *graph, const ProductRules *rules, ElementType type, Term **rows,
+/* NULL if no instruction takes it. */
+static Term *product_by_unit(Graph *graph, const ProductRules *rules, ElementType type, Term **rows,
                              Term **columns, int count) {
     Interval left = range_of_all(rows, count), right = range_of_all(columns, count);
     if (!fits_type(left, TYPE_I16) || !fits_type(right, TYPE_I32))
@@ -249,6 +250,29 @@ static Term *integer_product(Graph *graph, const ProductRules *rules, ElementTyp
     if (most <= INT32_MAX)
         sum->range = (Interval){-most, most};
     return sum;
+}
+
+/* What all the weights subtract from their codes, as in `code - Zero[n, b]`; or NULL. */
+static Term *common_zero(Term *const *columns, int count) {
+    for (int k = 0; k < count; k++)
+        if (columns[k]->kind != TERM_OPERATION || columns[k]->code != OP_SUBTRACT ||
+            columns[k]->type != TYPE_I32 || columns[k]->operands[1] != columns[0]->operands[1])
+            return NULL;
+    return columns[0]->operands[1];
+}
+
+/* Without the start. NULL if no instruction takes it. */
+static Term *integer_product(Graph *graph, const ProductRules *rules, ElementType type, Term **rows,
+                             Term **columns, int count) {
+    Term *zero = type == TYPE_I32 ? common_zero(columns, count) : NULL;
+    Term **codes = NEW_ARRAY(graph->context, Term *, count);
+    for (int k = 0; zero && k < count; k++)
+        codes[k] = columns[k]->operands[0];
+    Term *product = zero ? product_by_unit(graph, rules, type, rows, codes, count) : NULL;
+    if (!product)
+        return product_by_unit(graph, rules, type, rows, columns, count);
+    Term *excess = binary_term(graph, OP_MULTIPLY, type, sum_term(graph, rows, count), zero);
+    return binary_term(graph, OP_SUBTRACT, type, product, excess);
 }
 
 Term *plus_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b) {
@@ -299,6 +323,10 @@ Term *gathered_products(Graph *graph, const ProductRules *rules, Term *sum) {
 
 Term *product_term(Graph *graph, const ProductRules *rules, ElementType type, Term *start,
                    Term **rows, Term **columns, int count) {
+    static const TableRules tables = {
+        .index_bits = 4, .fewest_operations = 3, .keeps_integers = true};
+    for (int k = 0; k < count; k++)
+        columns[k] = tabulated(graph, &tables, columns[k]);
     Term *product = is_integer(type) && count > 1 && rules->apart
                         ? integer_product(graph, rules, type, rows, columns, count)
                         : NULL;

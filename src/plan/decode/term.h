@@ -87,6 +87,7 @@ typedef struct {
     Context *context;
     Terms terms;
     Table known;
+    Table tabulated; /* by Term.id: what `tabulated` has given */
 } Graph;
 
 enum { MOST_OPERANDS = 3 }; /* of an elementwise operation */

@@ -2,6 +2,7 @@
  * factor, so that the instruction gets the codes themselves. An offset of floats stays in the
  * weights: summed apart, it would cancel large activations badly, and infinite ones to NaN. */
 #include "plan/decode/product.h"
+#include "plan/decode/tables.h"
 #include "plan/packed/planner.h"
 
 enum {
@@ -10,6 +11,9 @@ enum {
     LONGEST_SPLIT_DOT =
         64, /* a matrix unit rounds its sums towards zero, so those are kept short */
 };
+
+/* A warp holds a table of up to 32 entries in a register. */
+static const TableRules warp_tables = {.index_bits = MOST_INDEX_BITS, .fewest_operations = 6};
 
 static Graph *graph_of(PackedLoop *loop) {
     return &loop->decoding.graph;
@@ -245,7 +249,7 @@ Term *add_as_dots(PackedLoop *loop, ElementType type, Term *start, Product *prod
     if (loop->by_lanes || by_weights != BY_COLUMN || by_rows & BY_COLUMN || count < SHORTEST_DOT)
         return NULL;
     for (int k = 0; k < count; k++)
-        products[k].weight = tabulated(loop, products[k].weight);
+        products[k].weight = tabulated(graph_of(loop), &warp_tables, products[k].weight);
     if (type == TYPE_F32)
         return add_floats(loop, start, products, count);
     Term *sum = is_signed(type) ? sum_of_integers(loop, type, products, count) : NULL;

@@ -72,11 +72,11 @@ typedef struct {
     bool ragged; /* the last round may be short; its length is the one leaf that has no place */
     LIST(Stream) streams;
     LIST(BitSource) sources;
-    Table merged, tabulated; /* what merge_lanes and tabulated have given */
-    int terms;               /* of a round's contractions */
-    bool in_parts;           /* a factor is split into narrow floats */
-    bool may_be_infinite;    /* a dot's weights */
-    int row_parts;           /* the most narrow floats that an activation is split into */
+    Table merged;         /* what merge_lanes has given */
+    int terms;            /* of a round's contractions */
+    bool in_parts;        /* a factor is split into narrow floats */
+    bool may_be_infinite; /* a dot's weights */
+    int row_parts;        /* the most narrow floats that an activation is split into */
 
     /* The live terms that change with the output; and those of their operands that no column
      * changes: the activations' words, and others. */

@@ -129,7 +129,5 @@ Term *float_part(Graph *graph, Term *term, ElementType type, int part, int parts
 
 /* A conversion or a bitcast of a lookup, as a lookup in another table. */
 Term *changed_lookup(Graph *graph, const Op *op, const Term *lookup);
-/* A weight, with lookups for the parts of it that take many operations to make from a few bits. */
-Term *tabulated(PackedLoop *loop, Term *weight);
 
 #endif
