@@ -142,6 +142,9 @@ CALLS = {
         normal(m, 12, type=bfloat16),
         normal(n, 12, type=bfloat16),
     ),
+    "pairs": lambda m, n: call(
+        OTHERS.pairs, normal(m, 300, type=bfloat16), codes(300, (n + 1) // 2), normal(n)
+    ),
     "reciprocals": lambda m, n: call(OTHERS.reciprocals, normal(m, 300), codes(n, 300)),
     "experts": lambda m, n: call(
         OTHERS.experts,
@@ -202,7 +205,7 @@ def test_cuda_agrees_with_the_interpreter(tilec, name, m, n):
     assert_right(*CALLS[name](m, n))
 
 
-@pytest.mark.parametrize("name", ["Q4_0", "Q6_K exact", "int4 bfloat16", "awq", "experts"])
+@pytest.mark.parametrize("name", ["Q4_0", "Q6_K exact", "int4 bfloat16", "awq", "pairs", "experts"])
 @pytest.mark.parametrize(
     "options",
     [

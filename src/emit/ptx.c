@@ -336,9 +336,12 @@ void print_ptx_node(Printer *printer, const Node *node) {
         return;
     }
     if (node->code == LOOP_PICK_BYTES) {
-        print_line(printer, "%s = __byte_perm(%s, %s, 0x%x);", lane_text(printer, node, 0),
+        print_line(printer, "%s = __byte_perm(%s, %s, %s);", lane_text(printer, node, 0),
                    lane_text(printer, node->operands[0], 0),
-                   lane_text(printer, node->operands[1], 0), (unsigned)node->count);
+                   lane_text(printer, node->operands[1], 0),
+                   node->operand_count > 2
+                       ? lane_text(printer, node->operands[2], 0)
+                       : format_string(printer->context, "0x%x", (unsigned)node->count));
         return;
     }
     Statement statement = {.printer = printer,

@@ -442,9 +442,10 @@ static Whereabouts locate_source(const Site *site, const BitSource *source) {
     where.fixed = ((int64_t)round->unrolled * each + line) * stage->pitch;
     int64_t neighbours = packer->plan->adjacent ? thread_columns(packer->plan) : 1;
     Node *place = packer->first_column;
-    if (stream->sharers == 1) {
-        where.fixed += column * item;
-        where.multiple |= 8 * item * neighbours;
+    if (!stage->straddles && neighbours % stream->sharers == 0) {
+        place = put_quotient(writer, place, stream->sharers);
+        where.fixed += column / stream->sharers * item;
+        where.multiple |= 8 * item * neighbours / stream->sharers;
         where.common = packer->plan->adjacent && item < 4;
     } else {
         bool together =

@@ -65,6 +65,14 @@ static Node *mask_in(Writer *writer, Node *bits, uint32_t mask, Node *others) {
     return PUT(writer, LOOP_MASK_IN, bits->kind, bits, put_u32(writer, mask), others);
 }
 
+/* word | bits, in one instruction with the mask that the word ends in. */
+static Node *with_bits(Writer *writer, Node *word, uint32_t bits) {
+    if (word->code != LOOP_AND || word->operands[1]->code != LOOP_CONSTANT)
+        return put_with(writer, LOOP_OR, word, bits);
+    return mask_in(writer, word->operands[0], (uint32_t)word->operands[1]->bits,
+                   put_u32(writer, bits));
+}
+
 Node *assemble_word(Site *site, const Literal *literals) {
     Writer *writer = site->round->packer->writer;
     Move moves[WORD_BITS] = {0};
@@ -174,32 +182,55 @@ static bool fills_parts(Term *const *terms, int count) {
     return range.low >= 0 && range.high >> WORD_BITS / count == 0;
 }
 
-/* Codes that one mask takes out of words, after one shift that only the running thread knows; or
- * NULL. If the words are short they are shifted together too. */
-static Node *masked_word(Site *site, Term *const *terms, int count) {
+/* Codes in the parts of a word, with other bits above each. They all come out of their words by one
+ * shift, which only the running thread knows, and have the bits of `mask`. NULL unless the words
+ * can be joined first: if they are short, or by picking the two bytes in which a code starts. */
+static Node *shifted_together(Site *site, Term *const *codes, int count, uint32_t mask) {
     Writer *writer = site->round->packer->writer;
-    Term *words[4], *masks[4], *whole[4], *shifts[4];
-    if (!operands_of(terms, count, OP_AND, 0, words) ||
+    Term *words[4], *shifts[4];
+    if (!operands_of(codes, count, OP_SHIFT_RIGHT, 0, words) ||
+        !operands_of(codes, count, OP_SHIFT_RIGHT, 1, shifts))
+        return NULL;
+    for (int i = 1; i < count; i++)
+        if (shifts[i] != shifts[0])
+            return NULL;
+    Interval range = shifts[0]->range;
+    if (range.low < 0 || range.high >= WORD_BITS || words[0]->type != TYPE_I32)
+        return NULL;
+    uint64_t reach = (uint64_t)mask << range.high;
+    Node *shift = as_word(writer, value_of(site, shifts[0]));
+    Node *word = fills_parts(words, count) && !(reach >> WORD_BITS / count)
+                     ? join_fields(site, words, count)
+                     : NULL;
+    if (word)
+        return put_binary(writer, LOOP_SHIFT_RIGHT, word, shift);
+    if (count > 2 || mask > UINT8_MAX || reach >> WORD_BITS)
+        return NULL;
+    Node *byte = put_with(writer, LOOP_SHIFT_RIGHT, shift, 3);
+    Node *picks = put_with(writer, LOOP_AND,
+                           add_times(writer, put_u32(writer, 0x5410), byte, 0x1111), 0x7777);
+    word = PUT(writer, LOOP_PICK_BYTES, shift->kind, as_word(writer, value_of(site, words[0])),
+               as_word(writer, value_of(site, words[1])), picks);
+    return put_binary(writer, LOOP_SHIFT_RIGHT, word, put_with(writer, LOOP_AND, shift, 7));
+}
+
+/* Codes that constant masks take out of other integers; or NULL. */
+static Node *masked_word(Site *site, Term *const *terms, int count) {
+    Term *codes[4], *masks[4];
+    if (!operands_of(terms, count, OP_AND, 0, codes) ||
         !operands_of(terms, count, OP_AND, 1, masks))
         return NULL;
     int width = WORD_BITS / count;
-    bool together = operands_of(words, count, OP_SHIFT_RIGHT, 0, whole) &&
-                    operands_of(words, count, OP_SHIFT_RIGHT, 1, shifts) &&
-                    fills_parts(whole, count);
-    uint32_t mask = 0;
+    uint32_t mask = 0, any = 0;
     for (int i = 0; i < count; i++) {
         if (masks[i]->kind != TERM_CONSTANT || masks[i]->bits >> width)
             return NULL;
         mask |= (uint32_t)masks[i]->bits << i * width;
-        together = together && shifts[i] == shifts[0] && shifts[i]->range.low >= 0 &&
-                   shifts[i]->range.high < width &&
-                   !(masks[i]->bits << shifts[i]->range.high >> width);
+        any |= (uint32_t)masks[i]->bits;
     }
-    Node *word = together ? join_fields(site, whole, count) : NULL;
-    word = word ? put_binary(writer, LOOP_SHIFT_RIGHT, word,
-                             as_word(writer, value_of(site, shifts[0])))
-                : join_scalars(site, words, count);
-    return put_with(writer, LOOP_AND, word, mask);
+    Node *word = shifted_together(site, codes, count, any);
+    return put_with(site->round->packer->writer, LOOP_AND,
+                    word ? word : join_scalars(site, codes, count), mask);
 }
 
 /* The sum of each integer times the weight of its part's lowest bit, modulo 2**32. Where the
@@ -344,8 +375,8 @@ static Node *codes_as_floats(Site *site, Term *const *terms, ElementType type) {
     if (!word)
         return NULL;
     if (!fields)
-        word = put_with(writer, LOOP_OR, put_with(writer, LOOP_ADD, word, -least * BOTH_HALVES),
-                        longer ? 0 : exponents);
+        word = with_bits(writer, put_with(writer, LOOP_ADD, word, -least * BOTH_HALVES),
+                         longer ? 0 : exponents);
     Node *added = put_u32(writer, pair_bits(type, rest));
     if (zero_point) /* among these floats, the next integer is the next float */
         added = put_binary(writer, LOOP_ADD, added,
