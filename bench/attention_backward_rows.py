@@ -47,4 +47,7 @@ ROWS = [
     Row(f"attention backward{', causal' * causal}", partial(backward, causal), shape, 1.15)
     for shape in [(4, 16, 16, 4096, 128), (4, 32, 32, 4096, 64), (4, 32, 8, 4096, 128)]
     for causal in (True, False)
+] + [
+    Row("attention backward, causal", partial(backward, True), shape, None)
+    for shape in [(2, 32, 32, 2048, 80), (2, 16, 16, 2048, 192), (2, 8, 8, 2048, 256)]
 ]

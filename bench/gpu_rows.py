@@ -19,6 +19,7 @@ import triton
 from torch.nn import functional
 
 import attention_backward_rows
+import attention_form_rows
 import attention_rows
 import convolution_rows
 import fp8_rows
@@ -295,6 +296,7 @@ ROWS = [
     *attention_backward_rows.ROWS,
     Row("linear_gelu bf16", linear_gelu, (4096, 4096, 4096), 1.0),
     *attention_rows.ROWS,
+    *attention_form_rows.ROWS,
     Row("attention bf16 /triton", against("triton", bf16_attention), LONG_ATTENTION, 1.0),
     Row("first call bf16", first_call, (4096, 4096, 4096), 0.5),
 ]

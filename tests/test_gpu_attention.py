@@ -11,6 +11,7 @@ import tilec as package
 from test_examples import FOLDER, check, need, run
 
 KERNELS = Path(__file__).parent / "kernels" / "two_products.tile"
+FORMS = FOLDER.parent / "bench" / "attention_forms.tile"
 ATTENTION = FOLDER / "attention.tile"
 HEADS = "B=4 Hq=16 Hkv=16 Lq=4096 D=128 Dv=128"
 PAGED = f"{ATTENTION}:attention_paged {HEADS} Pages=1024 Slots=256"
@@ -92,6 +93,63 @@ def test_pages_are_copied_in_the_largest_boxes_that_lie_within_one(tilec, page, 
     text = explain(tilec, f"{PAGED} P={page} --tile n=128")
     assert ("factor K comes by bulk" in text) == (boxes > 0)
     assert (f"K is copied as {boxes} boxes" in text) == (boxes > 0)
+
+
+def test_producers_gather_the_pages_of_a_few_rows(tilec):
+    call = f"{ATTENTION}:attention_paged B=16 Hq=32 Hkv=8 Lq=1 D=128 Dv=128 Pages=8192 Slots=512"
+    assert "factor K comes by the producers' cp.async" in explain(tilec, call)
+
+
+@pytest.mark.parametrize(
+    ("call", "decision"),
+    [
+        ("blocks H=32 L=4096 D=128", "maximum is raised only"),
+        ("diagonal H=32 L=4096 D=128", "maximum is raised only"),
+        ("given_mask H=32 L=4096 D=128 U=bf16", r"Mask, \d+ bytes: the copy engine loads it"),
+        ("given_mask H=32 L=4096 D=128 U=bf16 rounds=false", "two bf16 each  <-"),
+        ("given_mask H=32 L=4096 D=128 U=f32 rounds=false", "three bf16 each  <-"),
+        ("leaving H=32 L=4096 D=128 w=999 way=0", "maximum is raised only"),
+        ("leaving H=32 L=4096 D=128 w=999 way=1", "maximum is raised only"),
+        ("latent B=64 H=128 L=4096", "by wgmma, 128 sums"),
+        ("pages B=8 D=128 N=4096 M=512", "split over more programs  <-"),
+    ],
+)
+def test_other_forms_of_attention_are_planned_as_well(tilec, call, decision):
+    assert re.search(decision, explain(tilec, f"{FORMS}:{call}"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "blocks H=2 L=500 D=64 --split 1",
+        "blocks H=2 L=500 D=64 --split 3",
+        "diagonal H=2 L=500 D=64 --split 1",
+        "diagonal H=2 L=500 D=64 --split 3",
+        "given_mask H=2 L=400 D=64 U=f16 --tile i=128,j=128 --split 1",
+        "given_mask H=2 L=400 D=64 U=f16 rounds=false --tile i=128,j=128 --split 1",
+        "leaving H=2 L=500 D=64 w=300 way=1 --tile i=128,j=128 --split 1",
+        "latent B=1 H=70 L=100 --tile h=64 --warps 8 --split 1",
+        "pages B=5 D=64 N=256 M=16 --split 4",
+    ],
+)
+def test_other_forms_of_attention_agree_with_the_interpreter(tilec, call):
+    """Weights that are rounded at a lagging maximum differ most in the first rows."""
+    tilec.require("cuda")
+    tilec("run", *f"{FORMS}:{call} T=f16 --target cuda --verify --tolerance 0.01".split())
+
+
+@pytest.mark.parametrize(
+    ("way", "narrows"),
+    [(1, True), *(pytest.param(way, way != 2, marks=pytest.mark.slow) for way in (0, 2, 3))],
+)
+def test_a_guard_becomes_the_loops_bounds_if_they_can_say_the_same(tilec, way, narrows):
+    call = f"{FORMS}:leaving T=f32 H=1 L=200 D=8 w=50 way={way}".split()
+    assert ("guard turned into its bounds" in tilec("explain", *call).stdout) == narrows
+    tilec("run", *call, "--verify")
+
+
+def test_a_sink_counts_once_in_a_split(tilec):
+    tilec("run", *f"{FORMS}:pages B=5 D=8 N=256 M=16 T=f32 --split 4 --verify".split())
 
 
 def test_the_variants_refuse_lengths_beyond_their_limits():
@@ -208,6 +266,25 @@ def test_heads_that_share_their_keys_join(tilec, device, heads, joins):
 def test_an_f32_factor_is_taken_in_parts_on_tensor_cores(tilec):
     text = explain(tilec, f"{KERNELS}:one_head B=64 H=32 G=4 N=3000 D=128")
     assert "three bf16 each  <-" in text and "multiply-adds" not in text
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16"])
+@pytest.mark.parametrize("split", [1, 3])
+def test_weights_in_parts_keep_even_the_least(element, split):
+    """Key 0 outweighs the others by e^12, or by e^60 where only an infinity shows them."""
+    need("cuda")
+    q, k, v = (ref.Data(element).values(1, 400, 64) for _ in range(3))
+    q[0, :, 0], k[0, :, 0], k[0, 0], v[0, 0] = np.repeat([0, 12, 60, 1], 100), 0, 0, 0
+    q[0, :, 1:] *= 0.25
+    k[0, 0, 0], v[0, 300, 5], v[0, 9, 6] = 8, np.inf, np.nan
+    v[0, 1:] += 64
+    scores = ref.wide(q[0]) @ ref.wide(k[0]).T / 8
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    expected = np.einsum("ij,jd->id", weights / weights.sum(-1, keepdims=True), ref.wide(v[0]))
+    kernel = package.load(FORMS).given_mask.options(target="cuda", split=split)
+    for result, tolerance in (np.float32, 1e-4), (q.dtype, 1e-2 if element == "bf16" else 1e-3):
+        y = kernel(q, k, v, np.ones((400, 400), bool), np.zeros(q.shape, result), rounds=False)
+        np.testing.assert_allclose(ref.wide(y[0]), expected, tolerance, 1e-6)
 
 
 def test_the_parts_of_a_factor_keep_its_bits_and_infinities():

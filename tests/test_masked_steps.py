@@ -41,8 +41,9 @@ def test_only_a_mask_that_has_an_end_and_leaves_nothing_is_skipped(tilec, option
 def tensors(device):
     """A GPU needs far more work for a look at the values to pay."""
     need(device)
-    batch, element = (96, np.float16) if device == "cuda" else (B, np.float32)
-    return np.random.default_rng(0).normal(size=(3, batch, L, D)).astype(element)
+    batch, element = (1024, np.float16) if device == "cuda" else (B, np.float32)
+    few = np.random.default_rng(0).normal(size=(3, B, L, D)).astype(element)
+    return np.tile(few, (1, batch // B, 1, 1))
 
 
 def spoiled(x, element):

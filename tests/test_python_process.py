@@ -28,6 +28,13 @@ def await_flag(Flags: i32[2]):
             atomic_max(Flags[0], 1)
 
 @kernel
+def await_flag_in_range(Flags: i32[2]):
+    for _ in parallel(1):
+        for _ in range(atomic_add(Flags[0], 1), 2**62):
+            if atomic_add(Flags[1], 0):
+                break
+
+@kernel
 def look_up(Table: f32[K], Index: i64[N], Y: f32[N]):
     for n in parallel(N):
         assert Index[n] < K, "an index is outside the table"
@@ -77,6 +84,14 @@ def test_ctrl_c_ends_a_launch_and_the_next_one_works(handle, target):
         with pytest.raises(KeyboardInterrupt):
             launch_and_press(KERNELS.await_flag.options(target=target))
         assert KERNELS.drain.options(target=target)(np.ones((2, 2), "f")).max() <= 0.001
+
+
+@pytest.mark.parametrize("name", ["await_flag", "await_flag_in_range"])
+def test_a_tiny_launch_releases_the_gil_unless_it_is_sure_to_be_brief(handle, name):
+    handle(signal.SIG_IGN)
+    kernel = getattr(KERNELS, name)
+    assert kernel(np.int32([0, 1]))[0] == 1
+    launch_and_press(kernel, then_finish=True)
 
 
 def test_ctrl_c_ends_a_compile(handle):

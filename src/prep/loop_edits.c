@@ -88,3 +88,38 @@ void fix_span_length(const Span *span, int64_t length) {
     replace_span(span, (Axis){.length = length});
     span->loop->counters.items[span->counter].span = NULL;
 }
+
+Value *build_tensor_extent(Builder *builder, Tensor *tensor, int axis) {
+    Value *extent = build_value(builder, OP_EXTENT, TYPE_I64, NULL, 0, NULL);
+    extent->op->tensor = tensor;
+    extent->op->index = axis;
+    return extent;
+}
+
+Shape enter_tensor_loop(Builder *builder, Tensor *tensor, uint32_t tiled, const char *name,
+                        Value **indexes) {
+    Value *bounds[2 * MAX_TENSOR_RANK];
+    int counters = tensor->rank ? tensor->rank : 1;
+    for (int a = 0; a < counters; a++) {
+        bounds[2 * a] = build_integer(builder, 0);
+        bounds[2 * a + 1] = !tensor->rank     ? build_integer(builder, 1)
+                            : tensor->scratch ? operand(tensor->scratch, a)
+                                              : build_tensor_extent(builder, tensor, a);
+    }
+    Op *loop = build_op(builder, OP_PARALLEL, 2 * counters, bounds);
+    builder->region = new_region(builder, loop);
+    builder->before = NULL;
+    Shape shape = {0};
+    for (int a = 0; a < counters; a++) {
+        Span *span = add_counter(builder, loop, name, 1, tiled >> a & 1, 0).span;
+        indexes[a] = add_argument(builder, builder->region, TYPE_I64, NULL);
+        if (span)
+            shape.axes[shape.rank++] = (Axis){span, 0};
+    }
+    for (int axis = 0; axis < shape.rank; axis++) {
+        Value **index = &indexes[shape.axes[axis].span->counter];
+        *index = build_binary(builder, OP_ADD, *index, build_iota(builder, shape.axes[axis]));
+        *index = build_view(builder, *index, &shape, &axis);
+    }
+    return shape;
+}

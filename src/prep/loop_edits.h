@@ -19,6 +19,12 @@ Op *wrap_in_loop(Builder *builder, Op *inner, const char *name, int64_t step);
  * Its bounds must be visible outside. */
 void join_to_program(Builder *builder, Op *program, Op *loop);
 
+Value *build_tensor_extent(Builder *builder, Tensor *tensor, int axis);
+/* Starts a parallel loop over a whole tensor, with spans on a bit set of its axes, and moves the
+ * builder into it. Gives the shape of a program's tile, and its indexes. The caller ends it. */
+Shape enter_tensor_loop(Builder *builder, Tensor *tensor, uint32_t tiled, const char *name,
+                        Value **indexes);
+
 /* In the shapes and lengths of its loop. */
 void replace_span(const Span *span, Axis whole);
 /* Every axis of the span gets a known length, and its counter counts by 1. */

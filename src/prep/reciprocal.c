@@ -11,13 +11,15 @@
 enum { MIN_REUSE = 4 };
 
 /* Marks, by Value.id, what is later rounded to a whole number or compared. There the last bit
- * decides the answer, as in floor(x / step), so those divisions stay exact. */
+ * decides the answer, as in floor(x / step), so those divisions stay exact. Not so through an
+ * exponential, which has larger errors of its own. */
 static void mark_decisive(const Region *region, bool *decisive) {
     for (const Op *op = region->last; op; op = op->previous) {
         for (int i = 0; i < 2 && op->regions[i]; i++)
             mark_decisive(op->regions[i], decisive);
         Opcode code = op->code;
-        if (!opcode_has(code, ELEMENTWISE) && code != OP_VIEW)
+        if ((!opcode_has(code, ELEMENTWISE) && code != OP_VIEW) || code == OP_EXP ||
+            code == OP_EXP2)
             continue;
         bool decides = decisive[result_of(op)->id] || !is_float(result_of(op)->type) ||
                        code == OP_FLOOR || code == OP_CEIL || code == OP_TRUNC ||

@@ -214,6 +214,9 @@ static const Formula *estimate(const Estimator *estimator, const Value *value, i
                              value->name);
     if (op->code == OP_CONVERT)
         return estimate(estimator, operand(op, 0), budget);
+    if (op->code == OP_SQRT)
+        return formula_with(estimator->context, FORMULA_GEOMETRIC_MEAN,
+                            estimate(estimator, operand(op, 0), budget), 1);
     if (op->code == OP_CEIL || op->code == OP_FLOOR)
         return formula_with(estimator->context,
                             op->code == OP_CEIL ? FORMULA_DIVIDE_UP : FORMULA_DIVIDE_DOWN,

@@ -13,8 +13,15 @@ typedef struct {
     Builder *builder;
     Analysis *analysis;
     const Op *loop;
+    const Span *span; /* whose indexes are solved for; NULL for the counter */
     int budget;
+    bool loose; /* the reach may hold indexes at which nothing is wanted */
 } Solver;
+
+static Reach give_up(Solver *solver) {
+    solver->loose = true;
+    return everywhere;
+}
 
 /* Whether no sum of MOST_VALUES such values wraps. */
 static bool is_moderate(const Solver *solver, const Value *value) {
@@ -26,15 +33,13 @@ static bool is_in_loop(const Solver *solver, const Value *value) {
     return defined_within(value, solver->loop->regions[0]);
 }
 
-/* The counter of a `range`, or the indexes of a span. */
 static bool is_index(const Solver *solver, const Value *value) {
     const Value *counter = solver->loop->regions[0]->arguments.items[0];
-    const Span *span = solver->loop->counters.items[0].span;
-    if (!span)
+    if (!solver->span)
         return value == counter;
     for (int side = 0; side < 2 && defined_by(value, OP_ADD); side++)
         if (operand(value->op, side) == counter && defined_by(operand(value->op, !side), OP_IOTA))
-            return value->shape.axes[0].span == span;
+            return value->shape.axes[0].span == solver->span;
     return false;
 }
 
@@ -89,6 +94,8 @@ static Reach extremes_of(Solver *solver, Value *value) {
         return everywhere;
     if (op->code == OP_VIEW)
         return extremes_of(solver, operand(op, 0));
+    if (op->code == OP_LENGTH && !solver->span && op->span->loop == solver->loop && !op->span->size)
+        return (Reach){build_integer(solver->builder, 1), build_integer(solver->builder, 1)};
     if (op->code == OP_IOTA && !is_in_loop(solver, value))
         return (Reach){
             build_integer(solver->builder, 0),
@@ -117,14 +124,15 @@ static Reach clamped(const Solver *solver, const Value *value, Reach reach) {
 static Reach solve(Solver *solver, const Value *value, Reach reach) {
     const Op *op = value->op;
     if (--solver->budget < 0 || !is_in_loop(solver, value) || !is_moderate(solver, value))
-        return everywhere;
+        return give_up(solver);
     if (is_index(solver, value))
         return reach;
     if (!op)
-        return everywhere;
+        return give_up(solver);
     if (op->code == OP_VIEW)
         return solve(solver, operand(op, 0), reach);
     if (op->code == OP_ABS) {
+        solver->loose |= reach.first != NULL;
         Value *least = combine(solver, OP_SUBTRACT, build_integer(solver->builder, 0), reach.last);
         return solve(solver, operand(op, 0), (Reach){least, reach.last});
     }
@@ -148,7 +156,7 @@ static Reach solve(Solver *solver, const Value *value, Reach reach) {
                          : side == 0        ? sum_of(solver, reach, other)
                                             : difference_of(solver, other, reach));
     }
-    return everywhere;
+    return give_up(solver);
 }
 
 static Reach reach_of_comparison(Solver *solver, const Op *op, bool wanted) {
@@ -160,30 +168,57 @@ static Reach reach_of_comparison(Solver *solver, const Op *op, bool wanted) {
         if (!is_moderate(solver, operand(op, !side)))
             other = clamped(solver, moving, other);
         if (op->code == OP_EQUAL || op->code == OP_NOT_EQUAL)
-            return wanted == (op->code == OP_EQUAL) ? solve(solver, moving, other) : everywhere;
+            return wanted == (op->code == OP_EQUAL) ? solve(solver, moving, other)
+                                                    : give_up(solver);
         bool below = wanted == (side == 0), strictly = wanted == (op->code == OP_LESS);
         return solve(solver, moving,
                      below ? (Reach){NULL, with(solver, OP_SUBTRACT, other.last, strictly)}
                            : (Reach){with(solver, OP_ADD, other.first, strictly), NULL});
     }
-    return everywhere;
+    return give_up(solver);
 }
 
 static Reach reach_of(Solver *solver, const Value *mask, bool wanted) {
     const Op *op = mask->op;
     if (!op || --solver->budget < 0 || !is_in_loop(solver, mask))
-        return everywhere;
+        return give_up(solver);
     if (op->code == OP_VIEW || op->code == OP_NOT)
         return reach_of(solver, operand(op, 0), wanted == (op->code == OP_VIEW));
     if (op->code != OP_AND && op->code != OP_OR)
         return opcode_has(op->code, COMPARES) ? reach_of_comparison(solver, op, wanted)
-                                              : everywhere;
+                                              : give_up(solver);
     Reach a = reach_of(solver, operand(op, 0), wanted);
     Reach b = reach_of(solver, operand(op, 1), wanted);
-    return wanted == (op->code == OP_AND) ? intersection_of(solver, a, b) : hull_of(solver, a, b);
+    if (wanted == (op->code == OP_AND))
+        return intersection_of(solver, a, b);
+    solver->loose = true;
+    return hull_of(solver, a, b);
 }
 
 Reach build_reach(Builder *builder, Analysis *analysis, const Op *loop, const Value *mask,
                   bool wanted) {
-    return reach_of(&(Solver){builder, analysis, loop, MOST_VALUES}, mask, wanted);
+    Solver solver = {builder, analysis, loop, loop->counters.items[0].span, .budget = MOST_VALUES};
+    return reach_of(&solver, mask, wanted);
+}
+
+Reach build_exact_reach(Builder *builder, Analysis *analysis, const Op *loop,
+                        const Value *condition, bool wanted) {
+    Solver solver = {builder, analysis, loop, .budget = MOST_VALUES};
+    Reach reach = reach_of(&solver, condition, wanted);
+    return solver.loose ? everywhere : reach;
+}
+
+Builder builder_aside(const Builder *builder) {
+    Context *context = builder->context;
+    return (Builder){context, duplicate(context, builder->function, 1, sizeof(Function)),
+                     .region = NEW(context, Region)};
+}
+
+Value *build_on_grid(Builder *builder, Value *start, Value *index, Opcode rounding, int64_t step) {
+    Value *size = build_integer(builder, step);
+    Value *distance =
+        build_binary(builder, OP_MAXIMUM, build_binary(builder, OP_SUBTRACT, index, start),
+                     build_integer(builder, 0));
+    Value *steps = build_binary(builder, rounding, distance, size);
+    return build_binary(builder, OP_ADD, start, build_binary(builder, OP_MULTIPLY, steps, size));
 }

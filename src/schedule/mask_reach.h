@@ -15,5 +15,13 @@ typedef struct {
  * at the builder's place, before the loop, and stay far from the ends of i64. */
 Reach build_reach(Builder *builder, Analysis *analysis, const Op *loop, const Value *mask,
                   bool wanted);
+/* The same for a scalar, and the values of the loop's counter: it is `wanted` at all of those, or
+ * there are no bounds. Tiles of open size are taken to have one index each. */
+Reach build_exact_reach(Builder *builder, Analysis *analysis, const Op *loop,
+                        const Value *condition, bool wanted);
+/* One that leaves the function as it is, to find out which bounds there are. */
+Builder builder_aside(const Builder *builder);
+/* `start` plus a multiple of `step`: the distance to `index`, or 0, divided by `rounding`. */
+Value *build_on_grid(Builder *builder, Value *start, Value *index, Opcode rounding, int64_t step);
 
 #endif

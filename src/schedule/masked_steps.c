@@ -2,8 +2,8 @@
  * nothing, so the loop can leave it out; but only if what it multiplies by 0 is finite, since
  * 0 * inf is NaN. So a loop before it looks through those tensors, and if it finds a wild element,
  * every step runs. */
-#include "base/integer.h"
 #include "ir/scalar.h"
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "schedule/mask_reach.h"
 #include "schedule/recurrence.h"
@@ -87,12 +87,11 @@ static double magnitude_bits(Steps *steps, const Value *value) {
         return fmax(magnitude_bits(steps, operand(op, 1)), magnitude_bits(steps, operand(op, 2)));
     double bits = INFINITY;
     bool wide = value->type == TYPE_BF16 || !is_narrow_float(value->type);
-    if (op->code == OP_VIEW || op->code == OP_NEGATE || (op->code == OP_CONVERT && wide))
+    bool shrinks = op->code == OP_DIVIDE && outcome_of(steps, operand(op, 1)).number >= 1;
+    if (op->code == OP_VIEW || op->code == OP_NEGATE || (op->code == OP_CONVERT && wide) || shrinks)
         bits = magnitude_bits(steps, operand(op, 0));
     else if (op->code == OP_REDUCE && op->combiner == OP_ADD)
         bits = magnitude_bits(steps, operand(op, 0)) + TERM_BITS;
-    else if (op->code == OP_DIVIDE && outcome_of(steps, operand(op, 1)).number >= 1)
-        bits = magnitude_bits(steps, operand(op, 0));
     else if (op->code == OP_MULTIPLY || op->code == OP_MMA)
         bits = magnitude_bits(steps, operand(op, 0)) + magnitude_bits(steps, operand(op, 1));
     else if (is_sum(op))
@@ -220,8 +219,7 @@ static Reach build_narrower_reach(Builder *builder, const Steps *steps) {
 }
 
 static bool narrows(const Steps *steps) {
-    Function function = *steps->scheduler->builder.function;
-    Builder aside = {steps->scheduler->builder.context, &function, .region = &(Region){0}};
+    Builder aside = builder_aside(&steps->scheduler->builder);
     Reach reach = build_narrower_reach(&aside, steps);
     return reach.first || reach.last;
 }
@@ -295,46 +293,14 @@ static Value *build_is_wild(Builder *builder, Value *value) {
                        build_binary(builder, OP_LESS, build_unary(builder, OP_ABS, value), limit));
 }
 
-static Value *build_extent(Builder *builder, Tensor *tensor, int axis) {
-    Value *extent = build_value(builder, OP_EXTENT, TYPE_I64, NULL, 0, NULL);
-    extent->op->tensor = tensor;
-    extent->op->index = axis;
-    return extent;
-}
-
-/* Leaves the builder in a program of a new parallel loop, and gives its tile of the tensor. */
-static Value *load_in_parallel(Builder *builder, Tensor *tensor) {
-    Value *bounds[2 * MAX_TENSOR_RANK], *indexes[MAX_TENSOR_RANK];
-    int counters = (int)larger(tensor->rank, 1);
-    for (int a = 0; a < counters; a++) {
-        bounds[2 * a] = build_integer(builder, 0);
-        bounds[2 * a + 1] =
-            tensor->rank ? build_extent(builder, tensor, a) : build_integer(builder, 1);
-    }
-    Op *loop = build_op(builder, OP_PARALLEL, 2 * counters, bounds);
-    builder->region = new_region(builder, loop);
-    builder->before = NULL;
-    Shape shape = {0};
-    for (int a = 0; a < counters; a++) {
-        bool tiled = a >= tensor->rank - 2 && tensor->rank;
-        Counter counter = add_counter(builder, loop, "(checked)", 1, tiled, 0);
-        indexes[a] = add_argument(builder, builder->region, TYPE_I64, NULL);
-        if (tiled)
-            shape.axes[shape.rank++] = (Axis){counter.span, 0};
-    }
-    for (int axis = 0; axis < shape.rank; axis++) {
-        Value **index = &indexes[shape.axes[axis].span->counter];
-        *index = build_binary(builder, OP_ADD, *index, build_iota(builder, shape.axes[axis]));
-        *index = build_view(builder, *index, &shape, &axis);
-    }
-    Value *tile = build_value(builder, OP_LOAD, tensor->type, &shape, tensor->rank, indexes);
-    tile->op->tensor = tensor;
-    return tile;
-}
-
 /* Sets the flag to 1 if some element is wild. */
 static void check_tensor(Builder builder, Tensor *tensor, Tensor *flag) {
-    Value *wild = build_is_wild(&builder, load_in_parallel(&builder, tensor));
+    Value *indexes[MAX_TENSOR_RANK];
+    uint32_t last_two = 3u << tensor->rank >> 2;
+    Shape shape = enter_tensor_loop(&builder, tensor, last_two, "(checked)", indexes);
+    Value *tile = build_value(&builder, OP_LOAD, tensor->type, &shape, tensor->rank, indexes);
+    tile->op->tensor = tensor;
+    Value *wild = build_is_wild(&builder, tile);
     if (!is_scalar(wild))
         wild = build_reduce(&builder, OP_OR, wild, (1u << wild->shape.rank) - 1, &(Shape){0});
     Op *branch = build_branch(&builder, wild);
@@ -370,17 +336,6 @@ static Value *build_slack(Builder *builder, const Steps *steps) {
         wild = build_binary(builder, OP_OR, wild, build_convert(builder, found, TYPE_BOOL));
     }
     return build_select(builder, wild, build_integer(builder, INT64_C(1) << 62), none);
-}
-
-/* `start` plus a multiple of `step`: the distance to `index`, divided by `rounding`. */
-static Value *build_on_grid(Builder *builder, Value *start, Value *index, Opcode rounding,
-                            int64_t step) {
-    Value *size = build_integer(builder, step);
-    Value *distance =
-        build_binary(builder, OP_MAXIMUM, build_binary(builder, OP_SUBTRACT, index, start),
-                     build_integer(builder, 0));
-    Value *steps = build_binary(builder, rounding, distance, size);
-    return build_binary(builder, OP_ADD, start, build_binary(builder, OP_MULTIPLY, steps, size));
 }
 
 /* One step always runs, which makes NaN of a softmax over nothing. */

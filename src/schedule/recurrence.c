@@ -126,8 +126,7 @@ static Role added(Walk *walk, Role a, Role b) {
     return a.part == RUNNING || a.part == RESCALED ? fold_in(walk, a, OP_ADD, b) : other;
 }
 
-/* The maximum that `where(top == -inf, 0, top)` and its like stand for while top is finite. */
-static const Value *guarded_top(const Op *select) {
+const Value *guarded_top(const Op *select) {
     const Op *test = operand(select, 0)->op;
     Bits bits;
     if (!test || !opcode_has(test->code, COMPARES) || test->code == OP_LESS_EQUAL)

@@ -27,5 +27,8 @@ typedef struct {
 /* One for each value that a `for` carries, or NULL if some value is none of these. What the loop
  * stores may depend on them in any way. */
 const Recurrence *find_recurrences(Context *context, const Op *loop);
+/* The maximum that `where(top == -inf, 0, top)` and its like stand for while top is finite; or
+ * NULL. */
+const Value *guarded_top(const Op *select);
 
 #endif

@@ -11,6 +11,7 @@
  *
  * A product's scales, as in `Scale[m, block]`, are gathered too, and take a line of the cache for
  * each element. Where rows and columns both have such, they get the same copy. */
+#include "prep/loop_edits.h"
 #include "prep/rewrite.h"
 #include "schedule/conflicts.h"
 #include "schedule/units.h"
@@ -196,32 +197,13 @@ static void move_last(Value **values, int count, int which) {
 /* A parallel loop over the copy's axes. The last two have tiles, as have those that the tensor has
  * along memory, so that both sides of a transposition move in rows. */
 static void build_copy(Scheduler *scheduler, Tensor *from, Tensor *to, int last) {
-    Builder *builder = &scheduler->builder;
+    Builder inside = scheduler->builder;
     int rank = to->rank;
-    Value *bounds[2 * MAX_TENSOR_RANK], *zero = build_integer(builder, 0);
-    for (int a = 0; a < rank; a++) {
-        bounds[2 * a] = zero;
-        bounds[2 * a + 1] = operand(to->scratch, a);
-    }
-    Op *loop = build_op(builder, OP_PARALLEL, 2 * rank, bounds);
-    Builder inside = *builder;
-    inside.region = new_region(builder, loop);
-    inside.before = NULL;
-    unsigned units = scheduler->facts->tensors[from->parameter].unit_strides;
-    Shape shape = {0};
+    uint32_t units = scheduler->facts->tensors[from->parameter].unit_strides, tiled = 0;
+    for (int a = 0; a < rank; a++)
+        tiled |= (uint32_t)(a >= rank - 2 || units >> (a + (a >= last)) & 1) << a;
     Value *stored[1 + MAX_TENSOR_RANK], **indexes = stored + 1, *sources[MAX_TENSOR_RANK];
-    for (int a = 0; a < rank; a++) {
-        bool tiled = a >= rank - 2 || units >> (a + (a >= last)) & 1;
-        Span *span = add_counter(builder, loop, "(copied)", 1, tiled, 0).span;
-        indexes[a] = add_argument(builder, inside.region, TYPE_I64, NULL);
-        if (span)
-            shape.axes[shape.rank++] = (Axis){span, 0};
-    }
-    for (int axis = 0; axis < shape.rank; axis++) {
-        Value **index = &indexes[shape.axes[axis].span->counter];
-        *index = build_binary(&inside, OP_ADD, *index, build_iota(&inside, shape.axes[axis]));
-        *index = build_view(&inside, *index, &shape, &axis);
-    }
+    Shape shape = enter_tensor_loop(&inside, to, tiled, "(copied)", indexes);
     for (int a = 0; a < rank; a++)
         sources[a] = indexes[a == last ? rank - 1 : a - (a > last)];
     stored[0] = build_value(&inside, OP_LOAD, from->type, &shape, rank, sources);
@@ -235,11 +217,8 @@ static void copy_tensor(Scheduler *scheduler, Relayout relayout) {
     Builder *builder = &scheduler->builder;
     Tensor *tensor = relayout.load->tensor;
     Value *extents[MAX_TENSOR_RANK];
-    for (int a = 0; a < tensor->rank; a++) {
-        extents[a] = build_value(builder, OP_EXTENT, TYPE_I64, NULL, 0, NULL);
-        extents[a]->op->tensor = tensor;
-        extents[a]->op->index = a;
-    }
+    for (int a = 0; a < tensor->rank; a++)
+        extents[a] = build_tensor_extent(builder, tensor, a);
     /* The guard keeps a row below this limit. Saying so lets the plan count in 32 bits. */
     Value *lanes = build_integer(builder, chunk_lanes(relayout.type));
     Value *chunks = build_binary(

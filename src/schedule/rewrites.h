@@ -40,7 +40,7 @@ typedef struct {
 
 extern const Rewrite exchange_sums, merge_sums, share_factors, copy_left_factors,
     copy_right_factors;
-extern const Rewrite chain_products, join_groups, skip_masked_steps;
+extern const Rewrite chain_products, join_groups, narrow_guarded_loops, skip_masked_steps;
 extern const Rewrite widen_products, share_stored_axis, take_softmax_online, separate_products,
     cut_products, take_factors_in_parts;
 extern const Rewrite compute_left_factors, compute_right_factors, narrow_factors, fold_scales,

@@ -4,6 +4,8 @@
 #include "schedule/splitter.h"
 #include "schedule/units.h"
 
+#include <math.h>
+
 enum {
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
     LARGE_TILE_PARTS = 3,
@@ -11,6 +13,7 @@ enum {
     /* So many terms repay even two parts, and a second kernel: a cluster's parts load more slowly.
      */
     VERY_DEEP_TERMS = 12288,
+    SMALL_STEP_BYTES = 20000,
     CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
 };
 
@@ -22,6 +25,34 @@ typedef struct {
     double loop_cycles; /* to start one more parallel loop */
 } Capacity;
 
+/* Infinite if a span's size is open. */
+static double bytes_of(const Value *tile) {
+    double bytes = element_bytes(tile->type);
+    for (const Axis *axis = tile->shape.axes; axis < tile->shape.axes + tile->shape.rank; axis++)
+        bytes *= !axis->span        ? (double)axis->length
+                 : axis->span->size ? (double)axis->span->size
+                                    : INFINITY;
+    return bytes;
+}
+
+/* Whether a loop takes its factors in blocks that the kernel has made small, such as pages of 16
+ * keys. A group then has few bytes in flight, and waits for its own results most of the time. */
+static bool takes_small_steps(const Op *program) {
+    EACH_OP(loop, program->regions[0]) {
+        if (loop->code != OP_FOR)
+            continue;
+        double bytes = 0;
+        int products = 0;
+        for (const Op *op = loop->regions[0]->first; op; op = op->next) {
+            products += op->code == OP_MMA;
+            bytes += op->code == OP_LOAD ? bytes_of(result_of(op)) : 0;
+        }
+        if (products > 1 && bytes <= SMALL_STEP_BYTES)
+            return true;
+    }
+    return false;
+}
+
 /* A CPU is taken to have some eight cores, whatever the launch's threads, to keep the same bits. */
 static Capacity capacity_for(const Workload *workload) {
     const Gpu *gpu = workload->scheduler->target->gpu;
@@ -32,8 +63,9 @@ static Capacity capacity_for(const Workload *workload) {
     double count = gpu->multiprocessors;
     if (workload->computes)
         return (Capacity){count, 2 * count, 4000, 6000};
-    return workload->multiplies ? (Capacity){count / 2, 2 * count, 1500, 4000}
-                                : (Capacity){2 * count, 8 * count, 650, 4000};
+    return workload->multiplies && !takes_small_steps(workload->loop)
+               ? (Capacity){count / 2, 2 * count, 1500, 4000}
+               : (Capacity){2 * count, 8 * count, 650, 4000};
 }
 
 const Formula *idles_formula(const Workload *workload) {

@@ -380,6 +380,10 @@ static void start_bulk_load(Group *group, const Factor *factor, Node *const *coo
         load_boxes(group, factor, coordinates, slot, full);
 }
 
+void await_empty_stage(Group *group, const Factor *factor) {
+    await_mbarrier(group, factor, STAGE_EMPTY);
+}
+
 /* Boxes are located before the wait, which hides the time to read a table of pages. */
 static void produce_stage(Group *group, const Factor *factor) {
     /* A warp that has no share must not wait, as the ring could lap it. */
@@ -388,9 +392,10 @@ static void produce_stage(Group *group, const Factor *factor) {
                                                          : group->plan->shares_pages &&
                                                                count_copiers(group, factor) == 1);
     Node **coordinates = factor->feed == FEED_BULK ? locate_boxes(group, factor) : NULL;
-    Node *slot = await_mbarrier(group, factor, STAGE_EMPTY);
+    Node *slot = put_get(group->writer, group->rings[factor->id].slot);
     Node *full = mbarrier_of(group, factor, STAGE_FULL, slot);
     if (coordinates) {
+        await_empty_stage(group, factor);
         bool first = begin_first_producer(group, is_gathered(factor));
         if (factor->trims)
             load_if_short(group, factor, stage_pointer(group, factor->buffer, slot), full);
@@ -398,7 +403,7 @@ static void produce_stage(Group *group, const Factor *factor) {
         end_blocks(group, factor->trims + first);
         copy_scales(group, factor, slot);
     } else {
-        start_copies(group, factor, slot);
+        gather_stage(group, factor, slot);
     }
     if (is_gathered(factor))
         INSTRUCT(group, LOOP_MBARRIER_COPIED, 0, full);

@@ -63,7 +63,13 @@ static Node *elements_left(Group *group, const Factor *factor, const Point *poin
                       put_convert(writer, put_with(writer, LOOP_MINIMUM, room, chunk), TYPE_I32));
 }
 
-static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, Offsets offsets) {
+/* The operands of a LOOP_COPY, and whether the thread makes it, or NULL if all do. */
+typedef struct {
+    Node *operands[4], *wanted;
+} Chunk;
+
+static Chunk locate_chunk(const Cursor *cursor, const Factor *factor, Node *stage,
+                          Offsets offsets) {
     Group *group = cursor->group;
     Writer *writer = group->writer;
     const Format *format = &factor->buffer->format;
@@ -78,13 +84,16 @@ static void copy_chunk(const Cursor *cursor, const Factor *factor, Node *stage, 
     /* With no bytes to copy, the address is not used. */
     if (address.mask)
         bytes = put_select(writer, address.mask, bytes, put_i32(group, 0));
-    Node *operands[] = {element_pointer(group, format, stage, &point),
-                        put_offset(writer, address.base, address.offset.node), bytes, NULL};
-    Node *wanted = put_both(writer, inside_extents(&single, offsets), is_owner(cursor));
-    if (wanted)
-        begin_if(writer, wanted);
-    put_counted(group, LOOP_COPY, NO_KIND, 0, operands);
-    end_blocks(group, wanted != NULL);
+    return (Chunk){{element_pointer(group, format, stage, &point),
+                    put_offset(writer, address.base, address.offset.node), bytes, NULL},
+                   put_both(writer, inside_extents(&single, offsets), is_owner(cursor))};
+}
+
+static void copy_chunk(Group *group, Chunk chunk) {
+    if (chunk.wanted)
+        begin_if(group->writer, chunk.wanted);
+    put_counted(group, LOOP_COPY, NO_KIND, 0, chunk.operands);
+    end_blocks(group, chunk.wanted != NULL);
 }
 
 void start_copies(Group *group, const Factor *factor, Node *slot) {
@@ -93,7 +102,22 @@ void start_copies(Group *group, const Factor *factor, Node *slot) {
     cursor.padding = true;
     int loops = begin_blocks(&cursor, UINT32_MAX);
     EACH_POINT(index, &cursor)
-        copy_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index));
+        copy_chunk(group, locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index)));
+    end_blocks(group, loops);
+}
+
+/* All chunks are located first, so that the loads of their indexes overlap, and the wait too. */
+void gather_stage(Group *group, const Factor *factor, Node *slot) {
+    Node *stage = stage_pointer(group, factor->buffer, slot);
+    Cursor cursor = cursor_of(group, factor->thread_loop);
+    cursor.padding = true;
+    int loops = begin_blocks(&cursor, UINT32_MAX);
+    Chunk *chunks = NEW_ARRAY(group->context, Chunk, register_count(cursor.layout));
+    EACH_POINT(index, &cursor)
+        chunks[index] = locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index));
+    await_empty_stage(group, factor);
+    EACH_POINT(index, &cursor)
+        copy_chunk(group, chunks[index]);
     end_blocks(group, loops);
 }
 

@@ -295,6 +295,7 @@ Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 /* Before and after the factor's place. */
 void await_factors(Group *group, const Op *place);
 void fill_factor(Group *group, const Factor *factor);
+void await_empty_stage(Group *group, const Factor *factor);
 void await_stage(Group *group, const Factor *factor);
 /* The same for a tile that has no padding to clear. */
 void await_full_tile(Group *group, const Factor *factor);
@@ -307,6 +308,8 @@ void advance_ring(Group *group, const Factor *factor);
 Node *peek_at_ring(Group *group, const Factor *factor, Node **full);
 void release_stage(Group *group, const Factor *factor, Node *slot);
 void start_copies(Group *group, const Factor *factor, Node *slot);
+/* The same for a producer, which also waits until the stage is empty. */
+void gather_stage(Group *group, const Factor *factor, Node *slot);
 /* Computes the addresses of the copies and drops them, so that what a loop does not change is made
  * before it, and found there when they are made under a condition. */
 void hoist_copies(Group *group, const Factor *factor);

@@ -106,7 +106,7 @@ static bool lies_among_products(const Planner *planner, const Op *load) {
 bool may_be_addend(const Planner *planner, const Op *load) {
     return load->code == OP_LOAD && planner->gpu->tensor_copy && planner->staged_stores &&
            !planner->no_producers && !is_split(planner) && !planner->plan->options->precise &&
-           load->tensor->type != TYPE_BOOL && step_of(planner, load)->chunk_axis != NO_AXIS &&
+           step_of(planner, load)->chunk_axis != NO_AXIS &&
            (load->parent == planner->body ? follows_products : lies_among_products)(planner, load);
 }
 

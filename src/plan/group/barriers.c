@@ -209,8 +209,10 @@ static void place_region(Walk *walk, const Region *region) {
             touch_loop(walk, factor->thread_loop, factor->buffer);
             factor->thread_loop->barrier_before = start_work(walk);
         }
-        (is_sequential_loop(op) || op->code == OP_IF ? place_control : place_operation)(walk, op,
-                                                                                        step);
+        if (is_sequential_loop(op) || (op->code == OP_IF && !is_private(walk->planner, op)))
+            place_control(walk, op, step);
+        else if (op->code != OP_IF)
+            place_operation(walk, op, step);
         if (walk->planner->contractions.count)
             end_flights(walk, op->next);
     }

@@ -148,12 +148,12 @@ static bool carries_wide_sums(const Planner *planner, const MatrixUnit *unit) {
 }
 
 /* Warpgroups share the columns of a product that has too few rows for them, if an earlier one has
- * enough or none can. Each gets whole panels of the right factor, or whole rows of all panels. */
+ * enough or none can. Each gets whole panels of the right factor, or whole rows of all panels, so
+ * the columns are padded to a power of two. */
 static bool may_split_columns(const Planner *planner, const GroupMma *contraction,
                               const MatrixUnit *unit) {
     const Product *product = &contraction->product;
-    int64_t columns =
-        step_of(planner, contraction->op)->thread_loop->extents.at[product->columns.at[0].axis];
+    int64_t columns = INT64_C(1) << product->columns.count;
     bool wide = product->by_rows && carries_wide_sums(planner, unit);
     bool follows = planner->contractions.count > 0 && reads_shared(planner->contractions.items[0]);
     const Factor *right = &contraction->factors[1];
@@ -161,7 +161,6 @@ static bool may_split_columns(const Planner *planner, const GroupMma *contractio
         wide && right->thread_loop->inner == right->depth ? 2 * SWIZZLE_ROWS : PANEL_COLUMNS;
     return (follows || wide) && element_bytes(unit->left) == 2 &&
            product->rows.count >= bits_for(unit->rows) &&
-           columns == INT64_C(1) << product->columns.count &&
            columns >> bits_without_rows(contraction, unit) >= least;
 }
 
@@ -253,7 +252,9 @@ static void lay_out_matrix_product(GroupMma *contraction, ThreadLoop *thread_loo
     thread_loop->layout = matrix_product_layout(product, unit);
     contraction->step = unit->depth;
     /* Past 24, the instructions for integers have every other width. */
-    int64_t columns = thread_loop->extents.at[product->columns.at[0].axis] >> product->split_bits;
+    int64_t columns = product->split_bits
+                          ? INT64_C(1) << (product->columns.count - product->split_bits)
+                          : thread_loop->extents.at[product->columns.at[0].axis];
     contraction->columns =
         (int)round_up(columns, unit->columns << (is_integer(unit->sum) && columns > 24));
 }

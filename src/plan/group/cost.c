@@ -9,6 +9,7 @@ static const double scattered_rate = 6; /* bytes in a cycle, of stores without n
 /* Waits that only another resident group can fill. */
 static const double program_wait = 2000, load_wait = 1200, step_wait = 120;
 static const double partial_wait = 16; /* a reduction reads one from each warp */
+static const double atomic_wait = 0.4; /* for each element that threads add amid products */
 static const double element_operations = 6, unknown_trips = 8;
 static const double spill_slowdown = 8; /* of registers, or of tiles to the workspace */
 enum { BUSY_THREADS = 256 };            /* with fewer, nothing runs while a warp waits for itself */
@@ -110,6 +111,8 @@ static void add_cycles(const Planner *planner, const ThreadLoop *thread_loop, Cy
         cycles->waits += count * 4 * step_wait;
     if (step->buffer && thread_loop->op->code == OP_REDUCE)
         cycles->waits += count * partial_wait * (planner->group->threads >> WARP_BITS);
+    if (thread_loop->op->code == OP_ATOMIC && !step->pieces && planner->contractions.count > 2)
+        cycles->waits += count * visited(planner, thread_loop) * atomic_wait;
     if (step->scattered && !step->buffer && !step->pieces)
         cycles->waits += visited(planner, thread_loop) *
                          element_bytes(thread_loop->op->tensor->type) / scattered_rate;

@@ -51,6 +51,18 @@ static Extents buffer_extents(const Planner *planner, const GroupMma *contractio
     return extents;
 }
 
+/* The length of a tile's rows, as far as a product whose warpgroups share its columns pads them.
+ * Other products take the same, so that one buffer serves all. */
+static int64_t padded_row(const Planner *planner, const Value *source, int inner) {
+    for (int i = 0; i < planner->contractions.count; i++) {
+        const GroupMma *each = planner->contractions.items[i];
+        if (each->product.split_bits && each->factors[1].source == source &&
+            each->factors[1].depth != inner && buffer_inner(each, 1) == inner)
+            return buffer_extents(planner, each, 1).at[inner];
+    }
+    return 0;
+}
+
 static bool has_foreseeable_control(const Planner *planner, const Op *op) {
     for (const Region *region = op->parent; region != planner->body;
          region = region->owner->parent) {
@@ -93,14 +105,14 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
     bool afresh = loop != planner->loop && loads_afresh(planner, factor->source->op);
     /* Few rows leave only memory to wait for. The copy engine reads a long row of it a panel at a
      * time, which draws a twentieth less than whole rows do. */
-    bool starves =
-        afresh && !factor->fenced && planner->contractions.count > 1 && format_panels(swizzled) > 1;
-    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS && !(starves && may_gather)) {
+    bool starves = may_gather && !factor->fenced && planner->contractions.count > 1 &&
+                   format_panels(swizzled) > 1;
+    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS && !(starves && afresh)) {
         factor->reason = has_foreseeable_control(planner, factor->place)
                              ? why_not_box(planner->plan, factor->source->op, swizzled,
                                            factor->depth, &factor->box)
                              : "the loops round it depend on tiles";
-        if (!factor->reason) {
+        if (!factor->reason && !(starves && factor->box.pages)) {
             factor->feed = FEED_BULK;
             factor->evict_first = afresh;
             planner->group->tensor_maps++;
@@ -157,6 +169,7 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
      * full. */
     if (planner->form.lone && inner != factor->depth && extents.at[inner] * bytes > FULL_ROW_BYTES)
         extents.at[inner] = round_up(extents.at[inner], FULL_ROW_BYTES / bytes);
+    extents.at[inner] = larger(extents.at[inner], padded_row(planner, factor->source, inner));
     Format format = swizzled_format(&extents, inner, bytes);
     if (share_stage(planner, factor, &format))
         return;

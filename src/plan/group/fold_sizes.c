@@ -75,13 +75,26 @@ static int64_t short_rows_of_plane(const Search *search, const Op *access, int a
     return steps && span_plan(search, row)->most <= SHORT_AXIS ? span_plan(search, row)->most : 0;
 }
 
+/* Whether another access has lines of elements for each of this one's, as the partial sums of
+ * attention have for each of their maxima. */
+static bool is_minor_access(const Search *search, const Op *access, const Span *span) {
+    const Shape *own = accessed_shape(access);
+    EACH_OP(op, search->loop->regions[0])
+        if (is_access(op) && span_axes(accessed_shape(op), span) &&
+            accessed_shape(op)->rank > own->rank &&
+            known_elements(accessed_shape(op)) / LINE_BYTES >= known_elements(own))
+            return true;
+    return false;
+}
+
 /* How many elements make a cache line, if it runs along memory in a tile that has other axes to
  * compete with; else 1. */
 static int64_t line_elements(const Search *search, const Span *span) {
     EACH_OP(op, search->loop->regions[0]) {
         for (int axis = 0; is_access(op) && axis < accessed_shape(op)->rank; axis++) {
             if (accessed_shape(op)->rank > 1 && accessed_shape(op)->axes[axis].span == span &&
-                access_class(search->plan, op, axis) == ACCESS_CONTIGUOUS)
+                access_class(search->plan, op, axis) == ACCESS_CONTIGUOUS &&
+                !is_minor_access(search, op, span))
                 return LINE_BYTES / smaller(element_bytes(op->tensor->type), 4);
             int64_t row = accessed_shape(op)->axes[axis].span == span
                               ? short_rows_of_plane(search, op, axis)

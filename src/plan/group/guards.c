@@ -35,12 +35,31 @@ static int polarity(Analysis *analysis, const Value *condition, int depth) {
     return sum;
 }
 
+/* Where either of two conditions keeps an element, as with a prefix that all queries see, a tile
+ * needs only one. That is taken to be the one with more axes, or else the first. */
+static bool is_second_choice(Analysis *analysis, const Value *condition, int depth) {
+    const Uses *uses = uses_of(analysis, condition);
+    const Op *op = uses->count == 1 && depth < SEARCH_DEPTH ? uses->items[0].op : NULL;
+    if (!op ||
+        (op->code != OP_VIEW && op->code != OP_NOT && op->code != OP_AND && op->code != OP_OR))
+        return false;
+    int keeps = polarity(analysis, result_of(op), 0), side = uses->items[0].index;
+    if ((op->code == OP_OR && keeps > 0) || (op->code == OP_AND && keeps < 0)) {
+        int own = __builtin_popcount(varying_axes(analysis, condition));
+        int other = __builtin_popcount(varying_axes(analysis, operand(op, !side)));
+        if (own < other + side)
+            return true;
+    }
+    return is_second_choice(analysis, result_of(op), depth + 1);
+}
+
 /* A comparison of affine indexes that move apart as the loop goes on. Most elements are expected to
  * be kept; where its uses do not say which those are, it is expected to hold early. */
 static void add_guard(Planner *planner, const Op *loop, const Value *value) {
     Analysis *analysis = planner->plan->analysis;
     const Value *left = operand(value->op, 0), *right = operand(value->op, 1);
-    if (left->type != TYPE_I64 || !is_moderate(analysis, left) || !is_moderate(analysis, right))
+    if (left->type != TYPE_I64 || !is_moderate(analysis, left) || !is_moderate(analysis, right) ||
+        is_second_choice(analysis, value, 0))
         return;
     int keeps = polarity(analysis, value, 0);
     Guard guard = {.value = value, .holds = keeps >= 0};

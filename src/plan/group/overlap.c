@@ -9,11 +9,16 @@ static bool is_wgmma(const Planner *planner, const Op *op) {
     return reads_shared(step_of(planner, op)->contraction);
 }
 
+/* A branch that only masks the scores on the diagonal is as good as none. */
+static bool goes_straight_on(const Planner *planner, const Op *op) {
+    return !op->regions[0] || (op->code == OP_IF && is_private(planner, op));
+}
+
 /* Whether anything in the body but the product's own sums reads the tile. */
 static bool has_other_readers(const Planner *planner, const Op *mma, const Tile *tile) {
     for (int i = 0; i < planner->thread_loops.count; i++) {
         const ThreadLoop *thread_loop = planner->thread_loops.items[i];
-        if (thread_loop->op->parent != mma->parent ||
+        if (!region_within(thread_loop->op->parent, mma->parent) ||
             thread_loop == step_of(planner, mma)->thread_loop)
             continue;
         for (int j = 0; j < thread_loop->reads.count; j++)
@@ -75,7 +80,7 @@ static void defer_product(Planner *planner, const Op *loop) {
     const GroupMma *leader = NULL, *last = NULL;
     int products = 0;
     for (const Op *op = loop->regions[0]->first; op; op = op->next) {
-        if (op->regions[0] || step_of(planner, op)->leaves)
+        if (!goes_straight_on(planner, op) || step_of(planner, op)->leaves)
             return;
         if (is_wgmma(planner, op)) {
             products++;
@@ -109,7 +114,8 @@ static void defer_product(Planner *planner, const Op *loop) {
 static void plan_ping_pong(Planner *planner, const Op *product) {
     const Op *next = product->next;
     bool reduces = false;
-    for (; next->code != OP_YIELD && next->code != OP_MMA && !next->regions[0]; next = next->next)
+    for (; next->code != OP_YIELD && next->code != OP_MMA && goes_straight_on(planner, next);
+         next = next->next)
         reduces |= next->code == OP_REDUCE;
 
     /* Warpgroups that share rows reduce them together. */

@@ -96,7 +96,8 @@ bool plan_pieces(Planner *planner, const Op *store) {
                 smaller(MOST_PIECE_COLUMNS, PIECE_ROW_BYTES / element_bytes(store->tensor->type)));
     if (pieces.columns < columns && pieces.columns < LEAST_PIECE_COLUMNS)
         return false;
-    int64_t rest = columns % pieces.columns;
+    /* Warpgroups that share the columns run the same code, so all their pieces are full. */
+    int64_t rest = columns > warpgroup_columns(layout) ? 0 : columns % pieces.columns;
     int maps = rest ? 2 : 1;
     pieces.bulk = shape_piece(planner, store, &pieces, pieces.columns, &pieces.full);
     if (pieces.columns < columns &&

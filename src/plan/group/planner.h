@@ -122,6 +122,8 @@ void plan_late_sums(Planner *planner, const Op *loop);
 void plan_deferred_fold(Planner *planner, const Op *fold);
 /* Registers for a second left factor of the product, if there are any (overlap.c). */
 bool reserve_fragments(Planner *planner, const Op *mma);
+/* Whether no other warp can tell if one does it twice, or not at all (speculation.c). */
+bool is_private(const Planner *planner, const Op *op);
 /* For one that has a deferred product (speculation.c). */
 void plan_speculation(Planner *planner, const Op *loop);
 /* Guards (guards.c), for a loop that has a body for full tiles. */

@@ -291,6 +291,18 @@ static int64_t shared_budget(const Gpu *gpu, int resident) {
                    gpu->multiprocessor_shared_bytes / resident - RESERVED_SHARED_BYTES);
 }
 
+/* The ring through which the copy engine adds a loop's tiles is worth more than a second stage. */
+static bool can_spare_stages(const Planner *planner) {
+    bool spares = planner->contractions.count > 2 && !planner->group->defers, adds = false;
+    for (int i = 0; i < planner->group->factors.count; i++)
+        spares &= planner->group->factors.items[i]->feed != FEED_COPY;
+    EACH_OP(op, planner->body) {
+        spares &= !step_of(planner, op)->chained;
+        adds |= op->code == OP_ATOMIC && step_of(planner, op)->pieces;
+    }
+    return spares && adds;
+}
+
 static bool fit_resident(Planner *planner, int resident) {
     GroupPlan *group = planner->group;
     int threads = resident * (group->teams * group->threads + group->producer_threads);
@@ -308,7 +320,9 @@ static bool fit_resident(Planner *planner, int resident) {
     for (int stages = most; stages >= least; stages--)
         if (place_buffers(planner, stages, shared_budget(planner->gpu, resident), false))
             return true;
-    return resident == 1 && place_buffers(planner, least, planner->gpu->shared_bytes, true);
+    return resident == 1 && (place_buffers(planner, least, planner->gpu->shared_bytes, true) ||
+                             (can_spare_stages(planner) &&
+                              place_buffers(planner, 1, planner->gpu->shared_bytes, false)));
 }
 
 bool is_open_stream(const Planner *planner) {

@@ -12,12 +12,22 @@ static bool stays_in_registers(const Planner *planner, const Values *values) {
     return true;
 }
 
-/* Whether one warp can do it twice while another does it once. */
-static bool is_private(const Planner *planner, const Op *op) {
+bool is_private(const Planner *planner, const Op *op) {
     const GroupStep *step = step_of(planner, op);
-    return !step->buffer && !step->ordered && !step->factors.count && op->code != OP_PRINT &&
-           !(step->thread_loop && step->thread_loop->buffers.count) &&
-           stays_in_registers(planner, &op->results);
+    bool alone = !step->buffer && !step->ordered && !step->factors.count && !step->contraction &&
+                 !opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) && !is_sequential_loop(op) &&
+                 !(step->thread_loop && step->thread_loop->buffers.count) &&
+                 stays_in_registers(planner, &op->results);
+    for (int side = 0; op->code == OP_IF && side < 2; side++) {
+        const Op *yield = op->regions[side]->last;
+        for (const Op *inner = op->regions[side]->first; inner != yield; inner = inner->next)
+            alone &= is_private(planner, inner);
+        for (int i = 0; i < yield->operands.count; i++) {
+            const ThreadLoop *move = step_of(planner, yield)->moves[i];
+            alone &= !move || !move->buffers.count;
+        }
+    }
+    return alone;
 }
 
 /* Any exponential after the maximum but the decay, which has its shape. */
