@@ -4,7 +4,7 @@
 
 OpInfo tries each operator alone. These try what happens between them: views of views, fusion,
 writes in place, and axes of length 1. A seed also chooses whether sizes are symbols, and whether
-there are gradients. Values are small whole numbers in `float64`, so that ties break alike.
+there is a frozen weight or a gradient. Values are small whole numbers, so that ties break alike.
 """
 
 import argparse
@@ -90,23 +90,27 @@ def write_program(inputs, draw, writes):
     return "\n    ".join(["def program(ids, t0, t1):", *lines, f"return {', '.join(returned)}"])
 
 
-def outcome(run, inputs, gradients):
-    inputs = [x.clone().requires_grad_(gradients and x.is_floating_point()) for x in inputs]
-    results = run(*inputs)
-    total = sum(y.sin().sum() for y in results)
-    found = torch.autograd.grad(total, inputs[1:], materialize_grads=True) if total.grad_fn else ()
-    return results, inputs, found
+def outcome(run, inputs, mode):
+    ids, x, y = (each.clone() for each in inputs)
+    if mode == "gradients":
+        results = run(ids, x.requires_grad_(), y.requires_grad_())
+        total = sum(each.sin().sum() for each in results)
+        return results, total.grad_fn and torch.autograd.grad(total, (x, y), materialize_grads=True)
+    if mode == "weight":  # the second call finds it folded, unless the first has written it
+        y = torch.nn.Parameter(y, requires_grad=False)
+        run(ids.flip(0), -x, y)
+    return run(ids, x, y), x, y
 
 
-def fault(text, inputs, compiler, dynamic, gradients):
+def fault(text, inputs, compiler, dynamic, mode):
     names = {"torch": torch, "F": torch.nn.functional}
     exec(text, names)
-    expected = outcome(names["program"], inputs, gradients)
+    expected = outcome(names["program"], inputs, mode)
     torch.compiler.reset()
     compiled = torch.compile(names["program"], backend=compiler, dynamic=dynamic)
     try:
         with tilec.torch.report() as report:
-            compare(outcome(compiled, inputs, gradients), expected, torch.float64, strides=False)
+            compare(outcome(compiled, inputs, mode), expected, torch.float64, strides=False)
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:900]}"
     return next((left.reason for left in report.left_to_pytorch if "refused" in left.reason), None)
@@ -120,12 +124,12 @@ def check(seed, device):
     shapes = shape, [size if draw.random() < 0.7 else 1 for size in shape]
     inputs = [torch.randint(99, [draw.choice(SIZES)])]
     inputs += [torch.randint(-3, 4, each).double() for each in shapes]
-    dynamic, gradients = draw.random() < 0.25, draw.random() < 0.25
-    text = write_program(inputs, draw, writes=not gradients)
+    dynamic, mode = draw.random() < 0.25, draw.choice(["plain", "weight", "gradients"])
+    text = write_program(inputs, draw, writes=mode != "gradients")
     inputs = [x.to(device) for x in inputs]
-    found = fault(text, inputs, backend, dynamic, gradients)
-    if found and not fault(text, inputs, "aot_eager", dynamic, gradients):
-        return f"seed {seed}, {shapes=}, {dynamic=}, {gradients=}\n{text}\n{found}"
+    found = fault(text, inputs, backend, dynamic, mode)
+    if found and not fault(text, inputs, "aot_eager", dynamic, mode):
+        return f"seed {seed}, {shapes=}, {dynamic=}, {mode=}\n{text}\n{found}"
     return None
 
 
