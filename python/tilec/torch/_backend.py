@@ -9,13 +9,12 @@ launches the kernels.
 import functools
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from functorch.compile import min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from tilec._core import Error
 from tilec._kernel import Kernel
@@ -25,14 +24,14 @@ from tilec.torch._generator.expression import Buffer
 from tilec.torch._generator.index import hint
 from tilec.torch._generator.lowerings.indexing import OUT_OF_RANGE
 from tilec.torch._generator.steps import Fallback
+from tilec.torch._inputs import Sources, allow_copies, is_static, updated_inputs
 from tilec.torch._precompile import load_compilers, precompile
 from tilec.torch._report import GraphReport, Left, note_run
 from tilec.torch._runner import Runner, load_kernel
 from tilec.torch._tracer import trace
-from tilec.torch._weights import FoldedWeights, fold_on_gpu, is_worth_folding
+from tilec.torch._weights import FoldedWeights, fold_on_gpu
 
 Options = tuple[tuple[str, Any], ...]
-_LEAST_COPIED_BYTES, _MOST_COPIED_BYTES = 2**18, 2**31  # of one weight, and of all
 _SMALLEST = "@kernel\ndef smallest(Y: f32[1]):\n    for i in parallel(1):\n        Y[i] = 0"
 
 
@@ -55,7 +54,7 @@ def backend(
     if chosen.pop("cuda_graphs", mode in ("reduce-overhead", "max-autotune")):
         from tilec.torch._cuda_graphs import Recorder  # which imports much of Inductor
 
-        recorder = Recorder([place for place, x in enumerate(examples) if _is_static(x)])
+        recorder = Recorder([place for place, x in enumerate(examples) if is_static(x)])
     kernel_options = tuple(sorted(chosen.items()))
     smallest = load_kernel(_SMALLEST, kernel_options)  # which checks the options
     has_target = chosen.keys() & {"target", "arch"}
@@ -63,15 +62,15 @@ def backend(
     if gpus and not has_target:
         load_compilers(smallest, gpus[0])
 
-    sources = _Sources(module, examples)
+    sources = Sources(module, examples)
     saved_orders: dict[str, list[int]] = {}  # from the forward graph to the backward one
 
     def compile_graph(kind: str, graph: Any, _: Any = None) -> CompiledGraph:
         names = sources.names(graph) if kind != "backward" else {}
-        updated = _updated_inputs(graph) if kind == "inference" else {}
+        updated = updated_inputs(graph) if kind == "inference" else {}
         weights = sources.weights(graph) if kind == "inference" and freeze else []
         frozen = {node for node in weights if node not in updated}
-        _allow_copies(frozen)
+        allow_copies(frozen)
         make = functools.partial(
             generate, graph, frozen, names, updated=updated, traps=True, saved_orders=saved_orders
         )
@@ -112,63 +111,6 @@ def _forget_cuda_graphs() -> None:
 
 
 vars(backend)["reset"] = _forget_cuda_graphs  # which torch.compiler.reset() calls
-
-
-class _Sources:
-    """What in the user's program each placeholder of AOTAutograd's graphs stands for."""
-
-    def __init__(self, captured: Any, examples: Sequence[Any]) -> None:
-        names = (node.name for node in captured.graph.find_nodes(op="placeholder"))
-        # The backward graph is compiled late, and till then must not keep the examples alive.
-        self._inputs = [(name, _is_weight(x)) for name, x in zip(names, examples)]
-        attributes = (*captured.named_parameters(), *captured.named_buffers())
-        self._attributes = {name: (name, _is_weight(x, attribute=True)) for name, x in attributes}
-
-    def _source(self, node: Any) -> tuple[str, bool]:
-        origin = node.meta.get("desc")
-        if isinstance(origin, PlainAOTInput):
-            return self._inputs[int(origin.idx)]
-        return self._attributes.get(getattr(origin, "target", ""), (node.name, False))
-
-    def names(self, graph: Any) -> dict[Any, str]:
-        return {node: self._source(node)[0] for node in graph.graph.find_nodes(op="placeholder")}
-
-    def weights(self, graph: Any) -> list[Any]:
-        """Those of fixed shape."""
-        nodes = (node for node in graph.graph.find_nodes(op="placeholder") if self._source(node)[1])
-        layouts = {node: (*node.meta["val"].shape, *node.meta["val"].stride()) for node in nodes}
-        return [node for node, sizes in layouts.items() if all(isinstance(n, int) for n in sizes)]
-
-
-def _updated_inputs(graph: Any) -> dict[Any, Any]:
-    """The output that AOTAutograd will copy into each input that the model writes in place."""
-    inputs = {node.meta.get("desc"): node for node in graph.graph.find_nodes(op="placeholder")}
-    (output,) = graph.graph.find_nodes(op="output")
-    return {
-        inputs[role.mutated_input]: node
-        for role, node in zip(output.meta.get("desc", ()), output.args[0])
-        if hasattr(role, "mutated_input") and role.mutated_input in inputs
-    }
-
-
-def _allow_copies(weights: Collection[Any]) -> None:
-    """A CPU reads even a `Linear`'s weight faster from panels, which is worth its memory again
-    unless the weight stays in a cache or the model is large."""
-    examples = {node: node.meta["val"] for node in weights}
-    if sum(x.nbytes for x in examples.values()) <= _MOST_COPIED_BYTES:
-        for node, x in examples.items():
-            is_large = x.nbytes >= _LEAST_COPIED_BYTES
-            node.meta["replaceable"] = is_large and x.is_cpu and x.dtype == torch.float32
-
-
-def _is_static(given: Any) -> bool:
-    return isinstance(given, torch.nn.Parameter) or hasattr(given, "_dynamo_static_input_type")
-
-
-def _is_weight(given: Any, attribute: bool = False) -> bool:
-    """Whether it is a module's parameter or buffer, that may be folded."""
-    is_own = type(given) in (torch.Tensor, torch.nn.Parameter) and (attribute or _is_static(given))
-    return is_own and given.layout == torch.strided and is_worth_folding(given)
 
 
 def _accepted_program(
