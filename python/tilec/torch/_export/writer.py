@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilec.torch._export.dimensions import with_plain_dimensions
+from tilec.torch._export.kernels import plain_kernels
 from tilec.torch._export.layers import Column, Flow, Layers, find_layers
 from tilec.torch._export.names import (
     Identifiers,
@@ -98,7 +98,7 @@ class _Writer:
         wanted = dict.fromkeys(dimension.name for dimension in traced.dimensions.values())
         given = {word: self.names.like(word) for word in wanted}
         self.dimensions = {symbol: given[each.name] for symbol, each in traced.dimensions.items()}
-        self.kernels, self.launches = with_plain_dimensions(program, self.dimensions)
+        self.kernels, self.launches = plain_kernels(program, self.dimensions, self.names)
         self.weights: dict[tuple[View, ...], str] = {}
         self.conditions = [*map(self.formula, traced.conditions)]
         self.helpers: list[str] = []

@@ -1,10 +1,13 @@
-"""Makes the dimensions of the generator's kernels plain to read: a model's sizes by their names,
-and a product of them, such as the rows of all sequences, as one."""
+"""Makes the generator's kernels plain to read. One that is a module of the model gets that
+module's name. The model's sizes get their names too, and a product of them, such as the rows of all
+sequences, is one dimension."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tilec.torch._export.names import Identifiers
 from tilec.torch._generator import Launch, Program
 from tilec.torch._generator.index import Symbol
 from tilec.torch._generator.source import definition
@@ -54,17 +57,38 @@ def _rewrapped(name: str, text: str) -> str:
     return definition(name, parameters, body.rstrip("\n"))
 
 
-def with_plain_dimensions(
-    program: Program, names: Mapping[str, str]
+def _module_of(launch: Launch) -> tuple[str, str]:
+    """The path and the class of the one module that all its work is from; or else empty."""
+    stacks = (node.meta.get("nn_module_stack") for node in launch.origins)
+    modules = {list(stack.values())[-1] if stack else ("", "") for stack in stacks}
+    path, kind = modules.pop() if len(modules) == 1 and launch.writes else ("", "")
+    return path, str(kind)
+
+
+def _titled(name: str, launches: Sequence[Launch], counts: Counter[tuple[str, str]]) -> str:
+    """As `llama_rms_norm_3` for `pow_mean_add_3`. PyTorch's own modules have telling operators."""
+    modules = [module for module in map(_module_of, launches) if module[0]]
+    kind, *others = {kind for _, kind in modules} or {"torch."}
+    if others or kind.startswith("torch.") or any(counts[module] > 1 for module in modules):
+        return name
+    words = re.findall(r"[A-Z]+\d*(?![a-z])|[A-Za-z][a-z\d]*", kind.rpartition(".")[2])
+    return "_".join([*words, name.rpartition("_")[2]]).lower() if words else name
+
+
+def plain_kernels(
+    program: Program, dimensions: Mapping[str, str], names: Identifiers
 ) -> tuple[dict[str, str], list[Launch]]:
-    """The text of each kernel that the steps call, and those calls. `names` has the model's
-    dimensions, by PyTorch's symbols."""
+    """The text of each kernel that the steps call, and those calls. `dimensions` has the
+    model's, by PyTorch's symbols."""
     calls = [step for step in program.steps if isinstance(step, Launch)]
     kernels: dict[str, str] = {}
     changed: dict[Launch, Launch] = {}
+    counts = Counter(map(_module_of, calls))
     for name in dict.fromkeys(call.kernel for call in calls):
         own = [call for call in calls if call.kernel == name]
-        text, launches = _named(*_merged(program.kernels[name], own), names)
-        kernels[name] = _rewrapped(name, text)
-        changed.update(zip(own, launches))
+        text, launches = _named(*_merged(program.kernels[name], own), dimensions)
+        title = _titled(name, own, counts)
+        title = name if title == name else names.like(title)
+        kernels[title] = _rewrapped(title, text)
+        changed.update((old, replace(new, kernel=title)) for old, new in zip(own, launches))
     return kernels, [changed[call] for call in calls]
