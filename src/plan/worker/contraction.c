@@ -297,6 +297,7 @@ static void demand_operand(Candidate *candidate, const Op *mma, const Contractio
     if (plan->unit && plan->form == FORM_DOT) {
         layout->type = alone ? unit_type(plan, side) : source->type;
     } else if (plan->unit && read.inner != NO_AXIS) {
+        REQUIRE(context, read.k != NO_AXIS);
         layout->type = sums_squares(plan) ? TYPE_I64 : TYPE_I32;
         layout->grouped = read.k;
         layout->group = plan->terms;
