@@ -340,6 +340,11 @@ def test_one_row_gives_each_thread_its_own_rounds_of_finite_codes_in_rows(name, 
     assert form in explained(*CALLS[name](1, 64))
 
 
+def test_a_quad_shares_rounds_that_a_stage_cannot_hold_four_of():
+    text = explained(*CALLS["Q6_K"](1, 300), tile="n=256")
+    assert "mapped to packed" in text and "whole rounds" not in text
+
+
 def test_a_very_long_sum_is_still_compensated():
     kernel = OTHERS.widened.options(target="cuda", arch="sm_90a")
     short, long = (str(kernel.explain(M=1, N=64, K=k, T="bf16")) for k in (1 << 16, 1 << 20))

@@ -143,11 +143,16 @@ static bool has_one_row(const Plan *plan, const PackedProgram *program) {
                 : program->row_axis.length == 1;
 }
 
-/* Whether each column's codes follow one another, in enough rounds for the threads of a quad. */
-static bool suits_own_rounds(const PackedProgram *program) {
+/* Whether each column's codes follow one another, in enough rounds for the threads of a quad, and a
+ * stage can hold that many. */
+static bool suits_own_rounds(const Plan *plan, const PackedProgram *program) {
+    enum { LARGEST_STAGE_BITS = 8 * 32 * 1024 };
+    int64_t columns = larger(plan->spans[program->column_span->id].size, 2L * QUADS);
     for (int i = 0; i < program->loops.count; i++) {
         const PackedLoop *loop = program->loops.items[i];
-        if (widest_stream(loop)->crossed || loop->most_rounds < QUAD)
+        const Stream *codes = widest_stream(loop);
+        if (codes->crossed || loop->most_rounds < QUAD ||
+            column_bits(codes) * QUAD > LARGEST_STAGE_BITS / columns)
             return false;
     }
     return true;
@@ -205,7 +210,7 @@ bool find_packed_program(const Plan *plan, const Op *op, PackedProgram *program)
     PackedProgram own = {op, .column_span = program->column_span, .quad_rounds = QUAD};
     if (suits_lanes(plan, program) && try_columns(plan, &plain))
         *program = plain;
-    else if (suits_own_rounds(program) && try_columns(plan, &own))
+    else if (suits_own_rounds(plan, program) && try_columns(plan, &own))
         *program = own;
     return true;
 }
