@@ -137,6 +137,8 @@ typedef struct {
     bool packs[2];   /* the operand is copied into the layout that the block reads best */
     bool prefetches; /* the next block's rows, of what is read or kept in a tensor */
     bool streams[2]; /* the operand's next tile along K is prefetched while this one is read */
+    /* The store of its sums and the loads beside it, whose lines each block asks for ahead of K. */
+    const Op *warmed[3];
     const Op *in_panels; /* a load that lies as its packed copy would, and is read there; or NULL */
     Fetch fetch;
     /* Unless NULL, it is read in `narrow` columns when it has more than cached_bytes. */

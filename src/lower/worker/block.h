@@ -60,6 +60,7 @@ Node **start_outputs(Worker *worker, const MmaBlock *block);
 /* Turns the accumulators' sums into a vector for each row. */
 void finish_dots(Worker *worker, const MmaBlock *block, Node **sums);
 void prefetch_outputs(Worker *worker, const MmaBlock *block);
+void warm_epilogue_lines(Worker *worker, const MmaBlock *block);
 void write_outputs(Worker *worker, const MmaBlock *block, Node *const *sums);
 
 #endif

@@ -72,6 +72,18 @@ void prefetch_outputs(Worker *worker, const MmaBlock *block) {
     }
 }
 
+void warm_epilogue_lines(Worker *worker, const MmaBlock *block) {
+    const Contraction *plan = block->plan;
+    for (int a = 0; a < COUNT_OF(plan->warmed) && plan->warmed[a]; a++) {
+        int bytes = plan->lanes * element_bytes(plan->warmed[a]->tensor->type);
+        for (int i = 0; i < outputs_of(block).count; i++) {
+            Point point = nth_output(worker, block, i);
+            if (i % block->width * bytes % CPU_LINE_BYTES == 0)
+                prefetch_ahead(worker, plan->warmed[a], &point, plan->column_axis, 0, 0);
+        }
+    }
+}
+
 static void write_sums(Worker *worker, const MmaBlock *block, Node *const *sums) {
     for (int i = 0; i < outputs_of(block).count; i++) {
         Point point = nth_output(worker, block, i);

@@ -39,6 +39,7 @@ static void compute_block(Worker *worker, MmaBlock *block) {
             put_variable(writer, put_constant(writer, vector_kind(TYPE_U32, 2 * plan->lanes), 0));
     if (plan->prefetches && !block->rows.limit)
         prefetch_outputs(worker, block);
+    warm_epilogue_lines(worker, block);
     sum_over_k(worker, block);
     for (int i = 0; i < count; i++) {
         sums[i] = put_get(writer, sums[i]);

@@ -2,7 +2,7 @@
  * stored, to be copied out: the contractions start it themselves, and may keep it in the tensor all
  * along. A little elementwise work before the store, the epilogue, is done by each block of the
  * last contraction while its sums are still in registers. */
-#include "plan/worker/candidate.h"
+#include "plan/worker/factors.h"
 
 enum {
     INDEX_DEPTH = 8,
@@ -133,6 +133,43 @@ static void keep_in_tensor(Candidate *candidate, const Op *mma, const Value *sum
     candidate->program->steps[store->id].deferred = true;
 }
 
+static void add_warmed(const Candidate *candidate, Contraction *plan, const Op *access,
+                       const Value *sums) {
+    bool suits = access_class(candidate->plan, access, plan->column_axis) == ACCESS_CONTIGUOUS;
+    for (int i = first_index(access); i < access->operands.count; i++)
+        suits =
+            suits && is_known_before(candidate, operand(access, i), sums->op, NULL, INDEX_DEPTH);
+    int place = 0;
+    while (place < COUNT_OF(plan->warmed) && plan->warmed[place] && plan->warmed[place] != access)
+        place++;
+    if (suits && place < COUNT_OF(plan->warmed))
+        plan->warmed[place] = access;
+}
+
+static void warm_loads(const Candidate *candidate, Contraction *plan, const Value *value,
+                       const Value *sums, int depth) {
+    if (!depth || is_scalar(value) || candidate->program->tiles[value->id].storage == TILE_STORED)
+        return;
+    const Op *op = value->op;
+    if (op->code == OP_LOAD)
+        add_warmed(candidate, plan, op, sums);
+    for (int i = 0; opcode_has(op->code, ELEMENTWISE) && i < op->operands.count; i++)
+        warm_loads(candidate, plan, operand(op, i), sums, depth - 1);
+}
+
+/* An epilogue would wait for memory with the multipliers idle, and a long K has time to spare. */
+static void warm_epilogue(const Candidate *candidate, const Op *mma, const Value *sums) {
+    enum { LEAST_TERMS = 64, DEPTH = 4 };
+    Contraction *plan = candidate->program->steps[mma->id].contraction;
+    const Op *store = only_store(candidate, sums);
+    if (!store || candidate->plan->target->device != DEVICE_CPU || plan->form != FORM_OUTER ||
+        plan->column_axis == NO_AXIS || plan->rows.size == 1 || plan->rows.unrolled ||
+        terms_of(candidate, mma) < LEAST_TERMS)
+        return;
+    add_warmed(candidate, plan, store, sums);
+    warm_loads(candidate, plan, operand(store, 0), sums, DEPTH);
+}
+
 void plan_accumulator(Candidate *candidate, const Op *loop, int carried) {
     const Value *result = loop->results.items[carried];
     const Value *start = behind_views(operand(loop, first_carried_operand(loop) + carried), NULL);
@@ -144,8 +181,11 @@ void plan_accumulator(Candidate *candidate, const Op *loop, int carried) {
     buffer->start = start;
     buffer->loop = loop;
     /* A nest comes back to its sums so often that the masks at a tensor's edge would show. */
-    if (mma->parent->owner == loop)
-        keep_in_tensor(candidate, mma, result);
+    if (mma->parent->owner != loop)
+        return;
+    keep_in_tensor(candidate, mma, result);
+    if (!candidate->first_pass)
+        warm_epilogue(candidate, mma, result);
 }
 
 void plan_lone_product(Candidate *candidate, const Op *mma) {
