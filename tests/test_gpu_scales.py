@@ -312,6 +312,19 @@ def test_zero_points(cuda, zero, shape):
     np.testing.assert_array_equal(got, expected.astype(np.int32))
 
 
+@pytest.mark.parametrize(("zero", "leaves"), [("u8", True), ("i16", False)])
+def test_a_zero_point_stays_where_the_difference_may_wrap(zero, leaves):
+    plan = explained(KERNELS.short_zero_point, {"tile": "m=128,n=128"}, V=zero)
+    assert ("zero points applied after the product  <-" in plan) == leaves
+
+
+def test_a_zero_point_over_a_whole_axis(cuda):
+    a, zeros = (RANDOM.integers(0, 256, size, np.uint8) for size in [(800, 1001), 800])
+    b = RANDOM.integers(-128, 128, (900, 1001), np.int8)
+    got = KERNELS.short_zero_point.options(**cuda)(a, b, zeros)
+    np.testing.assert_array_equal(got, product(a - zeros[:, None].astype(np.int16), b))
+
+
 def test_scales_along_the_depth_cross_to_a_wide_factor():
     sizes = {"M": 4096, "N": 4096, "D": 64, "T": "i8", "alpha": 1.0}
     plan = str(KERNELS.scaled_values.options(**HOPPER, tile="m=64,n=64").explain(**sizes))
