@@ -205,8 +205,9 @@ def test_powers_of_two_stay_in_factors_that_are_computed_once(way):
     assert "an iteration's products run on into the next" in plan
 
 
-def test_narrow_scales_of_long_blocks_come_with_the_factors():
-    plan = explained(KERNELS.microscaled, ONE_PLAN, **FP8, K=2**15, L=256, way=1, G=128)
+@pytest.mark.parametrize("way", [1, 3])
+def test_narrow_scales_of_long_blocks_come_with_the_factors(way):
+    plan = explained(KERNELS.microscaled, ONE_PLAN, **FP8, K=2**15, L=256, way=way, G=128)
     assert plan.count("it scales a product, and comes with the factors") == 2
     assert "compensated  <-" not in plan
 
@@ -241,6 +242,7 @@ def test_few_rows_leave_weights_packed():
         (1, 64, np.int8, np.int8),
         (1, 128, E4M3, E4M3),
         (2, 32, BF16, E4M3),
+        (3, 32, E4M3, E4M3),
     ],
 )
 def test_microscaled_factors(cuda, way, block, left, right, shape):

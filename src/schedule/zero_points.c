@@ -48,7 +48,8 @@ static Op *find_product(const Scheduler *scheduler, Op *loop, Shifted factors[2]
     if (!gpu || !gpu->units.count || !find_product_nest(scheduler, loop, &nest) || nest.count > 1)
         return NULL;
     Op *mma = nest.product;
-    bool suits = is_matrix_product(mma) && result_of(mma)->type == TYPE_I32 && is_signed(operand(mma, 0)->type) && element_bytes(operand(mma, 0)->type) > 1 &&
+    bool suits = is_matrix_product(mma) && result_of(mma)->type == TYPE_I32 &&
+                 is_signed(operand(mma, 0)->type) && element_bytes(operand(mma, 0)->type) > 1 &&
                  find_shifted(mma, 0, &factors[0]) && find_shifted(mma, 1, &factors[1]);
     return suits && (factors[0].offset || factors[1].offset) ? mma : NULL;
 }
@@ -74,8 +75,7 @@ static Value *build_factor_sums(Builder builder, const Op *mma, int side) {
     Value *sums = add_argument(&builder, copy->regions[0], TYPE_I32, &shape);
     stand_before(&builder, yield);
     Value *terms = build_convert(&builder, mapped_value(&copier, operand(mma, side)), TYPE_I32);
-    Value *part = build_reduce(&builder, OP_ADD, terms,
-                               1U << shape.rank, &shape);
+    Value *part = build_reduce(&builder, OP_ADD, terms, 1U << shape.rank, &shape);
     Value *next = build_binary(&builder, OP_ADD, sums, part);
     PUSH(builder.context, copy->operands, zero);
     PUSH(builder.context, yield->operands, next);
@@ -88,7 +88,8 @@ static void take_out_offset(Builder *builder, Op *mma, int side, const Shifted *
     Value *sums = build_factor_sums(*builder, mma, !side);
     stand_before(builder, loop);
     Value *term = build_binary(builder, OP_MULTIPLY, build_broadcast(builder, sums, shape),
-                               build_view(builder, build_convert(builder, factor->offset, TYPE_I32), shape, factor->offset_places));
+                               build_view(builder, build_convert(builder, factor->offset, TYPE_I32),
+                                          shape, factor->offset_places));
     loop->operands.items[2] = build_binary(builder, factor->code, operand(loop, 2), term);
     stand_before(builder, mma);
     mma->operands.items[side] =

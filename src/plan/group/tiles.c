@@ -1,6 +1,7 @@
 /* Which tiles are stored, and the thread loops that compute them. */
 #include "plan/group/planner.h"
 
+#include "prep/rewrite.h"
 #include "schedule/units.h"
 
 /* Bounds the recursion of everything that follows a chain of tiles computed where they are read. */
@@ -83,6 +84,15 @@ bool subtracts_rarely(const Op *op) {
            is_constant(operand(shift->op, 2), &bits) && bits == 0;
 }
 
+/* Whether an operation ends an iteration that adds a product, after whatever scales that. */
+static bool ends_scaled_product(const Op *root) {
+    bool found = false;
+    for (const Op *op = root && root->code == OP_YIELD ? root : NULL; op && !found;
+         op = op->previous)
+        found = is_matrix_product(op) && is_number(operand(op, 2), 0);
+    return found;
+}
+
 static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *reads) {
     const Op *root = NULL;
     bool again = false, looped = false, broadcast = false;
@@ -112,7 +122,8 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
         return !may_be_addend(planner, op) &&
                (is_float(result_of(op)->type)
                     ? again || broadcast
-                    : again && !indexes_factor(planner, result_of(op), false, INDEX_DEPTH));
+                    : (again || (broadcast && ends_scaled_product(root))) &&
+                          !indexes_factor(planner, result_of(op), false, INDEX_DEPTH));
     /* A factor of several products would keep all that it is made from in registers. */
     if (op->code == OP_CONVERT && root && root->code == OP_MMA &&
         is_narrow_float(result_of(op)->type) &&
