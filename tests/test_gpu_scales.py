@@ -355,3 +355,19 @@ def test_scales_in_tiles_of_the_kernels_own(cuda, left, right, way):
     got = KERNELS.indexed.options(**cuda)(a, b, rows, way=way)
     expected = product(a * rows.repeat(64, 1), b)
     np.testing.assert_allclose(got, expected, rtol=0, atol=0.01 if way == 2 else 0)
+
+
+@pytest.mark.parametrize(("rows", "once"), [(8192, True), (256, False)])
+def test_experts_with_many_rows_decode_their_weights_once(rows, once):
+    plan = explained(KERNELS.microscaled_experts, {"tile": "m=128,n=128,k=64"}, M=rows, E=8, L=128)
+    assert ("right factor computed first, once  <-" in plan) == once
+
+
+def test_microscaled_experts(cuda):
+    starts, n, k = np.array([0, 1700, 1700, 1703, 3000], np.int32), 500, 400
+    x, b = whole_numbers(BF16, 3000, k), whole_numbers(E4M3, 4, n, k)
+    exponents = RANDOM.integers(126, 129, (4, n, 13), np.uint8)
+    got = KERNELS.microscaled_experts.options(**cuda)(x, b, starts, exponents)
+    b = b * 2.0 ** (exponents.repeat(32, 2)[..., :k] - 127.0)
+    expected = [product(part, w) for part, w in zip(np.split(x, starts[1:-1]), b, strict=True)]
+    np.testing.assert_array_equal(got, np.concatenate(expected))

@@ -26,7 +26,8 @@ enum {
 /* A factor, and the operations of its program that it is computed by. */
 typedef struct {
     Op *program;
-    Op *loop; /* the `for` that holds the factor, or NULL */
+    Op *loop;      /* the `for` that holds the factor, or NULL */
+    Op *repeating; /* a `for` round that one, as over an expert's rows, that leaves it the same */
     const Value *factor;
     int last;       /* its axis that should be contiguous in memory */
     bool *computes; /* by Op.id */
@@ -70,6 +71,17 @@ static void add_to_slice(Slice *slice, const Op *op, bool *read) {
             add_to_slice(slice, inner, read);
 }
 
+/* Whether one of the slice's operations may differ between the iterations of a loop. */
+static bool varies_with(const Op *op, const Op *loop) {
+    const Span *span = loop->counters.items[0].span;
+    bool varies = op->parent->owner == loop || (span && op->span == span);
+    for (int i = 0; i < op->operands.count; i++)
+        varies |= !operand(op, i)->op && operand(op, i)->region->owner == loop;
+    for (int i = 0; span && i < op->results.count; i++)
+        varies |= span_axes(&op->results.items[i]->shape, span) != 0;
+    return varies;
+}
+
 /* False if the factor cannot be computed apart from the rest of its program. */
 static bool trace_factor(const Scheduler *scheduler, Slice *slice, Ops ops) {
     const Function *function = scheduler->builder.function;
@@ -87,7 +99,8 @@ static bool trace_factor(const Scheduler *scheduler, Slice *slice, Ops ops) {
     for (int i = 0; i < ops.count; i++) {
         const Op *op = ops.items[i];
         if (slice->computes[op->id] &&
-            (op->code == OP_MMA || opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) ||
+            (op->code == OP_MMA || (slice->repeating && varies_with(op, slice->repeating)) ||
+             opcode_has(op->code, WRITES_MEMORY | HAS_EFFECT) ||
              (op->code == OP_LOAD && may_be_written(scheduler, slice->program, op->tensor))))
             return false;
     }
@@ -251,13 +264,18 @@ static bool slice_factor(const Scheduler *scheduler, Op *program, const Op *mma,
     if (!unit || !is_matrix_product(mma) || !pick(unit, mma, scheduler->side, slice))
         return false;
     Op *owner = slice->factor->op->parent->owner;
-    if (owner != program && (!owner || owner->code != OP_FOR || owner->parent->owner != program ||
+    Op *outer = owner && owner != program ? owner->parent->owner : NULL;
+    if (outer && outer->code == OP_FOR && outer->parent->owner == program) {
+        slice->repeating = outer;
+        outer = program;
+    }
+    if (owner != program && (outer != program || owner->code != OP_FOR ||
                              !is_number(operand(owner->regions[0]->last, 0), 1)))
         return false;
     slice->loop = owner == program ? NULL : owner;
     Ops ops = list_ops(scheduler->builder.context, program->regions[0]);
     if (!trace_factor(scheduler, slice, ops) || !slice->used ||
-        slice->used + 1 == 1U << program->counters.count)
+        (slice->used + 1 == 1U << program->counters.count && !slice->repeating))
         return false;
     find_saved(scheduler, slice, ops);
     for (int i = 0; i < slice->saved.count; i++)
@@ -275,6 +293,29 @@ static bool find_slice(const Scheduler *scheduler, Op *program, Picker pick, Sli
     return false;
 }
 
+/* Where a loop's bounds are data, as an expert's rows are, the program's plain counters are taken
+ * to share out the axis that it stores along. */
+static const Formula *mean_trips(const Scheduler *scheduler, const Op *loop) {
+    Context *context = scheduler->builder.context;
+    const Estimator *typical = &scheduler->typical;
+    const Span *span = loop->counters.items[0].span;
+    if (is_launch_value(operand(loop, 0)) && is_launch_value(operand(loop, 1)))
+        return trips_formula(typical, loop, USUAL_TILE);
+    const Formula *rows = formula_number(context, 1);
+    EACH_OP(op, loop->regions[0])
+        for (int a = 0; span && op->code == OP_STORE && a < op->tensor->rank; a++)
+            if (span_axes(&behind_views(operand(op, 1 + a), NULL)->shape, span))
+                rows = extent_formula(typical, op->tensor, a);
+    const Op *program = loop->parent->owner;
+    for (int i = 0; i < program->counters.count; i++)
+        if (!program->counters.items[i].span)
+            rows = formula_of(
+                context, FORMULA_DIVIDE_UP, rows,
+                formula_with(context, FORMULA_MAXIMUM, count_formula(typical, program, i), 1));
+    return formula_with(context, FORMULA_DIVIDE_UP, rows,
+                        span && span->size ? (double)span->size : USUAL_TILE);
+}
+
 static bool offer(const Scheduler *scheduler, const Op *program, Picker pick,
                   Alternative offered[2]) {
     Context *context = scheduler->builder.context;
@@ -283,7 +324,8 @@ static bool offer(const Scheduler *scheduler, const Op *program, Picker pick,
     if (!find_slice(scheduler, (Op *)program, pick, &slice))
         return false;
     find_axes(&slice, slice.factor, &axes);
-    const Formula *reuse = formula_number(context, 1);
+    const Formula *reuse =
+        slice.repeating ? mean_trips(scheduler, slice.repeating) : formula_number(context, 1);
     const Formula *elements = formula_number(context, (double)known_elements(&slice.factor->shape));
     for (const SavedAxis *axis = axes.at; axis < axes.at + axes.rank; axis++)
         if (axis->loop)
