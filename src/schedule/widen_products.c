@@ -4,7 +4,7 @@
  *     for b in parallel(B):                 for b, m, n in parallel(B, tiles(M), tiles(N)):
  *         C[b] = A[b] @ W[b]        to          C[b, m, n] = A[b, m, :] @ W[b, :, n]
  *
- * On a CPU so does any stored axis, if the programs would leave most cores idle. */
+ * So does any stored axis, if the programs would leave most of the machine idle. */
 #include "prep/rewrite.h"
 #include "schedule/split.h"
 #include "schedule/whole_products.h"
@@ -133,13 +133,16 @@ static bool repeats_work(const Slice *slice) {
 }
 
 /* The length of the outermost axis of the program's last store that can join the loop, or 0. */
-static int64_t find_stored_axis(Builder *builder, const Op *program, Slice *slice) {
+static int64_t find_stored_axis(const Scheduler *scheduler, const Op *program, Slice *slice) {
+    Builder *builder =
+        duplicate(scheduler->builder.context, &scheduler->builder, 1, sizeof *builder);
+    int64_t shortest = scheduler->target->gpu ? LONGEST_TILE : SHORTEST_SHARED;
     const Op *store = program->regions[0]->last->previous;
     if (!store || store->code != OP_STORE || program->counters.count >= MOST_COUNTERS)
         return 0;
     const Shape *shape = accessed_shape(store);
     for (int axis = 0; axis < shape->rank; axis++) {
-        if (shape->axes[axis].span || shape->axes[axis].length < SHORTEST_SHARED)
+        if (shape->axes[axis].span || shape->axes[axis].length < shortest)
             continue;
         *slice = new_slice(builder, program);
         if (slice_along(slice, (Piece){operand(store, 0), axis}) && !repeats_work(slice))
@@ -148,21 +151,32 @@ static int64_t find_stored_axis(Builder *builder, const Op *program, Slice *slic
     return 0;
 }
 
+/* Whether a GPU would give each program a group, and not for the sake of a matrix unit. */
+static bool only_reduces(const Op *program) {
+    bool reduces = false;
+    EACH_OP(op, program->regions[0]) {
+        if (is_matrix_product(op))
+            return false;
+        reduces |= combined_axes(op) != 0;
+    }
+    return reduces;
+}
+
 static bool offer_stored(const Scheduler *scheduler, const Op *program, Alternative offered[2]) {
-    Builder builder = scheduler->builder;
     Slice slice;
-    if (scheduler->target->gpu || scheduler->options->precise || program->binding != BIND_NONE)
+    if ((scheduler->target->gpu && !only_reduces(program)) || scheduler->options->precise ||
+        program->binding != BIND_NONE)
         return false;
     Workload workload = measure_workload(scheduler, program);
     offered[0] =
         (Alternative){"with a whole axis shared among programs", .guard = idles_formula(&workload)};
     offered[1] = (Alternative){.description = "with that axis in one program"};
-    return find_stored_axis(&builder, program, &slice) && only_updates(scheduler, program);
+    return find_stored_axis(scheduler, program, &slice) && only_updates(scheduler, program);
 }
 
 static void apply_stored(Scheduler *scheduler, Op *program) {
     Slice slice;
-    int64_t length = find_stored_axis(&scheduler->builder, program, &slice);
+    int64_t length = find_stored_axis(scheduler, program, &slice);
     copy_program(&slice, ~0U, length, true);
     remove_op(program);
 }
