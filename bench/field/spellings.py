@@ -24,6 +24,20 @@ def factor_machine(x: Any) -> Any:
     return 0.5 * (x.float().sum(1).square() - x.float().square().sum(1)).sum(1)
 
 
+def moving_average(x: Any) -> Any:
+    """Each step doubles the reach, up to where the weights vanish."""
+    for reach in (2**i for i in range(8) if 2**i < x.shape[1]):
+        x = torch.add(x, fn.pad(x[:, :-reach], (reach, 0)), alpha=0.9**reach)
+    return x
+
+
+def gain_gradient(x: Any, dy: Any) -> Any:
+    gain = torch.ones_like(x[0])
+    _, mean, scale = torch.native_layer_norm(x, gain.shape, None, None, 1e-5)
+    backward = torch.ops.aten.native_layer_norm_backward
+    return backward(dy, x, gain.shape, mean, scale, gain, None, [False, True, False])[1]
+
+
 ROWS = "512x1024 300003x10 8x64 301x777 2048x4096"
 
 # fmt: off
@@ -54,5 +68,9 @@ SPELLINGS = [
          lambda x: x.unfold(0, 3, 1).unfold(1, 3, 1).flatten(2).median(2).values, IMAGES, 4),
     Case("spellings:small_products", "B N", "B,N,N:float32 B,N,N:float32", torch.bmm,
          "1024x16 500000x3 4x4 1001x7 65536x4"),
+    Case("spellings:moving_average", "M N", "M,N:float32", moving_average, ROWS),
+    Case("spellings:gain_gradient", "M N", "M,N M,N", gain_gradient, ROWS),
+    Case("spellings:peaks", "H W", "H,W:float32",
+         lambda x: x * (fn.max_pool2d(x[None], 3, 1, 1)[0] == x), IMAGES, 4),
 ]
 # fmt: on

@@ -94,9 +94,9 @@ static Value *reshaped(Reshaper *reshaper, Value *value, int depth) {
         copy_attributes(made->op, op);
     } else if (defined_by(value, OP_IOTA)) {
         made = old_places(reshaper, &value->shape, 0);
-    } else if (defined_by(value, OP_RESHAPE) && depth) {
+    } else if (op && op->code == OP_RESHAPE && depth) {
         made = reshaped(reshaper, operand(op, 0), depth - 1);
-    } else if (defined_by(value, OP_VIEW) && known_elements(&operand(op, 0)->shape) < LARGE_TILE) {
+    } else if (op && op->code == OP_VIEW && known_elements(&operand(op, 0)->shape) < LARGE_TILE) {
         made = reshape_view(reshaper, op);
     } else {
         made = build_value(builder, OP_RESHAPE, value->type, reshaper->shape, 1, &value);

@@ -16,6 +16,7 @@ enum {
     CUTTABLE_AXIS = 16,
     LINE_ELEMENTS = 32,
     LONG_COLUMN = 256,
+    LONG_ROW = 4096,
     SHALLOW_DEPTH = 64, /* without tensor cores, a loop over no more gains nothing */
 };
 
@@ -39,17 +40,22 @@ static bool loads_columns(const Scheduler *scheduler, const Op *load) {
     return along && result_of(load)->shape.axes[__builtin_ctz(along)].span;
 }
 
-/* Of a tile that has `least` elements without its axes of the length `cut`: the length of the
- * longest other axis in the bit set. Otherwise 0. */
-static int64_t longest_in_large_tile(Shape shape, uint32_t axes, int64_t least, int64_t cut) {
-    int64_t longest = 0;
+/* The length of the longest axis in the bit set, or if those are too short to cut, of a long row.
+ * It is 0 unless the tile has `least` elements without its axes of the length `cut`; or far more if
+ * it has such axes, since loops in loops wait more often. */
+static int64_t axis_of_large_tile(Shape shape, uint32_t axes, int64_t least, int64_t cut) {
+    int64_t longest = 0, row = 0, times = 1;
     for (int a = 0; a < shape.rank; a++) {
-        if (cut && shape.axes[a].length == cut)
+        if (cut && shape.axes[a].length == cut) {
             shape.axes[a].length = axes >> a & 1 ? 1 : LINE_ELEMENTS;
-        if (axes >> a & 1)
-            longest = larger(longest, shape.axes[a].length);
+            times = 4;
+        }
+        int64_t *most = axes >> a & 1 ? &longest : &row;
+        *most = larger(*most, shape.axes[a].length);
     }
-    return known_elements(&shape) >= least ? longest : 0;
+    if (known_elements(&shape) < times * least)
+        return 0;
+    return longest >= CUTTABLE_AXIS ? longest : row >= LONG_ROW ? row : 0;
 }
 
 static bool is_loaded_alike(const Region *body, const Value *tile) {
@@ -66,24 +72,23 @@ static bool is_loaded_alike(const Region *body, const Value *tile) {
 static int64_t outer_axis_of_large_tile(const Scheduler *scheduler, const Op *program,
                                         int64_t cut) {
     const Region *body = program->regions[0];
-    /* Loops in loops wait more often, so a second axis is cut only from a far larger tile. */
-    int64_t longest = 0, least = cut ? 4 * LONG_AXIS : LONG_AXIS;
+    int64_t longest = 0;
     EACH_OP(op, body)
         if (op->code == OP_MMA && is_matrix_product(op))
             return 0;
     for (const Op *op = body->first; op != body->last; op = op->next) {
         int64_t own = 0;
         if (op->code == OP_LOAD) {
-            own = longest_in_large_tile(result_of(op)->shape, ~axes_along_memory(scheduler, op),
-                                        least / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1),
-                                        cut);
+            own = axis_of_large_tile(result_of(op)->shape, ~axes_along_memory(scheduler, op),
+                                     LONG_AXIS / (loads_columns(scheduler, op) ? LINE_ELEMENTS : 1),
+                                     cut);
         } else if (op->code == OP_REDUCE && !is_loaded_alike(body, operand(op, 0))) {
             const Shape *shape = &operand(op, 0)->shape;
-            own = longest_in_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, least, cut);
+            own = axis_of_large_tile(*shape, ((1U << shape->rank) - 1) >> 1, LONG_AXIS, cut);
         }
         longest = larger(longest, own);
     }
-    return longest >= CUTTABLE_AXIS ? longest : 0;
+    return longest;
 }
 
 /* The whole of a scan stays with one group, which then has room for too few columns to use its

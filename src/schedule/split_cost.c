@@ -15,6 +15,7 @@ enum {
     VERY_DEEP_TERMS = 12288,
     SMALL_STEP_BYTES = 20000,
     CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
+    FEW_PARTS = 4,       /* which even out the programs */
 };
 
 /* When a machine is full, and what it costs to fill it. */
@@ -175,6 +176,19 @@ static const Formula *without_empty_parts(const Workload *workload, const Split 
     return formula_of(context, FORMULA_DIVIDE_UP, granules, share);
 }
 
+/* Whether a GPU's loop goes down columns a tile at a time. Its groups then have many loads in
+ * flight, and their partial results are whole rows, so it wants no more parts than run at once. */
+static bool goes_down_columns(const Workload *workload, const Split *split) {
+    const Op *program = workload->loop;
+    bool columns = false;
+    for (int i = 0; i < program->counters.count; i++) {
+        const Span *span = program->counters.items[i].span;
+        columns |= span && streams_along(workload->scheduler, program, span);
+    }
+    return columns && workload->scheduler->target->gpu && !workload->multiplies &&
+           op_at(program, split->loops.items[0])->counters.items[0].span;
+}
+
 const Formula *parts_formula(const Workload *workload, const Split *split) {
     Context *context = workload->scheduler->builder.context;
     Capacity capacity = capacity_for(workload);
@@ -198,6 +212,11 @@ const Formula *parts_formula(const Workload *workload, const Split *split) {
     const Formula *programs = formula_with(context, FORMULA_MAXIMUM, programs_formula(workload), 1);
     const Formula *room =
         formula_of(context, FORMULA_DIVIDE, formula_number(context, capacity.wanted), programs);
+    if (goes_down_columns(workload, split))
+        room = formula_of(
+            context, FORMULA_MAXIMUM,
+            formula_with(context, FORMULA_MULTIPLY, room, capacity.programs / capacity.wanted),
+            formula_with(context, FORMULA_MINIMUM, room, FEW_PARTS));
     const Formula *parts = formula_with(context, FORMULA_DIVIDE_DOWN,
                                         formula_of(context, FORMULA_MINIMUM, room, most), 1);
     if (workload->scheduler->target->gpu && (!workload->multiplies || workload->computes))

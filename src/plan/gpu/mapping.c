@@ -123,27 +123,30 @@ static const Formula *mean_window(const Plan *plan, const Op *loop) {
     const Region *body = loop->regions[0];
     Estimator estimator = plan_estimator(plan);
     const Formula *largest = NULL;
-    bool varies = false, nests = false, short_spans = true;
+    bool varies = false;
     EACH_OP(op, body) {
         if (op->code == OP_SCAN || is_sort(op) || is_matrix_product(op))
             return NULL;
         const Shape *shape = op->results.count ? &result_of(op)->shape : &(Shape){0};
         const Formula *elements = formula_number(plan->context, 1);
+        double expected = 1;
         for (int a = 0; a < shape->rank; a++) {
             const Span *span = shape->axes[a].span;
             if (!span || span->loop == loop || plan->spans[span->id].size)
                 return NULL;
-            short_spans &= plan->spans[span->id].count <= SHORT_WINDOW;
+            expected *= (double)plan->spans[span->id].count;
             varies |= defined_within(operand(span->loop, 1), body);
             elements = formula_of(plan->context, FORMULA_MULTIPLY, elements,
                                   count_formula(&estimator, span->loop, 0));
         }
-        nests |= shape->rank > 1;
+        /* Each plan takes its time to compile, so a large window gets only a group's. */
+        if (expected > (shape->rank > 1 ? SHORT_WINDOW * SHORT_WINDOW : SHORT_WINDOW))
+            return NULL;
         if (op->code == OP_LOAD && shape->rank)
             largest =
                 largest ? formula_of(plan->context, FORMULA_MAXIMUM, largest, elements) : elements;
     }
-    return varies && (nests || short_spans) ? largest : NULL;
+    return varies ? largest : NULL;
 }
 
 static Alternative plan_thread_for_each(const Plan *plan, const LoopPlan *loop) {

@@ -79,12 +79,28 @@ static Order order_products(const Planner *planner) {
                    .block = cluster_size(cluster) == 1 ? SET_SIDE : 1, .batches = batches};
 }
 
+/* Programs that load pieces of the same rows run together, so that memory is read a page at a time.
+ */
+static Order order_folds(const Planner *planner) {
+    const Op *loop = planner->loop;
+    EACH_OP(op, planner->body) {
+        int axis = op->code == OP_LOAD && op->parent != planner->body && !op->tensor->scratch
+                       ? contiguous_axis(planner->plan, op)
+                       : NO_AXIS;
+        const Span *span = axis == NO_AXIS ? NULL : result_of(op)->shape.axes[axis].span;
+        if (span && span->loop == loop && span->counter + 1 < loop->counters.count &&
+            expected_trips(planner->plan, loop, span->counter) > 1)
+            return (Order){span->counter, .band = 2, .block = 1};
+    }
+    return (Order){.band = 1};
+}
+
 static Order choose_order(const Planner *planner) {
     for (int bound = 1, uneven; bound >= 0; bound--)
         if ((uneven = uneven_counter(planner, bound)) >= 0)
             return (Order){uneven, UNEVEN_BAND, true, !bound,
                            .foretold = !has_loaded_bounds(planner)};
-    return planner->contractions.count ? order_products(planner) : (Order){.band = 1};
+    return planner->contractions.count ? order_products(planner) : order_folds(planner);
 }
 
 void plan_order(Planner *planner) {

@@ -139,6 +139,7 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
                              planner->loop->counters.items[group->order.counter].name,
                              group->order.uneven && !group->order.falls ? ", from its end" : ""),
                group->order.uneven ? "the longest programs should start first"
+               : planner->folds    ? "neighbours read the same pages of memory"
                                    : "neighbours share their factors in the level 2 cache");
 }
 
