@@ -285,12 +285,21 @@ static Work count_work(Lowering *host, const Op *loop, Cluster cluster) {
     return (Work){programs, shares};
 }
 
-/* Locating a share takes divisions, so between seamless programs it is done ahead. */
+/* Locating a share takes divisions, so producers do it ahead, as do seamless programs. */
 struct NextShare {
     const Work *work;
     Node *index;        /* of the share to be located next */
     Node **coordinates; /* variables */
 };
+
+static void locate_ahead(Group *group, Node *index) {
+    const NextShare *ahead = group->next_share;
+    Node **coordinates = locate_program(group, &ahead->work->shares, index);
+    for (int i = 0; i < group->loop->counters.count; i++) {
+        put_set(group->writer, ahead->coordinates[i], coordinates[i]);
+        INSTRUCT(group, LOOP_PIN, 0, ahead->coordinates[i]);
+    }
+}
 
 void locate_next_share(Group *group) {
     Writer *writer = group->writer;
@@ -299,19 +308,27 @@ void locate_next_share(Group *group) {
         return;
     Node *last =
         put_with(writer, LOOP_ADD, capture(group->lowering, ahead->work->shares.count), -1);
-    Node **coordinates = locate_program(group, &ahead->work->shares,
-                                        put_binary(writer, LOOP_MINIMUM, ahead->index, last));
-    for (int i = 0; i < group->loop->counters.count; i++) {
-        put_set(writer, ahead->coordinates[i], coordinates[i]);
-        INSTRUCT(group, LOOP_PIN, 0, ahead->coordinates[i]);
-    }
+    locate_ahead(group, put_binary(writer, LOOP_MINIMUM, ahead->index, last));
 }
 
-static void locate_first_share(Group *group, const Work *work, Node *first) {
-    Node **coordinates = locate_program(group, &work->shares, first);
+static void declare_next_share(Group *group, const Work *work) {
+    Node **coordinates = NEW_ARRAY(group->context, Node *, group->loop->counters.count);
     for (int i = 0; i < group->loop->counters.count; i++)
-        coordinates[i] = put_variable(group->writer, coordinates[i]);
+        coordinates[i] = declare_variable(group->writer, scalar_kind(TYPE_I64));
     group->next_share = MAKE(group->context, NextShare, work, .coordinates = coordinates);
+}
+
+/* Its cluster's number in this launch. */
+static Node *own_cluster(Group *group) {
+    return put_with(group->writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_INDEX),
+                    cluster_size(group->plan->cluster));
+}
+
+static Node *first_share(Group *group) {
+    return group->plan->persistent
+               ? own_cluster(group)
+               : put_binary(group->writer, LOOP_ADD, capture(group->lowering, group->first_program),
+                            own_cluster(group));
 }
 
 static Node **take_next_share(Group *group) {
@@ -392,19 +409,17 @@ static void run_program_of_warp(Group *group, const Work *work, Node *first, Nod
  * group always gets the longest. */
 static void run_programs(Group *group, const Work *work, bool produces) {
     Writer *writer = group->writer;
-    Node *own = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_INDEX),
-                         cluster_size(group->plan->cluster));
+    Node *own = own_cluster(group);
     Node *groups = put_with(writer, LOOP_DIVIDE, grid_number(group, LOOP_GROUP_COUNT),
                             cluster_size(group->plan->cluster));
     start_rings(group);
     if (!produces)
         start_pieces(group);
     if (!group->plan->persistent) {
-        Node *first = capture(group->lowering, group->first_program);
         if (group->plan->programs > 1)
-            run_program_of_warp(group, work, first, own);
+            run_program_of_warp(group, work, capture(group->lowering, group->first_program), own);
         else
-            run_program(group, work, put_binary(writer, LOOP_ADD, first, own), produces, NULL);
+            run_program(group, work, first_share(group), produces, NULL);
         return;
     }
     Node *round = put_variable(writer, put_i64(writer, 0)), *place = put_variable(writer, own);
@@ -417,7 +432,8 @@ static void run_programs(Group *group, const Work *work, bool produces) {
     }
     if (group->plan->seamless && !produces) {
         zero_seamless_sums(group);
-        locate_first_share(group, work, own);
+        declare_next_share(group, work);
+        locate_ahead(group, own);
     }
     begin_forever(writer);
     Node *index = put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place));
@@ -434,6 +450,8 @@ static void run_programs(Group *group, const Work *work, bool produces) {
     Node *next = put_binary(writer, LOOP_ADD, put_get(writer, round), put_get(writer, place));
     put_break_if(writer, put_binary(writer, LOOP_LESS_EQUAL,
                                     capture(group->lowering, work->shares.count), next));
+    if (produces && group->next_share)
+        locate_ahead(group, next);
     put_barrier(group, !produces && step_for(group, group->loop->regions[0]->last)->barrier_after);
     end_block(writer);
     /* The last turn that was passed on is taken too. */
@@ -448,9 +466,15 @@ static void run_roles(Group *group, const Work *work) {
     Writer *writer = group->writer;
     const GroupPlan *plan = group->plan;
     int computing = plan->teams * plan->threads;
+    Node *produces =
+        put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, computing), group->warp_start);
+    /* The first loads wait for this, which so runs while another warp initialises the mbarriers. */
+    declare_next_share(group, work);
+    begin_if(writer, produces);
+    locate_ahead(group, first_share(group));
+    end_block(writer);
     initialise_mbarriers(group);
-    begin_if(writer,
-             put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, computing), group->warp_start));
+    begin_if(writer, produces);
     if (plan->moved_registers)
         INSTRUCT(group, LOOP_GIVE_REGISTERS, plan->producer_registers, NULL);
     if (plan->gathers) {
@@ -468,6 +492,7 @@ static void run_roles(Group *group, const Work *work) {
         end_block(writer);
     }
     begin_else(writer);
+    group->next_share = NULL;
     if (plan->moved_registers)
         INSTRUCT(group, LOOP_TAKE_REGISTERS, plan->moved_registers, NULL);
     if (plan->teams > 1) {
