@@ -1,26 +1,36 @@
 """The rows of bench/peers.py --gpu that are products in bf16, with and without epilogues."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+import tilec
 from contest import Contest, DeviceTimer, Entrant, Row, Settings
 
 TOLERANCE = 2e-2
+BATCHED = Path(__file__).with_name("batched.tile")
 
 
 def random(*shape: int, scale: float = 1.0) -> Any:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda") * scale
 
 
-def product(transposes: str, settings: Settings, m: int, n: int, k: int) -> Contest:
-    """`transposes` names the factors that are transposed views."""
-    a = random(k, m).T if "a" in transposes else random(m, k)
-    b = random(n, k).T if "b" in transposes else random(k, n)
-    ours = partial(settings.kernel("matmul"), a, b, random(m, n))
-    peers: dict[str, Entrant] = {"torch.mm": partial(torch.mm, a, b, out=random(m, n))}
+def product(transposes: str, settings: Settings, *shape: int) -> Contest:
+    """`transposes` names the factors that are transposed views. A batch may come first."""
+    *batch, m, n, k = shape
+    a = random(*batch, k, m).mT if "a" in transposes else random(*batch, m, k)
+    b = random(*batch, n, k).mT if "b" in transposes else random(*batch, k, n)
+    kernel = settings.kernel("matmul")
+    if batch:
+        kernel = tilec.load(BATCHED).batched.options(**settings.options)
+    peer = torch.bmm if batch else torch.mm
+    ours = partial(kernel, a, b, random(*batch, m, n))
+    peers: dict[str, Entrant] = {
+        f"torch.{peer.__name__}": partial(peer, a, b, out=random(*batch, m, n))
+    }
     return Contest(ours, peers, a.float() @ b.float(), TOLERANCE, DeviceTimer())
 
 
@@ -94,11 +104,27 @@ OTHER_LAYERS = [
     (linear, 1500, 1280, 5120),  # Whisper large: down
     (linear, 4096, 4304, 1152),  # SigLIP: up
     (linear, 1024, 50257, 768),  # GPT-2: logits
+    (plain, 512, 4096, 4096),  # Llama 3 8B: attention's output
     (plain, 777, 3584, 3584),  # Qwen2 7B: attention's output
     (plain, 6000, 896, 4864),  # Qwen2 0.5B: down
     (weight_gradient, 512, 512, 32768),  # T5-small
     (weight_gradient, 384, 1536, 12608),  # ViT-S
 ]
+# Widths like those of Qwen, Gemma, Phi, Mistral and DeepSeek, in batches too.
+ASSORTED_LAYERS = {
+    linear: (
+        "16x5120x17408 48x12288x4096 100x8960x1536 160x4096x12288 384x6912x1152 600x3072x3072 "
+        "1000x9216x2304 1536x1024x2560 3500x2048x6144 6144x640x2048 7000x3584x2048 "
+        "1024x512x7168 4096x256x1152 8x512x2816x2048 32x512x512x64"
+    ),
+    plain: (
+        "64x3584x14336 224x7168x5120 768x2048x11008 2304x4864x896 512x1536x7168 128x64x768x2048"
+    ),
+    weight_gradient: (
+        "1536x1536x4096 1024x2048x16384 3072x1024x2048 512x3584x4096 2304x2304x6000 "
+        "640x2048x8192 128x2048x32768 8960x1536x3000 16x1408x2048x256"
+    ),
+}
 
 ROWS = [
     *(Row("product square", plain, (side,) * 3, 0.96) for side in (4096, 8192)),
@@ -110,6 +136,11 @@ ROWS = [
     *(Row("product layer X@W", plain, shape, 1.1) for shape in PLAIN_LAYERS),
     *(Row("product layer dY.T@X", weight_gradient, shape, 1.1) for shape in WEIGHT_GRADIENTS),
     *(Row("product other", make, (m, n, k), 1.1) for make, m, n, k in OTHER_LAYERS),
+    *(
+        Row("product assorted", make, tuple(map(int, shape.split("x"))), 1.1)
+        for make, shapes in ASSORTED_LAYERS.items()
+        for shape in shapes.split()
+    ),
     *(Row("product gelu", linear_gelu, (rows, 3072, 768), 1.0) for rows in (128, 1024, 8192)),
     Row("product gated", gated_mlp, (4096, 14336, 4096), 0.95),
 ]

@@ -93,11 +93,12 @@ def forced(m, n, warps, cluster, **more):
 
 # With odd numbers of tiles, so that some groups of a cluster have no program.
 MANY, FEW, DEEP = (2104, 2328, 200), (296, 328, 136), (136, 200, 1096)
+LONGER = (*MANY[:2], 520)  # enough for one team to hide the other's stores
 MULTICAST, SPLIT, TEAMS, TRANSPOSED = "multicasts", "each group sums a part", "teams", "transposed"
 HELD = "held in registers"
 FORMS = [
     (linear, MANY, forced(128, 192, 8, 2, split=1), [MULTICAST, HELD]),
-    (linear, MANY, forced(128, 128, 4, 2, split=1), [MULTICAST, TEAMS]),
+    (linear, LONGER, forced(128, 128, 4, 2, split=1), [MULTICAST, TEAMS]),
     (linear, (2104, 2325, 200), forced(208, 128, 8, 1), [TRANSPOSED]),
     (linear, (13, 1000, 1096), forced(16, 64, 4, 2), [TRANSPOSED, SPLIT]),
     (linear_to_f32, DEEP, forced(64, 64, 4, 8), [SPLIT]),
@@ -110,7 +111,7 @@ FORMS = [
     (batched, (72, 136, 8), forced(64, 96, 4, 3), [SPLIT]),
     (two_products, MANY, forced(128, 96, 8, 2, split=1), [MULTICAST, "shared with an earlier"]),
     (two_products, DEEP, forced(64, 64, 4, 4), [SPLIT]),
-    (corner, MANY, forced(160, 128, 4, 2, split=1), [MULTICAST, TEAMS, TRANSPOSED]),
+    (corner, LONGER, forced(160, 128, 4, 2, split=1), [MULTICAST, TEAMS, TRANSPOSED]),
     (corner, (264, 200, 1096), forced(128, 64, 8, 4), [SPLIT]),
     (corner, MANY, forced(128, 256, 8, 2, split=1), [MULTICAST, HELD]),
     (batched, (2104, 2328, 40), forced(208, 128, 8, 1), [TRANSPOSED, HELD]),

@@ -18,13 +18,16 @@ static const struct {
     double load;                 /* from a stage's release until it is full again */
     double shared, intake;       /* bytes: that wgmma reads, and that the copy engine writes */
     /* Bytes that the cache sends while all ask. It answers neighbours' equal requests as one.
-     * Single groups get neighbouring multiprocessors, but clusters are scattered, and parts share
-     * least. */
-    double level2, level2_to_clusters, level2_to_parts;
+     * Single groups get neighbouring multiprocessors, but pairs are scattered, and larger clusters
+     * and parts share least. */
+    double level2, level2_to_pairs, level2_to_clusters;
+    /* What single groups fetch more: of a factor that no neighbour shares, and where the factors
+     * are too large to stay in the cache, so that neighbours drift apart. */
+    double unshared, uncached;
     double contention; /* the share of the second busiest unit's time that is not hidden */
-    /* What a load costs more: if its rows straddle the cache's lines, and for each further row that
-     * a line is cut into. */
-    double split_lines, narrow_rows;
+    /* What a load costs more: if its rows straddle the cache's lines, or even its sectors, and for
+     * each further row that a line is cut into. */
+    double split_lines, split_sectors, narrow_rows;
     double storing, sending; /* bytes: of results, and of partial sums */
     /* How much longer an epilogue takes: in only one warpgroup, and beside another team's loop. */
     double one_warpgroup, team_epilogue;
@@ -36,22 +39,25 @@ static const struct {
            .least_trip = 260,
            .second_warpgroup = 80,
            .multicast = 15,
-           .load = 1650,
+           .load = 1600,
            .shared = 128,
-           .intake = 91,
-           .level2 = 70,
-           .level2_to_clusters = 48,
-           .level2_to_parts = 42,
-           .contention = 0.15,
-           .split_lines = 0.35,
+           .intake = 100,
+           .level2 = 96,
+           .level2_to_pairs = 47,
+           .level2_to_clusters = 41,
+           .unshared = 0.9,
+           .uncached = 0.7,
+           .contention = 0.14,
+           .split_lines = 0.3,
+           .split_sectors = 0.4,
            .narrow_rows = 1,
-           .storing = 22,
-           .sending = 15,
+           .storing = 18,
+           .sending = 14,
            .one_warpgroup = 1.2,
            .team_epilogue = 2.2,
            .holding = 300,
            .shared_power = 0.0033,
-           .level2_power = 0.003};
+           .level2_power = 0.0015};
 
 enum { FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
 /* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
@@ -78,6 +84,16 @@ static const Formula *straddles_lines(const Planner *planner, const Factor *fact
     if (fmod((double)planner->plan->spans[span->id].size, line) != 0)
         return formula_number(context, 1);
     return OF(SUBTRACT, WITH(DIVIDE_UP, row, line), WITH(DIVIDE_DOWN, row, line));
+}
+
+/* The bytes in whole lines that take as long to load as a stage. */
+static double stage_weight(const Planner *planner, const Factor *factor) {
+    const Format *format = &factor->buffer->format;
+    double rows_in_line = (double)LINE_BYTES / format->swizzle_bytes;
+    int64_t step = axis_limit(planner->plan, factor->source->shape.axes[format->inner]);
+    bool splits_sectors = step * format->element_bytes % SECTOR_BYTES != 0;
+    return (double)factor->buffer->stage_bytes * (1 + costs.narrow_rows * (rows_in_line - 1)) *
+           (1 + splits_sectors * costs.split_sectors);
 }
 
 /* What a warpgroup takes for an iteration by itself: it waits for each part, and loads its scales.
@@ -122,18 +138,95 @@ static double gathering_cycles(const Planner *planner) {
 }
 
 static double level2_rate(const GroupPlan *group) {
-    return group->split                       ? costs.level2_to_parts
-           : cluster_size(group->cluster) > 1 ? costs.level2_to_clusters
-                                              : costs.level2;
+    int size = cluster_size(group->cluster);
+    return size == 1                    ? costs.level2
+           : size == 2 && !group->split ? costs.level2_to_pairs
+                                        : costs.level2_to_clusters;
+}
+
+static double step_of_counter(const Planner *planner, Counter counter) {
+    return counter.span ? (double)planner->plan->spans[counter.span->id].size
+                        : fabs((double)counter.step);
+}
+
+static double depth_step(const Planner *planner) {
+    const Op *inner = planner->contractions.items[0]->op->parent->owner;
+    return step_of_counter(planner, inner->counters.items[0]);
+}
+
+/* How many clusters there are along a counter. */
+static const Formula *count_along(const Planner *planner, const ChainSizes *sizes, int i) {
+    Context *context = planner->context;
+    return WITH(DIVIDE_UP, sizes->counts[i],
+                step_of_counter(planner, planner->loop->counters.items[i]) *
+                    patch_length(planner->group->cluster, i));
+}
+
+/* Of the programs that load the same tiles of a factor, or else of those that load different ones.
+ */
+static const Formula *count_loaders(const Planner *planner, const ChainSizes *sizes,
+                                    const Factor *factor, bool same) {
+    Context *context = planner->context;
+    const bool *batches = planner->group->order.batches;
+    const Formula *count = formula_number(context, 1);
+    for (int i = 0; i < planner->loop->counters.count; i++) {
+        const Span *span = planner->loop->counters.items[i].span;
+        bool differs = span ? span_axes(&factor->source->shape, span) != 0 : batches && batches[i];
+        if (differs != same)
+            count = OF(MULTIPLY, count, count_along(planner, sizes, i));
+    }
+    return count;
+}
+
+static bool is_streamed(const Planner *planner, const Factor *factor) {
+    return factor->feed == FEED_BULK && factor->place->parent != planner->body;
+}
+
+/* What single groups fetch more, for each byte, as the factors outgrow the cache. */
+static const Formula *drift_waste(const Planner *planner, const ChainSizes *sizes) {
+    const double kept = 0.6; /* of the cache, whose halves hold copies of each other's lines */
+    Context *context = planner->context;
+    const Formula *bytes = formula_number(context, 0); /* in one step of the depth */
+    for (int i = 0; i < planner->group->factors.count; i++) {
+        const Factor *factor = planner->group->factors.items[i];
+        if (is_streamed(planner, factor))
+            bytes = OF(ADD, bytes,
+                       WITH(MULTIPLY, count_loaders(planner, sizes, factor, false),
+                            (double)factor->buffer->stage_bytes));
+    }
+    const Formula *caches = WITH(DIVIDE, OF(MULTIPLY, bytes, sizes->depth),
+                                 depth_step(planner) * (double)planner->gpu->level2_bytes);
+    const Formula *excess = WITH(MINIMUM, WITH(MAXIMUM, WITH(SUBTRACT, caches, kept), 0), 1);
+    return WITH(MULTIPLY, excess, costs.uncached);
+}
+
+static void measure_loads(const Planner *planner, const ChainSizes *sizes, Trip *trip) {
+    Context *context = planner->context;
+    const GroupPlan *group = planner->group;
+    const Formula *drift = cluster_size(group->cluster) == 1 ? drift_waste(planner, sizes) : NULL;
+    /* Requests that straddle lines gain nothing from those of neighbours. */
+    double straddling =
+        (1 + costs.split_lines) * fmax(1, level2_rate(group) / costs.level2_to_pairs) - 1;
+    trip->fetched = formula_number(context, 0);
+    for (int i = 0; i < group->factors.count; i++) {
+        const Factor *factor = group->factors.items[i];
+        if (!is_streamed(planner, factor))
+            continue;
+        double bytes = stage_weight(planner, factor);
+        double own = bytes / (factor->sliced_axis ? group->cluster.sides[factor->side].size : 1);
+        const Formula *waste = WITH(MULTIPLY, straddles_lines(planner, factor, sizes), straddling);
+        if (drift) {
+            const Formula *sharers = WITH(MAXIMUM, count_loaders(planner, sizes, factor, true), 1);
+            const Formula *unshared = OF(DIVIDE, formula_number(context, costs.unshared), sharers);
+            waste = OF(MAXIMUM, waste, OF(MAXIMUM, unshared, drift));
+        }
+        trip->loaded += bytes;
+        trip->fetched = OF(ADD, trip->fetched, WITH(MULTIPLY, WITH(ADD, waste, 1), own));
+    }
 }
 
 static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
-    Context *context = planner->context;
-    const GroupPlan *group = planner->group;
-    Trip trip = {.fetched = formula_number(context, 0)};
-    /* Requests that straddle lines gain nothing from those of neighbours. */
-    double straddling =
-        (1 + costs.split_lines) * fmax(1, level2_rate(group) / costs.level2_to_clusters) - 1;
+    Trip trip = {0};
     double in_parts = 0;
     for (int i = 0; i < planner->contractions.count; i++) {
         const GroupMma *each = planner->contractions.items[i];
@@ -146,19 +239,7 @@ static Trip measure_trip(const Planner *planner, const ChainSizes *sizes) {
                         depth * element_bytes(each->unit->left);
     }
     trip.products = fmax(trip.products, fmax(in_parts, gathering_cycles(planner)));
-    for (int i = 0; i < group->factors.count; i++) {
-        const Factor *factor = group->factors.items[i];
-        if (factor->feed != FEED_BULK || factor->place->parent == planner->body)
-            continue;
-        double rows_in_line = (double)LINE_BYTES / factor->buffer->format.swizzle_bytes;
-        double bytes =
-            (double)factor->buffer->stage_bytes * (1 + costs.narrow_rows * (rows_in_line - 1));
-        double own = bytes / (factor->sliced_axis ? group->cluster.sides[factor->side].size : 1);
-        trip.loaded += bytes;
-        const Formula *waste =
-            WITH(MULTIPLY, straddles_lines(planner, factor, sizes), own * straddling);
-        trip.fetched = OF(ADD, trip.fetched, WITH(ADD, waste, own));
-    }
+    measure_loads(planner, sizes, &trip);
     return trip;
 }
 
@@ -197,15 +278,9 @@ static Epilogue measure_epilogue(const Planner *planner, const Op *chain) {
 /* How many clusters there are to run. */
 static const Formula *count_shares(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
-    Cluster cluster = planner->group->cluster;
     const Formula *shares = formula_number(context, 1);
-    for (int i = 0; i < planner->loop->counters.count; i++) {
-        Counter counter = planner->loop->counters.items[i];
-        double step = counter.span ? (double)planner->plan->spans[counter.span->id].size
-                                   : fabs((double)counter.step);
-        step *= patch_length(cluster, i);
-        shares = OF(MULTIPLY, shares, WITH(DIVIDE_UP, sizes->counts[i], step));
-    }
+    for (int i = 0; i < planner->loop->counters.count; i++)
+        shares = OF(MULTIPLY, shares, count_along(planner, sizes, i));
     return shares;
 }
 
@@ -220,8 +295,14 @@ static const Formula *clusters_at_once(const Planner *planner, const ChainSizes 
                      : WITH(MAXIMUM, WITH(DIVIDE_DOWN, sizes->multiprocessors, each), 1);
 }
 
+/* The cycles of a program's loop, and what they would be if it never waited for the cache. */
+typedef struct {
+    const Formula *whole, *busy;
+} LoopCycles;
+
 /* `load` is how many programs there are for each multiprocessor. */
-static const Formula *trip_cycles(const Planner *planner, Trip trip, const Formula *load) {
+static LoopCycles loop_cycles(const Planner *planner, Trip trip, const Formula *trips,
+                              const Formula *load) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
     double least =
@@ -234,48 +315,49 @@ static const Formula *trip_cycles(const Planner *planner, Trip trip, const Formu
     alone += patch_size(group->cluster) > 1 ? costs.multicast : 0;
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), level2_rate(group));
-    return OF(ADD, WITH(MAXIMUM, fetching, alone),
-              WITH(MULTIPLY, WITH(MINIMUM, fetching, alone), costs.contention));
+    const Formula *contention = WITH(MULTIPLY, WITH(MINIMUM, fetching, alone), costs.contention);
+    return (LoopCycles){OF(MULTIPLY, trips, OF(ADD, WITH(MAXIMUM, fetching, alone), contention)),
+                        OF(MULTIPLY, trips, WITH(ADD, contention, alone))};
 }
 
 /* From one program's start to the next one's. `restart` is for a group that runs only one. */
-static const Formula *round_formula(const Planner *planner, const Formula *loop, Epilogue epilogue,
+static const Formula *round_formula(const Planner *planner, LoopCycles loop, Epilogue epilogue,
                                     double restart) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
     double whole = epilogue.computing + epilogue.storing;
     if (group->teams > 1) /* a team's epilogue has the other's loop to hide behind */
-        return OF(MAXIMUM, loop, WITH(DIVIDE, WITH(ADD, loop, whole * costs.team_epilogue), 2));
-    if (group->seamless)
-        return WITH(MAXIMUM,
-                    WITH(ADD, loop, whole - epilogue.held * epilogue.storing + costs.holding),
-                    whole);
-    return WITH(ADD, loop, group->persistent ? whole : restart);
+        return OF(MAXIMUM, loop.whole,
+                  WITH(DIVIDE, WITH(ADD, loop.whole, whole * costs.team_epilogue), 2));
+    if (!group->persistent)
+        return WITH(ADD, loop.whole, restart);
+    /* The producers go on loading while the threads store, at about half their rate. */
+    double pause =
+        group->seamless ? whole - epilogue.held * epilogue.storing + costs.holding : whole;
+    return WITH(MAXIMUM, OF(MAXIMUM, WITH(ADD, loop.whole, pause / 2), WITH(ADD, loop.busy, pause)),
+                whole);
 }
 
 const Formula *chain_cost(const Planner *planner, const ChainSizes *sizes) {
     Context *context = planner->context;
     const GroupPlan *group = planner->group;
-    Counter inner = planner->contractions.items[0]->op->parent->owner->counters.items[0];
     int size = cluster_size(group->cluster);
-    double step =
-        inner.span ? (double)planner->plan->spans[inner.span->id].size : fabs((double)inner.step);
-    const Formula *trips =
-        WITH(DIVIDE_UP, OF(MULTIPLY, sizes->taps, WITH(DIVIDE_UP, sizes->depth, step)),
-             group->cluster.parts);
+    const Formula *trips = WITH(
+        DIVIDE_UP, OF(MULTIPLY, sizes->taps, WITH(DIVIDE_UP, sizes->depth, depth_step(planner))),
+        group->cluster.parts);
     const Formula *shares = count_shares(planner, sizes);
     const Formula *rounds = OF(DIVIDE_UP, shares, clusters_at_once(planner, sizes));
     const Formula *load = OF(DIVIDE, WITH(MULTIPLY, shares, size), sizes->multiprocessors);
 
     Trip trip = measure_trip(planner, sizes);
-    const Formula *loop = OF(MULTIPLY, trips, trip_cycles(planner, trip, load));
+    LoopCycles loop = loop_cycles(planner, trip, trips, load);
     Epilogue epilogue = measure_epilogue(planner, lone_chain(planner));
     double ends = costs.start + (size > 1) * costs.cluster_start + epilogue.computing +
                   epilogue.storing +
                   (group->split ? (double)group->split->bytes / costs.sending : 0);
     const Formula *path = OF(
         ADD, OF(MULTIPLY, WITH(SUBTRACT, rounds, 1), round_formula(planner, loop, epilogue, ends)),
-        WITH(ADD, loop, ends));
+        WITH(ADD, loop.whole, ends));
 
     /* The cache's power tells only in a kernel of several rounds. */
     const Formula *later = WITH(MAXIMUM, WITH(SUBTRACT, load, 1), 0);
