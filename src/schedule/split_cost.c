@@ -10,9 +10,6 @@ enum {
     /* Large tiles have large partial results, which only so many parts of such a length repay. */
     LARGE_TILE_PARTS = 3,
     LARGE_TILE_TERMS = 2048,
-    /* So many terms repay even two parts, and a second kernel: a cluster's parts load more slowly.
-     */
-    VERY_DEEP_TERMS = 12288,
     SMALL_STEP_BYTES = 20000,
     CLUSTERED_PARTS = 4, /* for more, too few clusters fit on a GPU */
     FEW_PARTS = 4,       /* which even out the programs */
@@ -84,19 +81,6 @@ const Formula *idles_formula(const Workload *workload) {
                    formula_named(context, cycles, "program")));
 }
 
-static const Formula *count_terms(const Workload *workload, const Split *split) {
-    return count_formula(&workload->scheduler->typical,
-                         op_at(workload->loop, split->loops.items[0]), 0);
-}
-
-/* 1 or 0. */
-static const Formula *is_very_deep(const Workload *workload, const Split *split) {
-    Context *context = workload->scheduler->builder.context;
-    const Formula *times =
-        formula_with(context, FORMULA_DIVIDE_DOWN, count_terms(workload, split), VERY_DEEP_TERMS);
-    return formula_with(context, FORMULA_MINIMUM, times, 1);
-}
-
 const Formula *wants_split(const Scheduler *scheduler, const Op *program) {
     Workload workload = measure_workload(scheduler, program);
     return scheduler->options->split == OPTION_AUTO ? idles_formula(&workload) : NULL;
@@ -111,7 +95,8 @@ static const Formula *large_tile_parts(const Workload *workload, const Split *sp
     if (split->loops.count != 1 || !measure_large_tiles(workload, large))
         return NULL;
     const Formula *programs = formula_with(context, FORMULA_MAXIMUM, programs_formula(large), 1);
-    const Formula *terms = count_terms(workload, split);
+    const Formula *terms = count_formula(&workload->scheduler->typical,
+                                         op_at(workload->loop, split->loops.items[0]), 0);
     const Formula *room = formula_of(
         context, FORMULA_DIVIDE_DOWN,
         formula_number(context, workload->scheduler->target->gpu->multiprocessors), programs);
@@ -124,9 +109,7 @@ static const Formula *large_tile_parts(const Workload *workload, const Split *sp
     const Formula *sides_are_long =
         formula_of(context, FORMULA_DIVIDE_DOWN, programs_formula(workload),
                    formula_with(context, FORMULA_MULTIPLY, programs, 2.25));
-    const Formula *enough = formula_with(
-        context, FORMULA_DIVIDE_DOWN,
-        formula_of(context, FORMULA_ADD, parts, is_very_deep(workload, split)), LARGE_TILE_PARTS);
+    const Formula *enough = formula_with(context, FORMULA_DIVIDE_DOWN, parts, LARGE_TILE_PARTS);
     const Formula *pays = formula_with(
         context, FORMULA_MINIMUM, formula_of(context, FORMULA_MINIMUM, sides_are_long, enough), 1);
     return formula_named(context, formula_of(context, FORMULA_MULTIPLY, parts, pays), "deep_parts");
@@ -330,18 +313,16 @@ static const Formula *large_tile_gain(const Workload *large, const Split *split,
 }
 
 /* Whether a cluster has too few groups for what the programs need. `deep` may be NULL. */
-static const Formula *exceeds_clusters(const Workload *workload, const Split *split,
-                                       const Formula *programs, const Formula *deep) {
+static const Formula *exceeds_clusters(const Workload *workload, const Formula *programs,
+                                       const Formula *deep) {
     Context *context = workload->scheduler->builder.context;
     const Formula *too_few = formula_with(context, FORMULA_LESS, programs,
                                           capacity_for(workload).programs / MOST_CLUSTER_GROUPS);
     if (!deep)
         return too_few;
-    const Formula *too_many =
-        formula_of(context, FORMULA_LESS, formula_number(context, CLUSTERED_PARTS), deep);
-    const Formula *too_long = formula_both(context, deep, is_very_deep(workload, split));
-    return formula_of(context, FORMULA_MAXIMUM, too_few,
-                      formula_of(context, FORMULA_MAXIMUM, too_many, too_long));
+    return formula_of(
+        context, FORMULA_MAXIMUM, too_few,
+        formula_of(context, FORMULA_LESS, formula_number(context, CLUSTERED_PARTS), deep));
 }
 
 void weigh_split(const Scheduler *scheduler, const Op *program, const Split *split,
@@ -363,8 +344,8 @@ void weigh_split(const Scheduler *scheduler, const Op *program, const Split *spl
         cost = formula_of(context, FORMULA_ADD, cost,
                           large_tile_gain(&large, split, parts, deep, cost));
     if (suits_clusters(scheduler, program))
-        offered[0].guard = formula_both(context, offered[0].guard,
-                                        exceeds_clusters(&workload, split, programs, deep));
+        offered[0].guard =
+            formula_both(context, offered[0].guard, exceeds_clusters(&workload, programs, deep));
     offered[0].cost = cost;
     offered[1].cost = in_rounds(&workload, programs, formula_named(context, whole, "program"));
 }

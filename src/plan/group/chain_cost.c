@@ -19,7 +19,7 @@ static const struct {
     double shared, intake;       /* bytes: that wgmma reads, and that the copy engine writes */
     /* Bytes that the cache sends while all ask. It answers neighbours' equal requests as one.
      * Single groups get neighbouring multiprocessors, but pairs are scattered, and larger clusters
-     * and parts share least. */
+     * share least. */
     double level2, level2_to_pairs, level2_to_clusters;
     /* What single groups fetch more: of a factor that no neighbour shares, and where the factors
      * are too large to stay in the cache, so that neighbours drift apart. */
@@ -36,8 +36,8 @@ static const struct {
 } costs = {.start = 3000,
            .cluster_start = 200,
            .piece = 435,
-           .least_trip = 260,
-           .second_warpgroup = 80,
+           .least_trip = 300,
+           .second_warpgroup = 40,
            .multicast = 15,
            .load = 1600,
            .shared = 128,
@@ -139,9 +139,7 @@ static double gathering_cycles(const Planner *planner) {
 
 static double level2_rate(const GroupPlan *group) {
     int size = cluster_size(group->cluster);
-    return size == 1                    ? costs.level2
-           : size == 2 && !group->split ? costs.level2_to_pairs
-                                        : costs.level2_to_clusters;
+    return size == 1 ? costs.level2 : size == 2 ? costs.level2_to_pairs : costs.level2_to_clusters;
 }
 
 static double step_of_counter(const Planner *planner, Counter counter) {
