@@ -18,12 +18,12 @@
 /* In order: each sees the loops that those before it have made. Compensation comes last, as
  * it hides the sums that others look for. */
 /* clang-format off */
-static const Rewrite *const rewrites[] = {&widen_products,
+static const Rewrite *const rewrites[] = {&fix_group_sizes,
+                                          &widen_products,
                                           &take_softmax_online,
                                           &separate_products,
                                           &widen_products,
                                           &cut_packed_rows,
-                                          &fix_group_sizes,
                                           &separate_side_sums,
                                           &join_groups,
                                           &unflatten_indexes,
@@ -309,7 +309,6 @@ static const Version *make_version(Context *context, const Function *prepared,
     PassObserver observer = general ? (PassObserver){0} : request->observer;
     version->function = function;
     Table whole = {0};
-    find_whole_loops(context, version, request, &whole);
     for (const Rewrite *const *rewrite = rewrites; *rewrite; rewrite++) {
         if (*rewrite == &compensate_products && request->target->gpu && !function->precise)
             mark_deferred_folds(context, function);
@@ -326,10 +325,10 @@ static const Version *make_version(Context *context, const Function *prepared,
             if (too_long && (*rewrite)->for_many_rows) /* the planner is asked again */
                 table_put(context, &whole, (const void *)loop, sizeof(Op *), NULL);
         }
-        if (changed) {
+        if (changed)
             tidy_function(context, function, (*rewrite)->name);
+        if (changed || rewrite == rewrites) /* the first is for every loop */
             find_whole_loops(context, version, request, &whole);
-        }
         report_pass(observer, (*rewrite)->name, function);
     }
     const Gpu *gpu = request->target->gpu;
