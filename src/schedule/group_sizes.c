@@ -6,15 +6,6 @@
 
 enum { LARGEST_GROUP = 1024 };
 
-static bool multiplies_codes(const Op *loop) {
-    bool codes = false, multiplies = false;
-    EACH_OP(op, loop->regions[0]) {
-        codes |= loads_codes(op) && result_of(op)->shape.rank > 1;
-        multiplies |= op->code == OP_MMA;
-    }
-    return codes && multiplies;
-}
-
 /* Of a size, a quotient of two or an integer parameter, wherever that is above 0. Else NULL. */
 static const Formula *size_formula(const Scheduler *scheduler, const Value *size) {
     const Estimator *estimator = &scheduler->typical;

@@ -214,8 +214,9 @@ typedef struct {
 
 static Value *build_part(Cutter *cutter, Cut cut) {
     Builder *builder = &cutter->loop.inside;
-    Value *part =
-        cut.axis == NO_AXIS ? (Value *)cut.value : table_get(&cutter->parts, &cut, sizeof cut);
+    if (cut.axis == NO_AXIS)
+        return (Value *)cut.value;
+    Value *part = table_get(&cutter->parts, &cut, sizeof cut);
     if (part)
         return part;
     const Op *op = cut.value->op;
@@ -241,6 +242,7 @@ static void apply(Scheduler *scheduler, Op *program) {
     for (Op *mma; (mma = first_product(scheduler, program));) {
         stand_before(builder, mma);
         int64_t rounds = count_rounds(scheduler, mma);
+        REQUIRE(builder->context, rounds > 1);
         Cutter cutter = {begin_folding_loop(builder, rounds, operand(mma, 2)), .rounds = rounds};
         Value *operands[] = {NULL, NULL, cutter.loop.running}, *result = result_of(mma);
         for (int side = 0; side < 2; side++)

@@ -114,6 +114,15 @@ bool loads_codes(const Op *op) {
            (is_integer(op->tensor->type) || is_byte_float(op->tensor->type));
 }
 
+bool multiplies_codes(const Op *loop) {
+    bool codes = false, multiplies = false;
+    EACH_OP(op, loop->regions[0]) {
+        codes |= loads_codes(op) && result_of(op)->shape.rank > 1;
+        multiplies |= op->code == OP_MMA;
+    }
+    return codes && multiplies;
+}
+
 bool unpacks_codes(const Op *loop) {
     bool loads = false, shifts = false;
     EACH_OP(op, loop->regions[0]) {
@@ -328,14 +337,8 @@ static const Op *loop_over_flat_codes(const Op *program) {
     for (const Op *loop = program->regions[0]->first; loop; loop = loop->next) {
         const Value *length =
             loop->code == OP_FOR && loop->counters.items[0].span ? flat_row_length(loop) : NULL;
-        bool codes = false, multiplies = false;
-        if (!length || size_of(loop) > LARGEST_TILE || is_multiple(length, size_of(loop)))
-            continue;
-        EACH_OP(op, loop->regions[0]) {
-            codes |= loads_codes(op);
-            multiplies |= op->code == OP_MMA;
-        }
-        if (codes && multiplies)
+        if (length && size_of(loop) <= LARGEST_TILE && !is_multiple(length, size_of(loop)) &&
+            multiplies_codes(loop))
             return loop;
     }
     return NULL;

@@ -17,7 +17,8 @@ int64_t period_of(const Op *loop);
 bool divides_indexes(const Op *loop);
 /* Whether an operation loads a tile that may hold packed weights. */
 bool loads_codes(const Op *op);
-/* Whether a loop loads such tiles, and shifts bits out of some. */
+/* Whether a loop loads such tiles, and has a product; or shifts bits out of some. */
+bool multiplies_codes(const Op *loop);
 bool unpacks_codes(const Op *loop);
 /* Of a product of floats. More repay decoding into a panel, for another form. */
 int64_t most_decoded_rows(const Cpu *cpu, const Op *mma);

@@ -10,14 +10,6 @@ enum {
     DIGIT_BASE = 1 << DIGIT_BITS,
 };
 
-Interval range_of_all(Term *const *terms, int count) {
-    Interval range = terms[0]->range;
-    for (int i = 1; i < count; i++)
-        range = (Interval){smaller(range.low, terms[i]->range.low),
-                           larger(range.high, terms[i]->range.high)};
-    return range;
-}
-
 static int64_t magnitude(Interval range) {
     return larger(range.high, -range.low);
 }

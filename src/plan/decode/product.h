@@ -28,7 +28,6 @@ Term *sum_term(Graph *graph, Term **terms, int count);
 
 enum { WINDOW = 32 }; /* terms among which the order may change, so that one shuffle follows it */
 
-Interval range_of_all(Term *const *terms, int count);
 Term *word_term(Graph *graph, Term **parts, int count);
 /* sum + a * b; the sum may be NULL. */
 Term *plus_product(Graph *graph, ElementType type, Term *sum, Term *a, Term *b);

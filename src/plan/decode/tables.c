@@ -50,13 +50,15 @@ static Term *substituted(Graph *graph, Term *term, const Code *code, const Liter
     }
     if (!term->varies)
         return term;
+    if (term->kind == TERM_LOOKUP) {
+        Term *index = substituted(graph, term->operands[0], code, values);
+        Term *table = term->operands[1];
+        return index->kind == TERM_CONSTANT ? table->operands[index->bits]
+                                            : lookup_term(graph, index, table);
+    }
     Term *operands[MOST_OPERANDS] = {0};
     for (int i = 0; i < term->count; i++)
         operands[i] = substituted(graph, term->operands[i], code, values);
-    if (term->kind == TERM_LOOKUP && operands[0]->kind == TERM_CONSTANT)
-        return operands[1]->operands[operands[0]->bits];
-    if (term->kind == TERM_LOOKUP)
-        return lookup_term(graph, operands[0], operands[1]);
     return operation_term(graph, term->code, term->operands[term->count - 1]->type, term->type,
                           operands);
 }

@@ -89,6 +89,13 @@ static Interval hull(Interval a, Interval b) {
     return (Interval){smaller(a.low, b.low), larger(a.high, b.high)};
 }
 
+Interval range_of_all(Term *const *terms, int count) {
+    Interval range = terms[0]->range;
+    for (int i = 1; i < count; i++)
+        range = hull(range, terms[i]->range);
+    return range;
+}
+
 static Interval product_range(Interval a, Interval b) {
     int64_t corners[] = {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high};
     Interval range = {corners[0], corners[0]};
@@ -154,11 +161,8 @@ int64_t peel_constant(Term **term) {
 }
 
 Term *table_term(Graph *graph, Term **entries, int count) {
-    Interval range = entries[0]->range;
-    for (int i = 1; i < count; i++)
-        range = hull(range, entries[i]->range);
     return make_term(graph, (Term){TERM_TABLE, entries[0]->type, .count = count,
-                                   .operands = entries, .range = range});
+                                   .operands = entries, .range = range_of_all(entries, count)});
 }
 
 Term *lookup_term(Graph *graph, Term *index, Term *table) {

@@ -100,6 +100,7 @@ static inline bool fits_type(Interval range, ElementType type) {
     return whole.low <= range.low && range.high <= whole.high;
 }
 
+Interval range_of_all(Term *const *terms, int count);
 /* Of a value of the tile IR; of its type, if no less is proved. */
 Interval integer_range(const Plan *plan, const Value *value);
 
