@@ -180,8 +180,9 @@ JOBS = [
     ("attention_packed", ref.attention_packed, (4, 4, 128, 128, [700, 0, 1, 128, 257])),
     *(
         ("attention_paged", ref.attention_paged, (8, 2, queries, 128, page, [700, 0, 273, 512]))
-        for queries, page in [(260, 16), (260, 24), (260, 12), (1, 16), (1, 256)]
+        for queries, page in [(260, 16), (260, 24), (260, 12), (1, 16), (1, 24), (1, 256)]
     ),
+    ("attention_paged", ref.attention_paged, (8, 2, 2, 64, 16, [700, 0, 273, 512])),
 ]
 
 

@@ -68,8 +68,25 @@ typedef struct {
     Node *operands[4], *wanted;
 } Chunk;
 
-static Chunk locate_chunk(const Cursor *cursor, const Factor *factor, Node *stage,
-                          Offsets offsets) {
+/* That of a row which is so many rows into a run. `first` is the run's, and is set at its start. */
+static Address address_in_run(Group *group, const Factor *factor, const Point *point, int64_t row,
+                              Address *first) {
+    Writer *writer = group->writer;
+    const Op *load = factor->source->op;
+    if (!row)
+        return *first = lower_address(group->lowering, load, point);
+    Address address = *first;
+    Node *stride =
+        put_convert(writer, tensor_nodes(group->lowering, load->tensor)->strides[factor->run_axis],
+                    address.offset.node->kind.element);
+    address.offset.node = put_binary(writer, LOOP_ADD, address.offset.node,
+                                     put_with(writer, LOOP_MULTIPLY, stride, row));
+    address.mask = put_both(writer, address.mask, point->mask);
+    return address;
+}
+
+static Chunk locate_chunk(const Cursor *cursor, const Factor *factor, Node *stage, Offsets offsets,
+                          Address *run) {
     Group *group = cursor->group;
     Writer *writer = group->writer;
     const Format *format = &factor->buffer->format;
@@ -77,7 +94,8 @@ static Chunk locate_chunk(const Cursor *cursor, const Factor *factor, Node *stag
     single.lanes = 1;
     Point point = point_at(&single, offsets);
     point.regular = false;
-    Address address = lower_address(group->lowering, factor->source->op, &point);
+    int64_t row = factor->run_rows ? offsets.at[factor->box.page_axis] % factor->run_rows : 0;
+    Address address = address_in_run(group, factor, &point, row, run);
     Node *bytes =
         put_with(writer, LOOP_MULTIPLY, elements_left(group, factor, &point, cursor->lanes),
                  format->element_bytes);
@@ -102,7 +120,8 @@ void start_copies(Group *group, const Factor *factor, Node *slot) {
     cursor.padding = true;
     int loops = begin_blocks(&cursor, UINT32_MAX);
     EACH_POINT(index, &cursor)
-        copy_chunk(group, locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index)));
+        copy_chunk(group, locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index),
+                                       &(Address){0}));
     end_blocks(group, loops);
 }
 
@@ -113,8 +132,10 @@ void gather_stage(Group *group, const Factor *factor, Node *slot) {
     cursor.padding = true;
     int loops = begin_blocks(&cursor, UINT32_MAX);
     Chunk *chunks = NEW_ARRAY(group->context, Chunk, register_count(cursor.layout));
+    Address run = {0};
     EACH_POINT(index, &cursor)
-        chunks[index] = locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index));
+        chunks[index] =
+            locate_chunk(&cursor, factor, stage, offsets_of(cursor.layout, index), &run);
     await_empty_stage(group, factor);
     EACH_POINT(index, &cursor)
         copy_chunk(group, chunks[index]);

@@ -104,10 +104,10 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
                       has_foreseeable_control(planner, factor->place);
     bool afresh = loop != planner->loop && loads_afresh(planner, factor->source->op);
     /* Few rows leave only memory to wait for. The copy engine reads a long row of it a panel at a
-     * time, which draws a twentieth less than whole rows do. */
-    bool starves = may_gather && !factor->fenced && planner->contractions.count > 1 &&
-                   format_panels(swizzled) > 1;
-    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS && !(starves && afresh)) {
+     * time, which draws a twentieth less than whole rows do; and pages are small boxes. */
+    bool starves = may_gather && !factor->fenced && planner->contractions.count > 1;
+    if (bulk && planner->group->tensor_maps < MAX_TENSOR_MAPS &&
+        !(starves && afresh && format_panels(swizzled) > 1)) {
         factor->reason = has_foreseeable_control(planner, factor->place)
                              ? why_not_box(planner->plan, factor->source->op, swizzled,
                                            factor->depth, &factor->box)
@@ -125,6 +125,28 @@ static void choose_feed(Planner *planner, Factor *factor, const Format *swizzled
         factor->feed = FEED_COPY;
     else
         factor->reason = "there is no loop, or no stage, to run ahead in";
+}
+
+/* Gives a thread neighbouring rows, so that it looks each page up once. */
+static void gather_by_pages(const Planner *planner, Factor *factor) {
+    const Box *box = &factor->box;
+    ThreadLayout layout = factor->thread_loop->layout;
+    int side = 0, register_bits = 0;
+    while (box->tile_axes[side] != box->page_axis)
+        side++;
+    for (int i = 0; i < layout.registers.count; i++)
+        if (layout.registers.at[i].axis == box->page_axis)
+            layout.registers.at[i].bit = (int8_t)register_bits++;
+    for (int i = 0; i < layout.threads.count; i++)
+        if (layout.threads.at[i].axis == box->page_axis)
+            layout.threads.at[i].bit = (int8_t)(layout.threads.at[i].bit + register_bits);
+    int vector_bits = bits_for(CHUNK_BYTES / element_bytes(factor->source->type));
+    if (layout.registers.count != vector_bits + register_bits || box->steps[side] > 1 ||
+        !index_in_bounds(planner->plan->analysis, factor->source->op, box->tensor_axes[side]))
+        return;
+    factor->thread_loop->layout = layout;
+    factor->run_rows = (int)smaller(box->lengths[side], 1 << register_bits);
+    factor->run_axis = box->tensor_axes[side];
 }
 
 static bool same_format(const Format *a, const Format *b) {
@@ -191,6 +213,8 @@ static void plan_feed(Planner *planner, GroupMma *contraction, int side, bool bu
                                              factor->feed == FEED_GATHER ? WARPGROUP_THREAD_BITS
                                                                          : planner->thread_bits,
                                              bits_for(chunk) + (factor->feed == FEED_BULK ? 0 : 4));
+        if (factor->feed == FEED_GATHER && factor->box.pages)
+            gather_by_pages(planner, factor);
     }
     if (!contraction->unit && factor->feed != FEED_BULK)
         format = padded_format(&extents, inner, bytes);

@@ -131,8 +131,11 @@ typedef struct Factor {
     ThreadLoop *thread_loop;
     GroupBuffer *buffer;
 
-    bool fenced;      /* wgmma reads the buffer, which takes a fence after the threads' writes */
-    Box box;          /* for FEED_BULK */
+    bool fenced; /* wgmma reads the buffer, which takes a fence after the threads' writes */
+    Box box;     /* for FEED_BULK */
+    /* For FEED_GATHER through a table: if not 0, a thread takes runs of so many rows of one page,
+     * which follow one another along this axis of the tensor. */
+    int run_rows, run_axis;
     bool evict_first; /* likewise: no other program or iteration loads the same box */
     int sliced_axis; /* if not 0, a cluster cuts the box there, and each group multicasts a slice */
     int side;        /* of the cluster, along which it is multicast */
