@@ -84,6 +84,8 @@ def test_squares_about_another_centre_keep_their_infinities_on_cuda(tilec):
         ("along_rows", "M=90000 N=10", SCANNED, False),
         ("down_columns", "M=64 N=5000", SCANNED, True),
         ("down_columns", "M=90000 N=5000", SCANNED, False),
+        ("held", "M=64 N=5000", SCANNED, True),
+        ("held", "M=64 N=5000 T=bf16", SCANNED, False),
         ("two_steps_back", "M=64 N=5000", SCANNED, False),
         ("column_variance", "M=32768 N=4096", ONE_PASS, True),
         ("column_variance", "M=32768 N=4096 --arch sm_89", ONE_PASS, False),

@@ -144,7 +144,7 @@ static bool offer(const Scheduler *scheduler, const Op *program, Alternative off
     offered[0] = (Alternative){"with its large tiles in a form that can be cut",
                                .guard = wants_split(scheduler, program)};
     offered[1] = (Alternative){.description = "with those tiles as written"};
-    return writes_are_final(scheduler, program);
+    return writes_are_final(scheduler, program) && atomics_are_unseen(scheduler, program);
 }
 
 /* From the last back, so that a reshape which undoes an earlier one finds it. */

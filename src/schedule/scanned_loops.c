@@ -50,7 +50,11 @@ static void set_origin(Carry *carry, const Value *value, Origin origin) {
               duplicate(carry->context, &origin, 1, sizeof origin));
 }
 
+/* A select also takes types that have no arithmetic. */
 static bool is_linear_in(const Op *op, int index) {
+    ElementType type = op->results.count ? result_of(op)->type : TYPE_BOOL;
+    if (type == TYPE_BOOL || is_narrow_float(type))
+        return false;
     return is_sum(op) || op->code == OP_NEGATE || op->code == OP_MULTIPLY ||
            (op->code == OP_DIVIDE && index == 0) || (op->code == OP_SELECT && index > 0);
 }
