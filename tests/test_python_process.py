@@ -131,7 +131,7 @@ def test_a_programs_own_handler_runs_once(handle):
 @pytest.mark.parametrize("target", ["cpu", "interp"])
 def test_a_failed_assert_raises(target):
     look_up, table = KERNELS.look_up.options(target=target), np.float32([5, 6])
-    with pytest.raises(tilec.Error, match=r"(?s)mine.tile:19:.*an index is outside the table"):
+    with pytest.raises(tilec.Error, match=r"(?s)mine.tile:26:.*an index is outside the table"):
         look_up(table, np.array([0, 2]))
     assert look_up(table, np.array([1, 0])).tolist() == [6, 5]
     look_up.wait()

@@ -75,6 +75,7 @@ static Address address_in_run(Group *group, const Factor *factor, const Point *p
     const Op *load = factor->source->op;
     if (!row)
         return *first = lower_address(group->lowering, load, point);
+    REQUIRE(group->context, first->offset.node);
     Address address = *first;
     Node *stride =
         put_convert(writer, tensor_nodes(group->lowering, load->tensor)->strides[factor->run_axis],
