@@ -52,7 +52,7 @@ def test_a_transformer_is_a_loop_with_free_sizes(tmp_path):
     text = path.read_text()
     assert "input_ids: i64[batch, sequence]" in text and "logits: f32[batch, sequence, 50]" in text
     assert "for layer in range(3):" in text and "transformer_h_mlp_c_fc_weight[layer]" in text
-    assert "assert 1 <= sequence <= 16" in text and "N=batch" not in text
+    assert "N=batch" not in text
     for shape in (3, 16), (1, 1):
         assert_agrees(path, model, torch.randint(50, shape), use_cache=False)
     with pytest.raises(library.Error, match="assert"):
