@@ -98,7 +98,7 @@ def outcome(run, inputs, mode):
         return results, total.grad_fn and torch.autograd.grad(total, (x, y), materialize_grads=True)
     if mode == "weight":  # the second call finds it folded, unless the first has written it
         y = torch.nn.Parameter(y, requires_grad=False)
-        run(ids.flip(0), -x, y)
+        run(ids, -x, y)
     return run(ids, x, y), x, y
 
 

@@ -12,8 +12,20 @@ pytestmark = pytest.mark.slow
 
 
 @on_cpu
-def test_a_large_linear_weight_is_folded_into_panels():
-    assert "def fold" in agrees(nn.Linear(300, 500), torch.randn(9, 300)).source
+@torch.no_grad()
+def test_a_large_linear_weight_is_folded_once_though_one_row_reads_it_in_place(monkeypatch):
+    from tilec.torch import _weights
+
+    layer, x = nn.Linear(300, 500), torch.randn(9, 300)
+    assert "def fold" in agrees(layer, x, dynamic=False).source
+    assert "def fold" not in agrees(layer, x[:1], dynamic=False).source
+    fast, folds, fold = compiled(layer, dynamic=False), [], _weights._Fold
+    fast(x), fast(x[:1])
+    monkeypatch.setattr(_weights, "_Fold", lambda *given: folds.append(1) or fold(*given))
+    fast(x), fast(x[:1]), fast(x)
+    assert not folds
+    layer.weight.data.mul_(2)
+    assert_same((fast(x[:1]), fast(x)), (layer(x[:1]), layer(x)))
 
 
 @torch.no_grad()

@@ -147,6 +147,16 @@ def _left(step: Fallback) -> Left:
     return Left(str(step.node.target), step.reason, path)
 
 
+def _watched(program: Program) -> set[Buffer]:
+    """What is folded. A weight that is only read in place needs no watching, but then a launch
+    clears its mark. So a graph that copies no matrices, as for one token, watches those that
+    another may have copied, as for a prompt."""
+    folded = {buffer for launch in program.folding for buffer in launch.reads}
+    matrices = {x for x in program.inputs if isinstance(x, Buffer) and len(x.shape) == 2}
+    copyable = {x for x in matrices if x.replaceable}
+    return folded | copyable if folded.isdisjoint(copyable) else folded
+
+
 def _after_folding(
     run: Callable[..., list[Any]], fold: Callable[[Sequence[Any]], list[Any]]
 ) -> Callable[[list[Any]], list[Any]]:
@@ -163,17 +173,17 @@ class CompiledGraph:
     ) -> None:
         self._finish_compiling = finish_compiling
         self._boxed_call = True  # it takes its arguments as a list, which it may empty
-        folded = {buffer for launch in program.folding for buffer in launch.reads}
+        watched = _watched(program)
         for held in program.inputs:
-            if isinstance(held, Buffer):  # a weight that is only read in place needs no watching
-                held.frozen = held in folded
+            if isinstance(held, Buffer):
+                held.frozen = held in watched
         runner = Runner(program, kernels, exact_inputs=kind != "backward")
         self._runner = runner
         self._folded: Callable[[Sequence[Any]], list[Any]]
-        if any(buffer.device.type == "cuda" for buffer in folded):
+        if any(buffer.device.type == "cuda" for buffer in watched):
             self._folded = functools.partial(fold_on_gpu, runner.fold)
         else:
-            weights = [place for place, held in enumerate(program.inputs) if held in folded]
+            weights = [place for place, held in enumerate(program.inputs) if held in watched]
             self._folded = FoldedWeights(weights, runner.fold)
         self.run = _after_folding(runner.run, self._folded)
         launches = [step for step in program.steps if isinstance(step, Launch)]
