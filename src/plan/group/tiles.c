@@ -129,6 +129,8 @@ static bool is_worth_storing(const Planner *planner, const Op *op, const Reads *
         is_narrow_float(result_of(op)->type) &&
         !defined_by(behind_views(operand(op, 0), NULL), OP_LOAD))
         return again && !looped;
+    /* In a tile of pairs, each row would compute it for itself. */
+    again |= broadcast && planner->row_to_a_thread;
     return again && (op->code == OP_DIVIDE || op->code == OP_SQRT || opcode_has(op->code, PRELUDE));
 }
 
