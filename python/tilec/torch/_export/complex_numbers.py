@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
@@ -206,7 +207,7 @@ def in_real_numbers(
     def run(*given: Any) -> Any:
         return _InPairs(module, dict(zip(tables, given[len(old) :]))).run(*given[: len(old)])
 
-    with mode, torch.fx.traceback.preserve_node_meta():
+    with mode, enable_python_dispatcher(), torch.fx.traceback.preserve_node_meta():
         rewritten = make_fx(run, decompositions)(*examples)
     new = rewritten.graph.find_nodes(op="placeholder")
     titles = [names[node] for node in old] + [f"fourier_{length}" for length, _ in tables]
