@@ -46,7 +46,7 @@ static const struct {
            .level2_to_pairs = 47,
            .level2_to_clusters = 41,
            .unshared = 0.9,
-           .uncached = 0.7,
+           .uncached = 0.35,
            .contention = 0.14,
            .split_lines = 0.3,
            .split_sectors = 0.4,
