@@ -73,15 +73,20 @@ static void lower_definition(Group *group, const Op *op, const ThreadLoop *threa
     end_blocks(group, loops);
 }
 
+static bool multiplies_without_units(const Group *group) {
+    EACH_OP(op, group->loop->regions[0])
+        if (step_for(group, op)->contraction && !step_for(group, op)->contraction->unit)
+            return true;
+    return false;
+}
+
 /* Sums that leave in a vector would have to stay in neighbouring registers throughout, whose banks
  * clash with those of their factors. An xor with a zero that the assembler cannot know frees them.
  */
 static void free_sums(Group *group, const ThreadLoop *thread_loop, Node **values) {
     Writer *writer = group->writer;
-    bool multiplies = false;
-    EACH_OP(op, group->loop->regions[0])
-        multiplies |= step_for(group, op)->contraction && !step_for(group, op)->contraction->unit;
-    if (!multiplies || !group->warp_start || operand(thread_loop->op, 0)->type != TYPE_F32)
+    if (!multiplies_without_units(group) || !group->warp_start ||
+        operand(thread_loop->op, 0)->type != TYPE_F32)
         return;
     Node *zero = put_with(writer, LOOP_SHIFT_RIGHT, group->warp_start, 16);
     for (int i = 0; i < register_count(&thread_loop->layout); i++)
@@ -468,11 +473,14 @@ static void run_roles(Group *group, const Work *work) {
     int computing = plan->teams * plan->threads;
     Node *produces =
         put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, computing), group->warp_start);
-    /* The first loads wait for this, which so runs while another warp initialises the mbarriers. */
-    declare_next_share(group, work);
-    begin_if(writer, produces);
-    locate_ahead(group, first_share(group));
-    end_block(writer);
+    /* The first loads wait for this, so it runs while another warp initialises the mbarriers. But
+     * that upsets the assembler's choice of register banks, on which multiply-adds depend. */
+    if (!multiplies_without_units(group)) {
+        declare_next_share(group, work);
+        begin_if(writer, produces);
+        locate_ahead(group, first_share(group));
+        end_block(writer);
+    }
     initialise_mbarriers(group);
     begin_if(writer, produces);
     if (plan->moved_registers)
