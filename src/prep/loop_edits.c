@@ -98,7 +98,7 @@ Value *build_tensor_extent(Builder *builder, Tensor *tensor, int axis) {
 
 Shape enter_tensor_loop(Builder *builder, Tensor *tensor, uint32_t tiled, const char *name,
                         Value **indexes) {
-    Value *bounds[2 * MAX_TENSOR_RANK];
+    Value *bounds[2 * MAX_TENSOR_RANK] = {0};
     int counters = tensor->rank ? tensor->rank : 1;
     for (int a = 0; a < counters; a++) {
         bounds[2 * a] = build_integer(builder, 0);
