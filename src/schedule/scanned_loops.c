@@ -127,13 +127,14 @@ static bool can_scan(Context *context, Op *loop) {
     if (counter.span || (counter.step != 1 && counter.step != -1) ||
         !is_number(operand(loop->regions[0]->last, 0), 1))
         return false;
-    bool stores = false;
+    bool stores = false, accesses = false; /* without memory, a thread never waits */
     EACH_OP(op, loop->regions[0]) {
         if ((op->regions[0] && (op->code != OP_IF || op->results.count)) || op->code == OP_ATOMIC ||
             opcode_has(op->code, HAS_EFFECT) || is_matrix_product(op) ||
             (op->code == OP_STORE && !stores_apart(op, loop)))
             return false;
         stores |= op->code == OP_STORE;
+        accesses |= is_access(op);
     }
     Carry carry = find_carry(context, loop);
     uint32_t scanned = 0;
@@ -144,7 +145,7 @@ static bool can_scan(Context *context, Op *loop) {
         scanned |= 1U << k;
     }
     Dependents dependents = find_dependents(context, loop, 0);
-    return (stores || !only_folds(&carry)) && can_widen(&dependents);
+    return accesses && (stores || !only_folds(&carry)) && can_widen(&dependents);
 }
 
 static Op *scanned_loop(Context *context, const Op *program) {

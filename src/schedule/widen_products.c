@@ -177,6 +177,7 @@ static bool offer_stored(const Scheduler *scheduler, const Op *program, Alternat
 static void apply_stored(Scheduler *scheduler, Op *program) {
     Slice slice;
     int64_t length = find_stored_axis(scheduler, program, &slice);
+    REQUIRE(scheduler->builder.context, length > 0);
     copy_program(&slice, ~0U, length, true);
     remove_op(program);
 }

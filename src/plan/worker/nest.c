@@ -72,9 +72,9 @@ double executions(const Candidate *candidate, const Op *op) {
         const Op *outer = region->owner;
         for (int i = 0; i < outer->counters.count; i++) {
             const Span *span = outer->counters.items[i].span;
-            const SpanPlan *chosen = span ? &candidate->plan->spans[span->id] : NULL;
-            count *= chosen ? fmax(1, (double)chosen->count / (double)chosen->size)
-                            : expected_trips(candidate->plan, outer, i);
+            const SpanPlan *spans = candidate->plan->spans;
+            count *= span ? fmax(1, (double)spans[span->id].count / (double)spans[span->id].size)
+                          : expected_trips(candidate->plan, outer, i);
         }
         if (outer->code == OP_IF)
             count *= share_taken(candidate, region);

@@ -1,8 +1,10 @@
 """Functions of PyTorch whose tracing would fix a size, and what is traced in their place."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn import functional
@@ -68,3 +70,8 @@ class Substitutes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         substitute = _SUBSTITUTES.get(getattr(function, "__name__", ""))
         result = substitute(*args, **kwargs or {}) if substitute else None
         return function(*args, **kwargs or {}) if result is None else result
+
+
+def plain_pooling_sizes() -> Any:
+    """A context. PyTorch 2.11 would fix whether a pooling's stride divides its input's length."""
+    return mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv)

@@ -21,7 +21,7 @@ from tilec._core import Error
 from tilec.torch._export.complex_numbers import in_real_numbers
 from tilec.torch._export.conditions import condition_text, find_conditions
 from tilec.torch._export.decompositions import export_decompositions
-from tilec.torch._export.substitutes import Substitutes
+from tilec.torch._export.substitutes import Substitutes, plain_pooling_sizes
 
 aten = torch.ops.aten
 Free = Mapping[str, Mapping[int, str]]
@@ -123,12 +123,13 @@ def _export(model: Any, example: _Example, axes: list[dict[int, str]]) -> tuple[
             leaf = leaf.detach().clone(memory_format=torch.contiguous_format)
             shapes[leaf] = dict.fromkeys(free, Dim.AUTO)
         leaves.append(leaf)
-    with Substitutes(), warnings.catch_warnings():
+    with Substitutes(), plain_pooling_sizes(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")  # of nn.RNN
         exported = torch.export.export(
             model, *example.call(leaves), dynamic_shapes=shapes, strict=False
         )
-    return exported.run_decompositions(export_decompositions()), leaves
+    with plain_pooling_sizes():
+        return exported.run_decompositions(export_decompositions()), leaves
 
 
 def _user_inputs(exported: Any) -> list[Any]:
