@@ -102,3 +102,13 @@ def test_a_scatter_whose_elements_all_name_one_place():
         )
 
     agrees(function, torch.randint(-3, 4, (300, 5)).float(), torch.zeros(300, dtype=torch.int64))
+
+
+@on_cpu
+def test_index_fill_of_a_tensor_with_other_strides():
+    def function(x, rows):
+        windows = x.unfold(2, 2, 2)
+        windows = windows.copy_(windows.flip(3)) + 1
+        return windows.index_fill(1, rows, 2), windows.index_fill(3, rows, x.sum())
+
+    agrees(function, torch.randn(1, 6, 4, 6), torch.tensor([0, -1, 0]))

@@ -67,6 +67,14 @@ def _replication_backward(gradient: Any, x: Any, widths: Sequence[int]) -> Any:
 
 
 @functools.cache
+def _index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
+    """PyTorch's own refuses negative indexes. In 2.11 it ends with a copy in place unless `x` is
+    contiguous, and a graph may not have that."""
+    index = torch.where(index < 0, index + (x.shape[dim] if x.ndim else 1), index)
+    dense = x.clone(memory_format=torch.contiguous_format)
+    return aten.copy.default(torch.empty_like(x), torch._refs.index_fill(dense, dim, index, value))
+
+
 def decompositions(composites: bool = False) -> dict[Any, Any]:
     """Tracing takes the composite operators apart anyway, and listing them is slow. An export keeps
     those that are not listed."""
@@ -77,6 +85,7 @@ def decompositions(composites: bool = False) -> dict[Any, Any]:
     table[aten._native_multi_head_attention.default] = multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
     table[aten.grid_sampler_2d.default] = _sampled
+    table[aten.index_fill.int_Scalar] = table[aten.index_fill.int_Tensor] = _index_fill
     for rank in "123":
         table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_backward
     never = {getattr(aten, name) for name in _NEVER.split()}
