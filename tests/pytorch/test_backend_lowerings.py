@@ -107,7 +107,7 @@ def test_a_scatter_whose_elements_all_name_one_place():
 @on_cpu
 def test_index_fill_of_a_tensor_with_other_strides():
     def function(x, rows):
-        windows = x.unfold(2, 2, 2)
+        windows = x.clone().unfold(2, 2, 2)
         windows = windows.copy_(windows.flip(3)) + 1
         return windows.index_fill(1, rows, 2), windows.index_fill(3, rows, x.sum())
 
