@@ -80,15 +80,16 @@ static CounterRole role_of(Order order, int counter) {
                                                      : COUNTER_ACROSS;
 }
 
-/* It computes in u32, as the index is. */
+/* It computes in the index's type. */
 static Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
     Writer *writer = group->writer;
     Order order = group->plan->order;
     int count = group->loop->counters.count, left[COUNTER_BATCH + 1] = {0};
     Node **trips = NEW_ARRAY(group->context, Node *, 2 * count), **coordinates = trips + count;
-    Node *others = put_integer(writer, TYPE_U32, 1), *numbers[COUNTER_BATCH + 1] = {0};
+    ElementType type = index->kind.element;
+    Node *others = put_integer(writer, type, 1), *numbers[COUNTER_BATCH + 1] = {0};
     for (int i = 0; i < count; i++) {
-        trips[i] = put_convert(writer, capture(group->lowering, programs->trips[i]), TYPE_U32);
+        trips[i] = put_convert(writer, capture(group->lowering, programs->trips[i]), type);
         trips[i] = put_with(writer, LOOP_MAXIMUM, trips[i], 1);
         left[role_of(order, i)]++;
         if (role_of(order, i) == COUNTER_ACROSS)
@@ -125,6 +126,9 @@ Node **locate_program(Group *group, const Programs *programs, Node *index) {
     Order order = group->plan->order;
     if (order.band <= 1 && !group->plan->factors.count)
         return quick_program_coordinates(group->lowering, programs, index);
+    /* Uneven programs are long, and have no register to spare for joining two ways. */
+    if (order.band > 1 && order.uneven && group->plan->persistent)
+        return banded_coordinates(group, programs, index);
     int count = group->loop->counters.count;
     Node **coordinates = NEW_ARRAY(group->context, Node *, count);
     for (int i = 0; i < count; i++)

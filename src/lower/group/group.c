@@ -474,8 +474,9 @@ static void run_roles(Group *group, const Work *work) {
     Node *produces =
         put_binary(writer, LOOP_LESS_EQUAL, put_i32(group, computing), group->warp_start);
     /* The first loads wait for this, so it runs while another warp initialises the mbarriers. But
-     * that upsets the assembler's choice of register banks, on which multiply-adds depend. */
-    if (!multiplies_without_units(group)) {
+     * that upsets the assembler's choice of register banks, on which multiply-adds depend, and
+     * uneven programs would spill. */
+    if (!multiplies_without_units(group) && !(plan->order.uneven && plan->persistent)) {
         declare_next_share(group, work);
         begin_if(writer, produces);
         locate_ahead(group, first_share(group));
