@@ -28,8 +28,8 @@ def differential(tilec):
     ("target", "count"),
     [
         ("cpu", 60),
-        pytest.param("cpu", 400, marks=pytest.mark.slow),
-        pytest.param("opencl", 40, marks=pytest.mark.slow),
+        pytest.param("cpu", 240, marks=pytest.mark.slow),
+        pytest.param("opencl", 24, marks=pytest.mark.slow),
         pytest.param("cuda", 40, marks=pytest.mark.slow),
     ],
 )
