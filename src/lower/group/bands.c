@@ -101,9 +101,8 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
         index = take_digit(writer, &numbers[COUNTER_BATCH],
                            put_binary(writer, LOOP_MULTIPLY, others, length));
     }
-    Band band = order.uneven && group->plan->persistent
-                    ? balanced_band(group, index, length, others)
-                    : plain_band(group, index, length, others);
+    Band band = is_dealt_back_and_forth(group->plan) ? balanced_band(group, index, length, others)
+                                                     : plain_band(group, index, length, others);
     numbers[COUNTER_ALONG] = place_in_band(group, band, length, &row);
     numbers[COUNTER_ACROSS] = put_binary(writer, LOOP_ADD, band.first, row);
     for (int i = count - 1; i >= 0; i--) {
@@ -127,7 +126,7 @@ Node **locate_program(Group *group, const Programs *programs, Node *index) {
     if (order.band <= 1 && !group->plan->factors.count)
         return quick_program_coordinates(group->lowering, programs, index);
     /* Uneven programs are long, and have no register to spare for joining two ways. */
-    if (order.band > 1 && order.uneven && group->plan->persistent)
+    if (order.band > 1 && is_dealt_back_and_forth(group->plan))
         return banded_coordinates(group, programs, index);
     int count = group->loop->counters.count;
     Node **coordinates = NEW_ARRAY(group->context, Node *, count);

@@ -476,7 +476,7 @@ static void run_roles(Group *group, const Work *work) {
     /* The first loads wait for this, so it runs while another warp initialises the mbarriers. But
      * that upsets the assembler's choice of register banks, on which multiply-adds depend, and
      * uneven programs would spill. */
-    if (!multiplies_without_units(group) && !(plan->order.uneven && plan->persistent)) {
+    if (!multiplies_without_units(group) && !is_dealt_back_and_forth(plan)) {
         declare_next_share(group, work);
         begin_if(writer, produces);
         locate_ahead(group, first_share(group));

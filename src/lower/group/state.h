@@ -385,4 +385,9 @@ void send_held_pieces(Group *group, bool all);
 /* Until all but a warpgroup's last few have read their boxes. */
 void await_bulk_stores(Group *group, int unfinished);
 
+/* Whether each group takes several programs of uneven length, as causal attention has. */
+static inline bool is_dealt_back_and_forth(const GroupPlan *plan) {
+    return plan->order.uneven && plan->persistent;
+}
+
 #endif
