@@ -1,5 +1,6 @@
 """Attention and loops like it on a GPU: deferred products, guards, and factors in pages."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -86,6 +87,22 @@ def test_a_lagging_maximum_catches_up(element, extra):
         y, actual = kernel(q, k, v, extra=extra)
         np.testing.assert_allclose(y, np.exp2(scores - top) @ ref.wide(v) / total, 0, 0.05)
         np.testing.assert_allclose(actual, extras[extra], 1e-5, 1e-3)
+
+
+@pytest.mark.parametrize("falls", [False, True])
+@pytest.mark.parametrize(("target", "most"), [("opencl", 17), ("cuda", 500)])
+def test_uneven_programs_each_run_once(target, most, falls):
+    """The shapes cut the first line of the last rounds at different ranks."""
+    need(target)
+    kernel = package.load(KERNELS).triangle.options(target=target)
+    large = np.eye(1, 1 << 14, dtype="i4")[0]
+    for lines, ranks in itertools.product(range(most, most // 2, -most // 8), (1, 5)):
+        x = np.arange(lines * ranks, dtype="i4").reshape(lines, ranks)
+        y = np.full_like(x, 7)
+        kernel(x, large, y, falls=falls)
+        sums = x[:, ::-1].cumsum(1)[:, ::-1] if falls else x.cumsum(1)
+        np.testing.assert_array_equal(y, 7 + sums + np.arange(lines)[:, None])
+    assert "from opposite ends of m" in kernel.explain(x, large, y, falls=falls)
 
 
 @pytest.mark.parametrize(("page", "boxes"), [(16, 8), (24, 16), (64, 2), (256, 1), (12, 0)])

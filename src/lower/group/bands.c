@@ -15,7 +15,6 @@ Node *take_digit(Writer *writer, Node **index, Node *radix) {
 typedef struct {
     Node *first, *width;
     Node *place; /* the program's, within it */
-    Node *descends;
 } Band;
 
 /* Of bands that are so wide, but for the last. */
@@ -23,53 +22,24 @@ static Band cut_band(Writer *writer, Node *index, Node *length, Node *others, in
     Node *place = take_digit(writer, &index, put_with(writer, LOOP_MULTIPLY, length, width));
     Node *first = put_with(writer, LOOP_MULTIPLY, index, width);
     Node *left = put_binary(writer, LOOP_SUBTRACT, others, first);
-    return (Band){first, put_with(writer, LOOP_MINIMUM, left, width), .place = place};
+    return (Band){first, put_with(writer, LOOP_MINIMUM, left, width), place};
 }
 
-static Band plain_band(Group *group, Node *index, Node *length, Node *others) {
-    Band band = cut_band(group->writer, index, length, others, group->plan->order.band);
-    band.descends = put_bool(group->writer, group->plan->order.uneven);
-    return band;
-}
-
-/* Groups that take programs back and forth get equal shares if the work never jumps, and turns only
- * every few rounds. So bands go up and down in turn. The last goes down, and takes in the rest. */
-static Band balanced_band(Group *group, Node *index, Node *length, Node *others) {
-    enum { ROUNDS = 4 };
-    Writer *writer = group->writer;
-    Node *wanted = put_with(writer, LOOP_ADD, put_with(writer, LOOP_SHIFT_RIGHT, length, 1),
-                            ROUNDS * group->plan->gpu->multiprocessors);
-    Node *width =
-        put_with(writer, LOOP_MAXIMUM, put_binary(writer, LOOP_DIVIDE, wanted, length), 1);
-    Node *programs = put_binary(writer, LOOP_MULTIPLY, length, width);
-    Node *bands = put_with(writer, LOOP_MAXIMUM, put_binary(writer, LOOP_DIVIDE, others, width), 1);
-    Node *last = put_with(writer, LOOP_ADD, bands, -1);
-    Node *number =
-        put_binary(writer, LOOP_MINIMUM, put_binary(writer, LOOP_DIVIDE, index, programs), last);
-    Node *later = put_binary(writer, LOOP_SUBTRACT, last, number);
-    Node *first = put_binary(writer, LOOP_MULTIPLY, number, width);
-    return (Band){first,
-                  put_select(writer, put_with(writer, LOOP_EQUAL, later, 0),
-                             put_binary(writer, LOOP_SUBTRACT, others, first), width),
-                  put_binary(writer, LOOP_SUBTRACT, index,
-                             put_binary(writer, LOOP_MULTIPLY, number, programs)),
-                  put_with(writer, LOOP_EQUAL, put_with(writer, LOOP_AND, later, 1), 0)};
-}
-
-/* Returns the value of the order's counter. `row` receives the program's place across the band. */
-static Node *place_in_band(Group *group, Band band, Node *length, Node **row) {
+/* Returns the value of the order's counter. `across` receives that of the others together. */
+static Node *locate_in_band(Group *group, Node *index, Node *length, Node *others, Node **across) {
     Writer *writer = group->writer;
     Order order = group->plan->order;
-    Node *place = band.place;
+    Band band = cut_band(writer, index, length, others, order.band);
     if (order.block > 1) {
-        Band block = cut_band(writer, place, band.width, length, order.block);
-        *row = block.place;
-        return put_binary(writer, LOOP_ADD, block.first, take_digit(writer, row, block.width));
+        Band block = cut_band(writer, band.place, band.width, length, order.block);
+        Node *along = take_digit(writer, &block.place, block.width);
+        *across = put_binary(writer, LOOP_ADD, band.first, block.place);
+        return put_binary(writer, LOOP_ADD, block.first, along);
     }
-    *row = take_digit(writer, &place, band.width);
+    *across = put_binary(writer, LOOP_ADD, band.first, take_digit(writer, &band.place, band.width));
     Node *last = put_with(writer, LOOP_ADD, length, -1);
-    Node *backwards = order.falls ? put_not(writer, band.descends) : band.descends;
-    return put_select(writer, backwards, put_binary(writer, LOOP_SUBTRACT, last, place), place);
+    return order.uneven && !order.falls ? put_binary(writer, LOOP_SUBTRACT, last, band.place)
+                                        : band.place;
 }
 
 typedef enum { COUNTER_ALONG, COUNTER_ACROSS, COUNTER_BATCH } CounterRole;
@@ -95,16 +65,15 @@ static Node **banded_coordinates(Group *group, const Programs *programs, Node *i
         if (role_of(order, i) == COUNTER_ACROSS)
             others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
     }
-    Node *length = trips[order.counter], *row;
+    Node *length = trips[order.counter];
     if (left[COUNTER_BATCH]) {
         numbers[COUNTER_BATCH] = index;
         index = take_digit(writer, &numbers[COUNTER_BATCH],
                            put_binary(writer, LOOP_MULTIPLY, others, length));
     }
-    Band band = is_dealt_back_and_forth(group->plan) ? balanced_band(group, index, length, others)
-                                                     : plain_band(group, index, length, others);
-    numbers[COUNTER_ALONG] = place_in_band(group, band, length, &row);
-    numbers[COUNTER_ACROSS] = put_binary(writer, LOOP_ADD, band.first, row);
+    numbers[COUNTER_ALONG] =
+        group->mirror ? locate_mirrored(group, index, &numbers[COUNTER_ACROSS])
+                      : locate_in_band(group, index, length, others, &numbers[COUNTER_ACROSS]);
     for (int i = count - 1; i >= 0; i--) {
         CounterRole role = role_of(order, i);
         Node *digit = --left[role] ? take_digit(writer, &numbers[role], trips[i]) : numbers[role];
@@ -126,7 +95,7 @@ Node **locate_program(Group *group, const Programs *programs, Node *index) {
     if (order.band <= 1 && !group->plan->factors.count)
         return quick_program_coordinates(group->lowering, programs, index);
     /* Uneven programs are long, and have no register to spare for joining two ways. */
-    if (order.band > 1 && is_dealt_back_and_forth(group->plan))
+    if (group->mirror)
         return banded_coordinates(group, programs, index);
     int count = group->loop->counters.count;
     Node **coordinates = NEW_ARRAY(group->context, Node *, count);

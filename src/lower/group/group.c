@@ -448,7 +448,7 @@ static void run_programs(Group *group, const Work *work, bool produces) {
     if (turn)
         put_set(writer, turn, put_with(writer, LOOP_XOR, put_get(writer, turn), 1));
     put_set(writer, round, put_binary(writer, LOOP_ADD, put_get(writer, round), groups));
-    if (group->plan->order.uneven)
+    if (group->mirror)
         put_set(writer, place,
                 put_binary(writer, LOOP_SUBTRACT, put_with(writer, LOOP_ADD, groups, -1),
                            put_get(writer, place)));
@@ -476,7 +476,7 @@ static void run_roles(Group *group, const Work *work) {
     /* The first loads wait for this, so it runs while another warp initialises the mbarriers. But
      * that upsets the assembler's choice of register banks, on which multiply-adds depend, and
      * uneven programs would spill. */
-    if (!multiplies_without_units(group) && !is_dealt_back_and_forth(plan)) {
+    if (!multiplies_without_units(group) && !group->mirror) {
         declare_next_share(group, work);
         begin_if(writer, produces);
         locate_ahead(group, first_share(group));
@@ -601,6 +601,8 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
         if (plan->order.band > 1 && !plan->order.uneven)
             groups = in_whole_sets(writer, groups, count, SET_SIZE / cluster_size(plan->cluster));
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
+        if (plan->order.uneven)
+            group->mirror = plan_mirror(host, &work.shares, plan->order.counter, groups);
     } else {
         int64_t most = MAX_THREADS / plan->threads / cluster_size(plan->cluster);
         group->first_program = begin_for(writer, put_i64(writer, 0), count, put_i64(writer, most));

@@ -20,6 +20,7 @@ typedef struct ProductRun ProductRun;
 typedef struct Deferral Deferral;
 typedef struct HeldPieces HeldPieces;
 typedef struct NextShare NextShare;
+typedef struct Mirror Mirror;
 
 typedef struct {
     Context *context;
@@ -38,6 +39,7 @@ typedef struct {
     Node *piece_slot;      /* a variable: the next slot of the ring that stores go through */
     HeldPieces *held;      /* or NULL */
     NextShare *next_share; /* or NULL */
+    Mirror *mirror;        /* if the programs are dealt back and forth */
     Node ***registers; /* by the id of a Tile's value: nodes, variables, or NULL where not live */
     Table kept_parts;  /* by Op.id: those of a deferred reduction */
     Ring *rings;       /* by Factor.id */
@@ -172,6 +174,10 @@ void zero_seamless_sums(Group *group);
 Node *take_digit(Writer *writer, Node **index, Node *radix);
 /* The trip that each counter is at, in the program of that number. */
 Node **locate_program(Group *group, const Programs *programs, Node *index);
+/* For so many groups, and programs whose work depends on that counter (mirror.c). */
+Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node *groups);
+/* Returns the trip that the counter is at. `line` receives that of the others together. */
+Node *locate_mirrored(Group *group, Node *index, Node **line);
 /* Works out the group's next program, if it has a NextShare (group.c). */
 void locate_next_share(Group *group);
 /* Computes the region's own scalars that need no tile. */
@@ -384,10 +390,5 @@ void store_in_pieces(Group *group, const Op *store);
 void send_held_pieces(Group *group, bool all);
 /* Until all but a warpgroup's last few have read their boxes. */
 void await_bulk_stores(Group *group, int unfinished);
-
-/* Whether each group takes several programs of uneven length, as causal attention has. */
-static inline bool is_dealt_back_and_forth(const GroupPlan *plan) {
-    return plan->order.uneven && plan->persistent;
-}
 
 #endif

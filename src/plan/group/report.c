@@ -129,7 +129,7 @@ static void report_group(const Planner *planner, LoopPlan *loop) {
         decide(planner, loop, line, "a barrier", "a group's next program uses the same memory");
     if (group->order.uneven && group->persistent)
         decide(planner, loop, line,
-               format_string(context, "programs run in bands across %s, up and down in turn",
+               format_string(context, "each group takes programs from opposite ends of %s in turn",
                              planner->loop->counters.items[group->order.counter].name),
                "their lengths differ, and so each group gets an equal share");
     else if (group->order.band > 1)

@@ -1,0 +1,87 @@
+/* The order of programs whose work grows along one counter, as in causal attention, for groups that
+ * take them back and forth.
+ *
+ * Call the programs that differ only in that counter a line, and rank them from the longest. Those
+ * of a line share their factors, so they should run at one time; and all groups should end
+ * together. So in one round the groups take the next programs from the front, line after line, and
+ * in the next each takes the mirror image of its own from the back. Any two such add up to the same
+ * work.
+ *
+ * The last few rounds take what is left in the middle, rank after rank, so that they end with the
+ * shortest. The first line of that tail may lack its long programs, and the last its short ones. */
+#include "lower/group/state.h"
+
+/* In the entry. */
+struct Mirror {
+    Node *groups, *count, *lines, *ranks;
+    Node *tail;      /* the number of its first program */
+    Node *tail_line; /* its first line */
+    /* The tail's first ranks have all its lines but the first, and its last ones mirror those. */
+    Node *outer_ranks, *outer_lines;
+    /* The ranks between have both of its end lines, or neither. */
+    Node *inner, *inner_line, *inner_lines; /* the numbers of their first program and line */
+};
+
+#define OF(code, a, b) put_binary(writer, LOOP_##code, a, b)
+#define WITH(code, a, b) put_with(writer, LOOP_##code, a, b)
+
+static Node *mirrored(Writer *writer, Node *number, Node *count) {
+    return OF(SUBTRACT, WITH(ADD, count, -1), number);
+}
+
+Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node *groups) {
+    enum { TAIL_LINES = 8 }; /* and a round, at least: fewer would not even out the last rounds */
+    Writer *writer = host->writer;
+    Mirror *mirror =
+        MAKE(host->context, Mirror, .groups = WITH(MAXIMUM, groups, 1), .count = programs->count);
+    Node *ranks = mirror->ranks = WITH(MAXIMUM, programs->trips[counter], 1);
+    mirror->lines = OF(DIVIDE, mirror->count, ranks);
+
+    Node *least = OF(ADD, mirror->groups, WITH(MULTIPLY, ranks, TAIL_LINES));
+    Node *spare = WITH(MAXIMUM, OF(SUBTRACT, mirror->count, least), 0);
+    Node *pairs =
+        OF(MULTIPLY, OF(DIVIDE, spare, WITH(MULTIPLY, mirror->groups, 2)), mirror->groups);
+    mirror->tail = WITH(MULTIPLY, pairs, 2);
+    mirror->tail_line = pairs;
+    Node *taken = take_digit(writer, &mirror->tail_line, ranks), *left = OF(SUBTRACT, ranks, taken);
+    Node *tail_lines = OF(SUBTRACT, mirror->lines, WITH(MULTIPLY, mirror->tail_line, 2));
+
+    mirror->outer_ranks = OF(MINIMUM, taken, left);
+    mirror->outer_lines = WITH(ADD, tail_lines, -1);
+    Node *lacking = put_convert(writer, OF(LESS, left, taken), TYPE_I64); /* lines at each end */
+    mirror->inner = OF(ADD, mirror->tail, OF(MULTIPLY, mirror->outer_ranks, mirror->outer_lines));
+    mirror->inner_line = OF(ADD, mirror->tail_line, lacking);
+    mirror->inner_lines = OF(SUBTRACT, tail_lines, WITH(MULTIPLY, lacking, 2));
+    return mirror;
+}
+
+Node *locate_mirrored(Group *group, Node *index, Node **line) {
+    Writer *writer = group->writer;
+#define GIVEN(field) capture(group->lowering, group->mirror->field)
+#define PICK(condition, a, b) put_select(writer, condition, a, b)
+    Node *both_ways = WITH(MULTIPLY, GIVEN(groups), 2), *rounds = index;
+    Node *place = take_digit(writer, &rounds, both_ways);
+    Node *returns = OF(LESS_EQUAL, GIVEN(groups), place);
+    Node *pair = OF(ADD, OF(MULTIPLY, rounds, GIVEN(groups)),
+                    PICK(returns, mirrored(writer, place, both_ways), place));
+
+    Node *in_tail = OF(SUBTRACT, index, GIVEN(tail)),
+         *to_end = mirrored(writer, index, GIVEN(count));
+    Node *ends = OF(LESS, to_end, OF(SUBTRACT, GIVEN(inner), GIVEN(tail)));
+    Node *outer = OF(OR, ends, OF(LESS, index, GIVEN(inner)));
+    Node *number = PICK(outer, PICK(ends, to_end, in_tail), OF(SUBTRACT, index, GIVEN(inner)));
+    Node *width = PICK(outer, GIVEN(outer_lines), GIVEN(inner_lines));
+    Node *first_line = PICK(outer, WITH(ADD, GIVEN(tail_line), 1), GIVEN(inner_line));
+    Node *first_rank = PICK(outer, put_i64(writer, 0), GIVEN(outer_ranks));
+
+    /* One division serves both parts. */
+    Node *paired = OF(LESS, index, GIVEN(tail)), *slow = PICK(paired, pair, number);
+    Node *fast = take_digit(writer, &slow, PICK(paired, GIVEN(ranks), width));
+    Node *rank = PICK(paired, fast, OF(ADD, first_rank, slow));
+    *line = PICK(paired, slow, OF(ADD, first_line, fast));
+
+    Node *mirrors = PICK(paired, returns, ends);
+    *line = PICK(mirrors, mirrored(writer, *line, GIVEN(lines)), *line);
+    Node *backwards = group->plan->order.falls ? mirrors : put_not(writer, mirrors);
+    return PICK(backwards, mirrored(writer, rank, GIVEN(ranks)), rank);
+}
