@@ -13,8 +13,7 @@ Node *lower_formula(Lowering *host, const Formula *formula) {
     static const Code codes[] = {
         [FORMULA_ADD] = LOOP_ADD,           [FORMULA_SUBTRACT] = LOOP_SUBTRACT,
         [FORMULA_MULTIPLY] = LOOP_MULTIPLY, [FORMULA_DIVIDE] = LOOP_DIVIDE,
-        [FORMULA_LESS] = LOOP_LESS,         [FORMULA_MINIMUM] = LOOP_MINIMUM,
-        [FORMULA_MAXIMUM] = LOOP_MAXIMUM,   [FORMULA_DIVIDE_UP] = LOOP_DIVIDE,
+        [FORMULA_LESS] = LOOP_LESS,         [FORMULA_DIVIDE_UP] = LOOP_DIVIDE,
         [FORMULA_DIVIDE_DOWN] = LOOP_DIVIDE};
     Writer *writer = host->writer;
     if (formula->kind == FORMULA_NUMBER)
@@ -33,6 +32,12 @@ Node *lower_formula(Lowering *host, const Formula *formula) {
     Node *left = lower_formula(host, formula->left), *right = lower_formula(host, formula->right);
     if (formula->kind == FORMULA_GEOMETRIC_MEAN)
         return put_unary(writer, LOOP_SQRT, put_binary(writer, LOOP_MULTIPLY, left, right));
+    /* As evaluate_formula has them. LOOP_MINIMUM takes several instructions to pass NaN on. */
+    if (formula->kind == FORMULA_MINIMUM || formula->kind == FORMULA_MAXIMUM) {
+        Node *less = put_binary(writer, LOOP_LESS, left, right);
+        return formula->kind == FORMULA_MINIMUM ? put_select(writer, less, left, right)
+                                                : put_select(writer, less, right, left);
+    }
     Node *result = as_number(writer, put_binary(writer, codes[formula->kind], left, right));
     return formula->kind < FORMULA_DIVIDE_UP
                ? result

@@ -114,6 +114,26 @@ static int list_parts(Context *context, Parts *parts, const Formula *formula) {
     return parts->count - 1;
 }
 
+/* The commonest kinds have loops of their own, which the C compiler vectorises. */
+static void evaluate_batch(const Formula *formula, const Sizes *sizes, int length, const double *a,
+                           const double *b, double *values) {
+#define EACH_LAUNCH(KIND)                                                                          \
+    case KIND:                                                                                     \
+        for (int i = 0; i < BATCH; i++)                                                            \
+            values[i] = own_value(&(Formula){.kind = (KIND)}, NULL, a[i], b[i]);                   \
+        break
+    switch (formula->kind) {
+        EACH_LAUNCH(FORMULA_ADD);
+        EACH_LAUNCH(FORMULA_MULTIPLY);
+        EACH_LAUNCH(FORMULA_DIVIDE);
+        EACH_LAUNCH(FORMULA_MINIMUM);
+        EACH_LAUNCH(FORMULA_MAXIMUM);
+    default:
+        for (int i = 0; i < length; i++)
+            values[i] = own_value(formula, &sizes[i], a[i], b[i]);
+    }
+}
+
 void evaluate_at_each(Context *context, const Formula *formula, const Sizes *sizes, int count,
                       double *values) {
     Parts parts = {0};
@@ -123,9 +143,9 @@ void evaluate_at_each(Context *context, const Formula *formula, const Sizes *siz
         int length = (int)smaller(BATCH, count - first);
         for (int p = 0; p <= whole; p++) {
             Part part = parts.items[p];
-            for (int i = 0; i < length && (!first || part.formula->kind != FORMULA_NUMBER); i++)
-                results[p][i] = own_value(part.formula, &sizes[first + i], results[part.left][i],
-                                          results[part.right][i]);
+            if (!first || part.formula->kind != FORMULA_NUMBER)
+                evaluate_batch(part.formula, sizes + first, length, results[part.left],
+                               results[part.right], results[p]);
         }
         memcpy(values + first, results[whole], (size_t)length * sizeof *values);
     }

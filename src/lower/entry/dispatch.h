@@ -10,8 +10,8 @@ Node *lower_pick(Lowering *host, const Choice *choice);
 /* Calls `run` for each alternative, with its plan, under the test that the launch takes it. */
 void lower_choice(Lowering *host, const Choice *choice,
                   void (*run)(Lowering *host, const Alternative *alternative));
-/* A bool: whether this launch needs none of the alternatives that were left out, and fits the
- * hints. */
-Node *picks_only_what_is_kept(Lowering *host, const Version *version);
+/* Returns ENTRY_NOT_COMPILED if this launch needs an alternative that was left out, or does not fit
+ * the hints. */
+void return_unless_compiled(Lowering *host, const Version *version);
 
 #endif

@@ -79,8 +79,8 @@ Routine *lower_entry(Context *context, const Choice *schedule, Unit *unit, const
     if (schedule->alternatives.count == 1) {
         begin_if(writer, put_binary(writer, LOOP_EQUAL, host->services,
                                     put_constant(writer, host->services->kind, 0)));
-        host_return_if(host, picks_only_what_is_kept(host, plan->version), ENTRY_OK);
-        PUT(writer, LOOP_RETURN, NO_KIND, put_integer(writer, TYPE_I32, ENTRY_NOT_COMPILED));
+        return_unless_compiled(host, plan->version);
+        PUT(writer, LOOP_RETURN, NO_KIND, put_integer(writer, TYPE_I32, ENTRY_OK));
         end_block(writer);
     }
     host->mapping = host->stop =
