@@ -215,6 +215,9 @@ static void lower_trip(const Loop *loop, Node *trip, bool full) {
     if (loop->scales.count)
         advance_scales(loop, trip);
     enter_trip(loop, trip);
+    if (loop->step->speculation.scores)
+        loop->group->deferral->length =
+            loop->group->lowering->lengths[loop->op->counters.items[0].span->id];
     if (full)
         take_as_full(loop);
     if (loop->step->deferred.mma)
@@ -278,18 +281,19 @@ static void lower_guarded_trips(const Loop *loop, Node *first) {
 static void lower_trips(const Loop *loop) {
     Writer *writer = loop->group->writer;
     Node *first = loop->first;
-    if (loop->step->guards.count) {
+    bool one_body = loop->step->speculation.scores != NULL;
+    if (loop->step->guards.count && !one_body) {
         lower_guarded_trips(loop, first);
         return;
     }
-    first = loop->step->full_body ? lower_full_trips(loop, first) : first;
+    first = loop->step->full_body && !one_body ? lower_full_trips(loop, first) : first;
     /* Counting up to 0 keeps the assembler from working out the bound again in each iteration. */
     Node *origin = loop->step->adds_parts ? loop->trips : put_i64(writer, 0);
     Node *count =
         begin_for(writer, put_binary(writer, LOOP_SUBTRACT, first, origin),
                   loop->step->adds_parts ? put_i64(writer, 0) : loop->trips, put_i64(writer, 1));
     count->count = 1;
-    lower_trip(loop, put_binary(writer, LOOP_ADD, count, origin), false);
+    lower_trip(loop, put_binary(writer, LOOP_ADD, count, origin), one_body);
     end_block(writer);
 }
 

@@ -57,7 +57,8 @@ Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node 
 
 Node *locate_mirrored(Group *group, Node *index, Node **line) {
     Writer *writer = group->writer;
-#define GIVEN(field) capture(group->lowering, group->mirror->field)
+    ElementType type = index->kind.element;
+#define GIVEN(field) put_convert(writer, capture(group->lowering, group->mirror->field), type)
 #define PICK(condition, a, b) put_select(writer, condition, a, b)
     Node *both_ways = WITH(MULTIPLY, GIVEN(groups), 2), *rounds = index;
     Node *place = take_digit(writer, &rounds, both_ways);
@@ -72,7 +73,7 @@ Node *locate_mirrored(Group *group, Node *index, Node **line) {
     Node *number = PICK(outer, PICK(ends, to_end, in_tail), OF(SUBTRACT, index, GIVEN(inner)));
     Node *width = PICK(outer, GIVEN(outer_lines), GIVEN(inner_lines));
     Node *first_line = PICK(outer, WITH(ADD, GIVEN(tail_line), 1), GIVEN(inner_line));
-    Node *first_rank = PICK(outer, put_i64(writer, 0), GIVEN(outer_ranks));
+    Node *first_rank = PICK(outer, put_integer(writer, type, 0), GIVEN(outer_ranks));
 
     /* One division serves both parts. */
     Node *paired = OF(LESS, index, GIVEN(tail)), *slow = PICK(paired, pair, number);

@@ -214,6 +214,8 @@ void lower_speculating_body(Group *group, const Op *loop, void (*carry)(const vo
     const Op *rest = deferral->plan->leader->next, *end = loop->regions[0]->last;
     Node *moderate = warp_is_within(group, speculation->top, moderate_top);
     lower_ops(group, loop->regions[0]->first, rest);
+    if (speculation->scores)
+        mask_scores(group, loop, deferral->length);
     put_set(writer, deferral->rescales, put_bool(writer, true));
     deferral->speculates = true;
 

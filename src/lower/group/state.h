@@ -195,6 +195,9 @@ void finish_late_sum(Group *group, const LateSum *sum);
 /* Whether some element of the present tile is not as expected. */
 Node *guard_fails(Group *group, const Guard *guard);
 Lanes read_guard(Group *group, const Guard *guard, const Point *point);
+/* Applies the masks of Speculation.scores to the first product, in place, in a body that takes the
+ * guards for granted and its tile as full. `length` is the tile's real one. */
+void mask_scores(Group *group, const Op *loop, Node *length);
 
 /* A product by wgmma (product.c). It goes on while the threads do other work, so from its issue to
  * its wait nothing may touch its variables or release its factors' stages. */
@@ -230,6 +233,7 @@ struct Deferral {
     Node *rescales, **fragments;
     bool speculates;           /* in the body being written */
     const Speculation *trying; /* the one whose try is being written, or NULL */
+    Node *length;              /* of the present tile, even where that is taken as full */
     Node *pending; /* whether an earlier iteration has left its product to the present one */
 };
 

@@ -250,6 +250,9 @@ typedef struct {
     const Op *reduction, *maximum; /* which the try leaves out */
     const Value *top;              /* the carried maximum */
     const Op *sum;                 /* of the weights, which stays in threads */
+    /* If not NULL, the loop has only that body. This is then what its masks make of the first
+     * product, under a branch (score_masks.c). */
+    const Value *scores;
 } Speculation;
 
 /* A carried sum of which the threads that differ in this bit set each hold a part. */

@@ -126,6 +126,8 @@ bool reserve_fragments(Planner *planner, const Op *mma);
 bool is_private(const Planner *planner, const Op *op);
 /* For one that has a deferred product (speculation.c). */
 void plan_speculation(Planner *planner, const Op *loop);
+/* For one that has a Speculation (score_masks.c). */
+void plan_score_masks(Planner *planner, const Op *loop);
 /* Guards (guards.c), for a loop that has a body for full tiles. */
 void find_guards(Planner *planner, const Op *loop);
 /* Gives it a GroupStep.fed if it is worth copying ahead (fed_loads.c). */

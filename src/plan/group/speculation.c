@@ -65,4 +65,5 @@ void plan_speculation(Planner *planner, const Op *loop) {
         return;
     found.top = operand(found.maximum, operand(found.maximum, 0)->op != NULL);
     step->speculation = found;
+    plan_score_masks(planner, loop);
 }
