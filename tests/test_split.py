@@ -118,6 +118,23 @@ def test_causal_attention_over_many_keys(tilec, tmp_path, device):
     np.testing.assert_allclose(out["O"], weights @ v / weights.sum(-1, keepdims=True), atol=1e-5)
 
 
+def test_a_loop_makes_its_atomics_once_in_parts(tilec, tmp_path, device):
+    x, y = np.sign(normal(5, 8)), np.sign(normal(900, 8))
+    out = run(tilec, tmp_path, "both_gradients", {"X": x, "Y": y}, "--target", device, "--split", "7")
+    np.testing.assert_array_equal(out["DX"], 1 + x @ y.T @ y)
+    np.testing.assert_array_equal(out["DY"], y @ x.T @ x)
+    call = f"{KERNELS}:both_gradients M=5 N=900 D=8 running=true --split 7"
+    assert SPLIT not in picked(tilec, *call.split())
+
+
+@pytest.mark.parametrize(("batch", "parts"), [(1, True), (4, False)])
+def test_a_backward_pass_with_few_key_heads_is_split(tilec, batch, parts):
+    path = ROOT / "examples" / "attention_backward.tile"
+    sizes = f"T=bf16 Wide=f32 B={batch} Hq=32 Hkv=8 Lq=2048 Lk=2048 D=128 Dv=128"
+    gpu = "--target", "cuda", "--arch", "sm_90a"
+    assert (SPLIT in picked(tilec, f"{path}:backward", *sizes.split(), *gpu)) == parts
+
+
 @pytest.mark.parametrize("name", ["decaying", "in_place_steps", "last_wins"])
 def test_iterations_that_depend_on_each_other_stay_in_order(tilec, name):
     assert SPLIT not in picked(tilec, f"{KERNELS}:{name}", "N=1000000")

@@ -10,6 +10,7 @@
  * Each loop that carries something gets a parallel loop of its own for its partial results, in
  * which the loops before it are replaced by combining theirs. A loop that stores runs last, in
  * parts too, each of which starts from the combination of those before it: that is a parallel scan.
+ * A loop that only has atomics beside its sums, as a backward pass does, makes them in its parts.
  * Partial results are combined in a fixed order, and the number of parts depends only on the sizes.
  */
 #include "ir/clone.h"
@@ -152,7 +153,7 @@ static void apply(Scheduler *scheduler, Op *program) {
     for (int i = 0; i < split.loops.count; i++) {
         Op *loop = loops[i];
         combine_after(builder, loop, &partials[i], parts);
-        if (!writes_memory(loop)) {
+        if (!runs_last(loop)) {
             remove_op(loop);
             continue;
         }

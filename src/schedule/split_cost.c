@@ -124,7 +124,7 @@ static const Formula *most_combined_parts(const Workload *workload, const Split 
         const Op *loop = op_at(workload->loop, split->loops.items[i]);
         cycles = cycles_formula(workload, loop, loop->next);
         for (int k = 0;
-             k < loop->results.count && (i + 1 < split->loops.count || writes_memory(loop)); k++) {
+             k < loop->results.count && (i + 1 < split->loops.count || runs_last(loop)); k++) {
             const Formula *own = moving_formula(workload, loop->results.items[k]);
             partials = partials ? formula_of(context, FORMULA_ADD, partials, own) : own;
         }
@@ -210,13 +210,24 @@ const Formula *parts_formula(const Workload *workload, const Split *split) {
     return formula_with(context, FORMULA_MAXIMUM, parts, 1);
 }
 
-/* The cycles of so many programs, each of which takes `cycles`. */
+/* Whether its programs go over different numbers of tiles, as causal ones do. */
+static bool is_uneven(const Op *program) {
+    EACH_OP(op, program->regions[0])
+        for (int bound = 0; op->code == OP_FOR && op->counters.items[0].span && bound < 2; bound++)
+            if (defined_within(operand(op, bound), program->regions[0]) &&
+                !defined_within(operand(op, !bound), program->regions[0]))
+                return true;
+    return false;
+}
+
+/* The cycles of so many programs, which take `cycles` on average. */
 static const Formula *in_rounds(const Workload *workload, const Formula *programs,
                                 const Formula *cycles) {
     Context *context = workload->scheduler->builder.context;
     const Formula *rounds =
         formula_with(context, FORMULA_DIVIDE, programs, capacity_for(workload).programs);
-    return formula_of(context, FORMULA_MULTIPLY, formula_with(context, FORMULA_MAXIMUM, rounds, 1),
+    double longest = workload->computes && is_uneven(workload->loop) ? 2 : 1;
+    return formula_of(context, FORMULA_MULTIPLY, formula_with(context, FORMULA_MAXIMUM, rounds, longest),
                       cycles);
 }
 
@@ -229,7 +240,7 @@ static const Formula *split_cost(const Workload *workload, const Split *split,
     const Op *after = program->regions[0]->first;
     for (int i = 0; i < split->loops.count; i++) {
         const Op *loop = op_at(program, split->loops.items[i]);
-        int runs = writes_memory(loop) + (loop->results.count > 0);
+        int runs = runs_last(loop) + (loop->results.count > 0);
         added += loop->results.count > 0;
         repeated =
             formula_of(context, FORMULA_ADD, repeated, cycles_formula(workload, after, loop));

@@ -24,6 +24,13 @@ bool writes_memory(const Op *op) {
     return found;
 }
 
+bool runs_last(const Op *loop) {
+    EACH_OP(op, loop->regions[0])
+        if (op->code == OP_STORE)
+            return true;
+    return !loop->results.count && writes_memory(loop);
+}
+
 /* Whether an index is the span's own, times a small constant, plus what its loop does not change.
  */
 static bool follows_span(const Value *index, const Span *span, bool scaled) {
@@ -113,7 +120,7 @@ static bool can_run_in_parts(const Scheduler *scheduler, const Op *loop) {
     if (count->kind == FORMULA_NUMBER && count->number <= (heavy || asked ? 1 : SHORT_LOOP))
         return false;
     /* A scan's two runs must be cut alike, whatever tile sizes their programs get. */
-    for (int i = 0; i < 2 && loop->results.count && writes_memory(loop); i++)
+    for (int i = 0; i < 2 && loop->results.count && runs_last(loop); i++)
         if (defined_within(operand(loop, i), loop->parent))
             return false;
     for (int i = 0; i < loop->results.count; i++)
@@ -161,34 +168,85 @@ static bool survives_split(const Conflict *conflict, const void *split) {
                            : read < written && !writes_memory(loop);
 }
 
+static bool any_marked(const bool *marks, const Op *op, int operands) {
+    for (int i = 0; i < operands; i++)
+        if (marks[operand(op, i)->id])
+            return true;
+    return false;
+}
+
+static void mark_from(bool *marks, const Values *values, int first) {
+    for (int i = first; i < values->count; i++)
+        marks[values->items[i]->id] = true;
+}
+
+/* Whether what a loop writes may depend on anything that it, or a loop inside it, carries. */
+static bool writes_follow_carried(const Scheduler *scheduler, const Op *loop) {
+    bool *follows =
+        NEW_ARRAY(scheduler->builder.context, bool, scheduler->builder.function->value_count);
+    mark_from(follows, &loop->regions[0]->arguments, 1);
+    EACH_OP(op, loop->regions[0]) {
+        bool counted = op->code == OP_FOR && is_number(operand(op->regions[0]->last, 0), 1);
+        bool carries = op->regions[0] && op->code != OP_IF;
+        bool depends =
+            counted ? any_marked(follows, op, 2) : carries || any_marked(follows, op, op->operands.count);
+        if (depends && writes_memory(op))
+            return true;
+        if (carries)
+            mark_from(follows, &op->regions[0]->arguments, !depends);
+        if (depends || carries)
+            mark_from(follows, op->code == OP_YIELD ? &op->parent->owner->results : &op->results, 0);
+    }
+    return false;
+}
+
+/* Marks the operations that only serve to compute a value. */
+static void mark_sole_sources(const Value *value, const int *uses, bool *marks) {
+    if (!value->op || uses[value->id] > 1 || value->op->regions[0])
+        return;
+    marks[value->op->id] = true;
+    for (int i = 0; i < value->op->operands.count; i++)
+        mark_sole_sources(operand(value->op, i), uses, marks);
+}
+
+/* Whether the program's own tiles may be cut in one way in each of the parallel loops that it
+ * becomes. What is only asserted, or only goes to an atomic, is computed in one of them. */
+static bool can_be_cut_anew(const Scheduler *scheduler, const Op *program) {
+    const Function *function = scheduler->builder.function;
+    const int *uses = count_uses(scheduler->builder.context, scheduler->builder.function);
+    bool *for_atomic = NEW_ARRAY(scheduler->builder.context, bool, function->op_count);
+    EACH_OP(op, program->regions[0])
+        if (op->code == OP_ATOMIC && op->parent->owner != program)
+            mark_sole_sources(operand(op, 0), uses, for_atomic);
+    EACH_OP(op, program->regions[0]) {
+        bool only_asserted = op->code == OP_REDUCE && op->combiner == OP_AND && op->next &&
+                             op->next->code == OP_ASSERT && uses[result_of(op)->id] == 1 &&
+                             operand(op->next, 0) == result_of(op);
+        if (!only_asserted && !(for_atomic[op->id] && op->code == OP_MMA) && sees_cuts(op, program))
+            return false;
+    }
+    return true;
+}
+
 bool find_split(const Scheduler *scheduler, const Op *program, Split *split) {
     const Region *body = program->regions[0];
     if (scheduler->options->precise || program->binding != BIND_NONE)
         return false;
-    bool written = false, reorders = false, keeps_results = false, atomics = false;
+    bool written = false, reorders = false, keeps_results = false;
     int place = 0;
     for (const Op *op = body->first; op; op = op->next, place++) {
         if (can_run_in_parts(scheduler, op)) {
             PUSH(scheduler->builder.context, split->loops, place);
-            split->stores_in_parts |= writes_memory(op);
-            reorders |= written || writes_memory(op);
+            split->stores_in_parts |= runs_last(op);
+            reorders |= written || runs_last(op) ||
+                        (writes_memory(op) && (!atomics_are_unseen(scheduler, program) ||
+                                               writes_follow_carried(scheduler, op)));
         } else {
             keeps_results |= writes_memory(op) && op->results.count;
         }
         written |= writes_memory(op);
     }
-    const int *uses = split->loops.count
-                          ? count_uses(scheduler->builder.context, scheduler->builder.function)
-                          : NULL;
-    for (const Op *op = body->first; op && uses; op = walk_next(body, op)) {
-        atomics |= op->code == OP_ATOMIC;
-        bool only_asserted = op->code == OP_REDUCE && op->combiner == OP_AND && op->next &&
-                             op->next->code == OP_ASSERT && uses[result_of(op)->id] == 1 &&
-                             operand(op->next, 0) == result_of(op);
-        if (!only_asserted && sees_cuts(op, program))
-            return false;
-    }
-    return split->loops.count &&
-           (!reorders || (!atomics && !keeps_results &&
+    return split->loops.count && can_be_cut_anew(scheduler, program) &&
+           (!reorders || (!uses_if_atomic(scheduler, program) && !keeps_results &&
                           conflicts_are_all(scheduler, program, survives_split, split)));
 }

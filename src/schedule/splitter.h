@@ -16,6 +16,8 @@ bool find_split(const Scheduler *scheduler, const Op *program, Split *split);
 Op *op_at(const Op *program, int place);
 /* Whether it, or an operation inside it, writes memory. */
 bool writes_memory(const Op *op);
+/* Whether a loop that is split runs in the last parallel loop, to write. */
+bool runs_last(const Op *loop);
 /* A part of the loop is a multiple of so many indexes. */
 int64_t granule_of(const Scheduler *scheduler, const Op *loop);
 

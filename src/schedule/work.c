@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "prep/rewrite.h"
+#include "schedule/conflicts.h"
 #include "schedule/units.h"
 #include "types/entry.h"
 
@@ -240,8 +241,11 @@ bool measure_large_tiles(const Workload *usual, Workload *large) {
 
 Workload measure_efficient_tiles(const Scheduler *scheduler, const Op *loop) {
     Workload workload = measure_workload(scheduler, loop);
-    workload.computes =
-        scheduler->target->gpu && workload.multiplies && !uses_tensor_cores(&workload);
+    int products = 0;
+    EACH_OP(op, loop->regions[0])
+        products += is_matrix_product(op);
+    workload.computes = scheduler->target->gpu && workload.multiplies &&
+                        (!uses_tensor_cores(&workload) || (products > 2 && uses_if_atomic(scheduler, loop)));
     if (workload.computes)
         double_tiles(&workload);
     return workload;

@@ -39,7 +39,8 @@ Workload measure_workload(const Scheduler *scheduler, const Op *loop);
 /* The same with tiles twice as long each way, if tensor cores multiply them; else false. */
 bool measure_large_tiles(const Workload *usual, Workload *large);
 /* A GPU's plain multiply-adds run at full speed only in such tiles, and are then bound by
- * arithmetic and not by loads: the workload `computes`. Any other is as measure_workload has it. */
+ * arithmetic and not by loads: the workload `computes`. So does a backward pass, which has several
+ * products and atomics. Any other is as measure_workload has it. */
 Workload measure_efficient_tiles(const Scheduler *scheduler, const Op *loop);
 const Formula *programs_formula(const Workload *workload);
 /* The cycles that one program spends in the operations from `first` up to `end`. */
