@@ -89,13 +89,38 @@ def test_a_lagging_maximum_catches_up(element, extra):
         np.testing.assert_allclose(actual, extras[extra], 1e-5, 1e-3)
 
 
+@pytest.mark.parametrize("form", range(6))
+def test_a_loop_has_one_body_if_masks_only_replace_scores(tilec, form):
+    text = explain(tilec, f"{KERNELS}:some_keys M=65536 N=4096 D=64 count=999 form={form}")
+    assert "maximum is raised only" in text
+    assert ("branch to it" in text) == (form < 3)
+
+
+@pytest.mark.parametrize("form", range(6))
+def test_keys_past_the_loops_end_have_no_weight(form):
+    need("cuda")
+    data = ref.Data("f16")
+    kernel = package.load(KERNELS).some_keys.options(target="cuda", warps=8, split=1)
+    for count in 1, 127, 128, 300, 641:
+        q, k, v = (data.values(rows, 64) for rows in (500, 700, 700))
+        bias = np.cos(np.arange(700, dtype="f4")) * -2
+        k[count:], v[count:], bias[count:] = np.nan, np.nan, np.nan
+        scores = ref.wide(q) @ ref.wide(k[:count]).T * 0.2
+        ahead = np.arange(count) - np.arange(500)[:, None]
+        seen = {1: ahead <= 50, 2: (ahead <= 50) & (ahead > -300), 5: bias[:count] < 1}
+        scores = {3: 3 * np.tanh(scores), 4: scores + bias[:count]}.get(form, scores)
+        weights = np.exp(scores) * seen.get(form, True)
+        expected = weights @ ref.wide(v[:count]) / np.maximum(weights.sum(-1, keepdims=True), 1e-99)
+        np.testing.assert_allclose(kernel(q, k, v, bias, count=count, form=form), expected, 0, 0.01)
+
+
 @pytest.mark.parametrize("falls", [False, True])
-@pytest.mark.parametrize(("target", "most"), [("opencl", 17), ("cuda", 500)])
-def test_uneven_programs_each_run_once(target, most, falls):
+@pytest.mark.parametrize(("target", "most", "bits"), [("opencl", 17, 14), ("cuda", 500, 17)])
+def test_uneven_programs_each_run_once(target, most, bits, falls):
     """The shapes cut the first line of the last rounds at different ranks."""
     need(target)
     kernel = package.load(KERNELS).triangle.options(target=target)
-    large = np.eye(1, 1 << 14, dtype="i4")[0]
+    large = np.eye(1, 1 << bits, dtype="i4")[0]
     for lines, ranks in itertools.product(range(most, most // 2, -most // 8), (1, 5)):
         x = np.arange(lines * ranks, dtype="i4").reshape(lines, ranks)
         y = np.full_like(x, 7)

@@ -120,7 +120,9 @@ def test_causal_attention_over_many_keys(tilec, tmp_path, device):
 
 def test_a_loop_makes_its_atomics_once_in_parts(tilec, tmp_path, device):
     x, y = np.sign(normal(5, 8)), np.sign(normal(900, 8))
-    out = run(tilec, tmp_path, "both_gradients", {"X": x, "Y": y}, "--target", device, "--split", "7")
+    out = run(
+        tilec, tmp_path, "both_gradients", {"X": x, "Y": y}, "--target", device, "--split", "7"
+    )
     np.testing.assert_array_equal(out["DX"], 1 + x @ y.T @ y)
     np.testing.assert_array_equal(out["DY"], y @ x.T @ x)
     call = f"{KERNELS}:both_gradients M=5 N=900 D=8 running=true --split 7"

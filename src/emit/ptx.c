@@ -254,6 +254,8 @@ static const struct {
     {LOOP_WARP_ALL, .text =
                         "{ .reg .pred vote; setp.ne.u32 vote, $0, 0; "
                         "vote.sync.all.pred vote, vote, 0xffffffff; selp.u32 $r, 1, 0, vote; }"},
+    {LOOP_ELECT, .text = "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; "
+                         "selp.u32 $r, 1, 0, chosen; }"},
     {LOOP_PING_PONG_WAIT, .write = ping_pong},
     {LOOP_PING_PONG_RELEASE, .write = ping_pong},
     {LOOP_TAKE_REGISTERS, .text = "setmaxnreg.inc.sync.aligned.u32 $c;"},

@@ -177,7 +177,9 @@ static void print_node(Printer *printer, const Node *node) {
                            operand_text(printer, node, 0, 0)));
         return;
     case LOOP_VARIABLE:
-        for (int lane = 0; lane < lanes; lane++)
+        if (node->count)
+            declare_lanes(printer, node);
+        for (int lane = 0; lane < lanes && !node->count; lane++)
             define_lane(printer, node, lane, "0");
         return;
     case LOOP_GET:

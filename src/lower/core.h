@@ -171,8 +171,10 @@ void enter_program(Lowering *lowering, const Programs *programs, Node *const *co
 Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index);
 /* The same of an i64 in a GPU's kernel, which then divides only past 2^31 programs. */
 Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Node *index);
-/* In a GPU's kernel: a u32 below 2^31, over a positive i64 of the entry. */
+/* In a GPU's kernel: a u32 below 2^31, over an i64 of the entry, or 1 if that is less. */
 Node *divide_small(Lowering *kernel, Node *number, Node *radix);
+/* Divides *number so, and returns the remainder. */
+Node *take_small_digit(Lowering *kernel, Node **number, Node *radix);
 
 /* Services (lower/host.c), in the entry. A failure returns. */
 

@@ -150,7 +150,7 @@ void enter_program(Lowering *lowering, const Programs *programs, Node *const *co
  * entry works those two out. */
 Node *divide_small(Lowering *kernel, Node *number, Node *radix) {
     Writer *writer = kernel->writer, *host = kernel->host->writer;
-    radix = put_with(host, LOOP_MINIMUM, radix, INT64_C(1) << 31);
+    radix = put_with(host, LOOP_MAXIMUM, put_with(host, LOOP_MINIMUM, radix, INT64_C(1) << 31), 1);
     /* The exponent of 2 * radix - 1 is the least n with 2^n >= radix. */
     Node *odd = put_with(host, LOOP_ADD, put_with(host, LOOP_MULTIPLY, radix, 2), -1);
     Node *bits = put_retype(host, put_convert(host, odd, TYPE_F64), TYPE_I64);
@@ -169,6 +169,15 @@ Node *divide_small(Lowering *kernel, Node *number, Node *radix) {
         writer, LOOP_SHIFT_RIGHT,
         put_convert(writer, put_with(writer, LOOP_SHIFT_RIGHT, product, 32), TYPE_U32),
         capture(kernel, rest));
+}
+
+Node *take_small_digit(Lowering *kernel, Node **number, Node *radix) {
+    Writer *writer = kernel->writer;
+    Node *whole = *number;
+    *number = divide_small(kernel, whole, radix);
+    radix = put_convert(writer, capture(kernel, radix), TYPE_U32);
+    return put_binary(writer, LOOP_SUBTRACT, whole,
+                      put_binary(writer, LOOP_MULTIPLY, *number, radix));
 }
 
 Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index) {
@@ -197,14 +206,7 @@ Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Nod
     Node **coordinates = NEW_ARRAY(kernel->context, Node *, counters);
     Node *number = put_convert(writer, index, TYPE_U32);
     for (int i = counters - 1; i >= 0; i--) {
-        Node *digit = number;
-        if (i) {
-            Node *radix = put_with(kernel->host->writer, LOOP_MAXIMUM, programs->trips[i], 1);
-            number = divide_small(kernel, number, radix);
-            radix = put_convert(writer, capture(kernel, radix), TYPE_U32);
-            digit = put_binary(writer, LOOP_SUBTRACT, digit,
-                               put_binary(writer, LOOP_MULTIPLY, number, radix));
-        }
+        Node *digit = i ? take_small_digit(kernel, &number, programs->trips[i]) : number;
         coordinates[i] = put_variable(writer, put_convert(writer, digit, TYPE_I64));
     }
     begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, INT32_MAX), index));

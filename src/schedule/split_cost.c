@@ -123,8 +123,8 @@ static const Formula *most_combined_parts(const Workload *workload, const Split 
     for (int i = 0; i < split->loops.count; i++) {
         const Op *loop = op_at(workload->loop, split->loops.items[i]);
         cycles = cycles_formula(workload, loop, loop->next);
-        for (int k = 0;
-             k < loop->results.count && (i + 1 < split->loops.count || runs_last(loop)); k++) {
+        for (int k = 0; k < loop->results.count && (i + 1 < split->loops.count || runs_last(loop));
+             k++) {
             const Formula *own = moving_formula(workload, loop->results.items[k]);
             partials = partials ? formula_of(context, FORMULA_ADD, partials, own) : own;
         }
@@ -227,8 +227,8 @@ static const Formula *in_rounds(const Workload *workload, const Formula *program
     const Formula *rounds =
         formula_with(context, FORMULA_DIVIDE, programs, capacity_for(workload).programs);
     double longest = workload->computes && is_uneven(workload->loop) ? 2 : 1;
-    return formula_of(context, FORMULA_MULTIPLY, formula_with(context, FORMULA_MAXIMUM, rounds, longest),
-                      cycles);
+    return formula_of(context, FORMULA_MULTIPLY,
+                      formula_with(context, FORMULA_MAXIMUM, rounds, longest), cycles);
 }
 
 static const Formula *split_cost(const Workload *workload, const Split *split,

@@ -188,14 +188,15 @@ static bool writes_follow_carried(const Scheduler *scheduler, const Op *loop) {
     EACH_OP(op, loop->regions[0]) {
         bool counted = op->code == OP_FOR && is_number(operand(op->regions[0]->last, 0), 1);
         bool carries = op->regions[0] && op->code != OP_IF;
-        bool depends =
-            counted ? any_marked(follows, op, 2) : carries || any_marked(follows, op, op->operands.count);
+        bool depends = counted ? any_marked(follows, op, 2)
+                               : carries || any_marked(follows, op, op->operands.count);
         if (depends && writes_memory(op))
             return true;
         if (carries)
             mark_from(follows, &op->regions[0]->arguments, !depends);
         if (depends || carries)
-            mark_from(follows, op->code == OP_YIELD ? &op->parent->owner->results : &op->results, 0);
+            mark_from(follows, op->code == OP_YIELD ? &op->parent->owner->results : &op->results,
+                      0);
     }
     return false;
 }

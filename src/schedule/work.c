@@ -244,8 +244,9 @@ Workload measure_efficient_tiles(const Scheduler *scheduler, const Op *loop) {
     int products = 0;
     EACH_OP(op, loop->regions[0])
         products += is_matrix_product(op);
-    workload.computes = scheduler->target->gpu && workload.multiplies &&
-                        (!uses_tensor_cores(&workload) || (products > 2 && uses_if_atomic(scheduler, loop)));
+    workload.computes =
+        scheduler->target->gpu && workload.multiplies &&
+        (!uses_tensor_cores(&workload) || (products > 2 && uses_if_atomic(scheduler, loop)));
     if (workload.computes)
         double_tiles(&workload);
     return workload;

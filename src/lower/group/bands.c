@@ -1,4 +1,5 @@
 /* Which program has a given number. Most that multiply run in bands (Order in plan/group/group.h).
+ * A program's first loads wait for this, so every divisor comes from the entry, with its inverse.
  */
 #include "lower/group/state.h"
 
@@ -10,36 +11,57 @@ Node *take_digit(Writer *writer, Node **index, Node *radix) {
     return digit;
 }
 
-/* The band of a program. It has `width` of the other counters' values from `first` on, each with
- * all `length` values of the order's counter. */
-typedef struct {
-    Node *first, *width;
-    Node *place; /* the program's, within it */
-} Band;
-
-/* Of bands that are so wide, but for the last. */
-static Band cut_band(Writer *writer, Node *index, Node *length, Node *others, int64_t width) {
-    Node *place = take_digit(writer, &index, put_with(writer, LOOP_MULTIPLY, length, width));
-    Node *first = put_with(writer, LOOP_MULTIPLY, index, width);
-    Node *left = put_binary(writer, LOOP_SUBTRACT, others, first);
-    return (Band){first, put_with(writer, LOOP_MINIMUM, left, width), place};
+Node *small_number(Group *group, Node *number) {
+    return capture(group->lowering, put_convert(group->lowering->host->writer, number, TYPE_U32));
 }
 
-/* Returns the value of the order's counter. `across` receives that of the others together. */
-static Node *locate_in_band(Group *group, Node *index, Node *length, Node *others, Node **across) {
+/* `length` values, cut into runs of `width` and a last one of what is left. */
+typedef struct {
+    Node *first; /* the first value of a program's run */
+    Node *is_last;
+    int64_t width;
+    Node *last_width; /* in the entry */
+} Run;
+
+static Run find_run(Group *group, Node *number, Node *length, int64_t width) {
+    Writer *writer = group->writer, *host = group->lowering->host->writer;
+    Node *last = put_with(host, LOOP_DIVIDE, put_with(host, LOOP_ADD, length, -1), width);
+    return (Run){
+        put_with(writer, LOOP_MULTIPLY, number, width),
+        put_binary(writer, LOOP_EQUAL, number, small_number(group, last)), width,
+        put_binary(host, LOOP_SUBTRACT, length, put_with(host, LOOP_MULTIPLY, last, width))};
+}
+
+/* Divides *index by `times` the run's width, and returns the remainder. */
+static Node *take_width(Group *group, Node **index, Run run, int64_t times) {
     Writer *writer = group->writer;
+    Node *whole = *index, *last = *index;
+    Node *in_whole = take_digit(writer, &whole, put_integer(writer, TYPE_U32, run.width * times));
+    Node *in_last = take_small_digit(
+        group->lowering, &last,
+        put_with(group->lowering->host->writer, LOOP_MULTIPLY, run.last_width, times));
+    *index = put_select(writer, run.is_last, last, whole);
+    return put_select(writer, run.is_last, in_last, in_whole);
+}
+
+/* Returns the value of the order's counter, which has `length`. `across` receives that of the
+ * others together. */
+static Node *locate_in_band(Group *group, Node *index, Node *length, Node *others, Node **across) {
+    Writer *writer = group->writer, *host = group->lowering->host->writer;
     Order order = group->plan->order;
-    Band band = cut_band(writer, index, length, others, order.band);
+    Node *place = take_small_digit(group->lowering, &index,
+                                   put_with(host, LOOP_MULTIPLY, length, order.band));
+    Run band = find_run(group, index, others, order.band);
+    Node *row = take_width(group, &place, band, larger(order.block, 1));
     if (order.block > 1) {
-        Band block = cut_band(writer, band.place, band.width, length, order.block);
-        Node *along = take_digit(writer, &block.place, block.width);
-        *across = put_binary(writer, LOOP_ADD, band.first, block.place);
-        return put_binary(writer, LOOP_ADD, block.first, along);
+        Run block = find_run(group, place, length, order.block);
+        place = put_binary(writer, LOOP_ADD, block.first, take_width(group, &row, block, 1));
     }
-    *across = put_binary(writer, LOOP_ADD, band.first, take_digit(writer, &band.place, band.width));
-    Node *last = put_with(writer, LOOP_ADD, length, -1);
-    return order.uneven && !order.falls ? put_binary(writer, LOOP_SUBTRACT, last, band.place)
-                                        : band.place;
+    *across = put_binary(writer, LOOP_ADD, band.first, row);
+    if (!order.uneven || order.falls)
+        return place;
+    return put_binary(writer, LOOP_SUBTRACT,
+                      small_number(group, put_with(host, LOOP_ADD, length, -1)), place);
 }
 
 typedef enum { COUNTER_ALONG, COUNTER_ACROSS, COUNTER_BATCH } CounterRole;
@@ -50,67 +72,52 @@ static CounterRole role_of(Order order, int counter) {
                                                      : COUNTER_ACROSS;
 }
 
-/* It computes in the index's type. */
 static Node **banded_coordinates(Group *group, const Programs *programs, Node *index) {
-    Writer *writer = group->writer;
+    Writer *host = group->lowering->host->writer;
     Order order = group->plan->order;
     int count = group->loop->counters.count, left[COUNTER_BATCH + 1] = {0};
     Node **trips = NEW_ARRAY(group->context, Node *, 2 * count), **coordinates = trips + count;
-    ElementType type = index->kind.element;
-    Node *others = put_integer(writer, type, 1), *numbers[COUNTER_BATCH + 1] = {0};
+    Node *others = put_i64(host, 1), *numbers[COUNTER_BATCH + 1] = {0};
     for (int i = 0; i < count; i++) {
-        trips[i] = put_convert(writer, capture(group->lowering, programs->trips[i]), type);
-        trips[i] = put_with(writer, LOOP_MAXIMUM, trips[i], 1);
+        trips[i] = put_with(host, LOOP_MAXIMUM, programs->trips[i], 1);
         left[role_of(order, i)]++;
         if (role_of(order, i) == COUNTER_ACROSS)
-            others = put_binary(writer, LOOP_MULTIPLY, others, trips[i]);
+            others = put_saturating_product(host, others, trips[i]);
     }
     Node *length = trips[order.counter];
     if (left[COUNTER_BATCH]) {
         numbers[COUNTER_BATCH] = index;
-        index = take_digit(writer, &numbers[COUNTER_BATCH],
-                           put_binary(writer, LOOP_MULTIPLY, others, length));
+        index = take_small_digit(group->lowering, &numbers[COUNTER_BATCH],
+                                 put_saturating_product(host, others, length));
     }
     numbers[COUNTER_ALONG] =
         group->mirror ? locate_mirrored(group, index, &numbers[COUNTER_ACROSS])
                       : locate_in_band(group, index, length, others, &numbers[COUNTER_ACROSS]);
     for (int i = count - 1; i >= 0; i--) {
         CounterRole role = role_of(order, i);
-        Node *digit = --left[role] ? take_digit(writer, &numbers[role], trips[i]) : numbers[role];
-        coordinates[i] = put_convert(writer, digit, TYPE_I64);
+        Node *digit = --left[role] ? take_small_digit(group->lowering, &numbers[role], trips[i])
+                                   : numbers[role];
+        coordinates[i] = put_convert(group->writer, digit, TYPE_I64);
     }
     return coordinates;
 }
 
-static void set_each(Writer *writer, Node *const *variables, Node *const *values, int count) {
-    for (int i = 0; i < count; i++)
-        put_set(writer, variables[i], values[i]);
-}
-
-/* A program's first loads wait for this, and divisions of 64 bits would keep them half a
- * microsecond. So programs that are too many for 32 bits run in the written order. */
+/* Programs that are too many for 32 bits run in the written order. */
 Node **locate_program(Group *group, const Programs *programs, Node *index) {
     Writer *writer = group->writer;
     Order order = group->plan->order;
-    if (order.band <= 1 && !group->plan->factors.count)
+    if (order.band <= 1)
         return quick_program_coordinates(group->lowering, programs, index);
-    /* Uneven programs are long, and have no register to spare for joining two ways. */
-    if (group->mirror)
-        return banded_coordinates(group, programs, index);
     int count = group->loop->counters.count;
-    Node **coordinates = NEW_ARRAY(group->context, Node *, count);
+    Node **coordinates = banded_coordinates(group, programs, put_convert(writer, index, TYPE_U32));
     for (int i = 0; i < count; i++)
-        coordinates[i] = declare_variable(writer, scalar_kind(TYPE_I64));
-    Node *most = put_i64(writer, INT32_MAX / larger(order.band, order.block));
+        coordinates[i] = put_variable(writer, coordinates[i]);
+    Node *most = put_i64(writer, INT32_MAX / (order.band * larger(order.block, 1)));
     begin_if(writer,
-             put_binary(writer, LOOP_LESS_EQUAL, capture(group->lowering, programs->count), most));
-    Node *narrow = put_convert(writer, index, TYPE_U32);
-    set_each(writer, coordinates,
-             order.band > 1 ? banded_coordinates(group, programs, narrow)
-                            : program_coordinates(group->lowering, programs, narrow),
-             count);
-    begin_else(writer);
-    set_each(writer, coordinates, program_coordinates(group->lowering, programs, index), count);
+             put_binary(writer, LOOP_LESS, most, capture(group->lowering, programs->count)));
+    Node **written = program_coordinates(group->lowering, programs, index);
+    for (int i = 0; i < count; i++)
+        put_set(writer, coordinates[i], written[i]);
     end_block(writer);
     for (int i = 0; i < count; i++)
         coordinates[i] = put_get(writer, coordinates[i]);

@@ -13,6 +13,13 @@ static void begin_first_thread(Group *group) {
     begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread, 0));
 }
 
+void begin_elected(Group *group, Node *first) {
+    Writer *writer = group->writer;
+    Node *elected = PUT(writer, LOOP_ELECT, scalar_kind(TYPE_I32), NULL);
+    begin_if(writer, put_both(writer, put_binary(writer, LOOP_EQUAL, group->warp_start, first),
+                              put_with(writer, LOOP_NOT_EQUAL, elected, 0)));
+}
+
 int count_readers(const Group *group, const Factor *factor) {
     return factor->sliced_axis ? group->plan->cluster.sides[factor->side].size : 1;
 }
@@ -61,17 +68,16 @@ static RingUsers users_of(const Group *group, const Factor *factor) {
  */
 static void admit_next_kernel(Group *group) {
     enum { SHARE_OF_CACHE = 8 };
-    Node *small = NULL;
+    Lowering *host = group->lowering->host;
+    Node *large = put_bool(host->writer, false);
     for (int i = 0; i < group->plan->factors.count; i++) {
         const Factor *factor = group->plan->factors.items[i];
         if (factor->feed == FEED_BULK)
-            small =
-                put_both(group->writer, small,
-                         put_not(group->writer,
-                                 tensor_exceeds(group->lowering, factor->source->op->tensor,
-                                                group->plan->gpu->level2_bytes / SHARE_OF_CACHE)));
+            large = put_binary(host->writer, LOOP_OR, large,
+                               tensor_exceeds(host, factor->source->op->tensor,
+                                              group->plan->gpu->level2_bytes / SHARE_OF_CACHE));
     }
-    begin_if(group->writer, small ? small : put_bool(group->writer, true));
+    begin_if(group->writer, put_not(group->writer, capture(group->lowering, large)));
     INSTRUCT(group, LOOP_LAUNCH_NEXT, 0, NULL);
     end_block(group->writer);
 }
@@ -274,9 +280,11 @@ static Node *page_start(Group *group, const Factor *factor, int number) {
 
 /* Opens a block for the first producer alone, if others come here too. Returns whether it has. */
 static bool begin_first_producer(Group *group, bool others_come) {
-    if (others_come)
-        begin_if(group->writer, put_with(group->writer, LOOP_EQUAL, group->thread,
-                                         group->plan->teams * group->plan->threads));
+    Node *first = put_i32(group, group->plan->teams * group->plan->threads);
+    if (others_come && group->plan->gathers)
+        begin_elected(group, first);
+    else if (others_come) /* each warp has elected one already */
+        begin_if(group->writer, put_binary(group->writer, LOOP_EQUAL, group->warp_start, first));
     return others_come;
 }
 
@@ -328,7 +336,8 @@ static void load_box(Group *group, const Factor *factor, const BoxCopy *copy,
         operands[2 + box->rank] = reader_ranks(group, factor);
     } else if (factor->evict_first) {
         operands[2 + box->rank] =
-            tensor_exceeds(group->lowering, copy->access->tensor, group->plan->gpu->level2_bytes);
+            capture(group->lowering, tensor_exceeds(group->lowering->host, copy->access->tensor,
+                                                    group->plan->gpu->level2_bytes));
     }
     copy_panels(group, copy,
                 sliced                ? LOOP_BULK_MULTICAST

@@ -1,8 +1,6 @@
-/* A loop's guards (plan/group/guards.c): testing one for a whole tile, and for an element, and
- * masking the scores of a softmax where one fails. */
+/* A loop's guards (plan/group/guards.c): testing one for a whole tile, and for an element. */
 #include "lower/group/state.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 Node *guard_fails(Group *group, const Guard *guard) {
@@ -45,49 +43,4 @@ Lanes read_guard(Group *group, const Guard *guard, const Point *point) {
         put_binary(writer, op->code == OP_LESS ? LOOP_LESS : LOOP_LESS_EQUAL,
                    settle(group->lowering, (Lanes){put_i32(group, gain), step}, point->lanes),
                    put_convert(writer, lead, TYPE_I32)));
-}
-
-void mask_scores(Group *group, const Op *loop, Node *length) {
-    Writer *writer = group->writer;
-    const GroupStep *step = step_for(group, loop);
-    const Value *product = result_of(step->deferred.leader);
-    Cursor cursor = cursor_of(group, step_for(group, product->op)->thread_loop);
-    Node **products = group->registers[product->id];
-    int count = register_count(cursor.layout);
-    Node **scores = NEW_ARRAY(group->context, Node *, count), *fails = put_bool(writer, false);
-    for (int i = 0; i < count; i++)
-        scores[i] = products[i] ? put_variable(writer, products[i]) : NULL;
-
-    foresee_scalars(group, loop->regions[0]);
-    for (int i = 0; i < step->guards.count; i++)
-        fails = put_binary(writer, LOOP_OR, fails, guard_fails(group, &step->guards.items[i]));
-    begin_if(writer, fails);
-    group->granted = false;
-    forget_elements(group->lowering);
-    Node **masked = evaluate_block(&cursor, step->speculation.scores, false);
-    for (int i = 0; i < count; i++)
-        if (scores[i])
-            put_set(writer, scores[i], masked[i]);
-    group->granted = true;
-    end_block(writer);
-    forget_elements(group->lowering);
-
-    const Span *span = loop->counters.items[0].span;
-    Node **taken = &group->lowering->lengths[span->id], *full = *taken;
-    begin_if(writer, put_binary(writer, LOOP_NOT_EQUAL, length, full));
-    *taken = length;
-    cursor.lanes = 1;
-    cursor.from_end = true;
-    EACH_POINT(i, &cursor) {
-        Node *inside =
-            inside_shape(&cursor, offsets_of(cursor.layout, i), span_axes(cursor.shape, span));
-        if (inside)
-            put_set(writer, scores[i],
-                    put_select(writer, inside, put_get(writer, scores[i]),
-                               put_float(writer, product->type, -INFINITY)));
-    }
-    *taken = full;
-    end_block(writer);
-    for (int i = 0; i < count; i++)
-        products[i] = scores[i] ? put_get(writer, scores[i]) : NULL;
 }

@@ -324,6 +324,8 @@ static void lower_counted_loop(Group *group, const Op *op) {
         enter_trip(&loop, put_with(group->writer, LOOP_ADD, loop.trips, -1));
         foresee_scalars(group, op->regions[0]);
         end_deferral(group);
+        begin_else(group->writer);
+        locate_next_share(group);
         end_block(group->writer);
     }
     read_scalars(lowering, op->results.count, op->results.items, loop.carried);

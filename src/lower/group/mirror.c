@@ -13,7 +13,8 @@
 
 /* In the entry. */
 struct Mirror {
-    Node *groups, *count, *lines, *ranks;
+    Node *groups, *both_ways; /* the programs of one round, and of two */
+    Node *count, *lines, *ranks;
     Node *tail;      /* the number of its first program */
     Node *tail_line; /* its first line */
     /* The tail's first ranks have all its lines but the first, and its last ones mirror those. */
@@ -37,10 +38,10 @@ Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node 
     Node *ranks = mirror->ranks = WITH(MAXIMUM, programs->trips[counter], 1);
     mirror->lines = OF(DIVIDE, mirror->count, ranks);
 
+    mirror->both_ways = WITH(MULTIPLY, mirror->groups, 2);
     Node *least = OF(ADD, mirror->groups, WITH(MULTIPLY, ranks, TAIL_LINES));
     Node *spare = WITH(MAXIMUM, OF(SUBTRACT, mirror->count, least), 0);
-    Node *pairs =
-        OF(MULTIPLY, OF(DIVIDE, spare, WITH(MULTIPLY, mirror->groups, 2)), mirror->groups);
+    Node *pairs = OF(MULTIPLY, OF(DIVIDE, spare, mirror->both_ways), mirror->groups);
     mirror->tail = WITH(MULTIPLY, pairs, 2);
     mirror->tail_line = pairs;
     Node *taken = take_digit(writer, &mirror->tail_line, ranks), *left = OF(SUBTRACT, ranks, taken);
@@ -55,34 +56,45 @@ Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node 
     return mirror;
 }
 
+/* A rank, and a line. */
+typedef struct {
+    Node *rank, *line;
+} Place;
+
+static Place pick_place(Writer *writer, Node *condition, Place a, Place b) {
+    return (Place){put_select(writer, condition, a.rank, b.rank),
+                   put_select(writer, condition, a.line, b.line)};
+}
+
 Node *locate_mirrored(Group *group, Node *index, Node **line) {
     Writer *writer = group->writer;
-    ElementType type = index->kind.element;
-#define GIVEN(field) put_convert(writer, capture(group->lowering, group->mirror->field), type)
-#define PICK(condition, a, b) put_select(writer, condition, a, b)
-    Node *both_ways = WITH(MULTIPLY, GIVEN(groups), 2), *rounds = index;
-    Node *place = take_digit(writer, &rounds, both_ways);
-    Node *returns = OF(LESS_EQUAL, GIVEN(groups), place);
-    Node *pair = OF(ADD, OF(MULTIPLY, rounds, GIVEN(groups)),
-                    PICK(returns, mirrored(writer, place, both_ways), place));
+    Lowering *kernel = group->lowering;
+    const Mirror *mirror = group->mirror;
+#define GIVEN(field) small_number(group, mirror->field)
+    Node *rounds = index, *in_rounds = take_small_digit(kernel, &rounds, mirror->both_ways);
+    Node *returns = OF(LESS_EQUAL, GIVEN(groups), in_rounds);
+    Node *own =
+        put_select(writer, returns, mirrored(writer, in_rounds, GIVEN(both_ways)), in_rounds);
+    Place pair = {.line = OF(ADD, OF(MULTIPLY, rounds, GIVEN(groups)), own)};
+    pair.rank = take_small_digit(kernel, &pair.line, mirror->ranks);
 
-    Node *in_tail = OF(SUBTRACT, index, GIVEN(tail)),
-         *to_end = mirrored(writer, index, GIVEN(count));
+    Node *to_end = mirrored(writer, index, GIVEN(count));
     Node *ends = OF(LESS, to_end, OF(SUBTRACT, GIVEN(inner), GIVEN(tail)));
-    Node *outer = OF(OR, ends, OF(LESS, index, GIVEN(inner)));
-    Node *number = PICK(outer, PICK(ends, to_end, in_tail), OF(SUBTRACT, index, GIVEN(inner)));
-    Node *width = PICK(outer, GIVEN(outer_lines), GIVEN(inner_lines));
-    Node *first_line = PICK(outer, WITH(ADD, GIVEN(tail_line), 1), GIVEN(inner_line));
-    Node *first_rank = PICK(outer, put_integer(writer, type, 0), GIVEN(outer_ranks));
+    Place outer = {.rank = put_select(writer, ends, to_end, OF(SUBTRACT, index, GIVEN(tail)))};
+    outer.line = OF(ADD, take_small_digit(kernel, &outer.rank, mirror->outer_lines),
+                    WITH(ADD, GIVEN(tail_line), 1));
 
-    /* One division serves both parts. */
-    Node *paired = OF(LESS, index, GIVEN(tail)), *slow = PICK(paired, pair, number);
-    Node *fast = take_digit(writer, &slow, PICK(paired, GIVEN(ranks), width));
-    Node *rank = PICK(paired, fast, OF(ADD, first_rank, slow));
-    *line = PICK(paired, slow, OF(ADD, first_line, fast));
+    Place inner = {.rank = OF(SUBTRACT, index, GIVEN(inner))};
+    inner.line =
+        OF(ADD, take_small_digit(kernel, &inner.rank, mirror->inner_lines), GIVEN(inner_line));
+    inner.rank = OF(ADD, inner.rank, GIVEN(outer_ranks));
 
-    Node *mirrors = PICK(paired, returns, ends);
-    *line = PICK(mirrors, mirrored(writer, *line, GIVEN(lines)), *line);
-    Node *backwards = group->plan->order.falls ? mirrors : put_not(writer, mirrors);
-    return PICK(backwards, mirrored(writer, rank, GIVEN(ranks)), rank);
+    Node *paired = OF(LESS, index, GIVEN(tail));
+    Place place = pick_place(writer, OF(OR, ends, OF(LESS, index, GIVEN(inner))), outer, inner);
+    place = pick_place(writer, paired, pair, place);
+    Place image = {mirrored(writer, place.rank, GIVEN(ranks)),
+                   mirrored(writer, place.line, GIVEN(lines))};
+    place = pick_place(writer, put_select(writer, paired, returns, ends), image, place);
+    *line = place.line;
+    return group->plan->order.falls ? place.rank : mirrored(writer, place.rank, GIVEN(ranks));
 }

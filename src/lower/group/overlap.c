@@ -71,7 +71,10 @@ static void lower_leader(Group *group, const Op *mma) {
     Cursor cursor = cursor_of(group, step->thread_loop);
     ProductRun run = declare_run(group, mma, NULL);
     load_run(group, &run, evaluate_block(&cursor, operand(mma, 2), false));
-    if (step->waits_for_peer && deferral->plan->turns_to_issue)
+    /* A branch to masks would lengthen every turn at the work. */
+    bool turns_to_issue =
+        deferral->plan->turns_to_issue || step_for(group, mma->parent->owner)->speculation.scores;
+    if (step->waits_for_peer && turns_to_issue)
         wait_for_peer(group);
     issue_run(group, &run);
     begin_if(group->writer, deferral->pending);
@@ -80,7 +83,7 @@ static void lower_leader(Group *group, const Op *mma) {
     issue_run(group, &deferral->run);
     for (int later = 1; later >= 0; later--) {
         if (step->waits_for_peer)
-            (deferral->plan->turns_to_issue ? release_peer : wait_for_peer)(group);
+            (turns_to_issue ? release_peer : wait_for_peer)(group);
         await_run(group, &run, later);
         (later ? begin_else : end_block)(group->writer);
     }
@@ -213,9 +216,11 @@ void lower_speculating_body(Group *group, const Op *loop, void (*carry)(const vo
     const Speculation *speculation = &step_for(group, loop)->speculation;
     const Op *rest = deferral->plan->leader->next, *end = loop->regions[0]->last;
     Node *moderate = warp_is_within(group, speculation->top, moderate_top);
+    ScoreMasks masks =
+        speculation->scores ? find_score_masks(group, loop, deferral->length) : (ScoreMasks){0};
     lower_ops(group, loop->regions[0]->first, rest);
     if (speculation->scores)
-        mask_scores(group, loop, deferral->length);
+        mask_scores(group, loop, masks);
     put_set(writer, deferral->rescales, put_bool(writer, true));
     deferral->speculates = true;
 
@@ -244,6 +249,7 @@ void end_deferral(Group *group) {
     if (factor)
         await_stage(group, factor);
     issue_run(group, &deferral->run);
+    locate_next_share(group);
     await_run(group, &deferral->run, 0);
     if (factor)
         release_factor(group, factor);

@@ -419,9 +419,11 @@ ProductRun declare_run(Group *group, const Op *mma, Node *const *sums) {
     for (int i = 0; i < count; i++) {
         if (i % run.strip >= contraction->columns / 2)
             continue;
+        /* Zeros that the product overwrites would still cost the assembler registers. */
         run.sums[i] = sums && sums[i]
                           ? sums[i]
-                          : declare_variable(group->writer, scalar_kind(result_of(mma)->type));
+                          : PUT_COUNTED(group, LOOP_VARIABLE, scalar_kind(result_of(mma)->type),
+                                        run.overwrites, NULL);
         PUSH(group->context, run.variables, run.sums[i]);
     }
     if (contraction->factors[0].feed == FEED_REGISTERS) {

@@ -154,16 +154,20 @@ void put_barrier(Group *group, bool planned);
 
 /* Operations. */
 
-void lower_group_assert(Group *group, const Op *op, bool produces); /* group.c */
-void lower_reduction(Group *group, const Op *op);                   /* reduce.c */
-void lower_scan(Group *group, const Op *op);                        /* in_memory.c */
-void scan_in_registers(Group *group, const Op *op);                 /* scan.c */
-void sort_in_registers(Group *group, const Op *op);                 /* sort.c */
-void lower_sort(Group *group, const Op *op);                        /* in_memory.c */
-void lower_put(Group *group, const Op *op);                         /* in_memory.c */
-void lower_contraction(Group *group, const Op *op);                 /* product.c */
-void lower_chained_loop(Group *group, const Op *op);                /* chain.c */
-void lower_control(Group *group, const Op *op);                     /* The Mapper's move. */
+extern const Mapper group_mapper; /* operations.c, as are the next three */
+bool multiplies_without_units(const Group *group);
+/* What a thread must do before it returns. */
+void end_role(Group *group, bool produces);
+void lower_group_assert(Group *group, const Op *op, bool produces);
+void lower_reduction(Group *group, const Op *op);    /* reduce.c */
+void lower_scan(Group *group, const Op *op);         /* in_memory.c */
+void scan_in_registers(Group *group, const Op *op);  /* scan.c */
+void sort_in_registers(Group *group, const Op *op);  /* sort.c */
+void lower_sort(Group *group, const Op *op);         /* in_memory.c */
+void lower_put(Group *group, const Op *op);          /* in_memory.c */
+void lower_contraction(Group *group, const Op *op);  /* product.c */
+void lower_chained_loop(Group *group, const Op *op); /* chain.c */
+void lower_control(Group *group, const Op *op);      /* The Mapper's move. */
 void move_tiles(Lowering *lowering, const Op *edge, int count, Value *const *to,
                 Value *const *from);
 /* The variables of the tiles that a loop or a branch gives. */
@@ -172,11 +176,14 @@ void declare_results(Group *group, const Op *op);
 void zero_seamless_sums(Group *group);
 /* Divides *index, and returns the remainder (bands.c). */
 Node *take_digit(Writer *writer, Node **index, Node *radix);
+/* An i64 of the entry, as a u32 of the kernel. */
+Node *small_number(Group *group, Node *number);
 /* The trip that each counter is at, in the program of that number. */
 Node **locate_program(Group *group, const Programs *programs, Node *index);
 /* For so many groups, and programs whose work depends on that counter (mirror.c). */
 Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node *groups);
-/* Returns the trip that the counter is at. `line` receives that of the others together. */
+/* From a u32, returns the trip that the counter is at. `line` receives that of the others together.
+ */
 Node *locate_mirrored(Group *group, Node *index, Node **line);
 /* Works out the group's next program, if it has a NextShare (group.c). */
 void locate_next_share(Group *group);
@@ -195,9 +202,18 @@ void finish_late_sum(Group *group, const LateSum *sum);
 /* Whether some element of the present tile is not as expected. */
 Node *guard_fails(Group *group, const Guard *guard);
 Lanes read_guard(Group *group, const Guard *guard, const Point *point);
-/* Applies the masks of Speculation.scores to the first product, in place, in a body that takes the
- * guards for granted and its tile as full. `length` is the tile's real one. */
-void mask_scores(Group *group, const Op *loop, Node *length);
+
+/* The masks of Speculation.scores (score_masks.c), in a body that takes its guards for granted and
+ * its tile as full. */
+typedef struct {
+    Node *length; /* the tile's real one */
+    Node *needed; /* an i32: which kinds it needs */
+} ScoreMasks;
+
+/* Before the first product starts. */
+ScoreMasks find_score_masks(Group *group, const Op *loop, Node *length);
+/* Applies them to that product's result, in place. */
+void mask_scores(Group *group, const Op *loop, ScoreMasks masks);
 
 /* A product by wgmma (product.c). It goes on while the threads do other work, so from its issue to
  * its wait nothing may touch its variables or release its factors' stages. */
@@ -303,6 +319,9 @@ void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *
 
 Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
 /* Before and after the factor's place. */
+/* Opens a block for one thread of the warp that starts at `first`, an i32; always the same one. The
+ * whole warp must come here. The assembler puts a loop round each bulk copy of any other thread. */
+void begin_elected(Group *group, Node *first);
 void await_factors(Group *group, const Op *place);
 void fill_factor(Group *group, const Factor *factor);
 void await_empty_stage(Group *group, const Factor *factor);

@@ -16,6 +16,7 @@ static const struct {
     double second_warpgroup;     /* what it adds to those */
     double multicast;            /* what it adds to those */
     double load;                 /* from a stage's release until it is full again */
+    double short_ring;           /* how much longer iterations take if a late load stalls them */
     double shared, intake;       /* bytes: that wgmma reads, and that the copy engine writes */
     /* Bytes that the cache sends while all ask. It answers neighbours' equal requests as one.
      * Single groups get neighbouring multiprocessors, but pairs are scattered, and larger clusters
@@ -36,10 +37,11 @@ static const struct {
 } costs = {.start = 3000,
            .cluster_start = 200,
            .piece = 435,
-           .least_trip = 300,
-           .second_warpgroup = 40,
+           .least_trip = 260,
+           .second_warpgroup = 80,
            .multicast = 15,
            .load = 1600,
+           .short_ring = 1.1,
            .shared = 128,
            .intake = 100,
            .level2 = 96,
@@ -59,7 +61,7 @@ static const struct {
            .shared_power = 0.0033,
            .level2_power = 0.0015};
 
-enum { FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2 };
+enum { FUNCTION_OPERATIONS = 10, LOAD_OPERATIONS = 20, STAGED_OPERATIONS = 2, ENOUGH_STAGES = 4 };
 /* Warpgroups that add parts run one behind the other, and hold a stage so much longer. */
 static const double held_cycles = 550;
 
@@ -307,9 +309,9 @@ static LoopCycles loop_cycles(const Planner *planner, Trip trip, const Formula *
         costs.least_trip + (planner->thread_bits > WARPGROUP_THREAD_BITS) * costs.second_warpgroup;
     double alone = fmax(fmax(trip.products, trip.reading / costs.shared),
                         fmax(trip.loaded / costs.intake, least));
-    double refill =
-        costs.load + (step_of(planner, lone_chain(planner))->adds_parts ? held_cycles : 0);
-    alone = fmax(alone, refill / fmax(group->stages - 1, 1));
+    bool adds_parts = step_of(planner, lone_chain(planner))->adds_parts;
+    alone = fmax(alone, (costs.load + adds_parts * held_cycles) / fmax(group->stages - 1, 1));
+    alone *= !adds_parts && group->stages < ENOUGH_STAGES ? costs.short_ring : 1;
     alone += patch_size(group->cluster) > 1 ? costs.multicast : 0;
     const Formula *fetching =
         WITH(DIVIDE, OF(MULTIPLY, trip.fetched, WITH(MINIMUM, load, 1)), level2_rate(group));
