@@ -93,7 +93,7 @@ def test_a_lagging_maximum_catches_up(element, extra):
 def test_a_loop_has_one_body_if_masks_only_replace_scores(tilec, form):
     text = explain(tilec, f"{KERNELS}:some_keys M=65536 N=4096 D=64 count=999 form={form}")
     assert "maximum is raised only" in text
-    assert ("branch to it" in text) == (form < 3)
+    assert ("masked under a branch" in text) == (form < 3)
 
 
 @pytest.mark.parametrize("form", range(6))

@@ -179,8 +179,9 @@ static void print_node(Printer *printer, const Node *node) {
     case LOOP_VARIABLE:
         if (node->count)
             declare_lanes(printer, node);
-        for (int lane = 0; lane < lanes && !node->count; lane++)
-            define_lane(printer, node, lane, "0");
+        else
+            for (int lane = 0; lane < lanes; lane++)
+                define_lane(printer, node, lane, "0");
         return;
     case LOOP_GET:
         for (int lane = 0; lane < lanes; lane++)

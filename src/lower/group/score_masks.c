@@ -45,7 +45,7 @@ static void mask_padding(Cursor cursor, const Span *span, Node *length, Node *co
     EACH_POINT(i, &cursor) {
         Node *inside =
             inside_shape(&cursor, offsets_of(cursor.layout, i), span_axes(cursor.shape, span));
-        if (inside)
+        if (inside && variables[i])
             put_set(writer, variables[i],
                     put_select(writer, inside, put_get(writer, variables[i]),
                                put_float(writer, variables[i]->kind.element, -INFINITY)));

@@ -156,8 +156,8 @@ static void report_step(const Planner *planner, LoopPlan *loop, const Op *op) {
              ((MmaReport){op->position.line, false, 0, 1,
                           "a sum across threads, as a factor's elements are each used once"}));
     if (step->speculation.scores)
-        decide(planner, loop, op->position.line, "only the tiles that need a mask branch to it",
-               "it replaces some scores, and nothing else");
+        decide(planner, loop, op->position.line, "scores are masked under a branch",
+               "few tiles need that, and the rest of the body needs no mask");
     else if (step->full_body)
         decide(planner, loop, op->position.line, "full tiles have a body of their own",
                step->guards.count ? "they need no masks, nor the comparisons that hold throughout"
