@@ -82,6 +82,12 @@ def test_five_products_load_each_tile_once_and_overlap(tilec, examples):
     assert text.count("stays in flight") == 5 and "the copy engine adds" in text
 
 
+def test_a_factor_in_flight_leaves_fewer_registers_for_the_next_product(tilec):
+    call = f"{KERNELS}:loss_gradient T=bf16 N=1024 V=32000 D=128"
+    text = tilec("explain", *call.split(), *HOPPER).stdout
+    assert re.findall(r"by wgmma, (\d+) sums", text) == ["64"] * 3
+
+
 def test_derived_attention_keeps_its_scores_in_registers(tilec, examples):
     call = ("explain", examples / "attention.tile", "--grad", "--save", "rows")
     text = tilec(*call, *LARGE, *HOPPER).stdout

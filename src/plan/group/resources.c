@@ -160,6 +160,16 @@ static int sum_registers(const Planner *planner, const Op *mma) {
            (element_bytes(result_of(mma)->type) / 4);
 }
 
+/* Of a product's left factor, if it is still in flight when a later one starts. */
+static int fragments_in_flight(const Planner *planner, const GroupMma *product, const Op *later) {
+    Analysis *analysis = planner->plan->analysis;
+    const Op *awaited = step_of(planner, product->op)->awaited_at;
+    const ThreadLoop *left = product->factors[0].thread_loop;
+    bool held = product->factors[0].feed == FEED_REGISTERS && awaited &&
+                order_of(analysis, later) <= order_of(analysis, awaited);
+    return held ? live_registers(&left->layout, &left->extents) / 2 : 0;
+}
+
 /* The most that are live at any of many products. Those that a loop carries are so throughout. */
 static int peak_sums(const Planner *planner) {
     enum { SEARCH_DEPTH = 12 };
@@ -174,6 +184,8 @@ static int peak_sums(const Planner *planner) {
             if (j >= i ? j == i || order_of(analysis, other) <= last
                        : last == INT32_MAX && region_within(other->parent, mma->parent))
                 live[j] += sum_registers(planner, mma);
+            if (j > i)
+                live[j] += fragments_in_flight(planner, planner->contractions.items[i], other);
             peak = (int)larger(peak, live[j]);
         }
     }
