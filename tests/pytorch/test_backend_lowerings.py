@@ -112,3 +112,12 @@ def test_index_fill_of_a_tensor_with_other_strides():
         return windows.index_fill(1, rows, 2), windows.index_fill(3, rows, x.sum())
 
     agrees(function, torch.randn(1, 6, 4, 6), torch.tensor([0, -1, 0]))
+
+
+def test_index_fill_remembers_no_tensor():
+    from tilec.torch._generator.decompositions import decompositions
+
+    fill = decompositions()[torch.ops.aten.index_fill.int_Scalar]
+    x, rows = torch.zeros(3), torch.tensor([-1])
+    assert fill(x, 0, rows, 2).tolist() == [0, 0, 2]
+    assert fill(x.add_(1), 0, rows, 2).tolist() == [1, 1, 2]

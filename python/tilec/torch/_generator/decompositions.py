@@ -66,7 +66,6 @@ def _replication_backward(gradient: Any, x: Any, widths: Sequence[int]) -> Any:
     return gradient
 
 
-@functools.cache
 def _index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
     """PyTorch's own refuses negative indexes. In 2.11 it ends with a copy in place unless `x` is
     contiguous, and a graph may not have that."""
@@ -75,6 +74,7 @@ def _index_fill(x: Any, dim: int, index: Any, value: Any) -> Any:
     return aten.copy.default(torch.empty_like(x), torch._refs.index_fill(dense, dim, index, value))
 
 
+@functools.cache
 def decompositions(composites: bool = False) -> dict[Any, Any]:
     """Tracing takes the composite operators apart anyway, and listing them is slow. An export keeps
     those that are not listed."""
