@@ -117,6 +117,13 @@ uint32_t span_axes(const Shape *shape, const Span *span) {
     return axes;
 }
 
+bool any_marked(const bool *marks, const Op *op, int operands) {
+    for (int i = 0; i < operands; i++)
+        if (marks[operand(op, i)->id])
+            return true;
+    return false;
+}
+
 bool has_tile(const Values *values) {
     for (int i = 0; i < values->count; i++)
         if (!is_scalar(values->items[i]))

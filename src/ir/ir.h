@@ -262,6 +262,8 @@ Op *enclosing_program(const Op *op);
 /* The axes that the span stands on, as a bit set. */
 uint32_t span_axes(const Shape *shape, const Span *span);
 bool has_tile(const Values *values);
+/* Whether any of its first so many operands is set in an array by Value.id. */
+bool any_marked(const bool *marks, const Op *op, int operands);
 /* Whether two accesses have one tensor, and the very same values as indexes. */
 bool same_place(const Op *a, const Op *b);
 /* The operation after `op` in a walk of `root` that enters regions, or NULL at the end. */

@@ -171,6 +171,10 @@ void enter_program(Lowering *lowering, const Programs *programs, Node *const *co
 Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *index);
 /* The same of an i64 in a GPU's kernel, which then divides only past 2^31 programs. */
 Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Node *index);
+/* Sets variables to program_coordinates if the condition holds, and replaces them by their values.
+ */
+void use_written_order_if(Lowering *kernel, Node *condition, const Programs *programs, Node *index,
+                          Node **coordinates);
 /* In a GPU's kernel: a u32 below 2^31, over an i64 of the entry, or 1 if that is less. */
 Node *divide_small(Lowering *kernel, Node *number, Node *radix);
 /* Divides *number so, and returns the remainder. */

@@ -198,6 +198,19 @@ Node **program_coordinates(Lowering *lowering, const Programs *programs, Node *i
     return coordinates;
 }
 
+void use_written_order_if(Lowering *kernel, Node *condition, const Programs *programs, Node *index,
+                          Node **coordinates) {
+    Writer *writer = kernel->writer;
+    int counters = programs->loop->counters.count;
+    begin_if(writer, condition);
+    Node **written = program_coordinates(kernel, programs, index);
+    for (int i = 0; i < counters; i++)
+        put_set(writer, coordinates[i], written[i]);
+    end_block(writer);
+    for (int i = 0; i < counters; i++)
+        coordinates[i] = put_get(writer, coordinates[i]);
+}
+
 Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Node *index) {
     Writer *writer = kernel->writer;
     int counters = programs->loop->counters.count;
@@ -209,12 +222,7 @@ Node **quick_program_coordinates(Lowering *kernel, const Programs *programs, Nod
         Node *digit = i ? take_small_digit(kernel, &number, programs->trips[i]) : number;
         coordinates[i] = put_variable(writer, put_convert(writer, digit, TYPE_I64));
     }
-    begin_if(writer, put_binary(writer, LOOP_LESS, put_i64(writer, INT32_MAX), index));
-    Node **large = program_coordinates(kernel, programs, index);
-    for (int i = 0; i < counters; i++)
-        put_set(writer, coordinates[i], large[i]);
-    end_block(writer);
-    for (int i = 0; i < counters; i++)
-        coordinates[i] = put_get(writer, coordinates[i]);
+    use_written_order_if(kernel, put_binary(writer, LOOP_LESS, put_i64(writer, INT32_MAX), index),
+                         programs, index, coordinates);
     return coordinates;
 }

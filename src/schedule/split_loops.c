@@ -168,13 +168,6 @@ static bool survives_split(const Conflict *conflict, const void *split) {
                            : read < written && !writes_memory(loop);
 }
 
-static bool any_marked(const bool *marks, const Op *op, int operands) {
-    for (int i = 0; i < operands; i++)
-        if (marks[operand(op, i)->id])
-            return true;
-    return false;
-}
-
 static void mark_from(bool *marks, const Values *values, int first) {
     for (int i = first; i < values->count; i++)
         marks[values->items[i]->id] = true;

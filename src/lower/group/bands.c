@@ -113,13 +113,7 @@ Node **locate_program(Group *group, const Programs *programs, Node *index) {
     for (int i = 0; i < count; i++)
         coordinates[i] = put_variable(writer, coordinates[i]);
     Node *most = put_i64(writer, INT32_MAX / (order.band * larger(order.block, 1)));
-    begin_if(writer,
-             put_binary(writer, LOOP_LESS, most, capture(group->lowering, programs->count)));
-    Node **written = program_coordinates(group->lowering, programs, index);
-    for (int i = 0; i < count; i++)
-        put_set(writer, coordinates[i], written[i]);
-    end_block(writer);
-    for (int i = 0; i < count; i++)
-        coordinates[i] = put_get(writer, coordinates[i]);
+    Node *too_many = put_binary(writer, LOOP_LESS, most, capture(group->lowering, programs->count));
+    use_written_order_if(group->lowering, too_many, programs, index, coordinates);
     return coordinates;
 }

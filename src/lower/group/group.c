@@ -314,8 +314,8 @@ static Group *begin_kernel(Lowering *host, const Op *loop, const GroupPlan *plan
     writer->routine->threads =
         plan->programs * plan->teams * plan->threads + plan->producer_threads;
     writer->routine->cluster_groups = cluster_size(plan->cluster);
-    /* Or the assembler reads where shared memory lies in each iteration. But that takes a register,
-     * which loops of several products cannot spare. */
+    /* With the address of shared memory in a register, the assembler does not fetch it in every
+     * iteration. Loops of several products cannot spare that register. */
     writer->routine->pins_shared =
         plan->shares_pages || (plan->producer_threads && count_products(group) == 1);
     writer->routine->shared_bytes = plan->shared_bytes;
@@ -371,7 +371,7 @@ void lower_group_loop(Lowering *host, const LoopPlan *planned) {
             groups = in_whole_sets(writer, groups, count, SET_SIZE / cluster_size(plan->cluster));
         groups = put_binary(writer, LOOP_MINIMUM, count, groups);
         if (plan->order.uneven)
-            group->mirror = plan_mirror(host, &work.shares, plan->order.counter, groups);
+            group->mirror = pair_programs(host, &work.shares, plan->order.counter, groups);
     } else {
         int64_t most = MAX_THREADS / plan->threads / cluster_size(plan->cluster);
         group->first_program = begin_for(writer, put_i64(writer, 0), count, put_i64(writer, most));

@@ -30,7 +30,7 @@ static Node *mirrored(Writer *writer, Node *number, Node *count) {
     return OF(SUBTRACT, WITH(ADD, count, -1), number);
 }
 
-Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node *groups) {
+Mirror *pair_programs(Lowering *host, const Programs *programs, int counter, Node *groups) {
     enum { TAIL_LINES = 8 }; /* and a round, at least: fewer would not even out the last rounds */
     Writer *writer = host->writer;
     Mirror *mirror =

@@ -181,7 +181,7 @@ Node *small_number(Group *group, Node *number);
 /* The trip that each counter is at, in the program of that number. */
 Node **locate_program(Group *group, const Programs *programs, Node *index);
 /* For so many groups, and programs whose work depends on that counter (mirror.c). */
-Mirror *plan_mirror(Lowering *host, const Programs *programs, int counter, Node *groups);
+Mirror *pair_programs(Lowering *host, const Programs *programs, int counter, Node *groups);
 /* From a u32, returns the trip that the counter is at. `line` receives that of the others together.
  */
 Node *locate_mirrored(Group *group, Node *index, Node **line);
@@ -318,10 +318,10 @@ void write_to_private_copy(Lowering *kernel, const PrivateCopy *copy, const Op *
 /* Feeding contractions (feed.c, and bulk.c for the copy engine). */
 
 Node *stage_pointer(Group *group, const GroupBuffer *buffer, Node *slot);
-/* Before and after the factor's place. */
 /* Opens a block for one thread of the warp that starts at `first`, an i32; always the same one. The
  * whole warp must come here. The assembler puts a loop round each bulk copy of any other thread. */
 void begin_elected(Group *group, Node *first);
+/* Before and after the factor's place. */
 void await_factors(Group *group, const Op *place);
 void fill_factor(Group *group, const Factor *factor);
 void await_empty_stage(Group *group, const Factor *factor);

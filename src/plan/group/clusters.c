@@ -2,13 +2,6 @@
  * together, and the matrix units, at which a group's two teams take turns. */
 #include "plan/group/planner.h"
 
-static bool any_differs(const bool *differs, const Op *op, int operands) {
-    for (int i = 0; i < operands; i++)
-        if (differs[operand(op, i)->id])
-            return true;
-    return false;
-}
-
 /* By Value.id: whether a foreseeable value may differ between programs that differ in one counter.
  */
 static const bool *find_differences(const Planner *planner, int counter) {
@@ -16,14 +9,14 @@ static const bool *find_differences(const Planner *planner, int counter) {
     const Span *span = planner->loop->counters.items[counter].span;
     differs[planner->body->arguments.items[counter]->id] = true;
     EACH_OP(op, planner->body) {
-        bool moves = any_differs(differs, op, op->operands.count) ||
+        bool moves = any_marked(differs, op, op->operands.count) ||
                      (span && op->code == OP_LENGTH && op->span == span);
         for (int i = 0; i < op->results.count; i++) {
             const Value *result = op->results.items[i];
             differs[result->id] = moves || (span && span_axes(&result->shape, span));
         }
         for (int i = 0; i < op->counters.count; i++)
-            differs[op->regions[0]->arguments.items[i]->id] = any_differs(differs, op, 2);
+            differs[op->regions[0]->arguments.items[i]->id] = any_marked(differs, op, 2);
     }
     return differs;
 }
@@ -40,7 +33,7 @@ bool has_common_factor(const Planner *planner, int counter) {
 static bool is_loaded_alike(const Planner *planner, const bool *differs, const Factor *factor) {
     for (const Region *region = factor->place->parent; region != planner->body;
          region = region->owner->parent)
-        if (any_differs(differs, region->owner, region->owner->code == OP_IF ? 1 : 2))
+        if (any_marked(differs, region->owner, region->owner->code == OP_IF ? 1 : 2))
             return false;
     return !differs[factor->source->id];
 }
